@@ -1,0 +1,257 @@
+// Collectives over a group of ranks. Make a Communicator with fromGloo() or fromMpi().
+#pragma once
+
+#include <allfold/config.h>
+#include <allfold/error.h>
+#include <allfold/options.h>
+#include <allfold/types.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+namespace allfold {
+
+/// One buffer of a fused allreduce. `in` may equal `out`.
+struct Buffer {
+  const void* in;
+  void* out;
+  size_t count;
+};
+
+namespace detail {
+
+class Job;
+class Transport;
+struct Adapter;
+struct Settings;
+
+/// Makes a connected transport, and fills in the default timeout. Collective.
+using Connector = std::function<std::unique_ptr<Transport>(Settings& settings)>;
+
+enum class Collective : uint8_t {
+  allreduce,
+  fusedAllreduce,
+  reduceScatter,
+  allgather,
+  reduce,
+  broadcast,
+  barrier,
+  allocate,
+};
+
+/// The arguments of any collective, as the caller gave them.
+struct Arguments {
+  Collective collective;
+  const void* in = nullptr;
+  void* out = nullptr;
+  size_t count = 0;
+  Reduction reduction{DataType::uint8, Op::sum};
+  int root = 0;
+  std::span<const Buffer> buffers{};
+  const char* objection = nullptr;  // An adapter's reason to refuse the call.
+};
+
+/// The type of a parameter that T is not deduced from, so that it can be given `nullptr`.
+template <typename T>
+using Pointer = std::type_identity_t<T*>;
+
+}  // namespace detail
+
+/// A collective in progress. Its buffers belong to allfold until it has finished.
+class [[nodiscard]] ALLFOLD_API Request {
+ public:
+  /// A request that has finished.
+  Request() noexcept = default;
+  Request(Request&& other) noexcept = default;
+  /// Destroying or overwriting a request waits for it, and drops its error.
+  Request& operator=(Request&& other) noexcept;
+  ~Request();
+
+  /// Whether the call has finished, without blocking. Throws the call's error.
+  bool test();
+
+  /// Blocks until the call has finished. Throws the call's error.
+  void wait();
+
+ private:
+  friend class Communicator;
+  explicit Request(std::shared_ptr<detail::Job> job) noexcept : job_(std::move(job)) {}
+
+  std::shared_ptr<detail::Job> job_;
+};
+
+/// Zeroed, page-aligned memory from Communicator::allocate. It may outlive its communicator.
+class SharedBuffer {
+ public:
+  SharedBuffer() noexcept = default;
+
+  template <typename T = void>
+  T* data() const noexcept {
+    return static_cast<T*>(memory_.get());
+  }
+
+  /// In bytes.
+  size_t size() const noexcept { return memory_ ? size_ : 0; }
+
+ private:
+  friend class Communicator;
+  SharedBuffer(std::shared_ptr<void> memory, size_t size) noexcept
+      : memory_(std::move(memory)), size_(size) {}
+
+  std::shared_ptr<void> memory_;
+  size_t size_ = 0;
+};
+
+/// Every rank makes the same collective calls in the same order, from one thread at a time.
+/// Different communicators are independent.
+///
+/// Each call first checks that the ranks agree and that all their arguments are valid. If not,
+/// every rank throws, nothing is written, and the communicator stays usable. After any other error
+/// the output is undefined and further calls are refused.
+///
+/// Counts are in elements. Each collective has a typed form, a form for untyped pointers, and an
+/// `Async` form of both. Asynchronous calls run in the order they were made, and report their
+/// errors through the Request; a blocking call first waits for them.
+class ALLFOLD_API Communicator {
+ public:
+  Communicator(Communicator&& other) noexcept;
+  Communicator& operator=(Communicator&& other) noexcept;
+  /// Finishes this rank's asynchronous calls. Not collective.
+  ~Communicator();
+
+  int rank() const;
+  int size() const;
+  Mode mode() const;
+
+  /// One line for people: hosts, transports, instruction set, mode and algorithm.
+  std::string describe() const;
+
+  /// Memory that the ranks of a host can reach directly. On one host, an allreduce skips the
+  /// staging copies if every rank's buffers lie in the result of the same call. Collective, with
+  /// the same size on every rank. Across hosts, or without shared memory, it is ordinary memory.
+  SharedBuffer allocate(size_t bytes);
+
+  /// Every rank's `out` becomes the reduction of all ranks' `in`. `in` may equal `out`.
+  template <Element T>
+  void allreduce(detail::Pointer<const T> in, T* out, size_t count, Op op) {
+    allreduce(in, out, count, Reduction(dataTypeOf<T>, op));
+  }
+  void allreduce(const void* in, void* out, size_t count, const Reduction& reduction) {
+    run({Kind::allreduce, in, out, count, reduction});
+  }
+
+  /// Several allreduces as one call, with the bits of separate ones. Small buffers travel
+  /// together. No output may overlap another buffer.
+  void allreduce(std::span<const Buffer> buffers, const Reduction& reduction) {
+    run({.collective = Kind::fusedAllreduce, .reduction = reduction, .buffers = buffers});
+  }
+
+  /// `in` has size() blocks of `count` elements. Rank r's `out` becomes the reduction of all ranks'
+  /// block r, with the bits of allreduce. `out` may be the rank's own block of `in`.
+  template <Element T>
+  void reduceScatter(detail::Pointer<const T> in, T* out, size_t count, Op op) {
+    reduceScatter(in, out, count, Reduction(dataTypeOf<T>, op));
+  }
+  void reduceScatter(const void* in, void* out, size_t count, const Reduction& reduction) {
+    run({Kind::reduceScatter, in, out, count, reduction});
+  }
+
+  /// `out` has size() blocks of `count` elements, and block r becomes rank r's `in`.
+  /// `in` may be the rank's own block of `out`.
+  template <Element T>
+  void allgather(detail::Pointer<const T> in, T* out, size_t count) {
+    allgather(in, out, count, dataTypeOf<T>);
+  }
+  void allgather(const void* in, void* out, size_t count, DataType type) {
+    run({Kind::allgather, in, out, count, {type, Op::sum}});
+  }
+
+  /// As allreduce, but only the root's `out` is written. Other ranks may pass null for it.
+  template <Element T>
+  void reduce(const T* in, detail::Pointer<T> out, size_t count, Op op, int root) {
+    reduce(in, out, count, Reduction(dataTypeOf<T>, op), root);
+  }
+  void reduce(const void* in, void* out, size_t count, const Reduction& reduction, int root) {
+    run({Kind::reduce, in, out, count, reduction, root});
+  }
+
+  /// Every rank's `data` becomes the root's.
+  template <Element T>
+  void broadcast(T* data, size_t count, int root) {
+    broadcast(data, count, dataTypeOf<T>, root);
+  }
+  void broadcast(void* data, size_t count, DataType type, int root) {
+    run({Kind::broadcast, data, data, count, {type, Op::sum}, root});
+  }
+
+  /// Returns once every rank has called it.
+  void barrier() { run({Kind::barrier}); }
+
+  template <Element T>
+  Request allreduceAsync(detail::Pointer<const T> in, T* out, size_t count, Op op) {
+    return allreduceAsync(in, out, count, Reduction(dataTypeOf<T>, op));
+  }
+  Request allreduceAsync(const void* in, void* out, size_t count, const Reduction& reduction) {
+    return start({Kind::allreduce, in, out, count, reduction});
+  }
+  /// The list is copied.
+  Request allreduceAsync(std::span<const Buffer> buffers, const Reduction& reduction) {
+    return start({.collective = Kind::fusedAllreduce, .reduction = reduction, .buffers = buffers});
+  }
+
+  template <Element T>
+  Request reduceScatterAsync(detail::Pointer<const T> in, T* out, size_t count, Op op) {
+    return reduceScatterAsync(in, out, count, Reduction(dataTypeOf<T>, op));
+  }
+  Request reduceScatterAsync(const void* in, void* out, size_t count, const Reduction& reduction) {
+    return start({Kind::reduceScatter, in, out, count, reduction});
+  }
+
+  template <Element T>
+  Request allgatherAsync(detail::Pointer<const T> in, T* out, size_t count) {
+    return allgatherAsync(in, out, count, dataTypeOf<T>);
+  }
+  Request allgatherAsync(const void* in, void* out, size_t count, DataType type) {
+    return start({Kind::allgather, in, out, count, {type, Op::sum}});
+  }
+
+  template <Element T>
+  Request reduceAsync(const T* in, detail::Pointer<T> out, size_t count, Op op, int root) {
+    return reduceAsync(in, out, count, Reduction(dataTypeOf<T>, op), root);
+  }
+  Request reduceAsync(const void* in, void* out, size_t count, const Reduction& reduction,
+                      int root) {
+    return start({Kind::reduce, in, out, count, reduction, root});
+  }
+
+  template <Element T>
+  Request broadcastAsync(T* data, size_t count, int root) {
+    return broadcastAsync(data, count, dataTypeOf<T>, root);
+  }
+  Request broadcastAsync(void* data, size_t count, DataType type, int root) {
+    return start({Kind::broadcast, data, data, count, {type, Op::sum}, root});
+  }
+
+  Request barrierAsync() { return start({Kind::barrier}); }
+
+ private:
+  using Kind = detail::Collective;
+  friend struct detail::Adapter;
+  struct State;
+
+  Communicator(const detail::Connector& connect, const Options& options);
+
+  State& state() const;
+  void run(const detail::Arguments& arguments);
+  Request start(const detail::Arguments& arguments);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace allfold
