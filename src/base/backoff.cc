@@ -1,0 +1,48 @@
+#include "base/backoff.h"
+
+#include <sched.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace allfold::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Ranks that are in the same call answer well within this, so they never pay for a wake-up.
+constexpr Nanoseconds kYieldFor = 2ms;
+
+// Some sleeps cannot be ended by the peer. They add an eighth to the wait at most, and this.
+constexpr Nanoseconds kLongestNap = 4ms;
+
+}  // namespace
+
+Nanoseconds Backoff::rest(int awaited) {
+  const auto now = Clock::now();
+  if (start_ == Clock::time_point{}) {
+    start_ = now;
+  }
+  const Nanoseconds waited = now - start_;
+  if (policy_.timeout > 0ms && waited > policy_.timeout) {
+    throw Error(ErrorCode::timeout,
+                concat("timed out after ", policy_.timeout.count(), " ms waiting for ",
+                       awaited == Error::kNoRank ? "the other ranks" : concat("rank ", awaited)),
+                awaited);
+  }
+  const Nanoseconds nap = waited < kYieldFor ? 0ns : std::min(waited / 8, kLongestNap);
+  if (policy_.suspend) {
+    policy_.suspend(nap);
+    // A caller that was busy elsewhere gets several polls before the peer is blamed.
+    const Nanoseconds away = Clock::now() - now;
+    start_ += policy_.timeout > 0ms ? std::max(away - Nanoseconds(policy_.timeout) / 16, 0ns) : 0ns;
+    return 0ns;
+  }
+  if (nap == 0ns) {
+    sched_yield();
+  }
+  return nap;
+}
+
+}  // namespace allfold::detail

@@ -1,0 +1,55 @@
+// How a rank waits for another: spin, then yield, then sleep, then give up.
+#pragma once
+
+#include <allfold/config.h>
+
+#include <chrono>
+#include <functional>
+
+namespace allfold::detail {
+
+using Nanoseconds = std::chrono::nanoseconds;
+
+struct WaitPolicy {
+  std::chrono::milliseconds timeout{0};  // Zero waits for ever.
+
+  /// More ranks than cores: the awaited rank may need this core, so spinning only delays it.
+  bool crowded = true;
+
+  /// If set, takes the place of yielding and sleeping. It is told how long the sleep would be.
+  std::function<void(Nanoseconds)> suspend;
+};
+
+/// One wait. Between polls, call spin(); once that returns false, call rest().
+class ALLFOLD_API Backoff {
+ public:
+  explicit Backoff(const WaitPolicy& policy)
+      : policy_(policy), spinsLeft_(policy.crowded ? 0 : kSpins) {}
+
+  bool spin() {
+    if (spinsLeft_ == 0) {
+      return false;
+    }
+    --spinsLeft_;
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("isb");
+#endif
+    return true;
+  }
+
+  /// Yields the core and returns zero, or returns how long the caller should sleep. At the timeout
+  /// it throws, naming `awaited`.
+  Nanoseconds rest(int awaited);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr int kSpins = 256;
+
+  const WaitPolicy& policy_;
+  int spinsLeft_;
+  Clock::time_point start_{};  // Set by the first rest(): most waits end before it.
+};
+
+}  // namespace allfold::detail

@@ -1,0 +1,205 @@
+#include "base/settings.h"
+
+#include <bit>
+#include <charconv>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/text.h"
+
+namespace allfold {
+namespace detail {
+namespace {
+
+constexpr auto kIsas = std::to_array<Named<Isa>>({
+    {"portable", Isa::portable},
+    {"neon", Isa::neon},
+    {"avx2", Isa::avx2},
+    {"avx512", Isa::avx512},
+    {"avx512fp16", Isa::avx512fp16},
+    {"scalar", Isa::portable},
+    {"auto", Isa::avx512fp16},
+});
+
+constexpr auto kModes = std::to_array<Named<Mode>>({
+    {"exact", Mode::exact},
+    {"relaxed", Mode::relaxed},
+    {"strict", Mode::exact},
+    {"default", Mode::exact},
+});
+
+constexpr auto kAlgorithms = std::to_array<Named<Algorithm>>({
+    {"auto", Algorithm::automatic},
+    {"direct", Algorithm::direct},
+    {"recursive-doubling", Algorithm::recursiveDoubling},
+    {"halving-doubling", Algorithm::halvingDoubling},
+    {"bcube", Algorithm::bcube},
+    {"ring", Algorithm::ring},
+    {"segmented-ring", Algorithm::segmentedRing},
+    {"hierarchical", Algorithm::hierarchical},
+    {"automatic", Algorithm::automatic},
+});
+
+constexpr auto kSwitches = std::to_array<Named<bool>>({
+    {"0", false},
+    {"1", true},
+    {"off", false},
+    {"on", true},
+    {"false", false},
+    {"true", true},
+    {"no", false},
+    {"yes", true},
+});
+
+constexpr auto kMillisecondsPer = std::to_array<Named<double>>({
+    {"", 1e3},
+    {"ms", 1},
+    {"s", 1e3},
+    {"sec", 1e3},
+    {"second", 1e3},
+    {"seconds", 1e3},
+    {"m", 6e4},
+    {"min", 6e4},
+    {"minute", 6e4},
+    {"minutes", 6e4},
+    {"h", 3.6e6},
+    {"hour", 3.6e6},
+    {"hours", 3.6e6},
+});
+
+// Longer timeouts would overflow a clock's nanoseconds, here or in Gloo.
+constexpr std::chrono::milliseconds kLongestTimeout = std::chrono::days(3650);
+
+/// The trimmed value. A blank variable counts as unset.
+std::optional<std::string_view> variable(const char* name) {
+  const char* value = std::getenv(name);
+  const std::string_view text = value != nullptr ? value : "";
+  constexpr std::string_view kSpaces = " \t\r\n";
+  const size_t first = text.find_first_not_of(kSpaces);
+  if (first == std::string_view::npos) {
+    return std::nullopt;
+  }
+  return text.substr(first, text.find_last_not_of(kSpaces) + 1 - first);
+}
+
+template <typename T, size_t N>
+T choose(const std::optional<T>& option, const char* name, const std::array<Named<T>, N>& table,
+         T fallback) {
+  if (option) {
+    return *option;
+  }
+  const auto text = variable(name);
+  return text ? parseName(table, *text, name) : fallback;
+}
+
+std::chrono::milliseconds parseTimeout(std::string_view text) {
+  double number = 0;
+  const char* end = text.data() + text.size();
+  const auto [rest, error] = std::from_chars(text.data(), end, number);
+  const std::string unit = normalize({rest, end});
+  for (const auto& [name, scale] : kMillisecondsPer) {
+    if (error == std::errc() && number >= 0 && unit == name) {
+      const auto longest = static_cast<double>(kLongestTimeout.count());
+      return std::chrono::milliseconds(std::llround(std::min(std::ceil(number * scale), longest)));
+    }
+  }
+  refuse("ALLFOLD_TIMEOUT is '", text, "'; it must be a time such as 30 (seconds), 500ms, 2.5s, ",
+         "10min or 1h, or 0 for no limit");
+}
+
+void readAlgorithm(std::string_view text, std::string_view what, Options& options) {
+  const size_t split = std::min(text.find_first_of(":=0123456789"), text.size());
+  const Algorithm algorithm = parseName(kAlgorithms, text.substr(0, split), what);
+  if (split < text.size()) {
+    const bool separated = text[split] == ':' || text[split] == '=';
+    std::istringstream digits{std::string(text.substr(separated ? split + 1 : split))};
+    int base = 0;
+    std::string rest;
+    if (algorithm != Algorithm::bcube || !(digits >> base) || digits >> rest) {
+      refuse(what, " is '", text, "'; only bcube takes a base, as in bcube:8");
+    }
+    options.bcubeBase = base;
+  }
+  options.algorithm = algorithm;
+}
+
+void resolveAlgorithm(const Options& options, Settings& settings) {
+  Options fromText;
+  if (const auto text = variable("ALLFOLD_ALGORITHM"); text && !options.algorithm) {
+    readAlgorithm(*text, "ALLFOLD_ALGORITHM", fromText);
+  }
+  settings.algorithm = options.algorithm.value_or(fromText.algorithm.value_or(settings.algorithm));
+  settings.bcubeBase = options.bcubeBase.value_or(fromText.bcubeBase.value_or(settings.bcubeBase));
+  if (settings.mode > Mode::relaxed || settings.algorithm > Algorithm::hierarchical) {
+    refuse("the mode or the algorithm is outside its enumeration");
+  }
+  if (settings.bcubeBase < 2 || settings.bcubeBase > kMaxBcubeBase) {
+    refuse("the base of bcube (ALLFOLD_ALGORITHM or Options::bcubeBase) is ", settings.bcubeBase,
+           "; it must be 2 to ", kMaxBcubeBase);
+  }
+  const bool reorders = settings.algorithm == Algorithm::ring ||
+                        settings.algorithm == Algorithm::segmentedRing ||
+                        (settings.algorithm == Algorithm::bcube &&
+                         !std::has_single_bit(static_cast<unsigned>(settings.bcubeBase)));
+  if (reorders && settings.mode == Mode::exact) {
+    refuse("the algorithm ", algorithmText(settings.algorithm, settings.bcubeBase),
+           " cannot keep the one order of reduction, so its bits would differ; it needs ",
+           "ALLFOLD_MODE=relaxed or Mode::relaxed");
+  }
+}
+
+}  // namespace
+
+std::string_view name(Isa isa) noexcept {
+  return nameIn(kIsas, isa);
+}
+
+Isa isaCap() {
+  return choose<Isa>(std::nullopt, "ALLFOLD_ISA", kIsas, Isa::avx512fp16);
+}
+
+Settings resolveSettings(const Options& options) {
+  Settings settings;
+  settings.mode = choose(options.mode, "ALLFOLD_MODE", kModes, settings.mode);
+  resolveAlgorithm(options, settings);
+  settings.sharedMemory = choose(options.sharedMemory, "ALLFOLD_SHM", kSwitches, true);
+  settings.glooSyncPairs = choose(options.glooSyncPairs, "ALLFOLD_GLOO_SYNC", kSwitches, true);
+  settings.log = choose(options.log, "ALLFOLD_LOG", kSwitches, false);
+  settings.hostId = options.hostId.value_or(std::string(variable("ALLFOLD_HOST_ID").value_or("")));
+  if (options.timeout) {
+    if (options.timeout->count() < 0) {
+      refuse("Options::timeout is negative");
+    }
+    settings.timeout = std::min(*options.timeout, kLongestTimeout);
+  } else if (const auto text = variable("ALLFOLD_TIMEOUT")) {
+    settings.timeout = parseTimeout(*text);
+  }
+  return settings;
+}
+
+std::string algorithmText(Algorithm algorithm, int bcubeBase) {
+  return algorithm == Algorithm::bcube ? concat("bcube:", bcubeBase)
+                                       : std::string(allfold::name(algorithm));
+}
+
+void logLine(std::string_view line) {
+  // One write, so that the lines of several ranks do not mix.
+  static_cast<void>(std::fputs(concat("allfold: ", line, "\n").c_str(), stderr));
+}
+
+}  // namespace detail
+
+std::string_view name(Mode mode) noexcept {
+  return nameIn(detail::kModes, mode);
+}
+
+std::string_view name(Algorithm algorithm) noexcept {
+  return nameIn(detail::kAlgorithms, algorithm);
+}
+
+void parseAlgorithm(std::string_view text, Options& options) {
+  detail::readAlgorithm(text, "the algorithm", options);
+}
+
+}  // namespace allfold

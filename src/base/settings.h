@@ -1,0 +1,47 @@
+// Every environment variable that allfold reads. docs/settings.md describes them.
+#pragma once
+
+#include <allfold/options.h>
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace allfold::detail {
+
+/// In order of width, so that a cap is a comparison on any CPU.
+enum class Isa : uint8_t { portable, neon, avx2, avx512, avx512fp16 };
+
+std::string_view name(Isa isa) noexcept;
+
+/// ALLFOLD_ISA.
+Isa isaCap();
+
+inline constexpr int kMaxBcubeBase = 64;
+
+/// For a transport that has no timeout of its own.
+inline constexpr std::chrono::milliseconds kDefaultTimeout = std::chrono::minutes(30);
+
+/// Options, completed from the environment and the defaults.
+struct Settings {
+  Mode mode = Mode::exact;
+  Algorithm algorithm = Algorithm::automatic;
+  int bcubeBase = 4;
+  bool sharedMemory = true;
+  std::string hostId;
+  std::optional<std::chrono::milliseconds> timeout;  // Its default is the transport's.
+  bool glooSyncPairs = true;
+  bool log = false;
+};
+
+/// Throws for a bad value, and for an algorithm that the mode does not allow.
+Settings resolveSettings(const Options& options);
+
+/// The algorithm as ALLFOLD_ALGORITHM spells it.
+std::string algorithmText(Algorithm algorithm, int bcubeBase);
+
+/// Writes one line to standard error. Callers check Settings::log first.
+void logLine(std::string_view line);
+
+}  // namespace allfold::detail

@@ -1,0 +1,24 @@
+#include "base/text.h"
+
+#include <cctype>
+
+namespace allfold::detail {
+
+std::string_view reasonOf(const std::exception& error) {
+  constexpr std::string_view kPrefix = "allfold: ";
+  const std::string_view message = error.what();
+  return message.starts_with(kPrefix) ? message.substr(kPrefix.size()) : message;
+}
+
+std::string normalize(std::string_view text) {
+  std::string key;
+  for (const unsigned char letter : text) {
+    if (std::isspace(letter) == 0 && letter != '-' && letter != '_') {
+      // Not std::tolower, which maps 'I' elsewhere in a Turkish locale.
+      key += static_cast<char>(letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter);
+    }
+  }
+  return key;
+}
+
+}  // namespace allfold::detail

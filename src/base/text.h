@@ -1,0 +1,64 @@
+// Building messages, and reading names as people type them.
+#pragma once
+
+#include <allfold/error.h>
+
+#include <array>
+#include <sstream>
+#include <string>
+#include <string_view>
+
+namespace allfold::detail {
+
+template <typename... Parts>
+std::string concat(const Parts&... parts) {
+  std::ostringstream text;
+  (text << ... << parts);
+  return text.str();
+}
+
+/// Out of line and cold, so that a check costs its caller only a branch.
+template <typename... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(Parts... parts) {
+  throw Error(ErrorCode::invalidArgument, concat(parts...));
+}
+
+/// An error's message without the library's prefix, to quote inside another.
+std::string_view reasonOf(const std::exception& error);
+
+/// Lower case, without spaces, hyphens or underscores.
+std::string normalize(std::string_view text);
+
+/// A value's first entry in a table is its name; later ones are aliases.
+template <typename T>
+struct Named {
+  std::string_view name;
+  T value;
+};
+
+template <typename T, size_t N>
+std::string_view nameIn(const std::array<Named<T>, N>& table, T value) noexcept {
+  for (const Named<T>& entry : table) {
+    if (entry.value == value) {
+      return entry.name;
+    }
+  }
+  return "invalid";
+}
+
+template <typename T, size_t N>
+T parseName(const std::array<Named<T>, N>& table, std::string_view text, std::string_view what) {
+  const std::string key = normalize(text);
+  std::string known;
+  for (const Named<T>& entry : table) {
+    if (normalize(entry.name) == key) {
+      return entry.value;
+    }
+    if (nameIn(table, entry.value) == entry.name) {
+      known.append(known.empty() ? "" : ", ").append(entry.name);
+    }
+  }
+  refuse(what, " is '", text, "'; it must be one of: ", known);
+}
+
+}  // namespace allfold::detail

@@ -1,0 +1,36 @@
+// The public reducers: argument checks in front of the kernels.
+#include <allfold/reduce.h>
+
+#include "base/memory.h"
+#include "reduce/reducer.h"
+
+namespace allfold {
+namespace {
+
+[[gnu::always_inline]] inline void checkedFold(const detail::Reducer& reducer, void* out,
+                                               std::span<const void* const> sources, size_t count) {
+  const size_t bytes = detail::checkedBytes(count, reducer.elementSize);
+  detail::checkBuffer(out, bytes, "output");
+  for (const void* source : sources) {
+    detail::checkBuffer(source, bytes, "input");
+    detail::checkOverlap(source, bytes, out, bytes, source == out);
+  }
+  reducer.fold(out, sources, count);
+}
+
+}  // namespace
+
+void fold(void* out, std::span<const void* const> sources, size_t count,
+          const Reduction& reduction) {
+  if (sources.empty()) {
+    detail::refuse("fold needs at least one source");
+  }
+  checkedFold(detail::reducerFor(reduction), out, sources, count);
+}
+
+void combine(void* out, const void* a, const void* b, size_t count, DataType type, Op op) {
+  const std::array sources{a, b};
+  checkedFold(detail::builtinReducer(type, op), out, sources, count);
+}
+
+}  // namespace allfold
