@@ -1,0 +1,179 @@
+#include "schedule/planner.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "base/transport.h"
+#include "call/agreement.h"
+
+namespace allfold::detail {
+namespace {
+
+// The model, in picoseconds. Only the ratios matter: they are those of TCP at 10 Gbit/s.
+struct LinkCost {
+  uint64_t round;
+  uint64_t message;
+  uint64_t byte;
+};
+constexpr LinkCost kNetwork{10'000'000, 5'000'000, 300};
+constexpr LinkCost kHost{1'000'000, 200'000, 150};
+constexpr uint64_t kWireByte = 800;  // A host's ranks share one link to the others.
+constexpr uint64_t kFoldByte = 50;
+
+// Beyond this size only bandwidth counts, so the choice no longer changes.
+constexpr int kLargestSizeClass = 28;
+
+// Large enough to hide the cost of a message, and small enough to stay in cache until it is folded.
+constexpr size_t kMessageTarget = 256 * kKiB;
+
+}  // namespace
+
+Plan Planner::plan(Collective collective, size_t count, const Reducer& reducer) {
+  const Key key{collective, std::min(log2ceil(count * reducer.elementSize), kLargestSizeClass),
+                reducer.elementSize, reducer.partialSize};
+  for (const auto& [known, plan] : plans_) {
+    if (known == key) {
+      return plan;
+    }
+  }
+  const Plan plan = makePlan(key, reducer);
+  plans_.emplace_back(key, plan);
+  if (logs_) {
+    logLine(concat(name(collective), " of about ", size_t{1} << key.sizeClass,
+                   " bytes: ", plan.rides ? "in the first exchange if it fits, or else " : "",
+                   algorithmText(plan.algorithm, plan.base), " in segments of ",
+                   plan.segment * reducer.elementSize, " bytes"));
+  }
+  return plan;
+}
+
+std::vector<Plan> Planner::candidatesFor(Collective collective) const {
+  if (collective != Collective::allreduce) {
+    return {{Algorithm::direct}};
+  }
+  if (settings_.algorithm != Algorithm::automatic) {
+    return {{settings_.algorithm, settings_.bcubeBase}};
+  }
+  std::vector<Plan> candidates{{Algorithm::direct},          {Algorithm::recursiveDoubling},
+                               {Algorithm::halvingDoubling}, {Algorithm::bcube, 4},
+                               {Algorithm::bcube, 8},        {Algorithm::hierarchical},
+                               {Algorithm::segmentedRing}};
+  std::erase_if(candidates, [&](const Plan& plan) {
+    return (plan.algorithm == Algorithm::hierarchical && topology_.largestHost() == 1) ||
+           (plan.algorithm == Algorithm::segmentedRing && settings_.mode == Mode::exact);
+  });
+  return candidates;
+}
+
+Plan Planner::makePlan(const Key& key, const Reducer& reducer) {
+  const size_t count = std::max<size_t>((size_t{1} << key.sizeClass) / key.elementSize, 1);
+  Problem problem{.collective = key.collective,
+                  .mode = settings_.mode,
+                  .count = count,
+                  .blockStride = count,
+                  .elementSize = key.elementSize};
+  const std::vector<Plan> candidates = candidatesFor(key.collective);
+  Plan best;
+  uint64_t bestCost = std::numeric_limits<uint64_t>::max();
+  for (const Plan& candidate : candidates) {
+    problem.algorithm = candidate.algorithm;
+    problem.base = candidate.base;
+    if (const uint64_t time = cost(problem, reducer); time < bestCost) {
+      best = candidate;
+      bestCost = time;
+    }
+  }
+  // Riding is the one-shot form of direct.
+  const bool mayRide = candidates.front().algorithm == Algorithm::direct;
+  best.rides = mayRide && costOfRiding(problem) < bestCost;
+  problem.algorithm = best.algorithm;
+  problem.base = best.base;
+  chooseSegments(best, problem, reducer);
+  return best;
+}
+
+// Times the schedules of the first host's ranks, which have as much to do as any.
+uint64_t Planner::cost(const Problem& problem, const Reducer& reducer) {
+  struct Load {
+    uint64_t slowestRank = 0;
+    std::array<uint64_t, 2> wireBytes{};
+  };
+  std::vector<Load> loads;
+  const auto bytes = [&](const Region& region) {
+    return region.count * reducer.sizeOf(formOf(region.space));
+  };
+  for (const int rank : topology_.members(0)) {
+    buildSchedule(trial_, problem, topology_, rank);
+    loads.resize(trial_.roundCount());
+    for (size_t index = 0; index < loads.size(); ++index) {
+      const Round round = trial_.round(index);
+      const LinkCost& link = round.link == Link::host ? kHost : kNetwork;
+      uint64_t time = 0;
+      for (const size_t way : {0, 1}) {
+        uint64_t busy = link.round;
+        for (const Transfer& transfer : way == 0 ? round.sends : round.receives) {
+          busy += link.message + link.byte * bytes(transfer.region);
+          loads[index].wireBytes[way] +=
+              topology_.hostOf(transfer.peer) == 0 ? 0 : bytes(transfer.region);
+        }
+        time = std::max(time, busy);
+      }
+      for (const FoldStep& fold : round.folds) {
+        time += kFoldByte * fold.sourceCount * bytes(trial_.sources(fold).front());
+      }
+      loads[index].slowestRank = std::max(loads[index].slowestRank, time);
+    }
+  }
+  uint64_t total = 0;
+  for (const Load& load : loads) {
+    total += load.slowestRank + kWireByte * std::max(load.wireBytes[0], load.wireBytes[1]);
+  }
+  return total;
+}
+
+// The first exchange happens anyway, so only its extra bytes count.
+uint64_t Planner::costOfRiding(const Problem& problem) const {
+  const auto size = static_cast<uint64_t>(topology_.size());
+  const uint64_t locals = topology_.members(0).size();
+  const uint64_t block = problem.count * problem.elementSize;
+  const uint64_t input = block * (problem.collective == Collective::reduceScatter ? size : 1);
+  if (input > 2 * kOpeningCapacity / size) {
+    return std::numeric_limits<uint64_t>::max();
+  }
+  return input * ((size - 1) * kNetwork.byte + locals * (size - locals) * kWireByte) +
+         block * size * kFoldByte;
+}
+
+void Planner::chooseSegments(Plan& plan, Problem problem, const Reducer& reducer) {
+  const bool wholeBuffers = plan.algorithm == Algorithm::recursiveDoubling ||
+                            problem.collective == Collective::reduceScatter ||
+                            problem.collective == Collective::allgather;
+  size_t bytes = kMessageTarget * (wholeBuffers ? 1 : static_cast<size_t>(topology_.size()));
+  plan.lanes = 2;
+  if (plan.algorithm == Algorithm::ring) {
+    plan.lanes = 1;
+    bytes = kScratchLimit * static_cast<size_t>(topology_.size());
+  } else if (plan.algorithm == Algorithm::hierarchical) {
+    plan.lanes = Transport::kMaxBatches;  // One in each phase, so that the network never idles.
+  }
+  bytes = std::min<size_t>(bytes, 256 * kMiB);
+
+  // On each host the lowest rank has the longest slices, up to a cache line. In a flat algorithm
+  // the hosts make no difference.
+  const int hosts = plan.algorithm == Algorithm::hierarchical ? topology_.hostCount() : 1;
+  problem.count = std::max<size_t>(bytes / problem.elementSize, 1);
+  for (int host = 0; host < hosts && problem.count > 1;) {
+    buildSchedule(trial_, problem, topology_, topology_.members(host).front());
+    const size_t scratch = trial_.scratch(Form::element) * reducer.elementSize +
+                           trial_.scratch(Form::partial) * reducer.partialSize;
+    if (scratch * plan.lanes > kScratchLimit) {
+      problem.count /= 2;
+    } else {
+      ++host;
+    }
+  }
+  plan.segment = problem.count;
+}
+
+}  // namespace allfold::detail
