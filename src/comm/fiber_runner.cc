@@ -1,0 +1,109 @@
+// The state that fibers share has no lock. They serve only MPI below MPI_THREAD_MULTIPLE, where the
+// program already lets one thread at a time into MPI, and so into these communicators.
+#include <sched.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#include <algorithm>
+#include <csignal>
+#include <deque>
+#include <thread>
+
+#include "comm/runner.h"
+
+namespace allfold::detail {
+namespace {
+
+class FiberRunner final : public Runner {
+ public:
+  explicit FiberRunner(Engine& engine) : engine_(engine), stack_(mapPrivate(kStackBytes)) {
+    mprotect(stack_.get(), kPartAlignment, PROT_NONE);  // An overflow faults.
+  }
+
+  std::shared_ptr<Job> submit(const Arguments& arguments) override {
+    auto job = std::make_shared<Job>(arguments, driveAll);
+    jobs_.push_back(job);
+    if (jobs_.size() == 1) {
+      launch();
+    }
+    driveAll(false);
+    return job;
+  }
+
+  static bool anyBusy() { return firstBusy != nullptr; }
+
+ private:
+  static constexpr size_t kStackBytes = 2 * kMiB;
+
+  static void driveAll(bool block) {
+    Nanoseconds nap = Nanoseconds::max();
+    for (FiberRunner** link = &firstBusy; *link != nullptr;) {
+      FiberRunner& runner = **link;
+      runner.resume();
+      nap = std::min(nap, runner.nap_);
+      if (runner.jobs_.empty()) {
+        *link = runner.nextBusy_;
+      } else {
+        link = &runner.nextBusy_;
+      }
+    }
+    if (block && anyBusy()) {
+      if (nap.count() > 0) {
+        std::this_thread::sleep_for(nap);
+      } else {
+        sched_yield();
+      }
+    }
+  }
+
+  void launch() {
+    getcontext(&fiber_);
+    fiber_.uc_stack.ss_sp = stack_.get();
+    fiber_.uc_stack.ss_size = kStackBytes;
+    fiber_.uc_link = &caller_;
+    makecontext(&fiber_, [] { running->work(); }, 0);
+    nextBusy_ = std::exchange(firstBusy, this);
+  }
+
+  void resume() {
+    running = this;
+    nap_ = Nanoseconds::zero();
+    // A context brings its own signal mask back, but the program may have changed it since.
+    pthread_sigmask(SIG_SETMASK, nullptr, &fiber_.uc_sigmask);
+    swapcontext(&caller_, &fiber_);
+  }
+
+  void work() {
+    engine_.policy().suspend = [this](Nanoseconds nap) {
+      nap_ = nap;
+      swapcontext(&fiber_, &caller_);
+    };
+    for (; !jobs_.empty(); jobs_.pop_front()) {
+      jobs_.front()->run(engine_);
+    }
+    engine_.policy().suspend = nullptr;
+  }
+
+  static inline FiberRunner* firstBusy = nullptr;
+  static inline FiberRunner* running = nullptr;  // makecontext cannot pass a pointer.
+
+  Engine& engine_;
+  Mapping stack_;
+  ucontext_t fiber_{};
+  ucontext_t caller_{};
+  std::deque<std::shared_ptr<Job>> jobs_;
+  Nanoseconds nap_{};  // How long the suspended wait wanted to sleep.
+  FiberRunner* nextBusy_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Runner> makeFiberRunner(Engine& engine) {
+  return std::make_unique<FiberRunner>(engine);
+}
+
+bool fibersAreBusy() {
+  return FiberRunner::anyBusy();
+}
+
+}  // namespace allfold::detail

@@ -1,0 +1,90 @@
+// Asynchronous calls are the engine's blocking calls, run in order somewhere else.
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <vector>
+
+#include "comm/engine.h"
+
+namespace allfold::detail {
+
+class Job {
+ public:
+  /// Lets a job without a thread of its own make progress. It may rest if `block` is set.
+  using Drive = void (*)(bool block);
+
+  Job(const Arguments& arguments, Drive drive)
+      : arguments_(arguments),
+        buffers_(arguments.buffers.begin(), arguments.buffers.end()),
+        drive_(drive) {
+    arguments_.buffers = buffers_;
+  }
+
+  void run(Engine& engine) noexcept {
+    try {
+      engine.run(arguments_);
+    } catch (...) {
+      error_ = std::current_exception();
+    }
+    done_.store(true, std::memory_order_release);  // Publishes the output and error_.
+    done_.notify_all();
+  }
+
+  bool test() {
+    if (!done() && drive_ != nullptr) {
+      drive_(false);
+    }
+    return done();
+  }
+
+  void wait() noexcept {
+    while (!done()) {
+      if (drive_ != nullptr) {
+        drive_(true);
+      } else {
+        done_.wait(false, std::memory_order_relaxed);  // done() synchronises.
+      }
+    }
+  }
+
+  /// For a job that has finished.
+  void throwIfFailed() const {
+    if (error_) {
+      std::rethrow_exception(error_);
+    }
+  }
+
+ private:
+  bool done() const { return done_.load(std::memory_order_acquire); }  // Pairs with run().
+
+  Arguments arguments_;
+  std::vector<Buffer> buffers_;
+  Drive drive_;
+  std::exception_ptr error_;
+  std::atomic<bool> done_{false};
+};
+
+/// It is destroyed only after its jobs have finished.
+class Runner {
+ public:
+  Runner() = default;
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+  virtual ~Runner() = default;
+
+  virtual std::shared_ptr<Job> submit(const Arguments& arguments) = 0;
+};
+
+/// Runs jobs on a thread of its own.
+std::unique_ptr<Runner> makeThreadRunner(Engine& engine);
+
+/// For MPI below MPI_THREAD_MULTIPLE: runs jobs on a stack of its own, inside the caller's tests
+/// and waits. Those drive every such runner, so ranks may wait for communicators in any order.
+std::unique_ptr<Runner> makeFiberRunner(Engine& engine);
+
+/// Whether any fiber runner has unfinished jobs.
+bool fibersAreBusy();
+
+}  // namespace allfold::detail

@@ -1,0 +1,87 @@
+// The ranks of one host: their segment, and how they wait for each other.
+#pragma once
+
+#include <vector>
+
+#include "base/backoff.h"
+#include "base/transport.h"
+#include "shm/layout.h"
+
+namespace allfold::detail {
+
+class HostGroup {
+ public:
+  /// `ranks` are the members' numbers in the communicator, and `index` is this one's position.
+  /// `network` is kept moving during long waits.
+  HostGroup(Mapping segment, std::vector<int> ranks, int index, const WaitPolicy& policy,
+            Transport& network);
+  HostGroup(const HostGroup&) = delete;
+  HostGroup& operator=(const HostGroup&) = delete;
+  ~HostGroup();
+
+  int index() const { return index_; }
+  int size() const { return size_; }
+  int rankOf(int member) const { return ranks_[static_cast<size_t>(member)]; }
+  bool crowded() const { return policy_.crowded; }
+
+  HostPart& part(int member) const { return reinterpret_cast<HostPart*>(segment_.get())[member]; }
+  HostPart& own() const { return part(index_); }
+
+  /// Starts after this member, so that the members do not all turn to the same one.
+  template <typename Visit>
+  void forEachPeer(Visit visit) const {
+    for (int peer = index_ + 1; peer < index_ + size_; ++peer) {
+      visit(peer < size_ ? peer : peer - size_);
+    }
+  }
+
+  void publish(std::atomic<uint64_t>& counter, uint64_t value) const {
+    // Release: a peer that sees the value may use the data, or reuse the space, that it stands for.
+    counter.store(value, std::memory_order_release);
+    // Relaxed, and with no fence after the store: a sleeper that this misses wakes soon by itself.
+    if (board().sleepers.load(std::memory_order_relaxed) != 0) {
+      wake();
+    }
+  }
+
+  static uint64_t observe(const std::atomic<uint64_t>& counter) {
+    return counter.load(std::memory_order_acquire);  // Pairs with publish().
+  }
+
+  /// Returns once `member`'s counter has reached `value`.
+  void await(int member, const std::atomic<uint64_t>& counter, uint64_t value) const {
+    if (observe(counter) < value) {
+      awaitSlowly(member, counter, value);
+    }
+  }
+
+  /// Whether `member` will never answer: it has left, or the group has failed. What it published
+  /// before is visible by then, so poll once more before calling raiseGone().
+  bool gone(int member) const;
+  [[noreturn]] void raiseGone(int member) const;
+
+  /// Sleeps for `limit` at most, or until a member publishes something.
+  void nap(Nanoseconds limit, const std::atomic<uint64_t>* counter = nullptr,
+           uint64_t value = 0) const;
+
+  /// Keeps the network moving: a peer may be held up by the program's own messages to this rank.
+  void progress() const { network_.progress(); }
+
+  /// Ends the waits of all members, which then blame `rank`.
+  void markFailed(int rank) const noexcept;
+
+ private:
+  Board& board() const { return part(0).board; }
+  void awaitSlowly(int member, const std::atomic<uint64_t>& counter, uint64_t value) const;
+  void wake() const noexcept;
+
+  Mapping segment_;
+  std::vector<int> ranks_;
+  int index_;
+  int size_;
+  int process_;
+  const WaitPolicy& policy_;
+  Transport& network_;
+};
+
+}  // namespace allfold::detail

@@ -1,0 +1,69 @@
+// One rank's part of a host's segment. It starts as zeros. Counters are 64 bits, and never wrap.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/memory.h"
+#include "call/agreement.h"
+#include "shm/segment.h"
+
+namespace allfold::detail {
+
+/// Further ranks on a host form another group.
+inline constexpr size_t kMaxHostRanks = 128;
+
+/// Two lines, because CPUs fetch them in pairs.
+inline constexpr size_t kApart = 2 * kCacheLineBytes;
+
+struct alignas(kApart) Counter {
+  std::atomic<uint64_t> value;
+};
+static_assert(std::atomic<uint64_t>::is_always_lock_free);
+
+/// A call's first message. The smallest payloads share the cache line that peers are polling.
+struct alignas(kApart) Cell {
+  static constexpr size_t kInlineBytes = kCacheLineBytes - sizeof(uint64_t) - sizeof(Description);
+  static constexpr size_t kPayloadBytes = 32 * kKiB;
+
+  std::atomic<uint64_t> call;
+  Description description;
+  std::array<std::byte, kInlineBytes + kPayloadBytes> payload;
+};
+
+/// Read often and written rarely. The first rank's serves the whole group.
+struct alignas(kApart) Board {
+  std::atomic<uint32_t> sleepers;
+  std::atomic<uint32_t> doorbell;    // The futex that sleepers wait on.
+  std::atomic<uint32_t> failedRank;  // Plus one.
+};
+
+struct alignas(kPartAlignment) HostPart {
+  static constexpr size_t kSlots = 3;
+  static constexpr size_t kSlotBytes = 512 * kKiB;
+  static constexpr size_t kRingBytes = kMiB;
+
+  Board board;
+  Counter left;  // 1 once the rank has destroyed its communicator.
+
+  /// Calls alternate between the two. A rank that writes call n + 2 has seen every peer's n + 1,
+  /// so they have all finished reading n.
+  std::array<Cell, 2> cells;
+
+  /// Chunks of large calls rotate through the slots. The counters say how many this rank has
+  /// copied in, and how many it has finished using every peer's slot for.
+  Counter staged;
+  Counter consumed;
+
+  /// For schedules: the rings are shared out among the peers. The counters are in bytes, by peer.
+  std::array<Counter, kMaxHostRanks> written;
+  std::array<Counter, kMaxHostRanks> read;
+
+  alignas(4096) std::array<std::array<std::byte, kSlotBytes>, kSlots> slots;
+  std::array<std::byte, kRingBytes> rings;
+};
+static_assert(sizeof(HostPart) <= 3 * kMiB);
+
+}  // namespace allfold::detail
