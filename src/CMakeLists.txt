@@ -1,0 +1,63 @@
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+# Quoted includes only: folders such as gloo/ must not hide the engines' own headers.
+add_library(allfold_private INTERFACE)
+target_compile_options(allfold_private INTERFACE -iquote${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(allfold_private INTERFACE ${PROJECT_SOURCE_DIR}/include)
+
+# An object library, so that tests can link what the shared one hides.
+add_library(allfold_objects OBJECT
+  reduce/kernels.cc
+  base/backoff.cc base/settings.cc base/text.cc base/types.cc
+  reduce/dispatch.cc reduce/reduce.cc reduce/reducer.cc
+  call/agreement.cc call/call.cc
+  schedule/algorithms.cc schedule/direct.cc schedule/hierarchical.cc schedule/planner.cc
+  schedule/radix.cc schedule/ring.cc
+  shm/host_collectives.cc shm/host_group.cc shm/ring_transport.cc shm/segment.cc
+  comm/communicator.cc comm/engine.cc comm/executor.cc comm/fiber_runner.cc comm/opening.cc
+  comm/rendezvous.cc comm/thread_runner.cc)
+target_link_libraries(allfold_objects PUBLIC allfold_private hwy::hwy Threads::Threads)
+# -O3 only makes the kernels longer.
+set_source_files_properties(reduce/kernels.cc PROPERTIES COMPILE_OPTIONS
+                            "$<$<CONFIG:Release>:-O2;-falign-loops=32>")
+
+include(CheckCXXCompilerFlag)
+check_cxx_compiler_flag(-mavx512fp16 ALLFOLD_COMPILER_HAS_AVX512FP16)
+if(ALLFOLD_COMPILER_HAS_AVX512FP16)
+  target_sources(allfold_objects PRIVATE reduce/native_float16.cc)
+  set_source_files_properties(reduce/native_float16.cc PROPERTIES COMPILE_OPTIONS -mavx512fp16)
+  set_source_files_properties(reduce/dispatch.cc PROPERTIES
+                              COMPILE_DEFINITIONS ALLFOLD_NATIVE_FLOAT16)
+endif()
+
+# Adds the shared library `target`, known to users as allfold::<name>.
+function(allfold_library target name)
+  add_library(${target} SHARED ${ARGN})
+  add_library(allfold::${name} ALIAS ${target})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} VERSION ${PROJECT_VERSION}
+                                             SOVERSION ${PROJECT_VERSION_MAJOR})
+  target_link_libraries(${target} PRIVATE allfold_private)
+  install(TARGETS ${target} EXPORT allfold-${name})
+  install(EXPORT allfold-${name} NAMESPACE allfold::
+          DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/allfold)
+endfunction()
+
+allfold_library(allfold allfold)
+target_link_libraries(allfold PRIVATE allfold_objects)
+target_compile_features(allfold PUBLIC cxx_std_20)
+target_include_directories(allfold PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+
+if(ALLFOLD_GLOO)
+  allfold_library(allfold_gloo gloo
+    gloo/connect.cc gloo/drop_in.cc gloo/staged_transport.cc gloo/sync_transport.cc)
+  target_link_libraries(allfold_gloo PUBLIC allfold gloo)
+  target_compile_options(allfold_gloo PRIVATE -idirafter${CMAKE_CURRENT_SOURCE_DIR}/gloo/stand_in)
+endif()
+
+if(ALLFOLD_MPI)
+  allfold_library(allfold_mpi mpi mpi/ops.cc mpi/transport.cc)
+  target_link_libraries(allfold_mpi PUBLIC allfold MPI::MPI_CXX)
+endif()

@@ -1,0 +1,76 @@
+// What the two transports over Gloo's pairs share.
+#pragma once
+
+#include <gloo/common/error.h>
+#include <gloo/context.h>
+#include <gloo/transport/buffer.h>
+
+#include <memory>
+#include <string_view>
+
+#include "base/message_queue.h"
+#include "base/text.h"
+
+namespace allfold::detail {
+
+using GlooBuffer = std::unique_ptr<::gloo::transport::Buffer>;
+
+/// The context is private, so its slots are ours.
+enum GlooSlot : uint8_t { kTermsSlot, kDataSlot, kReturnSlot };
+
+/// Runs `action`, and turns Gloo's exceptions into an Error that blames `peer`.
+template <typename Action>
+void talkTo(int peer, Action action) {
+  try {
+    action();
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    const std::string_view reason = error.what();
+    // Gloo has one exception type for both.
+    if (reason.find("timeout") != std::string_view::npos) {
+      throw Error(ErrorCode::timeout, concat("timed out waiting for rank ", peer, ": ", reason),
+                  peer);
+    }
+    throw Error(ErrorCode::remote, concat("lost the connection to rank ", peer, ": ", reason),
+                peer);
+  }
+}
+
+class PairTransport : public Transport {
+ public:
+  int awaited() final { return queue_.awaited(); }
+
+  bool abandon() noexcept final {
+    try {
+      context_->closeConnections();
+      return true;
+    } catch (const std::exception&) {
+      return false;
+    }
+  }
+
+ protected:
+  explicit PairTransport(const std::shared_ptr<::gloo::Context>& context)
+      : Transport(context->rank, context->size), context_(context), queue_(context->size) {}
+
+  ::gloo::transport::Pair& pair(int peer) const { return *context_->getPair(peer); }
+  MessageQueue& queue() { return queue_; }
+
+ private:
+  std::shared_ptr<::gloo::Context> context_;
+  MessageQueue queue_;
+};
+
+/// The longest write that every socket of the context takes without blocking once it is writable,
+/// after enlarging their buffers. 0 unless the pairs are plain TCP.
+size_t prepareSockets(::gloo::Context& context);
+
+/// Drives TCP pairs from the calling thread. All ranks give the least of their prepareSockets().
+std::unique_ptr<Transport> makeSyncTransport(const std::shared_ptr<::gloo::Context>& context,
+                                             size_t pieceBytes);
+
+/// Uses only what every Gloo transport with bound buffers has, ibverbs among them.
+std::unique_ptr<Transport> makeStagedTransport(const std::shared_ptr<::gloo::Context>& context);
+
+}  // namespace allfold::detail

@@ -1,0 +1,170 @@
+// Gloo's bound buffers, driven by its I/O thread. They are made once, since ibverbs registers their
+// memory, so messages are copied through them in pieces. A bound write lands whether or not the
+// receiver is ready, so each piece is acknowledged before its place is used again.
+//
+// Gloo's waits block on one buffer. They cannot deadlock, because every rank takes a batch in the
+// same sweeps: it sends piece i + kWindow to each peer only after receiving piece i from each.
+#include <algorithm>
+#include <vector>
+
+#include "base/memory.h"
+#include "gloo/pairs.h"
+
+namespace allfold::detail {
+namespace {
+
+class StagedTransport final : public PairTransport {
+ public:
+  explicit StagedTransport(const std::shared_ptr<::gloo::Context>& context)
+      : PairTransport(context),
+        pieceBytes_(std::clamp(kStagingBytes / (2 * kWindow * static_cast<size_t>(size())),
+                               kCacheLineBytes, 256 * kKiB)),
+        links_(static_cast<size_t>(size())) {
+    const size_t window = kWindow * pieceBytes_;
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer != rank()) {
+        Link& link = links_[static_cast<size_t>(peer)];
+        link.outbox = link.memory.reserve(2 * window);
+        link.inbox = link.outbox + window;
+        talkTo(peer, [&] {
+          link.in = pair(peer).createRecvBuffer(kDataSlot, link.inbox, window);
+          link.out = pair(peer).createSendBuffer(kDataSlot, link.outbox, window);
+          link.ackIn = pair(peer).createRecvBuffer(kReturnSlot, link.acks.data(), 1);
+          link.ackOut = pair(peer).createSendBuffer(kReturnSlot, &link.acks[1], 1);
+        });
+      }
+    }
+  }
+
+  std::string_view name() const override { return "Gloo bound buffers"; }
+
+  void post(std::span<const Message> sends, std::span<const Message> receives) override {
+    queue().push(sends, receives);
+    if (queue().batches() == 1) {
+      fillWindows();
+    }
+  }
+
+  bool test() override {
+    while (!queue().retire()) {
+      sweep(Direction::receive);
+      sweep(Direction::send);
+    }
+    if (queue().batches() > 0) {
+      fillWindows();
+    } else {
+      settle();
+    }
+    return true;
+  }
+
+ private:
+  static constexpr size_t kWindow = 4;  // An ibverbs pair has room for 8 pending writes.
+  static constexpr size_t kStagingBytes = 8 * kMiB;
+
+  struct Link {
+    Scratch memory;
+    std::byte* outbox = nullptr;
+    std::byte* inbox = nullptr;
+    std::array<std::byte, 2> acks{};
+    GlooBuffer in;
+    GlooBuffer out;
+    GlooBuffer ackIn;
+    GlooBuffer ackOut;
+    size_t sent = 0;  // In pieces.
+    size_t acknowledged = 0;
+    size_t received = 0;
+    size_t acksFlushed = 0;
+  };
+
+  void fillWindows() {
+    for (size_t piece = 0; piece < kWindow; ++piece) {
+      sweep(Direction::send);
+    }
+  }
+
+  void sweep(Direction direction) {
+    queue().forEachHead(direction, 1, false, [&](PendingMessage& message) {
+      Link& link = links_[static_cast<size_t>(message.peer)];
+      talkTo(message.peer, [&] {
+        if (direction == Direction::send) {
+          sendPiece(link, message);
+        } else {
+          receivePiece(link, message);
+        }
+      });
+    });
+  }
+
+  void sendPiece(Link& link, PendingMessage& message) const {
+    if (link.sent - link.acknowledged == kWindow) {
+      awaitAck(link);
+    }
+    const size_t place = link.sent++ % kWindow * pieceBytes_;
+    const size_t bytes = std::min(message.left(), pieceBytes_);
+    std::memcpy(link.outbox + place, message.next(), bytes);
+    link.out->send(place, bytes, place);
+    message.done += bytes;
+  }
+
+  void receivePiece(Link& link, PendingMessage& message) const {
+    link.in->waitRecv();
+    const std::byte* piece = link.inbox + link.received % kWindow * pieceBytes_;
+    if (message.selfSized) {
+      std::memcpy(message.data, piece, sizeof(uint64_t));
+      message.readLength();
+    }
+    const size_t bytes = std::min(message.left(), pieceBytes_);
+    std::memcpy(message.next(), piece, bytes);
+    message.done += bytes;
+    flushAcks(link);
+    link.ackOut->send();
+    ++link.received;
+  }
+
+  static void awaitAck(Link& link) {
+    link.ackIn->waitRecv();
+    link.out->waitSend();
+    ++link.acknowledged;
+  }
+
+  static void flushAcks(Link& link) {
+    for (; link.acksFlushed < link.received; ++link.acksFlushed) {
+      link.ackOut->waitSend();
+    }
+  }
+
+  // Once a pair closes, Gloo fails even those waits whose data has arrived. So a rank stays until
+  // its peers have taken what it sent. The same flaw can hit this wait, when a peer acknowledges
+  // and exits, but by now the call has all its data. If the peer did fail, the next call finds out.
+  void settle() {
+    for (int peer = 0; peer < size(); ++peer) {
+      Link& link = links_[static_cast<size_t>(peer)];
+      try {
+        talkTo(peer, [&] {
+          flushAcks(link);
+          while (link.acknowledged < link.sent) {
+            awaitAck(link);
+          }
+        });
+      } catch (const Error& error) {
+        if (error.code() == ErrorCode::timeout) {
+          throw;
+        }
+        link.acknowledged = link.sent;
+        link.acksFlushed = link.received;
+      }
+    }
+  }
+
+  size_t pieceBytes_;
+  std::vector<Link> links_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> makeStagedTransport(const std::shared_ptr<::gloo::Context>& context) {
+  return std::make_unique<StagedTransport>(context);
+}
+
+}  // namespace allfold::detail

@@ -1,0 +1,195 @@
+// Gloo's TCP pairs in sync mode, which saves two trips through its I/O thread per message.
+//
+// A sync read or write blocks, so this asks poll() first and moves one piece at a time, to or from
+// whichever peer is ready. Two ranks therefore never block writing to each other, however small the
+// socket buffers are, and a long wait sleeps. All data still goes through Gloo.
+#include <gloo/transport/tcp/pair.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <limits>
+#include <typeinfo>
+#include <vector>
+
+#include "base/memory.h"
+#include "gloo/pairs.h"
+
+namespace allfold::detail {
+namespace {
+
+using TcpPair = ::gloo::transport::tcp::Pair;
+
+/// Gloo shows these two members to subclasses only. This one is never constructed.
+struct TcpMembers : TcpPair {
+  static int socketOf(::gloo::transport::Pair& pair) {
+    return static_cast<TcpPair&>(pair).*(&TcpMembers::fd_);
+  }
+
+  /// Otherwise Gloo resizes the send buffer to fit each message that is the longest so far.
+  static void keepSendBuffer(::gloo::transport::Pair& pair) {
+    static_cast<TcpPair&>(pair).*(&TcpMembers::sendBufferSize_) =
+        std::numeric_limits<size_t>::max();
+  }
+};
+
+// One for each direction, because destroying a send buffer unregisters its slot for receiving too.
+int slotFrom(int sender, int receiver) {
+  return sender < receiver ? kDataSlot : kReturnSlot;
+}
+
+class SyncTransport final : public PairTransport {
+ public:
+  SyncTransport(const std::shared_ptr<::gloo::Context>& context, size_t pieceBytes)
+      : PairTransport(context), pieceBytes_(pieceBytes), links_(static_cast<size_t>(size())) {
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer != rank()) {
+        talkTo(peer, [&] { pair(peer).setSync(true, false); });
+        links_[static_cast<size_t>(peer)].socket = TcpMembers::socketOf(pair(peer));
+      }
+    }
+  }
+
+  std::string_view name() const override { return "Gloo sync pairs"; }
+
+  void post(std::span<const Message> sends, std::span<const Message> receives) override {
+    queue().push(sends, receives);
+    // Hands the kernel all that it takes, to send while the caller folds.
+    while (movePieces(false)) {
+    }
+  }
+
+  bool test() override {
+    while (!queue().retire()) {
+      if (!movePieces(true)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  void nap(Nanoseconds limit) override {
+    const timespec timeout{0, limit.count()};
+    ppoll(polls_.data(), polls_.size(), &timeout, nullptr);  // As the last test() left them.
+  }
+
+ private:
+  /// A Gloo buffer over a message. It is kept, since first exchanges come back to the same memory.
+  struct Binding {
+    GlooBuffer buffer;
+    const std::byte* data = nullptr;
+    size_t bytes = 0;
+
+    bool covers(const Message& message) const {
+      return buffer && data == message.data && bytes >= message.bytes;
+    }
+  };
+
+  struct Link {
+    int socket = -1;
+    Binding out;
+    Binding in;
+  };
+
+  Link& link(const Message& message) { return links_[static_cast<size_t>(message.peer)]; }
+
+  // One piece for each peer and direction that is ready. Returns whether there was any.
+  bool movePieces(bool alsoReceive) {
+    polls_.clear();
+    heads_.clear();
+    const auto watch = [&](Direction direction, short events) {
+      queue().forEachHead(direction, queue().batches(), false, [&](PendingMessage& message) {
+        polls_.push_back({link(message).socket, events, 0});
+        heads_.push_back(&message);
+      });
+    };
+    watch(Direction::send, POLLOUT | POLLRDHUP);
+    if (alsoReceive) {
+      watch(Direction::receive, POLLIN);
+    }
+    if (polls_.empty() || poll(polls_.data(), polls_.size(), 0) <= 0) {
+      return false;
+    }
+    for (size_t i = 0; i < polls_.size(); ++i) {
+      PendingMessage& message = *heads_[i];
+      if (polls_[i].revents == 0) {
+        continue;
+      }
+      if (polls_[i].events == POLLIN) {
+        talkTo(message.peer, [&] { receivePiece(message); });
+      } else if (polls_[i].revents == POLLOUT) {
+        talkTo(message.peer, [&] { sendPiece(message); });
+      } else {  // Writing now could raise SIGPIPE.
+        throw Error(ErrorCode::remote, concat("lost the connection to rank ", message.peer),
+                    message.peer);
+      }
+    }
+    return true;
+  }
+
+  void sendPiece(PendingMessage& message) {
+    Binding& out = link(message).out;
+    if (!out.covers(message)) {
+      out = {pair(message.peer)
+                 .createSendBuffer(slotFrom(rank(), message.peer), message.data, message.bytes),
+             message.data, message.bytes};
+    }
+    const size_t bytes = std::min(message.left(), pieceBytes_);
+    out.buffer->send(message.done, bytes, message.done);
+    out.buffer->waitSend();
+    message.done += bytes;
+  }
+
+  void receivePiece(PendingMessage& message) {
+    Binding& in = link(message).in;
+    if (!in.covers(message)) {
+      in.buffer.reset();  // A slot has one buffer at a time.
+      in = {pair(message.peer)
+                .createRecvBuffer(slotFrom(message.peer, rank()), message.data, message.bytes),
+            message.data, message.bytes};
+    }
+    in.buffer->waitRecv();
+    message.readLength();
+    message.done += std::min(message.left(), pieceBytes_);
+  }
+
+  size_t pieceBytes_;
+  std::vector<Link> links_;
+  std::vector<pollfd> polls_;
+  std::vector<PendingMessage*> heads_;  // The message behind each of polls_.
+};
+
+}  // namespace
+
+size_t prepareSockets(::gloo::Context& context) {
+  size_t pieceBytes = 256 * kKiB;
+  for (int peer = 0; peer < context.size; ++peer) {
+    if (peer == context.rank) {
+      continue;
+    }
+    ::gloo::transport::Pair& pair = *context.getPair(peer);
+    // The exact type, since a TLS pair buffers what it reads and poll() cannot see that.
+    if (typeid(pair) != typeid(TcpPair)) {
+      return 0;
+    }
+    TcpMembers::keepSendBuffer(pair);
+    const int socket = TcpMembers::socketOf(pair);
+    int bytes = 2 * kMiB;
+    socklen_t length = sizeof(bytes);
+    setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &bytes, length);
+    if (getsockopt(socket, SOL_SOCKET, SO_SNDBUF, &bytes, &length) != 0) {
+      return 0;
+    }
+    // Linux calls a socket writable when a third of its buffer is free, and its own bookkeeping
+    // takes up to half of that.
+    pieceBytes = std::min(pieceBytes, static_cast<size_t>(bytes) / 6);
+  }
+  return pieceBytes;
+}
+
+std::unique_ptr<Transport> makeSyncTransport(const std::shared_ptr<::gloo::Context>& context,
+                                             size_t pieceBytes) {
+  return std::make_unique<SyncTransport>(context, pieceBytes);
+}
+
+}  // namespace allfold::detail

@@ -1,0 +1,160 @@
+// fromMpi(): nonblocking point-to-point messages on a private communicator.
+#include <allfold/mpi.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "comm/adapter.h"
+#include "mpi/status.h"
+
+namespace allfold {
+namespace detail {
+namespace {
+
+// Nonblocking, so that a rank that never arrives is a timeout.
+MPI_Comm duplicate(MPI_Comm comm, const WaitPolicy& policy) {
+  auto copy = std::make_unique<MPI_Comm>(MPI_COMM_NULL);
+  MPI_Request request = MPI_REQUEST_NULL;
+  checkMpi(MPI_Comm_idup(comm, copy.get(), &request), "MPI_Comm_idup");
+  try {
+    Backoff backoff(policy);
+    for (int done = 0; done == 0;) {
+      checkMpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
+      std::this_thread::sleep_for(done == 0 ? backoff.rest(Error::kNoRank) : Nanoseconds(0));
+    }
+  } catch (const Error&) {
+    // The request cannot be cancelled, and MPI writes the handle if it ever completes.
+    static_cast<void>(copy.release());  // NOLINT(bugprone-unused-return-value)
+    throw;
+  }
+  return *copy;
+}
+
+class MpiTransport final : public Transport {
+ public:
+  MpiTransport(MPI_Comm comm, int rank, int size, const WaitPolicy& policy)
+      : Transport(rank, size), comm_(duplicate(comm, policy)) {
+    MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN);
+    MPI_Query_thread(&threadLevel_);
+  }
+
+  ~MpiTransport() override {
+    if (mpiIsRunning()) {
+      MPI_Comm_free(&comm_);
+    }
+  }
+
+  std::string_view name() const override { return "MPI"; }
+  bool allowsBackgroundThread() const override { return threadLevel_ == MPI_THREAD_MULTIPLE; }
+
+  void post(std::span<const Message> sends, std::span<const Message> receives) override {
+    requireRunningMpi();
+    Batch& batch = batches_[posted_++ % batches_.size()];
+    batch.requests.clear();
+    batch.peers.clear();
+    const auto request = [&](const Message& message) {
+      batch.peers.push_back(message.peer);
+      return &batch.requests.emplace_back(MPI_REQUEST_NULL);
+    };
+    for (const Message& message : receives) {
+      checkMpi(MPI_Irecv(message.data, static_cast<int>(message.bytes), MPI_BYTE, message.peer,
+                         kTag, comm_, request(message)),
+               "MPI_Irecv");
+    }
+    for (const Message& message : sends) {
+      checkMpi(MPI_Isend(message.data, static_cast<int>(message.bytes), MPI_BYTE, message.peer,
+                         kTag, comm_, request(message)),
+               "MPI_Isend");
+    }
+  }
+
+  bool test() override {
+    Batch& batch = oldest();
+    int done = 0;
+    checkMpi(MPI_Testall(static_cast<int>(batch.requests.size()), batch.requests.data(), &done,
+                         MPI_STATUSES_IGNORE),
+             "MPI_Testall");
+    retired_ += done != 0 ? 1 : 0;
+    return done != 0;
+  }
+
+  int awaited() override {
+    Batch& batch = oldest();
+    for (size_t i = 0; i < batch.requests.size(); ++i) {
+      int done = 0;
+      checkMpi(MPI_Test(&batch.requests[i], &done, MPI_STATUS_IGNORE), "MPI_Test");
+      if (done == 0) {
+        return batch.peers[i];
+      }
+    }
+    return Error::kNoRank;
+  }
+
+  void progress() override {
+    int found = 0;  // Never: nothing is sent with this tag, so MPI has to look at the network.
+    if (mpiIsRunning()) {
+      MPI_Iprobe(MPI_ANY_SOURCE, kTag + 1, comm_, &found, MPI_STATUS_IGNORE);
+    }
+  }
+
+  bool abandon() noexcept override {
+    bool quiet = true;
+    for (; retired_ < posted_ && mpiIsRunning(); ++retired_) {
+      for (MPI_Request& request : oldest().requests) {
+        int done = request == MPI_REQUEST_NULL ? 1 : 0;
+        if (done == 0) {
+          MPI_Cancel(&request);
+          MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+        }
+        if (done == 0) {
+          MPI_Request_free(&request);
+          quiet = false;
+        }
+      }
+    }
+    return quiet;
+  }
+
+ private:
+  static constexpr int kTag = 0;
+
+  struct Batch {
+    std::vector<MPI_Request> requests;
+    std::vector<int> peers;
+  };
+
+  Batch& oldest() { return batches_[retired_ % batches_.size()]; }
+
+  MPI_Comm comm_;
+  int threadLevel_ = MPI_THREAD_SINGLE;
+  std::array<Batch, kMaxBatches> batches_;
+  size_t posted_ = 0;
+  size_t retired_ = 0;
+};
+
+}  // namespace
+}  // namespace detail
+
+Communicator fromMpi(MPI_Comm comm, const Options& options) {
+  detail::requireRunningMpi();
+  if (comm == MPI_COMM_NULL) {
+    detail::refuse("fromMpi: the communicator is MPI_COMM_NULL");
+  }
+  int inter = 0;
+  detail::checkMpi(MPI_Comm_test_inter(comm, &inter), "MPI_Comm_test_inter");
+  if (inter != 0) {
+    detail::refuse("fromMpi: an intercommunicator is not supported");
+  }
+  int rank = 0;
+  int size = 0;
+  MPI_Comm_rank(comm, &rank);
+  MPI_Comm_size(comm, &size);
+  const auto connect = [&](const detail::Settings& settings) {
+    detail::WaitPolicy policy;
+    policy.timeout = settings.timeout.value_or(detail::kDefaultTimeout);
+    return std::make_unique<detail::MpiTransport>(comm, rank, size, policy);
+  };
+  return detail::Adapter::create(connect, options);
+}
+
+}  // namespace allfold
