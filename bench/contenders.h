@@ -1,0 +1,36 @@
+// The allreduce implementations that a run compares.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "workload.h"
+
+namespace bench {
+
+class World;
+
+using Call = std::function<void()>;
+
+struct Contender {
+  std::string name;
+
+  /// Sets up whatever can be reused between calls. Empty if it cannot run this workload.
+  std::function<Call(const Workload& workload, const void* in, void* out)> prepare;
+
+  /// Whether it promises the bits of the one order.
+  bool exact = false;
+};
+
+std::string peerNames();
+bool isPeerName(const std::string& name);
+
+/// Collective.
+Contender makePeer(const std::string& name, World& world);
+
+/// Gloo's algorithms with Gloo's own reducers.
+std::vector<std::string> glooPeerNames();
+Contender makeGlooPeer(const std::string& name, World& world);
+
+}  // namespace bench

@@ -1,0 +1,134 @@
+#include "report.h"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+#include <iostream>
+
+namespace bench {
+namespace {
+
+double algorithmBandwidth(const Row& row) {
+  return static_cast<double>(row.workload.bytes()) / row.own.microseconds / 1e3;
+}
+
+std::string wrongText(const Measurement& measurement) {
+  return measurement.wrong ? std::to_string(*measurement.wrong) : "N/A";
+}
+
+size_t columnWidth(const std::string& peer) {
+  return std::max<size_t>(peer.size() + 2, 12);
+}
+
+nlohmann::ordered_json toJson(const Measurement& measurement) {
+  return {{"time_us", measurement.microseconds},
+          {"wrong", measurement.wrong ? nlohmann::json(*measurement.wrong) : nlohmann::json()}};
+}
+
+}  // namespace
+
+Report::Report(const Settings& settings, int ranks, std::string setup)
+    : settings_(settings), ranks_(ranks), setup_(std::move(setup)) {
+  if (!settings.jsonPath.empty()) {
+    json_.open(settings.jsonPath, std::ios::app);  // Fails early, and keeps the file until the end.
+    if (!json_) {
+      throw std::runtime_error("cannot write to " + settings.jsonPath);
+    }
+  }
+  std::cout << fmt::format(
+      "# allfold-bench: {}\n# {}, {} buffers{}; the median of turns, each timed on the slowest "
+      "rank\n#\n",
+      setup_, settings.outOfPlace ? "out of place" : "in place",
+      settings.sharedBuffers ? "shared" : "ordinary", settings.rewrite ? ", input rewritten" : "");
+  constexpr const char* kHeading = "#{:>11}{:>12}{:>9}{:>8}{:>12}{:>8}{:>8}{:>7}";
+  std::string names =
+      fmt::format(kHeading, "size", "count", "type", "redop", "time", "algbw", "busbw", "#wrong");
+  std::string units =
+      fmt::format(kHeading, "(B)", "(elements)", "", "", "(us)", "(GB/s)", "(GB/s)", "");
+  for (const std::string& peer : settings.peers) {
+    names += fmt::format("{:>{}}{:>9}{:>7}", peer, columnWidth(peer), "speedup", "#wrong");
+    units += fmt::format("{:>{}}{:16}", "(us)", columnWidth(peer), "");
+  }
+  std::cout << names << '\n' << units << '\n' << std::flush;
+}
+
+double Report::busBandwidth(const Row& row) const {
+  return algorithmBandwidth(row) * 2 * (ranks_ - 1) / ranks_;
+}
+
+void Report::add(const Row& row) {
+  rows_.push_back(row);
+  const Workload& workload = row.workload;
+  std::cout << fmt::format("{:>12}{:>12}{:>9}{:>8}{:>12.2f}{:>8.2f}{:>8.2f}{:>7}", workload.bytes(),
+                           workload.count, name(workload.type), name(workload.op),
+                           row.own.microseconds, algorithmBandwidth(row), busBandwidth(row),
+                           wrongText(row.own));
+  for (size_t i = 0; i < row.peers.size(); ++i) {
+    const size_t width = columnWidth(settings_.peers[i]);
+    const auto& peer = row.peers[i];
+    std::cout << (peer ? fmt::format("{:>{}.2f}{:>8.2f}x{:>7}", peer->microseconds, width,
+                                     peer->microseconds / row.own.microseconds, wrongText(*peer))
+                       : fmt::format("{:>{}}{:>9}{:>7}", "-", width, "-", "-"));
+  }
+  std::cout << '\n' << std::flush;
+}
+
+void Report::finish() {
+  uint64_t wrong = 0;
+  double bandwidth = 0;
+  for (const Row& row : rows_) {
+    wrong += row.own.wrong.value_or(0);
+    bandwidth += busBandwidth(row) / static_cast<double>(rows_.size());
+  }
+  const char* verdict = wrong == 0 ? "OK" : "FAILED";
+  std::cout << fmt::format("# Out of bounds values : {}\n# Avg bus bandwidth    : {:.3f}\n",
+                           settings_.check ? fmt::format("{} {}", wrong, verdict) : "not checked",
+                           bandwidth);
+  for (size_t i = 0; i < settings_.peers.size(); ++i) {
+    std::vector<double> ratios;
+    double logSum = 0;
+    for (const Row& row : rows_) {
+      if (const auto& peer = row.peers[i]) {
+        logSum += std::log(ratios.emplace_back(peer->microseconds / row.own.microseconds));
+      }
+    }
+    if (!ratios.empty()) {
+      std::cout << fmt::format(
+          "# Speedup over {}: geometric mean {:.2f}x, least {:.2f}x\n", settings_.peers[i],
+          std::exp(logSum / static_cast<double>(ratios.size())), std::ranges::min(ratios));
+    }
+  }
+  if (json_.is_open()) {
+    writeJson();
+  }
+}
+
+void Report::writeJson() {
+  nlohmann::ordered_json results{{"setup", setup_},
+                                 {"ranks", ranks_},
+                                 {"in_place", !settings_.outOfPlace},
+                                 {"shared_buffers", settings_.sharedBuffers},
+                                 {"rewrite", settings_.rewrite}};
+  for (const Row& row : rows_) {
+    nlohmann::ordered_json entry{
+        {"size", row.workload.bytes()},     {"count", row.workload.count},
+        {"type", name(row.workload.type)},  {"redop", name(row.workload.op)},
+        {"algbw", algorithmBandwidth(row)}, {"busbw", busBandwidth(row)}};
+    entry.update(toJson(row.own));
+    entry["peers"] = nlohmann::json::object();
+    for (size_t i = 0; i < row.peers.size(); ++i) {
+      if (const auto& peer = row.peers[i]) {
+        auto& result = entry["peers"][settings_.peers[i]] = toJson(*peer);
+        result["speedup"] = peer->microseconds / row.own.microseconds;
+      }
+    }
+    results["rows"].push_back(entry);
+  }
+  json_ = std::ofstream(settings_.jsonPath);
+  if (!(json_ << results.dump(2) << '\n' << std::flush)) {
+    throw std::runtime_error("cannot write to " + settings_.jsonPath);
+  }
+}
+
+}  // namespace bench

@@ -1,0 +1,44 @@
+// The table on standard output, and the same as JSON.
+#pragma once
+
+#include <fstream>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "settings.h"
+#include "workload.h"
+
+namespace bench {
+
+struct Measurement {
+  double microseconds = 0;
+  std::optional<uint64_t> wrong;  // Over all ranks, if checked.
+};
+
+struct Row {
+  Workload workload;
+  Measurement own;
+  std::vector<std::optional<Measurement>> peers;  // Empty where a peer cannot run the workload.
+};
+
+class Report {
+ public:
+  /// Prints the heading.
+  Report(const Settings& settings, int ranks, std::string setup);
+
+  void add(const Row& row);
+  void finish();
+
+ private:
+  double busBandwidth(const Row& row) const;
+  void writeJson();
+
+  const Settings& settings_;
+  int ranks_;
+  std::string setup_;
+  std::ofstream json_;
+  std::vector<Row> rows_;
+};
+
+}  // namespace bench

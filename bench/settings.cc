@@ -1,0 +1,168 @@
+#include "settings.h"
+
+#include <allfold/error.h>
+
+#include <CLI/CLI.hpp>
+
+#include <algorithm>
+
+#include "contenders.h"
+
+namespace bench {
+namespace {
+
+constexpr size_t kMaxRows = 100'000;
+
+std::string squeezed(const std::string& text) {
+  std::string word = CLI::detail::to_lower(text);
+  std::erase_if(word, [](unsigned char letter) { return std::isspace(letter) != 0; });
+  return word;
+}
+
+// As in nccl-tests, K, M and G are powers of 1024 however they are spelt. CLI11's own size
+// transformer takes no fraction, such as 1.5M.
+size_t parseSize(const std::string& text) {
+  const std::string word = squeezed(text);
+  const size_t split = std::min(word.find_first_not_of("0123456789."), word.size());
+  const std::string unit = word.substr(split);
+  double scale = unit.empty() || unit == "b" || unit == "bytes" ? 1 : 0;
+  double power = 1;
+  for (const std::string prefix : {"k", "m", "g", "t"}) {
+    power *= 1024;
+    if (unit == prefix || unit == prefix + "b" || unit == prefix + "i" || unit == prefix + "ib") {
+      scale = power;
+    }
+  }
+  double number = 0;
+  if (scale == 0 || !CLI::detail::lexical_cast(word.substr(0, split), number) ||
+      number * scale > 0x1p46) {
+    throw CLI::ValidationError("'" + text + "' is not a size up to 64T, such as 512, 64K or 4MiB");
+  }
+  return static_cast<size_t>(number * scale);
+}
+
+const CLI::Validator& sizeInBytes() {
+  static const CLI::Validator validator(
+      [](std::string& text) {
+        text = std::to_string(parseSize(text));
+        return std::string();
+      },
+      "SIZE");
+  return validator;
+}
+
+template <typename T>
+std::vector<T> parseList(const char* flag, const std::vector<std::string>& words, T last,
+                         T (*parse)(std::string_view)) {
+  std::vector<T> values;
+  for (const std::string& word : words) {
+    if (squeezed(word) == "all") {
+      for (int value = 0; value <= static_cast<int>(last); ++value) {
+        values.push_back(static_cast<T>(value));
+      }
+      continue;
+    }
+    try {
+      values.push_back(parse(word));
+    } catch (const allfold::Error& error) {
+      throw CLI::ValidationError(flag, error.what());
+    }
+  }
+  return values;
+}
+
+std::vector<size_t> sweep(size_t first, size_t last, size_t factor, size_t step) {
+  if (first > last) {
+    throw CLI::ValidationError("--minbytes", "it is above --maxbytes");
+  }
+  std::vector<size_t> sizes;
+  for (size_t size = first; size <= last;
+       size = step > 0 ? size + step : std::max<size_t>(size * factor, 1)) {
+    sizes.push_back(size);
+    if (sizes.size() > kMaxRows) {
+      throw CLI::ValidationError("--stepbytes", "it gives more than 100000 sizes");
+    }
+  }
+  return sizes;
+}
+
+}  // namespace
+
+Settings parseSettings(CLI::App& app, int argc, char** argv) {
+  Settings settings;
+  size_t first = 8;
+  size_t last = size_t{32} << 20;
+  size_t factor = 2;
+  size_t step = 0;
+  std::vector<std::string> types{"float"};
+  std::vector<std::string> ops{"sum"};
+  std::vector<std::string> peers;
+  std::string engine;
+
+  auto* from =
+      app.add_option("-b,--minbytes", first, "Smallest size (8)")->transform(sizeInBytes());
+  auto* to = app.add_option("-e,--maxbytes", last, "Largest size (32M)")->transform(sizeInBytes());
+  auto* times = app.add_option("-f,--stepfactor", factor, "Factor between sizes (2)")
+                    ->check(CLI::Range(2, 65536));
+  auto* plus = app.add_option("-i,--stepbytes", step, "Difference between sizes, instead of -f")
+                   ->transform(sizeInBytes())
+                   ->excludes(times);
+  app.add_option("--sizes", settings.sizes, "A list of sizes, instead of a range")
+      ->delimiter(',')
+      ->transform(sizeInBytes())
+      ->excludes(from, to, times, plus);
+  app.add_option("-d,--datatype", types, "Types, such as float, half, bf16, int32, or all (float)")
+      ->delimiter(',');
+  app.add_option("-o,--op", ops, "sum, prod, max, min, or all (sum)")->delimiter(',');
+  app.add_option("-n,--iters", settings.iterations, "Calls timed per turn (20; fewer if large)")
+      ->check(CLI::Range(1, 1'000'000'000));
+  app.add_option("-w,--warmup_iters", settings.warmups, "Calls before the first turn (5)")
+      ->check(CLI::Range(0, 1'000'000'000));
+  app.add_option("-c,--check", settings.check, "1 checks every contender's result, 0 none (1)");
+  app.add_option("--turns", settings.turns, "Turns per contender (7, or more within 0.5 s)")
+      ->check(CLI::Range(1, 1'000'000));
+  app.add_option("-p,--peers", peers, "What to compare with (mpi,gloo): " + peerNames())
+      ->delimiter(',');
+  app.add_flag("--rewrite", settings.rewrite, "Write the input afresh before every call");
+  app.add_flag("--out-of-place", settings.outOfPlace, "Use separate input and output buffers");
+  app.add_flag("--shared-buffers", settings.sharedBuffers,
+               "Give allfold buffers from Communicator::allocate");
+  app.add_option("--engine", engine, "What allfold's communicator is made from (mpi)")
+      ->transform(CLI::IsMember({"mpi", "gloo"}, squeezed));
+  app.add_option("--json", settings.jsonPath, "Also write the results to this file");
+  app.add_option("--store", settings.storePath,
+                 "Run without MPI: ranks read RANK and WORLD_SIZE, and meet in this empty folder")
+      ->check(CLI::ExistingDirectory);
+  app.add_option("--interface", settings.interface, "The network interface for Gloo");
+  app.parse(argc, argv);
+
+  if (settings.sizes.empty()) {
+    settings.sizes = sweep(from->empty() ? std::min(first, last) : first,
+                           to->empty() ? std::max(first, last) : last, factor, step);
+  }
+  settings.types =
+      parseList("--datatype", types, allfold::DataType::float64, allfold::parseDataType);
+  settings.ops = parseList("--op", ops, allfold::Op::min, allfold::parseOp);
+  const bool hasMpi = settings.storePath.empty();
+  settings.overGloo = engine == "gloo" || !hasMpi;
+  if (peers.empty()) {
+    peers = hasMpi ? std::vector<std::string>{"mpi", "gloo"} : std::vector<std::string>{"gloo"};
+  }
+  for (const std::string& peer : peers) {
+    std::string name = squeezed(peer);
+    std::ranges::replace(name, '_', '-');
+    if (name == "none") {
+      continue;
+    }
+    if (!isPeerName(name)) {
+      throw CLI::ValidationError("--peers", "'" + peer + "' is not one of: " + peerNames());
+    }
+    settings.peers.push_back(name);
+  }
+  if (!hasMpi && (engine == "mpi" || std::ranges::count(settings.peers, "mpi") > 0)) {
+    throw CLI::ValidationError("--store", "it runs without MPI, which is then no engine or peer");
+  }
+  return settings;
+}
+
+}  // namespace bench

@@ -1,0 +1,35 @@
+// The command line of allfold-bench.
+#pragma once
+
+#include <allfold/types.h>
+
+#include <CLI/App.hpp>
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+namespace bench {
+
+struct Settings {
+  std::vector<size_t> sizes;  // In bytes.
+  std::vector<allfold::DataType> types;
+  std::vector<allfold::Op> ops;
+  int iterations = 0;  // 0 chooses by size.
+  int warmups = 5;
+  int turns = 0;  // 0 chooses by time.
+  bool check = true;
+  bool rewrite = false;
+  bool outOfPlace = false;
+  bool sharedBuffers = false;
+  bool overGloo = false;
+  std::vector<std::string> peers;
+  std::string jsonPath;
+  std::string storePath;
+  std::string interface;
+};
+
+/// Throws CLI::ParseError, for --help too.
+Settings parseSettings(CLI::App& app, int argc, char** argv);
+
+}  // namespace bench

@@ -1,0 +1,96 @@
+#include "workload.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <type_traits>
+#include <vector>
+
+namespace bench {
+namespace {
+
+using allfold::Op;
+
+// Values repeat after a prime number of elements, so that no block of a power of two can be
+// misplaced unnoticed, while filling and checking cost little more than a copy.
+constexpr size_t kPeriod = 65521;
+
+template <typename T>
+using Wide = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
+
+template <typename T>
+T valueAt(size_t index, int rank, Op op) {
+  uint64_t bits = (index + 1 + (static_cast<uint64_t>(rank) << 32)) * 0x9e3779b97f4a7c15;
+  bits = (bits ^ (bits >> 29)) * 0x9e3779b97f4a7c15;
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<T>((bits >> 32) % 8 * 2 + 1);  // Odd, so that products never reach 0.
+  } else {
+    // Sums start small and products near 1, so that a turn of calls in place stays finite.
+    const double unit = static_cast<double>(bits >> 11) * 0x1p-53;
+    const double magnitude = op == Op::product ? 1 + unit * 0x1p-6 : (1 + 3 * unit) * 0x1p-12;
+    return static_cast<T>(static_cast<Wide<T>>((bits & 1024) != 0 ? magnitude : -magnitude));
+  }
+}
+
+template <typename T>
+Wide<T> reference(size_t index, int first, int end, Op op) {
+  if (end - first == 1) {
+    return static_cast<Wide<T>>(valueAt<T>(index, first, op));
+  }
+  const int middle =
+      first + static_cast<int>(std::bit_floor(static_cast<unsigned>(end - first - 1)));
+  const Wide<T> a = reference<T>(index, first, middle, op);
+  const Wide<T> b = reference<T>(index, middle, end, op);
+  if (op == Op::max || op == Op::min) {
+    return op == Op::max ? std::max(a, b) : std::min(a, b);
+  }
+  using Arithmetic = std::conditional_t<std::is_integral_v<T>, uint64_t, Wide<T>>;
+  const auto x = static_cast<Arithmetic>(+a);
+  const auto y = static_cast<Arithmetic>(+b);
+  return static_cast<Wide<T>>(op == Op::sum ? x + y : x * y);
+}
+
+template <typename T>
+bool matches(T actual, T expected, int ranks, Op op, bool exact) {
+  if constexpr (std::is_integral_v<T>) {
+    return actual == expected;
+  } else {
+    const double epsilon = std::is_same_v<T, allfold::bfloat16> ? 0x1p-7
+                           : sizeof(T) == 2                     ? 0x1p-10
+                           : sizeof(T) == 4                     ? 0x1p-23
+                                                                : 0x1p-52;
+    const auto x = static_cast<double>(static_cast<Wide<T>>(actual));
+    const auto y = static_cast<double>(static_cast<Wide<T>>(expected));
+    const double scale = op == Op::sum ? ranks * 0x1p-10 : std::abs(y);
+    return std::abs(x - y) <= (exact ? 0 : ranks * epsilon * scale);
+  }
+}
+
+}  // namespace
+
+void Workload::fill(void* buffer, int rank) const {
+  withType(type, [&]<typename T>(T /*tag*/) {
+    T* values = static_cast<T*>(buffer);
+    for (size_t i = 0; i < count; ++i) {
+      values[i] = i < kPeriod ? valueAt<T>(i, rank, op) : values[i - kPeriod];
+    }
+  });
+}
+
+size_t Workload::countWrong(const void* result, int ranks, bool exact) const {
+  return withType(type, [&]<typename T>(T /*tag*/) {
+    std::vector<T> expected(std::min(count, kPeriod));
+    for (size_t i = 0; i < expected.size(); ++i) {
+      expected[i] = static_cast<T>(reference<T>(i, 0, ranks, op));
+    }
+    size_t wrong = 0;
+    for (size_t i = 0; i < count; ++i) {
+      wrong += matches(static_cast<const T*>(result)[i], expected[i % kPeriod], ranks, op, exact)
+                   ? 0
+                   : 1;
+    }
+    return wrong;
+  });
+}
+
+}  // namespace bench

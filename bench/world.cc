@@ -1,0 +1,78 @@
+#include "world.h"
+
+#include <allfold/gloo_mpi.h>
+#include <allfold/mpi.h>
+
+#include <CLI/TypeTools.hpp>
+#include <gloo/rendezvous/file_store.h>
+
+#include <cstdlib>
+#include <exception>
+#include <stdexcept>
+
+namespace bench {
+namespace {
+
+int numberFrom(const char* variable) {
+  const char* text = std::getenv(variable);
+  int number = -1;
+  return text != nullptr && CLI::detail::lexical_cast(CLI::detail::trim_copy(text), number) ? number
+                                                                                            : -1;
+}
+
+}  // namespace
+
+int launcherRank() {
+  return std::max({numberFrom("OMPI_COMM_WORLD_RANK"), numberFrom("PMI_RANK"), 0});
+}
+
+World::World(const Settings& settings) : settings_(settings) {
+  if (settings.storePath.empty()) {
+    MPI_Init(nullptr, nullptr);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
+    MPI_Comm_size(MPI_COMM_WORLD, &size_);
+    return;
+  }
+  rank_ = numberFrom("RANK");
+  size_ = numberFrom("WORLD_SIZE");
+  if (rank_ < 0 || rank_ >= size_) {
+    throw std::runtime_error("--store needs WORLD_SIZE, and RANK from 0 to WORLD_SIZE - 1");
+  }
+}
+
+World::~World() {
+  // After an error other ranks may never get here. Exiting without this makes mpirun end them.
+  if (settings_.storePath.empty() && std::uncaught_exceptions() == 0) {
+    MPI_Finalize();
+  }
+}
+
+const std::shared_ptr<gloo::Context>& World::glooContext() {
+  if (gloo_) {
+    return gloo_;
+  }
+  gloo::transport::tcp::attr where;
+  where.iface = settings_.interface;
+  if (settings_.storePath.empty()) {
+    gloo_ = allfold::connectGloo(
+        MPI_COMM_WORLD, where.iface.empty() ? nullptr : gloo::transport::tcp::CreateDevice(where));
+    return gloo_;
+  }
+  auto device = gloo::transport::tcp::CreateDevice(where);
+  const auto context = std::make_shared<gloo::rendezvous::Context>(rank_, size_);
+  const auto store = std::make_shared<gloo::rendezvous::FileStore>(settings_.storePath);
+#ifdef GLOO_SHARED_STORE
+  context->connectFullMesh(store, device);
+#else
+  context->connectFullMesh(*store, device);
+#endif
+  gloo_ = context;
+  return gloo_;
+}
+
+allfold::Communicator World::connect(const allfold::Options& options) {
+  return settings_.overGloo ? allfold::fromGloo(glooContext(), options)
+                            : allfold::fromMpi(MPI_COMM_WORLD, options);
+}
+
+}  // namespace bench
