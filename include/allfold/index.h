@@ -84,7 +84,7 @@ struct Divmod {
   T remainder;
 };
 
-/// Division by a fixed divisor, with a multiply and a shift and no branch. Exact for every
+/// Division by a fixed divisor, with a multiply and a shift. Exact for every
 /// dividend. Signed division truncates; the minimum divided by -1 wraps, with remainder 0.
 template <Index T>
 class FastDivmod {
@@ -128,20 +128,19 @@ class FastDivmod {
     shift_ = detail::bitWidth(divisor_) - 1;
     const Unsigned power = Unsigned{1} << shift_;
     if (divisor_ == power) {
-      multiplier_ = adjust_ = ~Unsigned{0};
-      return;
+      return;  // A multiplier of 0 stands for a plain shift.
     }
     const auto down = static_cast<Unsigned>((Wide{power} << kBits) / divisor_);
     const bool upIsExact = static_cast<Unsigned>(down * divisor_ + divisor_) <= power;
     multiplier_ = upIsExact ? down + 1 : down;
-    adjust_ = upIsExact ? 0 : down;
+    addend_ = upIsExact ? 0 : down;
   }
 
   // Granlund and Montgomery's method. The 64-bit form shifts by one less than the logarithm, so
   // it needs that to be at least 1.
   ALLFOLD_HOST_DEVICE constexpr void prepareSigned() {
-    adjust_ = divisor_ < 0 ? ~Unsigned{0} : 0;
-    const Unsigned magnitude = (static_cast<Unsigned>(divisor_) ^ adjust_) - adjust_;
+    const auto bits = static_cast<Unsigned>(divisor_);
+    const Unsigned magnitude = divisor_ < 0 ? 0 - bits : bits;
     const int log = kBits == 64 && magnitude == 1 ? 1 : log2ceil(magnitude);
     multiplier_ = static_cast<Unsigned>((Wide{1} << (kBits - 1 + log)) / magnitude + 1);
     shift_ = kBits == 32 ? 31 + log : log - 1;
@@ -149,7 +148,10 @@ class FastDivmod {
 
   ALLFOLD_HOST_DEVICE constexpr Unsigned divide(T n) const {
     if constexpr (std::is_unsigned_v<T>) {
-      const Wide product = Wide{multiplier_} * n + adjust_;
+      if (multiplier_ == 0) {
+        return n >> shift_;
+      }
+      const Wide product = Wide{multiplier_} * n + addend_;
       if constexpr (kBits == 32) {
         return static_cast<Unsigned>(product >> (kBits + shift_));
       } else {
@@ -157,7 +159,10 @@ class FastDivmod {
       }
     } else {
       const Unsigned truncated = floorByMagnitude(n) - static_cast<Unsigned>(n >> (kBits - 1));
-      return (truncated ^ adjust_) - adjust_;
+      if (divisor_ < 0) [[unlikely]] {
+        return 0 - truncated;
+      }
+      return truncated;
     }
   }
 
@@ -173,7 +178,7 @@ class FastDivmod {
 
   T divisor_;
   Unsigned multiplier_ = 0;
-  Unsigned adjust_ = 0;  // Unsigned T: the addend. Signed T: the divisor's sign, as a mask.
+  Unsigned addend_ = 0;  // For unsigned T.
   int shift_ = 0;
 };
 

@@ -4,6 +4,7 @@
 
 #include "base/digest.h"
 #include "base/memory.h"
+#include "reduce/copy.h"
 
 namespace allfold::detail {
 
@@ -22,11 +23,11 @@ void Call::finishFrom(std::span<const void*> inputs, int rank) const {
       break;
     case Collective::allgather:
       for (size_t block = 0; block < inputs.size(); ++block) {
-        copyUnlessSame(out + block * bytes(), inputs[block], bytes());
+        copyBytes(out + block * bytes(), inputs[block], bytes());
       }
       break;
     case Collective::broadcast:
-      copyUnlessSame(out, inputs[static_cast<size_t>(root)], bytes());
+      copyBytes(out, inputs[static_cast<size_t>(root)], bytes());
       break;
     default:
       break;

@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 #include "call/call.h"
+#include "reduce/copy.h"
 
 namespace allfold::detail {
 
@@ -39,7 +40,7 @@ class Fusion {
         if (buffer.count > 0 && packedBytes(buffer) == 0) {
           reduce(buffer.in, buffer.out, buffer.count);
         }
-        copyUnlessSame(bundle + used, buffer.in, packedBytes(buffer));
+        copyBytes(bundle + used, buffer.in, packedBytes(buffer));
         used += packedBytes(buffer);
       }
       if (used > 0) {
@@ -47,7 +48,7 @@ class Fusion {
       }
       used = 0;
       for (const Buffer& buffer : buffers.first(taken)) {
-        copyUnlessSame(buffer.out, bundle + used, packedBytes(buffer));
+        copyBytes(buffer.out, bundle + used, packedBytes(buffer));
         used += packedBytes(buffer);
       }
       buffers = buffers.subspan(taken);

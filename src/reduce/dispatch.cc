@@ -38,15 +38,15 @@ void useNative(ReducerTable& table, Op op) {
 #endif
 
 struct Dispatch {
-  ReducerTable table{};
+  KernelTable table{};
   Isa isa;
 
   explicit Dispatch(Isa cap) : isa(fillHighwayTable(cap, table)) {
 #ifdef ALLFOLD_NATIVE_FLOAT16
     if (isa == Isa::avx512 && cap >= Isa::avx512fp16 && hasNativeFloat16()) {
       isa = Isa::avx512fp16;
-      useNative<sumNativeFloat16>(table, Op::sum);
-      useNative<productNativeFloat16>(table, Op::product);
+      useNative<sumNativeFloat16>(table.reducers, Op::sum);
+      useNative<productNativeFloat16>(table.reducers, Op::product);
     }
 #endif
   }
@@ -65,7 +65,11 @@ const Reducer& builtinReducer(DataType type, Op op) {
   if (row >= kDataTypeCount || column >= kOpCount) {
     refuse("type ", row, " with operation ", column, " is not a DataType with an Op");
   }
-  return dispatch().table[row][column];
+  return dispatch().table.reducers[row][column];
+}
+
+CopyKernel copyKernel() {
+  return dispatch().table.copy;
 }
 
 }  // namespace detail

@@ -24,15 +24,18 @@ HWY_BEFORE_NAMESPACE();
 namespace allfold::detail::HWY_NAMESPACE {
 namespace {
 
-/// Folds N sources of type In into Out.
+/// Folds sources of type In into Out: exactly N, or 3 to N if N is more than that.
 template <class Operation, typename In, typename Out, size_t N>
 class Fold {
  public:
-  static HWY_INLINE void run(void* output, const void* const* sources, size_t count) {
+  static HWY_INLINE void run(void* output, const void* const* sources, size_t sourceCount,
+                             size_t count) {
     // Local copies, which the compiler knows that the stores cannot change.
     Sources in;
+    in.count = sourceCount;
+#pragma GCC unroll 8
     for (size_t s = 0; s < N; ++s) {
-      in.at[s] = static_cast<const std::byte*>(sources[s]);
+      in.at[s] = has(in, s) ? static_cast<const std::byte*>(sources[s]) : nullptr;
     }
     auto* out = static_cast<std::byte*>(output);
     if (kStep == 1 || count < kStep) {
@@ -49,7 +52,13 @@ class Fold {
   using Full = hn::ScalableTag<Lane>;
   struct Sources {
     const std::byte* at[N];
+    size_t count;
   };
+
+  // Branches on the count cost little, since a call always takes the same ones.
+  static HWY_INLINE bool has(const Sources& in, size_t index) {
+    return index < 3 || index < in.count;
+  }
 
   template <class D>
   static constexpr bool kAlternate =
@@ -61,9 +70,11 @@ class Fold {
     if constexpr (kCount == 1) {
       return Loader::load(d, in.at[kFirst] + i * sizeof(In));
     } else {
-      constexpr size_t kLeft = size_t{1} << (log2ceil(kCount) - 1);
-      return Operation::apply(d, tree<Loader, kFirst, kLeft>(d, in, i),
-                              tree<Loader, kFirst + kLeft, kCount - kLeft>(d, in, i));
+      const auto left = tree<Loader, kFirst, kCount / 2>(d, in, i);
+      if (!has(in, kFirst + kCount / 2)) {
+        return left;
+      }
+      return Operation::apply(d, left, tree<Loader, kFirst + kCount / 2, kCount / 2>(d, in, i));
     }
   }
 
@@ -108,17 +119,14 @@ class Fold {
 template <class Operation, typename In, typename Out>
 void kernel(const Reducer& /*self*/, void* out, const void* const* sources, size_t sourceCount,
             size_t count) {
-  static_assert(kKernelSources == 4);
   if (sourceCount == 2) {
-    Fold<Operation, In, Out, 2>::run(out, sources, count);
-  } else if (sourceCount == 3) {
-    Fold<Operation, In, Out, 3>::run(out, sources, count);
-  } else if (sourceCount == 4) {
-    Fold<Operation, In, Out, 4>::run(out, sources, count);
+    Fold<Operation, In, Out, 2>::run(out, sources, sourceCount, count);
+  } else if (sourceCount > 2) {
+    Fold<Operation, In, Out, kKernelSources>::run(out, sources, sourceCount, count);
   } else if constexpr (std::is_same_v<In, Out>) {
     std::memmove(out, sources[0], count * sizeof(Out));
   } else {
-    Fold<Operation, In, Out, 1>::run(out, sources, count);
+    Fold<Operation, In, Out, 1>::run(out, sources, sourceCount, count);
   }
 }
 
@@ -149,8 +157,43 @@ void fillColumns(ReducerTable& table) {
    ...);
 }
 
-void fillTable(ReducerTable& table) {
-  fillColumns<Sum, Product, Max, Min>(table);
+HWY_INLINE void claimLine(const std::byte* line) {
+#ifdef __x86_64__
+  asm volatile("prefetchw %0" : : "m"(*line));  // The builtin needs a flag to emit this one.
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
+HWY_INLINE void copyLine(std::byte* to, const std::byte* from) {
+  const hn::ScalableTag<uint64_t> d;
+  constexpr size_t kVectorBytes = hn::MaxLanes(d) * sizeof(uint64_t);
+#pragma GCC unroll 8
+  for (size_t i = 0; i < kCacheLineBytes; i += kVectorBytes) {
+    storeBytes(loadBytes(d, from + i), to + i);
+  }
+}
+
+// The first line and the last two overlap the loop's, which then stores whole aligned lines.
+void copy(std::byte* to, const std::byte* from, size_t bytes, std::span<const std::byte> claim) {
+  constexpr size_t kLine = kCacheLineBytes;
+  copyLine(to, from);
+  for (size_t i = kLine - reinterpret_cast<uintptr_t>(to) % kLine; i + 2 * kLine < bytes;
+       i += 2 * kLine) {
+    if (i + kLine <= claim.size()) {
+      claimLine(&claim[i - 1]);
+      claimLine(&claim[i - 1 + kLine]);
+    }
+    copyLine(to + i, from + i);
+    copyLine(to + i + kLine, from + i + kLine);
+  }
+  copyLine(to + bytes - 2 * kLine, from + bytes - 2 * kLine);
+  copyLine(to + bytes - kLine, from + bytes - kLine);
+}
+
+void fillTable(KernelTable& table) {
+  fillColumns<Sum, Product, Max, Min>(table.reducers);
+  table.copy = copy;
 }
 
 }  // namespace
@@ -162,11 +205,11 @@ namespace allfold::detail {
 
 // Chosen here and not by HWY_DYNAMIC_DISPATCH, whose cap would bind every user of Highway in the
 // process.
-Isa fillHighwayTable(Isa cap, ReducerTable& table) {
+Isa fillHighwayTable(Isa cap, KernelTable& table) {
   struct Target {
     Isa isa;
     int64_t bit;
-    void (*fill)(ReducerTable&);
+    void (*fill)(KernelTable&);
   };
   const std::array targets{
       Target{Isa::avx512, HWY_AVX3, HWY_CHOOSE_AVX3(fillTable)},

@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "base/memory.h"
-#include "reduce/float_modes.h"
 
 namespace allfold::detail {
 namespace {
@@ -17,7 +16,7 @@ const void* advanced(const void* pointer, size_t bytes) {
   return static_cast<const std::byte*>(pointer) + bytes;
 }
 
-// Aligned groups of 4^k sources are subtrees of the one order, so folding the groups, and then
+// Aligned groups of 8^k sources are subtrees of the one order, so folding the groups, and then
 // their results, keeps it.
 void foldBlock(const Reducer& reducer, void* out, Form to, std::span<const void* const> sources,
                Form from, size_t offset, size_t count) {
@@ -47,45 +46,34 @@ void foldBlock(const Reducer& reducer, void* out, Form to, std::span<const void*
 // expect it to be the left operand at most.
 void foldWithFunction(const Reducer& self, void* out, const void* const* sources,
                       size_t sourceCount, size_t count) {
-  if (sourceCount == 1) {
-    copyUnlessSame(out, sources[0], count * self.elementSize);
-    return;
-  }
   const auto& function = *static_cast<const Reduction::Function*>(self.state);
   if (sourceCount == 2 && out == sources[0]) {
     function(out, out, sources[1], count);
     return;
   }
-  alignas(kCacheLineBytes) Block left;
-  alignas(kCacheLineBytes) Block right;
+  alignas(kCacheLineBytes) std::array<Block, kKernelSources / 2> blocks;
+  std::array<const void*, kKernelSources> values{};
   const size_t step = kBlockBytes / self.elementSize;
   for (size_t first = 0; first < count; first += step) {
     const size_t length = std::min(step, count - first);
     const size_t skip = first * self.elementSize;
-    const auto source = [&](size_t index) { return advanced(sources[index], skip); };
-    function(&left, source(0), source(1), length);
-    if (sourceCount == 4) {
-      function(&right, source(2), source(3), length);
+    for (size_t i = 0; i < sourceCount; ++i) {
+      values[i] = advanced(sources[i], skip);
     }
-    if (sourceCount > 2) {
-      function(&left, &left, sourceCount == 4 ? &right : source(2), length);
+    for (size_t width = 1; width < sourceCount; width *= 2) {
+      for (size_t i = 0; i + width < sourceCount; i += 2 * width) {
+        function(&blocks[i / 2], values[i], values[i + width], length);
+        values[i] = &blocks[i / 2];
+      }
     }
-    std::memcpy(static_cast<std::byte*>(out) + skip, &left, length * self.elementSize);
+    copyUnlessSame(static_cast<std::byte*>(out) + skip, values[0], length * self.elementSize);
   }
 }
 
 }  // namespace
 
-void Reducer::fold(void* out, Form to, std::span<const void* const> sources, Form from,
-                   size_t count) const {
-  if (count == 0) {
-    return;
-  }
-  const DefaultFloatModes modes;
-  if (sources.size() <= kKernelSources) {
-    kernel(from, to)(*this, out, sources.data(), sources.size(), count);
-    return;
-  }
+void Reducer::foldGroups(void* out, Form to, std::span<const void* const> sources, Form from,
+                         size_t count) const {
   const size_t step = kBlockBytes / partialSize;
   for (size_t first = 0; first < count; first += step) {
     foldBlock(*this, static_cast<std::byte*>(out) + first * sizeOf(to), to, sources, from, first,

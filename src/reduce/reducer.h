@@ -7,13 +7,15 @@
 #include <cstddef>
 #include <span>
 
+#include "reduce/float_modes.h"
+
 namespace allfold::detail {
 
 /// Values are either elements, as the caller stores them, or unrounded partial results.
 enum class Form : uint8_t { element, partial };
 
 /// A kernel takes this many sources at most. More are folded in groups, block by block.
-inline constexpr size_t kKernelSources = 4;
+inline constexpr size_t kKernelSources = 8;
 
 struct Reducer {
   /// Folds 1 to kKernelSources sources in the one order. `out` may be a source of its own form.
@@ -33,7 +35,17 @@ struct Reducer {
 
   /// Folds any number of sources in the one order, in one pass over memory.
   void fold(void* out, Form to, std::span<const void* const> sources, Form from,
-            size_t count) const;
+            size_t count) const {
+    if (count == 0) {
+      return;
+    }
+    const DefaultFloatModes modes;
+    if (sources.size() <= kKernelSources) {
+      kernel(from, to)(*this, out, sources.data(), sources.size(), count);
+    } else {
+      foldGroups(out, to, sources, from, count);
+    }
+  }
 
   void fold(void* out, std::span<const void* const> sources, size_t count) const {
     fold(out, Form::element, sources, Form::element, count);
@@ -46,6 +58,10 @@ struct Reducer {
   static Reducer uniform(size_t size, Kernel kernel, const void* state = nullptr) {
     return {size, size, {{{kernel, kernel}, {kernel, kernel}}}, state};
   }
+
+ private:
+  void foldGroups(void* out, Form to, std::span<const void* const> sources, Form from,
+                  size_t count) const;
 };
 
 /// These throw for a reduction that is not valid.

@@ -5,29 +5,16 @@
 
 #include <algorithm>
 
+#include "reduce/copy.h"
+
 namespace allfold::detail {
 namespace {
 
-size_t knob(const char* n, size_t d) {
-  const char* v = getenv(n);
-  return v ? strtoul(v, 0, 0) : d;
-}
-const size_t kBlockBytes = knob("K_BLOCK", 4096);
-const size_t kClaim = knob("K_CLAIM", 1);
-const size_t kRot = knob("K_ROT", 3);
+// Folded and copied on while it is in L1.
+constexpr size_t kBlockBytes = Reduction::kMaxElementSize;
 
-// Fetches lines with the right to write them. A line that is read and then overwritten would
-// otherwise cross between the cores twice.
-void claim(const void* start, size_t bytes) {
-  for (size_t offset = 0; offset < bytes; offset += kCacheLineBytes) {
-    const std::byte* line = static_cast<const std::byte*>(start) + offset;
-#ifdef __x86_64__
-    asm volatile("prefetchw %0" : : "m"(*line));  // The builtin needs a flag to emit this one.
-#else
-    __builtin_prefetch(line, 1);
-#endif
-  }
-}
+// What one rank stages for another at a time. The chunks in flight stay in L2.
+constexpr size_t kSliceBytes = 64 * kKiB;
 
 size_t chunksFor(size_t count, size_t perChunk) {
   return (count + perChunk - 1) / perChunk;
@@ -36,13 +23,11 @@ size_t chunksFor(size_t count, size_t perChunk) {
 }  // namespace
 
 HostCollectives::HostCollectives(const HostGroup& group)
-    : group_(group), sources_(static_cast<size_t>(group.size())) {
+    : group_(group), shares_(static_cast<size_t>(group.size())), sources_(shares_.size()) {
   const auto peers = static_cast<size_t>(group.size() - 1);
   // One-shot reads every peer's whole input to save one wait, which costs more without a core each.
-  oneShotBytes_ =
-      std::min(Cell::kPayloadBytes, knob("K_ONE", (group.crowded() ? 96 : 16) * kKiB) / peers);
-  sliceBytes_ =
-      std::min(knob("K_SLICE", 64 * kKiB), HostPart::kSlotBytes / peers / kApart * kApart);
+  oneShotBytes_ = std::min(Cell::kPayloadBytes, (group.crowded() ? 96 : 8) * kKiB / peers);
+  sliceBytes_ = std::min(kSliceBytes, HostPart::kSlotBytes / peers / kApart * kApart);
   copies_.reserve(peers);
 }
 
@@ -50,11 +35,11 @@ void HostCollectives::open(const Description& description, const void* payload, 
   Cell& cell = group_.own().cells[++calls_ % 2];
   // The polled line is written last and at once, so that the peers take it away only once.
   if (bytes > Cell::kInlineBytes) {
-    std::memcpy(cell.payload.data() + Cell::kInlineBytes,
-                static_cast<const std::byte*>(payload) + Cell::kInlineBytes,
-                bytes - Cell::kInlineBytes);
+    copyBytes(cell.payload.data() + Cell::kInlineBytes,
+              static_cast<const std::byte*>(payload) + Cell::kInlineBytes,
+              bytes - Cell::kInlineBytes);
   }
-  copyUnlessSame(cell.payload.data(), payload, std::min(bytes, Cell::kInlineBytes));
+  copyBytes(cell.payload.data(), payload, std::min(bytes, Cell::kInlineBytes));
   cell.description = description;
   group_.publish(cell.call, calls_);
 
@@ -79,6 +64,7 @@ void HostCollectives::run(const Call& call) {
   } else if (call.collective == Collective::allgather || call.collective == Collective::broadcast) {
     gather(call);
   } else {
+    divide(call);
     stageShares(call, 0);
     open(call.description);
     twoShot(call, true);
@@ -104,6 +90,7 @@ SharedLocation HostCollectives::locationOf(int member) const {
 // A rank with ordinary buffers stages its first chunk before the first exchange, which then costs
 // no extra wait. One with shared buffers hopes that the others have them too.
 void HostCollectives::allreduce(const Call& call) {
+  divide(call);
   SharedLocation own;
   const Allocation* shared =
       sharedBuffers_.find(group_.index(), call.in, call.out, call.bytes(), own);
@@ -127,7 +114,7 @@ void HostCollectives::allreduce(const Call& call) {
 
 void HostCollectives::foldSharedBuffers(const Call& call, const Allocation& allocation) {
   const size_t elementSize = call.reducer.elementSize;
-  const Slice mine = Partition(call.count, group_.size(), elementSize).slice(group_.index());
+  const Slice mine = shares_[static_cast<size_t>(group_.index())];
   const size_t skip = mine.offset * elementSize;
   copies_.clear();
   sources_[static_cast<size_t>(group_.index())] = call.in + skip;
@@ -140,26 +127,23 @@ void HostCollectives::foldSharedBuffers(const Call& call, const Allocation& allo
     sources_[static_cast<size_t>(peer)] = allocation.part(peer) + location.in + skip;
     copies_.push_back(allocation.part(peer) + location.out + skip);
   });
-  foldAndSpread(call.reducer, call.out + skip, mine.count, call.in == call.out && (kClaim & 4));
+  foldAndSpread(call.reducer, call.out + skip, mine.count);
   group_.publish(group_.own().consumed.value, ++chunks_);
   awaitPeers(&HostPart::consumed, chunks_);
 }
 
-// Block by block, so that the copies read the result from L1. A kernel that stores to every
-// destination itself is slower: memcpy overwrites whole lines without fetching them.
-void HostCollectives::foldAndSpread(const Reducer& reducer, std::byte* out, size_t count,
-                                    bool claimSources) {
+// Block by block, so that the copies read the result from L1. They mostly overwrite the sources,
+// so each claims the block that is folded next.
+void HostCollectives::foldAndSpread(const Reducer& reducer, std::byte* out, size_t count) {
   const size_t step = kBlockBytes / reducer.elementSize;
   for (size_t done = 0; done < count; done += step) {
     const size_t length = std::min(step, count - done);
     const size_t bytes = length * reducer.elementSize;
     const size_t skip = done * reducer.elementSize;
-    if (claimSources) {
-      group_.forEachPeer([&](int peer) { claim(sources_[static_cast<size_t>(peer)], bytes); });
-    }
+    const size_t left = (count - done - length) * reducer.elementSize;
     reducer.fold(out + skip, sources_, length);
     for (std::byte* copy : copies_) {
-      std::memcpy(copy + skip, out + skip, bytes);
+      copyBytes(copy + skip, out + skip, bytes, {copy + skip + bytes, left});
     }
     for (const void*& source : sources_) {
       source = static_cast<const std::byte*>(source) + bytes;
@@ -177,10 +161,6 @@ void HostCollectives::pipeline(size_t chunks, bool firstChunkStaged, Stage stage
     group_.publish(own.staged.value, chunks_ + 1);
   }
   for (size_t chunk = 0; chunk <= chunks; ++chunk) {
-    if (kRot == 2 && chunk > 0) {
-      awaitPeers(&HostPart::consumed, chunks_ + chunk);
-      collect(chunk - 1);
-    }
     if (chunk + 1 < chunks) {
       stage(chunk + 1);
       group_.publish(own.staged.value, chunks_ + chunk + 2);
@@ -192,7 +172,7 @@ void HostCollectives::pipeline(size_t chunks, bool firstChunkStaged, Stage stage
       consume(chunk);
       group_.publish(own.consumed.value, chunks_ + chunk + 1);
     }
-    if (kRot == 3 && chunk > 0) {
+    if (chunk > 0) {
       awaitPeers(&HostPart::consumed, chunks_ + chunk);
       collect(chunk - 1);
     }
@@ -206,15 +186,11 @@ void HostCollectives::awaitPeers(Counter HostPart::* counter, uint64_t value) co
 }
 
 std::byte* HostCollectives::slot(int member, size_t chunk) const {
-  return group_.part(member).slots[chunk % kRot].data();
+  return group_.part(member).slots[chunk % HostPart::kSlots].data();
 }
 
 void HostCollectives::twoShot(const Call& call, bool firstChunkStaged) {
-  // The first slice is the longest, or the last if it has a partial line on top.
-  const Partition parts(call.count, group_.size(), call.reducer.elementSize);
-  const size_t longest = call.collective == Collective::reduceScatter
-                             ? call.count
-                             : std::max(parts.slice(0).count, parts.slice(group_.size() - 1).count);
+  const size_t longest = std::ranges::max(shares_, {}, &Slice::count).count;
   pipeline(
       chunksFor(longest, sliceCount(call)), firstChunkStaged,
       [&](size_t chunk) { stageShares(call, chunk); },
@@ -226,19 +202,24 @@ size_t HostCollectives::sliceCount(const Call& call) const {
   return sliceBytes_ / call.reducer.elementSize;
 }
 
+void HostCollectives::divide(const Call& call) {
+  const Partition parts(call.count, group_.size(), call.reducer.elementSize);
+  for (size_t member = 0; member < shares_.size(); ++member) {
+    shares_[member] = call.collective == Collective::reduceScatter
+                          ? Slice{member * call.count, call.count}
+                          : parts.slice(static_cast<int>(member));
+  }
+}
+
 Slice HostCollectives::share(const Call& call, size_t chunk, int member) const {
-  const Slice whole =
-      call.collective == Collective::reduceScatter
-          ? Slice{static_cast<size_t>(member) * call.count, call.count}
-          : Partition(call.count, group_.size(), call.reducer.elementSize).slice(member);
+  const Slice whole = shares_[static_cast<size_t>(member)];
   const size_t done = std::min(chunk * sliceCount(call), whole.count);
   return {whole.offset + done, std::min(sliceCount(call), whole.count - done)};
 }
 
 // Where `member` stages its share for `folder`, and where it later finds the result. Writing the
 // result over the operand keeps the line with the core that has just fetched it.
-std::byte* HostCollectives::inbox(const Call& /*call*/, int member, size_t chunk,
-                                  int folder) const {
+std::byte* HostCollectives::inbox(int member, size_t chunk, int folder) const {
   return slot(member, chunk) +
          static_cast<size_t>(folder > member ? folder - 1 : folder) * sliceBytes_;
 }
@@ -247,8 +228,8 @@ void HostCollectives::stageShares(const Call& call, size_t chunk) const {
   const size_t elementSize = call.reducer.elementSize;
   group_.forEachPeer([&](int peer) {
     const Slice theirs = share(call, chunk, peer);
-    std::memcpy(inbox(call, group_.index(), chunk, peer), call.in + theirs.offset * elementSize,
-                theirs.count * elementSize);
+    copyBytes(inbox(group_.index(), chunk, peer), call.in + theirs.offset * elementSize,
+              theirs.count * elementSize);
   });
 }
 
@@ -259,7 +240,7 @@ void HostCollectives::foldShare(const Call& call, size_t chunk) {
   copies_.clear();
   sources_[static_cast<size_t>(self)] = call.in + skip;
   group_.forEachPeer([&](int peer) {
-    std::byte* staged = inbox(call, peer, chunk, self);
+    std::byte* staged = inbox(peer, chunk, self);
     sources_[static_cast<size_t>(peer)] = staged;
     if (call.collective == Collective::allreduce) {
       copies_.push_back(staged);
@@ -269,11 +250,11 @@ void HostCollectives::foldShare(const Call& call, size_t chunk) {
   if (call.collective == Collective::reduceScatter) {
     out = call.out + (skip - static_cast<size_t>(self) * call.bytes());
   } else if (call.collective == Collective::reduce && self != call.root) {
-    out = inbox(call, call.root, chunk, self);
+    out = inbox(call.root, chunk, self);
   } else {
     out = call.out + skip;
   }
-  foldAndSpread(call.reducer, out, mine.count, kClaim & 1);
+  foldAndSpread(call.reducer, out, mine.count);
 }
 
 void HostCollectives::collectShares(const Call& call, size_t chunk) const {
@@ -286,15 +267,9 @@ void HostCollectives::collectShares(const Call& call, size_t chunk) const {
     const Slice theirs = share(call, chunk, peer);
     const size_t bytes = theirs.count * elementSize;
     std::byte* to = call.out + theirs.offset * elementSize;
-    const std::byte* from = inbox(call, group_.index(), chunk, peer);
-    if (kClaim & 2) {
-      for (size_t o = 0; o < bytes; o += kBlockBytes) {
-        claim(from + o, std::min(kBlockBytes, bytes - o));
-        std::memcpy(to + o, from + o, std::min(kBlockBytes, bytes - o));
-      }
-    } else {
-      std::memcpy(to, from, bytes);
-    }
+    const std::byte* from = inbox(group_.index(), chunk, peer);
+    constexpr size_t kAhead = kKiB;  // This rank stages into these lines again soon.
+    copyBytes(to, from, bytes, std::span(from, bytes).subspan(std::min(kAhead, bytes)));
   });
 }
 
@@ -307,7 +282,7 @@ void HostCollectives::gather(const Call& call) {
   };
   const auto stage = [&](size_t chunk) {
     if (call.contributes(self)) {
-      std::memcpy(slot(self, chunk), call.in + chunk * sliceBytes_, length(chunk));
+      copyBytes(slot(self, chunk), call.in + chunk * sliceBytes_, length(chunk));
     }
   };
   const auto consume = [&](size_t chunk) {
@@ -315,9 +290,9 @@ void HostCollectives::gather(const Call& call) {
       const size_t block =
           call.collective == Collective::allgather ? static_cast<size_t>(member) : 0;
       if (call.contributes(member)) {
-        copyUnlessSame(call.out + block * total + chunk * sliceBytes_,
-                       member == self ? call.in + chunk * sliceBytes_ : slot(member, chunk),
-                       length(chunk));
+        copyBytes(call.out + block * total + chunk * sliceBytes_,
+                  member == self ? call.in + chunk * sliceBytes_ : slot(member, chunk),
+                  length(chunk));
       }
     }
   };

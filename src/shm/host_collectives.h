@@ -38,14 +38,16 @@ class HostCollectives {
   void twoShot(const Call& call, bool firstChunkStaged);
   void gather(const Call& call);
 
+  void divide(const Call& call);
+
   /// The elements of the input that `member` folds in one chunk.
   Slice share(const Call& call, size_t chunk, int member) const;
   size_t sliceCount(const Call& call) const;
-  std::byte* inbox(const Call& call, int member, size_t chunk, int folder) const;
+  std::byte* inbox(int member, size_t chunk, int folder) const;
   void stageShares(const Call& call, size_t chunk) const;
   void foldShare(const Call& call, size_t chunk);
   void collectShares(const Call& call, size_t chunk) const;
-  void foldAndSpread(const Reducer& reducer, std::byte* out, size_t count, bool claimSources);
+  void foldAndSpread(const Reducer& reducer, std::byte* out, size_t count);
 
   template <typename Stage, typename Consume, typename Collect>
   void pipeline(size_t chunks, bool firstChunkStaged, Stage stage, Consume consume,
@@ -57,6 +59,7 @@ class HostCollectives {
   uint64_t calls_ = 0;
   uint64_t chunks_ = 0;  // Of earlier calls.
   SharedBuffers sharedBuffers_;
+  std::vector<Slice> shares_;         // By member: the elements of the input that it folds.
   std::vector<const void*> sources_;  // By member.
   std::vector<std::byte*> copies_;    // Where else a folded slice goes.
 };

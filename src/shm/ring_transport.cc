@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "reduce/copy.h"
+
 namespace allfold::detail {
 
 RingTransport::RingTransport(const HostGroup& group)
@@ -69,7 +71,7 @@ bool RingTransport::movePiece(Direction direction, PendingMessage& message) {
     return false;
   }
   std::byte* shared = ring(from, to) + offset;
-  std::memcpy(sending ? shared : message.next(), sending ? message.next() : shared, bytes);
+  copyBytes(sending ? shared : message.next(), sending ? message.next() : shared, bytes);
   message.done += bytes;
   group_.publish(sending ? writtenCounter : readCounter, position + bytes);
   return true;

@@ -1,0 +1,35 @@
+// The copy that moves data in and out of shared memory. memcpy will not do: it turns to REP MOVSB,
+// which on AMD runs at a quarter of the speed when the two addresses are a few bytes apart modulo
+// 4096, as a page-aligned slot and a block from malloc are.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <span>
+
+namespace allfold::detail {
+
+/// Meanwhile it fetches the first `bytes` of `claim`, at most, with the right to write them. A line
+/// that is read and then overwritten would otherwise cross between the cores twice.
+using CopyKernel = void (*)(std::byte* to, const std::byte* from, size_t bytes,
+                            std::span<const std::byte> claim);
+
+/// The least that a CopyKernel takes.
+inline constexpr size_t kLeastKernelCopy = 256;
+
+CopyKernel copyKernel();
+
+/// The ranges must be apart, or the same.
+inline void copyBytes(void* to, const void* from, size_t bytes,
+                      std::span<const std::byte> claim = {}) {
+  if (to == from || bytes == 0) {
+    return;
+  }
+  if (bytes < kLeastKernelCopy) {
+    std::memcpy(to, from, bytes);
+  } else {
+    copyKernel()(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes, claim);
+  }
+}
+
+}  // namespace allfold::detail
