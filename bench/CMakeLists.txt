@@ -16,3 +16,5 @@ install(TARGETS allfold-bench)
 add_executable(allfold-microbench micro/divmod.cc micro/kernels.cc micro/main.cc)
 target_link_libraries(allfold-microbench PRIVATE allfold_workload allfold::mpi benchmark::benchmark
                                                  libdivide::libdivide)
+# Where a short loop happens to start is worth a fifth of its time, to either contender.
+target_compile_options(allfold-microbench PRIVATE -falign-loops=64)

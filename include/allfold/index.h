@@ -104,6 +104,11 @@ class FastDivmod {
   ALLFOLD_HOST_DEVICE constexpr T divisor() const { return divisor_; }
 
   ALLFOLD_HOST_DEVICE constexpr Divmod<T> divmod(T dividend) const {
+    if constexpr (std::is_unsigned_v<T>) {
+      if (multiplier_ == 0) {
+        return {dividend >> shift_, dividend & (divisor_ - 1)};
+      }
+    }
     const Unsigned quotient = divide(dividend);
     return {static_cast<T>(quotient), static_cast<T>(static_cast<Unsigned>(dividend) -
                                                      quotient * static_cast<Unsigned>(divisor_))};
@@ -128,7 +133,7 @@ class FastDivmod {
     shift_ = detail::bitWidth(divisor_) - 1;
     const Unsigned power = Unsigned{1} << shift_;
     if (divisor_ == power) {
-      return;  // A multiplier of 0 stands for a plain shift.
+      return;
     }
     const auto down = static_cast<Unsigned>((Wide{power} << kBits) / divisor_);
     const bool upIsExact = static_cast<Unsigned>(down * divisor_ + divisor_) <= power;
@@ -136,21 +141,33 @@ class FastDivmod {
     addend_ = upIsExact ? 0 : down;
   }
 
-  // Granlund and Montgomery's method. The 64-bit form shifts by one less than the logarithm, so
-  // it needs that to be at least 1.
+  // Granlund and Montgomery's method. The 64-bit multiplier has a 65th bit, which costs an addition
+  // unless half of it is exact enough.
   ALLFOLD_HOST_DEVICE constexpr void prepareSigned() {
     const auto bits = static_cast<Unsigned>(divisor_);
     const Unsigned magnitude = divisor_ < 0 ? 0 - bits : bits;
-    const int log = kBits == 64 && magnitude == 1 ? 1 : log2ceil(magnitude);
-    multiplier_ = static_cast<Unsigned>((Wide{1} << (kBits - 1 + log)) / magnitude + 1);
-    shift_ = kBits == 32 ? 31 + log : log - 1;
+    const int log = log2ceil(magnitude);
+    if (magnitude == Unsigned{1} << log) {
+      shift_ = log;
+      addend_ = magnitude - 1;
+      return;
+    }
+    const auto reciprocal = [&](int power) {
+      return static_cast<Unsigned>((Wide{1} << power) / magnitude + 1);
+    };
+    if constexpr (kBits == 32) {
+      multiplier_ = reciprocal(31 + log);
+      shift_ = 31 + log;
+    } else {
+      const Unsigned half = reciprocal(62 + log);
+      const bool halfIsExact = half * magnitude < Unsigned{1} << (log - 1);
+      multiplier_ = halfIsExact ? half : reciprocal(63 + log);
+      shift_ = halfIsExact ? log - 2 : log - 1;
+    }
   }
 
   ALLFOLD_HOST_DEVICE constexpr Unsigned divide(T n) const {
     if constexpr (std::is_unsigned_v<T>) {
-      if (multiplier_ == 0) {
-        return n >> shift_;
-      }
       const Wide product = Wide{multiplier_} * n + addend_;
       if constexpr (kBits == 32) {
         return static_cast<Unsigned>(product >> (kBits + shift_));
@@ -158,7 +175,7 @@ class FastDivmod {
         return static_cast<Unsigned>(product >> kBits) >> shift_;
       }
     } else {
-      const Unsigned truncated = floorByMagnitude(n) - static_cast<Unsigned>(n >> (kBits - 1));
+      const Unsigned truncated = divideByMagnitude(n);
       if (divisor_ < 0) [[unlikely]] {
         return 0 - truncated;
       }
@@ -166,19 +183,27 @@ class FastDivmod {
     }
   }
 
-  ALLFOLD_HOST_DEVICE constexpr Unsigned floorByMagnitude(T n) const {
+  // Shifts round down, so a negative dividend is corrected toward zero.
+  ALLFOLD_HOST_DEVICE constexpr Unsigned divideByMagnitude(T n) const {
+    const auto bits = static_cast<Unsigned>(n);
+    const auto sign = static_cast<Unsigned>(n >> (kBits - 1));
+    if (multiplier_ == 0) {
+      return static_cast<Unsigned>(static_cast<T>(bits + (sign & addend_)) >> shift_);
+    }
     if constexpr (kBits == 32) {
-      return static_cast<Unsigned>((int64_t{n} * int64_t{multiplier_}) >> shift_);
+      return static_cast<Unsigned>((int64_t{n} * int64_t{multiplier_}) >> shift_) - sign;
     } else {
-      const auto high = (detail::Int128{n} * static_cast<T>(multiplier_)) >> kBits;
-      const auto sum = static_cast<T>(static_cast<Unsigned>(high) + static_cast<Unsigned>(n));
-      return static_cast<Unsigned>(sum >> shift_);
+      auto high = static_cast<Unsigned>((detail::Int128{n} * static_cast<T>(multiplier_)) >> kBits);
+      if (static_cast<T>(multiplier_) < 0) {
+        high += bits;
+      }
+      return static_cast<Unsigned>(static_cast<T>(high) >> shift_) - sign;
     }
   }
 
   T divisor_;
-  Unsigned multiplier_ = 0;
-  Unsigned addend_ = 0;  // For unsigned T.
+  Unsigned multiplier_ = 0;  // 0 for a power of two, which needs only a shift.
+  Unsigned addend_ = 0;
   int shift_ = 0;
 };
 

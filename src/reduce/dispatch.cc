@@ -37,45 +37,30 @@ void useNative(ReducerTable& table, Op op) {
 }
 #endif
 
-struct Dispatch {
-  KernelTable table{};
-  Isa isa;
-
-  explicit Dispatch(Isa cap) : isa(fillHighwayTable(cap, table)) {
-#ifdef ALLFOLD_NATIVE_FLOAT16
-    if (isa == Isa::avx512 && cap >= Isa::avx512fp16 && hasNativeFloat16()) {
-      isa = Isa::avx512fp16;
-      useNative<sumNativeFloat16>(table.reducers, Op::sum);
-      useNative<productNativeFloat16>(table.reducers, Op::product);
-    }
-#endif
-  }
-};
-
-const Dispatch& dispatch() {
-  static const Dispatch instance(isaCap());
-  return instance;
-}
-
 }  // namespace
 
-const Reducer& builtinReducer(DataType type, Op op) {
-  const auto row = static_cast<size_t>(type);
-  const auto column = static_cast<size_t>(op);
-  if (row >= kDataTypeCount || column >= kOpCount) {
-    refuse("type ", row, " with operation ", column, " is not a DataType with an Op");
+KernelTable chooseKernels() {
+  const Isa cap = isaCap();
+  KernelTable table{};
+  table.isa = fillHighwayTable(cap, table);
+#ifdef ALLFOLD_NATIVE_FLOAT16
+  if (table.isa == Isa::avx512 && cap >= Isa::avx512fp16 && hasNativeFloat16()) {
+    table.isa = Isa::avx512fp16;
+    useNative<sumNativeFloat16>(table.reducers, Op::sum);
+    useNative<productNativeFloat16>(table.reducers, Op::product);
   }
-  return dispatch().table.reducers[row][column];
+#endif
+  return table;
 }
 
 CopyKernel copyKernel() {
-  return dispatch().table.copy;
+  return kernels().copy;
 }
 
 }  // namespace detail
 
 std::string_view instructionSet() {
-  return name(detail::dispatch().isa);
+  return name(detail::kernels().isa);
 }
 
 }  // namespace allfold

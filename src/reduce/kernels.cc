@@ -97,15 +97,12 @@ class Fold {
     const auto tail = result(d, in, last);
     size_t i = kStep - reinterpret_cast<uintptr_t>(out) / sizeof(Out) % kStep;
     if constexpr (N == 2) {
-      for (; i + 3 * kStep < last; i += 4 * kStep) {
-        const auto v0 = result(d, in, i);
-        const auto v1 = result(d, in, i + kStep);
-        const auto v2 = result(d, in, i + 2 * kStep);
-        const auto v3 = result(d, in, i + 3 * kStep);
-        storeBytes(v0, out + i * sizeof(Out));
-        storeBytes(v1, out + (i + kStep) * sizeof(Out));
-        storeBytes(v2, out + (i + 2 * kStep) * sizeof(Out));
-        storeBytes(v3, out + (i + 3 * kStep) * sizeof(Out));
+      constexpr size_t kUnroll = 8;
+      for (; i + (kUnroll - 1) * kStep < last; i += kUnroll * kStep) {
+#pragma GCC unroll 8
+        for (size_t j = 0; j < kUnroll * kStep; j += kStep) {
+          storeBytes(result(d, in, i + j), out + (i + j) * sizeof(Out));
+        }
       }
     }
     for (; i < last; i += kStep) {

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/settings.h"
+#include "base/text.h"
 #include "base/types.h"
 #include "reduce/copy.h"
 #include "reduce/reducer.h"
@@ -15,10 +16,29 @@ using ReducerTable = std::array<std::array<Reducer, kOpCount>, kDataTypeCount>;
 struct KernelTable {
   ReducerTable reducers;
   CopyKernel copy;
+  Isa isa;
 };
 
 /// Fills `table` for the best Highway target that the CPU has and `cap` allows, and returns it.
 Isa fillHighwayTable(Isa cap, KernelTable& table);
+
+/// The kernels for this CPU, chosen at first use. Throws if ALLFOLD_ISA is bad.
+KernelTable chooseKernels();
+
+inline const KernelTable& kernels() {
+  static const KernelTable table = chooseKernels();
+  return table;
+}
+
+/// Throws for a type or an operation that is not valid.
+inline const Reducer& builtinReducer(DataType type, Op op) {
+  const auto row = static_cast<size_t>(type);
+  const auto column = static_cast<size_t>(op);
+  if (row >= kDataTypeCount || column >= kOpCount) {
+    refuse("type ", row, " with operation ", column, " is not a DataType with an Op");
+  }
+  return kernels().reducers[row][column];
+}
 
 // Two-operand float16 arithmetic in AVX512-FP16, which Debian's Highway lacks. It has the bits of
 // the route through float32, because rounding to 24 bits first never changes a sum or a product

@@ -2,7 +2,7 @@
 #include <allfold/reduce.h>
 
 #include "base/memory.h"
-#include "reduce/reducer.h"
+#include "reduce/kernels.h"
 
 namespace allfold {
 namespace {

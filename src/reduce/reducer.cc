@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/memory.h"
+#include "reduce/kernels.h"
 
 namespace allfold::detail {
 namespace {

@@ -64,8 +64,7 @@ struct Reducer {
                   size_t count) const;
 };
 
-/// These throw for a reduction that is not valid.
-const Reducer& builtinReducer(DataType type, Op op);
+/// Throws for a reduction that is not valid.
 Reducer reducerFor(const Reduction& reduction);
 
 }  // namespace allfold::detail
