@@ -19,7 +19,7 @@ struct Message {
   size_t bytes;
 
   /// For a receive: `bytes` is only the capacity, and the message starts with its own length as a
-  /// uint64_t.
+  /// uint64_t. Its batch is the only one in flight, and has no other kind of receive.
   bool selfSized = false;
 };
 

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/memory.h"
+#include "base/message_queue.h"
 #include "comm/adapter.h"
 #include "mpi/status.h"
 
@@ -30,6 +32,13 @@ MPI_Comm duplicate(MPI_Comm comm, const WaitPolicy& policy) {
   return *copy;
 }
 
+// Open MPI's TCP path sends up to 64 KiB, less its headers, without a handshake. Two such messages
+// take less time than one that is a little longer.
+size_t firstPartOf(size_t bytes) {
+  constexpr size_t kEager = 63 * kKiB;
+  return bytes > kEager && bytes <= 2 * kEager ? kEager : bytes;
+}
+
 class MpiTransport final : public Transport {
  public:
   MpiTransport(MPI_Comm comm, int rank, int size, const WaitPolicy& policy)
@@ -52,30 +61,36 @@ class MpiTransport final : public Transport {
     Batch& batch = batches_[posted_++ % batches_.size()];
     batch.requests.clear();
     batch.peers.clear();
-    const auto request = [&](const Message& message) {
-      batch.peers.push_back(message.peer);
-      return &batch.requests.emplace_back(MPI_REQUEST_NULL);
-    };
     for (const Message& message : receives) {
-      checkMpi(MPI_Irecv(message.data, static_cast<int>(message.bytes), MPI_BYTE, message.peer,
-                         kTag, comm_, request(message)),
-               "MPI_Irecv");
+      if (message.selfSized) {
+        unsized_.push_back(message);
+        start(MPI_Irecv, batch, message, 0, message.bytes);
+      } else {
+        startInParts(MPI_Irecv, batch, message);
+      }
     }
     for (const Message& message : sends) {
-      checkMpi(MPI_Isend(message.data, static_cast<int>(message.bytes), MPI_BYTE, message.peer,
-                         kTag, comm_, request(message)),
-               "MPI_Isend");
+      startInParts(MPI_Isend, batch, message);
     }
   }
 
   bool test() override {
     Batch& batch = oldest();
-    int done = 0;
-    checkMpi(MPI_Testall(static_cast<int>(batch.requests.size()), batch.requests.data(), &done,
-                         MPI_STATUSES_IGNORE),
-             "MPI_Testall");
-    retired_ += done != 0 ? 1 : 0;
-    return done != 0;
+    // Receives are first in the batch. A peer's send may not end until its second part is received.
+    if (!unsized_.empty()) {
+      if (!finished(batch, unsized_.size())) {
+        return false;
+      }
+      for (const Message& message : unsized_) {
+        PendingMessage whole{message};
+        whole.readLength();
+        start(MPI_Irecv, batch, message, firstPartOf(whole.bytes), whole.bytes);
+      }
+      unsized_.clear();
+    }
+    const bool done = finished(batch, batch.requests.size());
+    retired_ += done ? 1 : 0;
+    return done;
   }
 
   int awaited() override {
@@ -125,9 +140,34 @@ class MpiTransport final : public Transport {
 
   Batch& oldest() { return batches_[retired_ % batches_.size()]; }
 
+  template <typename Function>
+  void start(Function function, Batch& batch, const Message& message, size_t from, size_t to) {
+    if (from < to) {
+      batch.peers.push_back(message.peer);
+      checkMpi(function(message.data + from, static_cast<int>(to - from), MPI_BYTE, message.peer,
+                        kTag, comm_, &batch.requests.emplace_back(MPI_REQUEST_NULL)),
+               "starting an MPI message");
+    }
+  }
+
+  template <typename Function>
+  void startInParts(Function function, Batch& batch, const Message& message) {
+    start(function, batch, message, 0, firstPartOf(message.bytes));
+    start(function, batch, message, firstPartOf(message.bytes), message.bytes);
+  }
+
+  static bool finished(Batch& batch, size_t requests) {
+    int done = 0;
+    checkMpi(
+        MPI_Testall(static_cast<int>(requests), batch.requests.data(), &done, MPI_STATUSES_IGNORE),
+        "MPI_Testall");
+    return done != 0;
+  }
+
   MPI_Comm comm_;
   int threadLevel_ = MPI_THREAD_SINGLE;
   std::array<Batch, kMaxBatches> batches_;
+  std::vector<Message> unsized_;  // Receives whose length is not known yet.
   size_t posted_ = 0;
   size_t retired_ = 0;
 };

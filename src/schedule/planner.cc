@@ -24,8 +24,8 @@ constexpr uint64_t kFoldByte = 50;
 // Beyond this size only bandwidth counts, so the choice no longer changes.
 constexpr int kLargestSizeClass = 28;
 
-// Large enough to hide the cost of a message, and small enough to stay in cache until it is folded.
-constexpr size_t kMessageTarget = 256 * kKiB;
+// Large enough to hide MPI's handshake, and small enough to stay in cache until it is folded.
+constexpr size_t kMessageTarget = kMiB;
 
 }  // namespace
 
