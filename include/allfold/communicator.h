@@ -55,6 +55,7 @@ struct Arguments {
   int root = 0;
   std::span<const Buffer> buffers{};
   const char* objection = nullptr;  // An adapter's reason to refuse the call.
+  bool rehearsal = false;           // Only checks that the ranks agree.
 };
 
 /// The type of a parameter that T is not deduced from, so that it can be given `nullptr`.

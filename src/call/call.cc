@@ -60,8 +60,9 @@ Call CallChecker::check(const Arguments& arguments) {
   } else {
     checkBuffers(call);
   }
-  if (call.count == 0) {
+  if (call.count == 0 || arguments.rehearsal) {
     call.collective = Collective::barrier;
+    call.count = 0;
   }
   return call;
 }

@@ -14,9 +14,8 @@ struct Adapter {
     return {connect, options};
   }
 
-  /// Takes part in a call only to refuse it, so that every rank throws and none waits.
-  static void object(Communicator& communicator, Collective collective, const char* reason) {
-    communicator.run({.collective = collective, .objection = reason});
+  static void run(Communicator& communicator, const Arguments& arguments) {
+    communicator.run(arguments);
   }
 };
 

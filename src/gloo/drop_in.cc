@@ -42,20 +42,38 @@ const char* objectionTo(const Fields& fields, const Communicator& communicator) 
 
 void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& options) {
   const Fields& fields = OptionsReader::read(options);
-  if (const char* objection = objectionTo(fields, communicator)) {
-    detail::Adapter::object(communicator, detail::Collective::allreduce, objection);
+  detail::Arguments call{.collective = detail::Collective::allreduce,
+                         .objection = objectionTo(fields, communicator)};
+  if (call.objection != nullptr) {
+    detail::Adapter::run(communicator, call);  // Throws on every rank.
   }
   // As in Gloo: without inputs the outputs are the inputs, and a rank first folds its own.
   const auto& inputs = fields.in.empty() ? fields.out : fields.in;
-  void* out = fields.out.front()->ptr;
-  const void* own = inputs.front()->ptr;
-  for (size_t i = 1; i < inputs.size(); ++i) {
-    fields.reduce(out, own, inputs[i]->ptr, fields.elements);
-    own = out;
+  call.in = inputs.front()->ptr;
+  call.out = fields.out.front()->ptr;
+  call.count = fields.elements;
+  call.reduction = Reduction(fields.elementSize, &fields.reduce);
+
+  // That fold must not reach the output until the ranks agree. A small one goes to a copy, and a
+  // large call can afford to ask first.
+  constexpr size_t kLargeBytes = detail::kMiB;
+  thread_local detail::Scratch copy;
+  const size_t bytes = inputs.front()->size;
+  void* folded = call.out;
+  if (bytes > kLargeBytes) {
+    detail::Arguments rehearsal = call;
+    rehearsal.rehearsal = true;
+    detail::Adapter::run(communicator, rehearsal);
+  } else if (inputs.size() > 1) {
+    folded = copy.reserve(kLargeBytes);
   }
-  communicator.allreduce(own, out, fields.elements, Reduction(fields.elementSize, &fields.reduce));
+  for (size_t i = 1; i < inputs.size(); ++i) {
+    fields.reduce(folded, call.in, inputs[i]->ptr, fields.elements);
+    call.in = folded;
+  }
+  detail::Adapter::run(communicator, call);
   for (const auto& output : fields.out) {
-    detail::copyUnlessSame(output->ptr, out, output->size);
+    detail::copyUnlessSame(output->ptr, call.out, bytes);
   }
 }
 

@@ -33,6 +33,15 @@ struct TcpMembers : TcpPair {
   }
 };
 
+/// A buffer of a sync pair is used only inside our own calls, so it can be pointed at each message
+/// in turn. Making a new one would allocate.
+struct BufferMembers : ::gloo::transport::Buffer {
+  static void aim(::gloo::transport::Buffer& buffer, const Message& message) {
+    buffer.*(&BufferMembers::ptr_) = message.data;
+    buffer.*(&BufferMembers::size_) = message.bytes;
+  }
+};
+
 // One for each direction, because destroying a send buffer unregisters its slot for receiving too.
 int slotFrom(int sender, int receiver) {
   return sender < receiver ? kDataSlot : kReturnSlot;
@@ -44,8 +53,13 @@ class SyncTransport final : public PairTransport {
       : PairTransport(context), pieceBytes_(pieceBytes), links_(static_cast<size_t>(size())) {
     for (int peer = 0; peer < size(); ++peer) {
       if (peer != rank()) {
-        talkTo(peer, [&] { pair(peer).setSync(true, false); });
-        links_[static_cast<size_t>(peer)].socket = TcpMembers::socketOf(pair(peer));
+        talkTo(peer, [&] {
+          pair(peer).setSync(true, false);
+          links_[static_cast<size_t>(peer)] = {
+              TcpMembers::socketOf(pair(peer)),
+              pair(peer).createSendBuffer(slotFrom(rank(), peer), nullptr, 0),
+              pair(peer).createRecvBuffer(slotFrom(peer, rank()), nullptr, 0)};
+        });
       }
     }
   }
@@ -74,21 +88,10 @@ class SyncTransport final : public PairTransport {
   }
 
  private:
-  /// A Gloo buffer over a message. It is kept, since first exchanges come back to the same memory.
-  struct Binding {
-    GlooBuffer buffer;
-    const std::byte* data = nullptr;
-    size_t bytes = 0;
-
-    bool covers(const Message& message) const {
-      return buffer && data == message.data && bytes >= message.bytes;
-    }
-  };
-
   struct Link {
     int socket = -1;
-    Binding out;
-    Binding in;
+    GlooBuffer out;
+    GlooBuffer in;
   };
 
   Link& link(const Message& message) { return links_[static_cast<size_t>(message.peer)]; }
@@ -128,27 +131,18 @@ class SyncTransport final : public PairTransport {
   }
 
   void sendPiece(PendingMessage& message) {
-    Binding& out = link(message).out;
-    if (!out.covers(message)) {
-      out = {pair(message.peer)
-                 .createSendBuffer(slotFrom(rank(), message.peer), message.data, message.bytes),
-             message.data, message.bytes};
-    }
+    ::gloo::transport::Buffer& out = *link(message).out;
+    BufferMembers::aim(out, message);
     const size_t bytes = std::min(message.left(), pieceBytes_);
-    out.buffer->send(message.done, bytes, message.done);
-    out.buffer->waitSend();
+    out.send(message.done, bytes, message.done);
+    out.waitSend();
     message.done += bytes;
   }
 
   void receivePiece(PendingMessage& message) {
-    Binding& in = link(message).in;
-    if (!in.covers(message)) {
-      in.buffer.reset();  // A slot has one buffer at a time.
-      in = {pair(message.peer)
-                .createRecvBuffer(slotFrom(message.peer, rank()), message.data, message.bytes),
-            message.data, message.bytes};
-    }
-    in.buffer->waitRecv();
+    ::gloo::transport::Buffer& in = *link(message).in;
+    BufferMembers::aim(in, message);
+    in.waitRecv();
     message.readLength();
     message.done += std::min(message.left(), pieceBytes_);
   }

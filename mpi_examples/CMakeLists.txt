@@ -1,0 +1,5 @@
+foreach(example allreduce faster_gloo train)
+  add_executable(example_${example} ${example}.cc)
+  target_link_libraries(example_${example} PRIVATE allfold::mpi)
+endforeach()
+target_link_libraries(example_faster_gloo PRIVATE allfold::gloo)

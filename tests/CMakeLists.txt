@@ -1,0 +1,124 @@
+# Suites whose names start with Full are long, and carry the label `full`.
+find_package(GTest CONFIG REQUIRED)
+
+add_library(allfold_test_support STATIC support/reference.cc)
+target_include_directories(allfold_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(allfold_test_support PUBLIC GTest::gmock)
+
+# allfold_test(<name> [FULL] [PROCESSORS n] [ENVIRONMENT ...] COMMAND ...). Status 77 is a skip.
+function(allfold_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test FULL PROCESSORS "ENVIRONMENT;COMMAND")
+  add_test(NAME ${name} COMMAND ${test_COMMAND})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${test_ENVIRONMENT}" SKIP_RETURN_CODE 77
+                                          TIMEOUT 600)
+  if(test_FULL)
+    set_tests_properties(${name} PROPERTIES LABELS full TIMEOUT 3600)
+  endif()
+  if(test_PROCESSORS)
+    set_tests_properties(${name} PROPERTIES PROCESSORS ${test_PROCESSORS})
+  endif()
+endfunction()
+
+add_executable(unit_tests
+  unit/half_test.cc unit/index_test.cc unit/planner_test.cc unit/reduce_test.cc
+  unit/settings_test.cc
+  verifier/schedules_test.cc verifier/verifier.cc verifier/verifier_test.cc)
+target_link_libraries(unit_tests PRIVATE allfold_objects allfold_test_support GTest::gtest_main)
+target_compile_definitions(unit_tests PRIVATE ALLFOLD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+allfold_test(unit COMMAND unit_tests --gtest_filter=-Full*:Reducers.*:Schedules.*)
+allfold_test(schedules COMMAND unit_tests --gtest_filter=Schedules.*)
+allfold_test(schedules.4096 FULL COMMAND unit_tests --gtest_filter=FullSchedules.*)
+foreach(isa portable neon avx2 avx512 avx512fp16)
+  allfold_test(reducers.${isa} ENVIRONMENT ALLFOLD_ISA=${isa}
+               COMMAND unit_tests --gtest_filter=Reducers.*)
+  allfold_test(reducers.${isa}.every_pair FULL ENVIRONMENT ALLFOLD_ISA=${isa}
+               COMMAND unit_tests --gtest_filter=FullReducers.*)
+  set_tests_properties(reducers.${isa} reducers.${isa}.every_pair PROPERTIES
+                       SKIP_REGULAR_EXPRESSION "this CPU has no")
+endforeach()
+
+find_program(ALLFOLD_NVCC nvcc PATHS /usr/local/cuda/bin)
+if(ALLFOLD_NVCC)
+  allfold_test(device_headers
+               COMMAND ${ALLFOLD_NVCC} -std=c++20 -Werror all-warnings -arch=sm_80 -cubin
+                       -I${PROJECT_SOURCE_DIR}/include
+                       ${CMAKE_CURRENT_SOURCE_DIR}/unit/device_headers.cu)
+else()
+  allfold_test(device_headers COMMAND sh -c "echo nvcc is not installed && exit 77")
+endif()
+
+set(run_ranks ${PROJECT_SOURCE_DIR}/scripts/run-ranks)
+add_library(allfold_rank_tests OBJECT
+  ranks/agreement_test.cc ranks/allreduce_test.cc ranks/async_test.cc ranks/collectives_test.cc
+  ranks/faults_test.cc ranks/resources_test.cc ranks/world.cc)
+target_link_libraries(allfold_rank_tests PUBLIC allfold::allfold allfold_test_support)
+
+# Runs an engine's suite on a layout of scripts/run-ranks.
+function(allfold_ranks_test name engine layout)
+  cmake_parse_arguments(PARSE_ARGV 3 test FULL FILTER ENVIRONMENT)
+  if(NOT test_FILTER)
+    set(test_FILTER "-Full*:Last*")
+  endif()
+  string(REPLACE "+" ";" hosts ${layout})
+  list(LENGTH hosts host_count)
+  if(host_count GREATER 1)
+    list(APPEND test_ENVIRONMENT EXPECTED_HOSTS=${host_count})
+  endif()
+  set(launcher ${run_ranks})
+  if(engine STREQUAL mpi)
+    list(APPEND launcher --mpi)
+  endif()
+  set(full "")
+  if(test_FULL)
+    set(full FULL)
+  endif()
+  allfold_test(${name}.${layout} ${full} PROCESSORS 2 ENVIRONMENT ${test_ENVIRONMENT}
+               COMMAND ${launcher} ${layout} $<TARGET_FILE:${engine}_tests> --gtest_filter=${test_FILTER})
+endfunction()
+
+if(ALLFOLD_GLOO)
+  add_executable(gloo_tests ranks/gloo_main.cc ranks/gloo_test.cc)
+  target_link_libraries(gloo_tests PRIVATE allfold_rank_tests allfold::gloo)
+  foreach(layout 1 2 3 4 5 6 7 8 9 2+2 1+1+1 3+2)
+    allfold_ranks_test(gloo gloo ${layout})
+  endforeach()
+  foreach(layout 2 5 2+2)
+    allfold_ranks_test(gloo.bound_buffers gloo ${layout} ENVIRONMENT ALLFOLD_GLOO_SYNC=0)
+  endforeach()
+  allfold_ranks_test(gloo.dead_rank gloo 3 FILTER Last*)
+  allfold_ranks_test(gloo.huge gloo 2 FULL FILTER Full*)
+endif()
+
+if(ALLFOLD_MPI AND ALLFOLD_GLOO)
+  add_executable(mpi_tests ranks/mpi_main.cc ranks/mpi_test.cc)
+  target_link_libraries(mpi_tests PRIVATE allfold_rank_tests allfold::mpi gloo)
+  foreach(layout 1 2 3 4 6 9 2+2 1+1+1 1+3)
+    allfold_ranks_test(mpi mpi ${layout})
+  endforeach()
+  allfold_ranks_test(mpi.tcp mpi 2 ENVIRONMENT OMPI_MCA_btl=tcp,self)
+  allfold_ranks_test(mpi.threads mpi 3 FILTER Async* ENVIRONMENT MPI_THREADS=1)
+  allfold_ranks_test(mpi.huge mpi 2 FULL FILTER Full*)
+endif()
+
+if(ALLFOLD_EXAMPLES)
+  foreach(example allreduce faster_gloo train)
+    allfold_test(example.${example} PROCESSORS 2
+                 COMMAND ${run_ranks} --mpi 3 $<TARGET_FILE:example_${example}>)
+  endforeach()
+  set_tests_properties(example.allreduce PROPERTIES PASS_REGULAR_EXPRESSION " 3 = 6\n")
+endif()
+
+if(ALLFOLD_BENCH)
+  find_package(Python3 REQUIRED COMPONENTS Interpreter)
+  add_library(spoil_results MODULE tools/spoil_results.cc)
+  target_link_libraries(spoil_results PRIVATE MPI::MPI_CXX)
+  allfold_test(bench PROCESSORS 2
+               ENVIRONMENT BENCH=$<TARGET_FILE:allfold-bench> SPOILER=$<TARGET_FILE:spoil_results>
+               COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/tools/bench_test.py)
+  allfold_test(microbench COMMAND ${run_ranks} --mpi 1 $<TARGET_FILE:allfold-microbench>
+                                  "--benchmark_filter=/8KiB|fold8.*/4096KiB|divmod")
+  set_tests_properties(microbench PROPERTIES FAIL_REGULAR_EXPRESSION "is wrong|results differ")
+  allfold_test(install PROCESSORS 2 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tools/install_test.sh
+                                            ${PROJECT_BINARY_DIR} "${CMAKE_PREFIX_PATH}")
+endif()

@@ -1,0 +1,239 @@
+// The Gloo plugin, the drop-in, and what is particular to Gloo's transport.
+#include <allfold/gloo.h>
+
+#include <gloo/allreduce_bcube.h>
+#include <gloo/allreduce_halving_doubling.h>
+#include <gloo/allreduce_ring.h>
+#include <gloo/allreduce_ring_chunked.h>
+#include <gloo/math.h>
+#include <gloo/reduce.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <bit>
+#include <thread>
+
+#include "ranks/gloo_world.h"
+
+namespace {
+std::atomic<bool> smallSockets{false};
+}
+
+// Stands in for a machine whose net.core.wmem_max and rmem_max are tiny.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" int setsockopt(int socket, int level, int name, const void* value,
+                          socklen_t length) noexcept {
+  constexpr int kBytes = 4096;
+  if (smallSockets && level == SOL_SOCKET && name == SO_SNDBUF) {
+    syscall(SYS_setsockopt, socket, level, SO_RCVBUF, &kBytes, sizeof(kBytes));
+    value = &kBytes;
+  }
+  return static_cast<int>(syscall(SYS_setsockopt, socket, level, name, value, length));
+}
+
+namespace allfold::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t kCount = 3001;
+
+// Small whole numbers, whose sum is exact in any order.
+template <typename T>
+std::vector<T> valuesOf(int first, int end) {
+  std::vector<T> values(kCount);
+  for (size_t i = 0; i < kCount; ++i) {
+    const auto term = static_cast<int>(i % 13);
+    const int total = term * (end - first) + (first + end - 1) * (end - first) / 2;
+    const auto value = static_cast<float>(total);
+    if constexpr (std::is_same_v<T, ::gloo::float16>) {
+      values[i].x = float16(value).bits;
+    } else {
+      values[i] = static_cast<T>(value);
+    }
+  }
+  return values;
+}
+
+template <typename T>
+std::vector<T> ownValues() {
+  return valuesOf<T>(worldRank(), worldRank() + 1);
+}
+
+template <typename T>
+bool same(const std::vector<T>& a, const std::vector<T>& b) {
+  return std::ranges::equal(std::as_bytes(std::span(a)), std::as_bytes(std::span(b)));
+}
+
+template <typename T>
+class GlooPlugin : public testing::Test {
+ protected:
+  static inline std::shared_ptr<::gloo::Context> context;
+  static void SetUpTestSuite() { context = connectContext(); }
+  static void TearDownTestSuite() {
+    fromGloo(context).barrier();  // Gloo's receives fail if the peer has closed.
+    context.reset();
+  }
+
+  template <template <typename> class Algorithm>
+  static void checkClass() {
+    std::vector<T> values = ownValues<T>();
+    Algorithm<T> algorithm(context, {values.data()}, kCount, glooFunction<T, Op::sum>());
+    algorithm.run();
+    EXPECT_TRUE(same(values, valuesOf<T>(0, worldSize())));
+    fromGloo(context).barrier();  // The peers' last messages need the algorithm's buffers.
+  }
+};
+using GlooTypes = testing::Types<::gloo::float16, bfloat16, float, int64_t>;
+TYPED_TEST_SUITE(GlooPlugin, GlooTypes, );
+
+TYPED_TEST(GlooPlugin, InAllreduce) {
+  using T = TypeParam;
+  for (const auto& [reduce, expected] : {std::pair{&sum<T>, valuesOf<T>(0, worldSize())},
+                                         {&max<T>, valuesOf<T>(worldSize() - 1, worldSize())},
+                                         {&min<T>, valuesOf<T>(0, 1)}}) {
+    std::vector<T> values = ownValues<T>();
+    ::gloo::AllreduceOptions options(this->context);
+    options.setOutput(values.data(), kCount);
+    options.setReduceFunction(reduce);
+    ::gloo::allreduce(options);
+    EXPECT_TRUE(same(values, expected));
+  }
+}
+
+TYPED_TEST(GlooPlugin, InReduce) {
+  using T = TypeParam;
+  std::vector<T> values = ownValues<T>();
+  ::gloo::ReduceOptions options(this->context);
+  options.setOutput(values.data(), kCount);
+  options.setRoot(0);
+  options.setReduceFunction(sum<T>);
+  ::gloo::reduce(options);
+  EXPECT_TRUE(worldRank() != 0 || same(values, valuesOf<T>(0, worldSize())));
+}
+
+TYPED_TEST(GlooPlugin, InRing) {
+  this->template checkClass<::gloo::AllreduceRing>();
+}
+TYPED_TEST(GlooPlugin, InChunkedRing) {
+  this->template checkClass<::gloo::AllreduceRingChunked>();
+}
+TYPED_TEST(GlooPlugin, InHalvingDoubling) {
+  this->template checkClass<::gloo::AllreduceHalvingDoubling>();
+}
+TYPED_TEST(GlooPlugin, InBcube) {
+  if (!std::has_single_bit(static_cast<unsigned>(worldSize()))) {
+    GTEST_SKIP() << "Gloo's bcube needs a power of its base";
+  }
+  this->template checkClass<::gloo::AllreduceBcube>();
+}
+
+TEST(GlooDropIn, HasTheOneOrderWithTheProgramsFunction) {
+  const auto context = connectContext();
+  for (const auto& [name, placement] : placements()) {
+    Communicator comm = fromGloo(context, placement);
+    for (const size_t count : {0, 5, 300'001}) {
+      const auto inputs = inputsOf(DataType::float32, count);
+      Bytes data = own(inputs);
+      ::gloo::AllreduceOptions options(context);
+      options.setOutput(reinterpret_cast<float*>(data.data()), count);
+      options.setReduceFunction([](void* out, const void* a, const void* b, size_t n) {
+        ::gloo::sum<float>(out, a, b, n);
+      });
+      allreduce(comm, options);
+      EXPECT_TRUE(sameValues(DataType::float32, data.data(),
+                             expectedFold({DataType::float32, Op::sum}, inputs)))
+          << name;
+    }
+  }
+}
+
+TEST(GlooDropIn, TakesSeveralInputsAndOutputs) {
+  const auto context = connectContext();
+  Communicator comm = fromGloo(context);
+  const int first = 3 * worldRank();
+  for (const bool inPlace : {false, true}) {
+    std::array in{valuesOf<int>(first, first + 1), valuesOf<int>(first + 1, first + 2),
+                  valuesOf<int>(first + 2, first + 3)};
+    auto out = in;
+    ::gloo::AllreduceOptions options(context);
+    if (!inPlace) {
+      options.setInputs(std::vector{in[0].data(), in[1].data(), in[2].data()}, kCount);
+    }
+    options.setOutputs(std::vector{out[0].data(), out[1].data(), out[2].data()}, kCount);
+    options.setReduceFunction(sum<int>);
+    allreduce(comm, options);
+    EXPECT_EQ(std::ranges::count(out, valuesOf<int>(0, 3 * worldSize())), 3);
+  }
+}
+
+TEST(GlooDropIn, RefusesOnEveryRankAndWritesNothing) {
+  ALLFOLD_NEED_RANKS(2);
+  const auto context = connectContext();
+  Communicator comm = fromGloo(context);
+  for (const size_t count : {2, 300'000}) {
+    std::vector<int> values(2 * count, 1);
+    ::gloo::AllreduceOptions options(context);
+    options.setOutputs(std::vector{values.data(), &values[count]}, worldRank() == 0 ? 1 : count);
+    if (worldRank() != 1) {
+      options.setReduceFunction(sum<int>);
+    }
+    EXPECT_TRUE(refuses({"rank 1", "reduce function"}, [&] { allreduce(comm, options); }));
+    options.setReduceFunction(sum<int>);
+    EXPECT_TRUE(fails(ErrorCode::mismatch, {"count"}, [&] { allreduce(comm, options); }));
+    EXPECT_TRUE(values == std::vector<int>(2 * count, 1));
+  }
+}
+
+TEST(GlooTransport, LeavesTheCallersContextAndOtherThreadsAlone) {
+  const auto context = connectContext();
+  const auto timeout = context->getTimeout();
+  Communicator a = fromGloo(context, {.sharedMemory = false, .timeout = 99s});
+  Communicator b = fromGloo(context);
+  EXPECT_EQ(context->getTimeout(), timeout);
+  const auto repeat = [](Communicator* comm) {
+    for (int i = 0; i < 20; ++i) {
+      EXPECT_TRUE(allreduces(*comm, {DataType::float32, Op::sum}, 20'000, true));
+    }
+  };
+  const std::jthread first(repeat, &a);
+  const std::jthread second(repeat, &b);
+  for (int i = 0; i < 5; ++i) {
+    std::vector<float> values = ownValues<float>();
+    ::gloo::AllreduceOptions options(context);
+    options.setOutput(values.data(), kCount);
+    options.setReduceFunction(sum<float>);
+    ::gloo::allreduce(options);
+    EXPECT_EQ(values, valuesOf<float>(0, worldSize()));
+  }
+}
+
+TEST(GlooTransport, WorksWithSmallSocketBuffers) {
+  smallSockets = true;
+  for (const bool sync : {true, false}) {
+    Communicator comm = connect({.sharedMemory = false, .glooSyncPairs = sync});
+    EXPECT_NE(comm.describe().find(sync ? "sync pairs" : "bound buffers"), std::string::npos);
+    for (const size_t count : {1, 6000, 40'000}) {
+      EXPECT_TRUE(allreduces(comm, {DataType::float32, Op::sum}, count, true));
+    }
+  }
+  smallSockets = false;
+}
+
+// Rank 1 does not return, so this runs alone.
+TEST(LastGlooTest, ARankThatExitsBeforeTheFirstCallIsAnError) {
+  std::array comms{connect({.timeout = 2s}), connect({.sharedMemory = false}),
+                   connect({.sharedMemory = false, .glooSyncPairs = false})};
+  connect().barrier();
+  if (worldRank() == 1) {
+    _exit(0);
+  }
+  for (Communicator& comm : comms) {
+    EXPECT_THROW(works(comm), Error);
+  }
+}
+
+}  // namespace
+}  // namespace allfold::test

@@ -1,0 +1,131 @@
+// The MPI plugin, and what is particular to MPI's transport.
+#include <allfold/gloo_mpi.h>
+#include <allfold/mpi.h>
+
+#include <gloo/allreduce.h>
+
+#include <cmath>
+
+#include "ranks/world.h"
+
+namespace allfold::test {
+namespace {
+
+TEST(MpiPlugin, EveryOperationAndTypeInReduceLocal) {
+  for (const Pair pair : allPairs()) {
+    const std::vector sources{randomValues(pair.type, 301, 1), randomValues(pair.type, 301, 2)};
+    Bytes inOut = sources[1];
+    MPI_Reduce_local(sources[0].data(), inOut.data(), 301, mpiDatatype(pair.type), mpiOp(pair.op));
+    EXPECT_TRUE(sameValues(pair.type, inOut.data(), expectedFold(pair, sources))) << pair;
+  }
+}
+
+TEST(MpiPlugin, InAllreduceAndReduce) {
+  for (const Pair pair : {Pair{DataType::float16, Op::max}, Pair{DataType::bfloat16, Op::min},
+                          Pair{DataType::uint8, Op::sum}, Pair{DataType::int64, Op::product}}) {
+    for (const int count : {1, 64, 50'001}) {
+      const auto inputs = inputsOf(pair.type, static_cast<size_t>(count));
+      const Bytes expected = expectedFold(pair, inputs);
+      Bytes data = own(inputs);
+      MPI_Allreduce(MPI_IN_PLACE, data.data(), count, mpiDatatype(pair.type), mpiOp(pair.op),
+                    MPI_COMM_WORLD);
+      EXPECT_TRUE(sameValues(pair.type, data.data(), expected)) << pair;
+      Bytes out(data.size());
+      MPI_Reduce(own(inputs).data(), out.data(), count, mpiDatatype(pair.type), mpiOp(pair.op), 0,
+                 MPI_COMM_WORLD);
+      EXPECT_TRUE(worldRank() != 0 || sameValues(pair.type, out.data(), expected)) << pair;
+    }
+  }
+}
+
+TEST(MpiPlugin, CasesThatMpiGetsWrong) {
+  const bool first = worldRank() == 0;
+  unsigned long large = first ? 1UL << 63 : 1;
+  MPI_Allreduce(MPI_IN_PLACE, &large, 1, MPI_UNSIGNED_LONG, mpiOp(Op::max), MPI_COMM_WORLD);
+  EXPECT_EQ(large, 1UL << 63);
+  float number = first ? NAN : 1;
+  MPI_Allreduce(MPI_IN_PLACE, &number, 1, MPI_FLOAT, mpiOp(Op::max), MPI_COMM_WORLD);
+  EXPECT_TRUE(std::isnan(number));
+  float16 half(1);
+  MPI_Allreduce(MPI_IN_PLACE, &half, 1, mpiDatatype(DataType::float16), mpiOp(Op::sum),
+                MPI_COMM_WORLD);
+  EXPECT_EQ(float(half), static_cast<float>(worldSize()));
+}
+
+int raised = MPI_SUCCESS;
+
+// NOLINTNEXTLINE(readability-non-const-parameter): MPI fixes the signature.
+void record(MPI_Comm*, int* code, ...) {
+  raised = *code;
+}
+
+TEST(MpiPlugin, AnotherDatatypeReachesTheErrorHandler) {
+  MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
+  MPI_Comm_create_errhandler(record, &handler);
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
+  const long double in = 1;
+  long double inOut = 2;
+  MPI_Reduce_local(&in, &inOut, 1, MPI_LONG_DOUBLE, mpiOp(Op::sum));
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
+  MPI_Errhandler_free(&handler);
+  EXPECT_EQ(raised, MPI_ERR_TYPE);
+  EXPECT_EQ(inOut, 2);
+}
+
+TEST(MpiPlugin, ConnectsAGlooContext) {
+  ::gloo::transport::tcp::attr where;
+  where.iface = std::getenv("EXPECTED_HOSTS") != nullptr ? "eth0" : "";
+  where.ai_family = AF_INET;
+  const auto context = connectGloo(
+      MPI_COMM_WORLD, where.iface.empty() ? nullptr : ::gloo::transport::tcp::CreateDevice(where));
+  int value = worldRank();
+  ::gloo::AllreduceOptions options(context);
+  options.setOutput(&value, 1);
+  options.setReduceFunction(sum<int>);
+  ::gloo::allreduce(options);
+  EXPECT_EQ(value, worldSize() * (worldSize() - 1) / 2);
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+TEST(MpiTransport, LeavesTheCallersMessagesAlone) {
+  for (const auto& [name, options] : placements()) {
+    int received = -1;
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Irecv(&received, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &request);
+    Communicator comm = connect(options);
+    EXPECT_TRUE(works(comm));
+    const int sent = 42;
+    MPI_Send(&sent, 1, MPI_INT, (comm.rank() + 1) % comm.size(), 0, MPI_COMM_WORLD);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    EXPECT_EQ(received, sent) << name;
+  }
+}
+
+TEST(MpiTransport, KeepsTheCallersMessagesMovingWhileItWaits) {
+  ALLFOLD_NEED_RANKS(2);
+  Communicator comm = connect();
+  std::vector<int> data(1'000'000, comm.rank());
+  MPI_Request request = MPI_REQUEST_NULL;
+  if (comm.rank() == 0) {
+    MPI_Irecv(data.data(), 1'000'000, MPI_INT, 1, 0, MPI_COMM_WORLD, &request);
+  } else if (comm.rank() == 1) {
+    MPI_Ssend(data.data(), 1'000'000, MPI_INT, 0, 0, MPI_COMM_WORLD);
+  }
+  comm.barrier();
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  EXPECT_EQ(data.back(), std::max(comm.rank(), 1));
+}
+
+TEST(MpiTransport, SubgroupsOutliveTheirMpiCommunicator) {
+  MPI_Comm half = MPI_COMM_NULL;
+  MPI_Comm_split(MPI_COMM_WORLD, worldRank() % 2, 0, &half);
+  Communicator comm = fromMpi(half);
+  MPI_Comm_free(&half);
+  int ones = 1;
+  comm.allreduce(&ones, &ones, 1, Op::sum);
+  EXPECT_EQ(ones, (worldSize() + 1 - worldRank() % 2) / 2);
+  EXPECT_TRUE(refuses({"MPI_COMM_NULL"}, [] { fromMpi(MPI_COMM_NULL); }));
+}
+
+}  // namespace
+}  // namespace allfold::test

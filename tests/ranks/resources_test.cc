@@ -1,0 +1,120 @@
+// Memory and processor use. This file counts the whole process's C++ allocations.
+#include <malloc.h>
+
+#include <atomic>
+#include <ctime>
+#include <fstream>
+#include <thread>
+
+#include "ranks/world.h"
+
+namespace {
+
+thread_local size_t allocations = 0;
+
+void* counted(size_t bytes, size_t alignment) {
+  ++allocations;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, alignment, bytes) != 0) {
+    throw std::bad_alloc();
+  }
+  return memory;
+}
+
+}  // namespace
+
+// Not inlined, or the compiler sees free() meet new.
+[[gnu::noinline]] void* operator new(size_t bytes) {
+  return counted(bytes, alignof(std::max_align_t));
+}
+[[gnu::noinline]] void* operator new(size_t bytes, std::align_val_t alignment) {
+  return counted(bytes, static_cast<size_t>(alignment));
+}
+[[gnu::noinline]] void operator delete(void* memory) noexcept {
+  std::free(memory);
+}
+[[gnu::noinline]] void operator delete(void* memory, size_t) noexcept {
+  std::free(memory);
+}
+[[gnu::noinline]] void operator delete(void* memory, std::align_val_t) noexcept {
+  std::free(memory);
+}
+[[gnu::noinline]] void operator delete(void* memory, size_t, std::align_val_t) noexcept {
+  std::free(memory);
+}
+
+namespace allfold::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t kMiB = size_t{1} << 20;
+
+size_t heapBytes() {
+  const auto heap = mallinfo2();
+  return heap.uordblks + heap.hblkhd;
+}
+
+size_t sharedBytes() {
+  std::ifstream maps("/proc/self/maps");
+  size_t total = 0;
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find("memfd:allfold") != std::string::npos) {
+      total +=
+          std::stoul(line.substr(line.find('-') + 1), nullptr, 16) - std::stoul(line, nullptr, 16);
+    }
+  }
+  return total;
+}
+
+TEST(Resources, AWarmCallAllocatesNothing) {
+  std::vector<float> data(700'001, 1);
+  for (const auto& [name, options] : placements()) {
+    Communicator comm = connect(options);
+    if (comm.describe().find("Gloo bound") != std::string::npos) {
+      continue;  // Gloo queues each write to its I/O thread.
+    }
+    const auto calls = [&] {
+      for (const size_t count : {size_t{1}, size_t{3000}, data.size(), size_t{70'000}}) {
+        comm.allreduce(data.data(), data.data(), count, Op::max);
+      }
+    };
+    for (int i = 0; i < 8; ++i) {
+      calls();
+    }
+    const size_t before = allocations;
+    calls();
+    EXPECT_EQ(allocations - before, 0U) << name;
+  }
+}
+
+TEST(Resources, MemoryDoesNotGrowWithTheMessage) {
+  std::vector<bfloat16> data((worldSize() <= 4 ? 64 : 16) * kMiB / 2, bfloat16(1));
+  for (const auto& [name, options] : placements()) {
+    const size_t before = heapBytes();
+    Communicator comm = connect(options);
+    const size_t connected = heapBytes();
+    comm.allreduce(data.data(), data.data(), data.size(), Op::sum);
+    const size_t staging = sharedBytes() / static_cast<size_t>(comm.size());
+    EXPECT_LE(heapBytes() + staging, before + 32 * kMiB) << name;
+    if (comm.describe().find("on 1 host") != std::string::npos) {
+      EXPECT_LE(heapBytes() + staging, connected + 4 * kMiB);
+    }
+  }
+  EXPECT_EQ(sharedBytes(), 0U);
+}
+
+TEST(Resources, ALongWaitSleeps) {
+  ALLFOLD_NEED_RANKS(2);
+  for (const bool sharedMemory : {true, false}) {
+    Communicator comm = connect({.sharedMemory = sharedMemory});
+    comm.barrier();
+    const std::clock_t before = std::clock();
+    std::this_thread::sleep_for(comm.rank() == 0 ? 500ms : 0ms);
+    comm.barrier();
+    EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 10) << comm.describe();
+  }
+}
+
+}  // namespace
+}  // namespace allfold::test

@@ -1,0 +1,100 @@
+"""Runs allfold-bench as its users do. CTest sets BENCH and SPOILER."""
+
+import json
+import os
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+RUN_RANKS = Path(__file__).parents[2] / "scripts" / "run-ranks"
+BENCH = os.environ["BENCH"]
+QUICK = ["--turns", "1", "-n", "1", "-w", "0"]
+
+
+def run(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=False, timeout=200)
+
+
+def bench(*flags, ranks=2, variables=()):
+    return run(RUN_RANKS, "--mpi", str(ranks), "env", *variables, BENCH, *QUICK, *flags)
+
+
+def rows(result):
+    return [line.split() for line in result.stdout.splitlines() if not line.startswith("#")]
+
+
+class Bench(unittest.TestCase):
+    def succeeds(self, result):
+        self.assertEqual(result.returncode, 0, result.stdout + result.stderr)
+        return rows(result)
+
+    def test_has_the_columns_and_formulas_of_nccl_tests(self):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "results.json"
+            result = bench("-b", "1K", "-e", "16K", "-f", "4", "--json", path, ranks=3)
+            table = self.succeeds(result)
+            saved = json.loads(path.read_text())["rows"]
+        self.assertRegex(result.stdout, r"size +count +type +redop +time +algbw +busbw +#wrong")
+        self.assertEqual(
+            [row[:2] for row in table], [[str(4**k * 4), str(4**k)] for k in (4, 5, 6)]
+        )
+        self.assertEqual(len(saved), 3)
+        for row in saved:
+            self.assertAlmostEqual(row["algbw"], row["size"] / row["time_us"] / 1e3)
+            self.assertAlmostEqual(row["busbw"], row["algbw"] * 2 * 2 / 3)
+            self.assertEqual(set(row["peers"]), {"mpi", "gloo"})
+            for peer in row["peers"].values():
+                self.assertAlmostEqual(peer["speedup"], peer["time_us"] / row["time_us"])
+                self.assertEqual(peer["wrong"], 0)
+
+    def test_checks_every_type_and_operation_in_every_mode(self):
+        for mode in ("--rewrite", "--out-of-place", "--shared-buffers", "--engine=gloo"):
+            with self.subTest(mode):
+                flags = ["--sizes", "0,40K", "-d", "all", "-o", "all", "-p", "none", mode]
+                table = self.succeeds(bench(*flags, ranks=3))
+                self.assertGreaterEqual(len(table), 2 * 12 * 4)
+                self.assertEqual({row[7] for row in table}, {"0"})
+
+    def test_runs_every_peer(self):
+        peers = "gloo-bcube,gloo-ring,gloo-ring-chunked,gloo-halving-doubling,gloo-bcube-class"
+        (row,) = self.succeeds(bench("--sizes", "4K", "-p", peers + ",allfold-bcube:2"))
+        self.assertEqual(row[10::3], ["0"] * 6)
+
+    def test_reads_flags_as_people_type_them(self):
+        flags = ["--sizes", "4096,4k,4 KiB, 4KB,0.00390625M", "-d", " Half", "-o", "PROD"]
+        table = self.succeeds(bench(*flags, "-p", "None"))
+        self.assertEqual([row[:4] for row in table], [["4096", "2048", "float16", "product"]] * 5)
+
+    def test_names_the_bad_flag(self):
+        for flags, words in [
+            (["-b", "lots"], "--minbytes"),
+            (["-b", "2M", "-e", "1M"], "--maxbytes"),
+            (["-d", "quad"], "float64"),
+            (["-f", "1"], "--stepfactor"),
+            (["-p", "nccl"], "gloo-ring"),
+            (["--json", "/dev/null/results.json"], "cannot write"),
+        ]:
+            with self.subTest(flags):
+                result = bench(*flags)
+                self.assertEqual(result.returncode, 2)
+                self.assertIn(words, result.stderr)
+
+    def test_names_the_bad_variable(self):
+        result = bench("-e", "8", variables=["ALLFOLD_ALGORITHM=ring"])
+        self.assertEqual(result.returncode, 2)
+        self.assertIn("ALLFOLD_MODE=relaxed", result.stderr)
+
+    def test_fails_on_a_wrong_element(self):
+        variables = ["ALLFOLD_SHM=0", "LD_PRELOAD=" + os.environ["SPOILER"]]
+        result = bench("--sizes", "16K", "-p", "none", variables=variables)
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("FAILED", result.stdout)
+
+    def test_runs_without_mpi(self):
+        command = '"$0" -e 64 --turns 1 --store "$STORE" --interface "$INTERFACE"'
+        self.assertEqual(len(self.succeeds(run(RUN_RANKS, "2", "sh", "-c", command, BENCH))), 4)
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,221 @@
+// CTest runs these once for each value of ALLFOLD_ISA.
+#include <allfold/reduce.h>
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cfenv>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+#include "reduce/copy.h"
+#include "reduce/reducer.h"
+#include "support/errors.h"
+#include "support/reference.h"
+
+namespace allfold::test {
+namespace {
+
+class Reducers : public testing::Test {
+ protected:
+  void SetUp() override {
+    const char* wanted = std::getenv("ALLFOLD_ISA");
+    if (wanted != nullptr && instructionSet() != wanted) {
+      GTEST_SKIP() << "this CPU has no " << wanted;
+    }
+  }
+};
+using FullReducers = Reducers;
+
+std::vector<Bytes> randomSources(DataType type, size_t sources, size_t count) {
+  std::vector<Bytes> values(sources);
+  for (size_t i = 0; i < sources; ++i) {
+    values[i] = randomValues(type, count, count * 1000 + i);
+  }
+  return values;
+}
+
+std::vector<const void*> pointersTo(const std::vector<Bytes>& sources) {
+  std::vector<const void*> pointers(sources.size());
+  std::ranges::transform(sources, pointers.begin(), [](const Bytes& in) { return in.data(); });
+  return pointers;
+}
+
+TEST_F(Reducers, EveryCountAndAlignmentWritesOnlyTheOutput) {
+  constexpr std::byte kUntouched{0x5a};
+  for (const Pair pair : allPairs()) {
+    for (size_t count = 0; count < 700; count += count < 140 ? 1 : 37) {
+      const auto sources = randomSources(pair.type, 2, count);
+      const size_t bytes = sources[0].size();
+      const size_t shift = count % 67;
+      Bytes a(bytes + 8);
+      Bytes out(bytes + 160, kUntouched);
+      std::ranges::copy(sources[0], &a[count % 5]);
+      combine(&out[shift], &a[count % 5], sources[1].data(), count, pair.type, pair.op);
+      ASSERT_TRUE(sameValues(pair.type, &out[shift], expectedFold(pair, sources))) << pair;
+      std::fill_n(&out[shift], bytes, kUntouched);
+      ASSERT_EQ(out, Bytes(out.size(), kUntouched)) << pair << ", count " << count;
+    }
+  }
+}
+
+TEST_F(Reducers, FoldsKeepTheOneOrderAndMayOverwriteASource) {
+  for (const Pair pair : allPairs()) {
+    for (const size_t width : {1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 16, 17, 23, 64, 65, 75}) {
+      for (const size_t count : {3, 131, width < 20 ? 4200 : 600}) {
+        auto sources = randomSources(pair.type, width, count);
+        const Bytes expected = expectedFold(pair, sources);
+        Bytes out(expected.size());
+        for (std::byte* to : {out.data(), sources[count % width].data()}) {
+          fold(to, pointersTo(sources), count, {pair.type, pair.op});
+          ASSERT_TRUE(sameValues(pair.type, to, expected)) << pair << " of " << width;
+        }
+      }
+    }
+  }
+}
+
+TEST_F(Reducers, PartialResultsAreNotRounded) {
+  using detail::Form;
+  for (const Pair pair : allPairs()) {
+    for (const size_t count : {5, 333}) {
+      const auto sources = randomSources(pair.type, 5, count);
+      const auto in = pointersTo(sources);
+      const detail::Reducer reducer = detail::reducerFor({pair.type, pair.op});
+      std::vector partials(3, Bytes(count * reducer.partialSize));
+      for (size_t i = 0; i < 3; ++i) {
+        reducer.fold(partials[i].data(), Form::partial, std::span(in).subspan(2 * i, i < 2 ? 2 : 1),
+                     Form::element, count);
+      }
+      const auto middle = pointersTo(partials);
+      reducer.fold(partials[0].data(), Form::partial, middle, Form::partial, count);
+      Bytes out(sources[0].size());
+      reducer.fold(out.data(), Form::element, std::span(middle).first(1), Form::partial, count);
+      ASSERT_TRUE(sameValues(pair.type, out.data(), expectedFold(pair, sources))) << pair;
+    }
+  }
+}
+
+TEST_F(Reducers, NeverReadBeyondTheEnd) {
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  auto* memory = static_cast<std::byte*>(
+      mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  ASSERT_EQ(mprotect(memory + page, page, PROT_NONE), 0);
+  for (const Pair pair : allPairs()) {
+    for (size_t count = 1; count < 130; ++count) {
+      const std::vector sources(2, randomValues(pair.type, count, count));
+      std::byte* values = memory + page - sources[0].size();
+      std::ranges::copy(sources[0], values);
+      combine(values, values, values, count, pair.type, pair.op);
+      ASSERT_TRUE(sameValues(pair.type, values, expectedFold(pair, sources))) << pair;
+    }
+  }
+  munmap(memory, 2 * page);
+}
+
+void checkHalfPairs(uint32_t stride) {
+  std::vector<uint16_t> values(65536);
+  std::iota(values.begin(), values.end(), 0);
+  const auto bytes = std::as_bytes(std::span(values));
+  std::vector sources(2, Bytes(bytes.begin(), bytes.end()));
+  Bytes out(bytes.size());
+  for (uint32_t left = 0; left < 65536; left += stride) {
+    std::ranges::fill(values, static_cast<uint16_t>(left));
+    std::ranges::copy(bytes, sources[0].begin());
+    for (const DataType type : {DataType::float16, DataType::bfloat16}) {
+      for (const Op op : {Op::sum, Op::product, Op::max, Op::min}) {
+        combine(out.data(), sources[0].data(), sources[1].data(), values.size(), type, op);
+        ASSERT_TRUE(sameValues(type, out.data(), expectedFold({type, op}, sources)))
+            << Pair{type, op} << " with bits " << left;
+      }
+    }
+  }
+}
+
+TEST_F(Reducers, ASampleOfHalfPairs) {
+  checkHalfPairs(509);
+  checkHalfPairs(1024);  // Both zeros, both infinities, and powers of two.
+}
+TEST_F(FullReducers, EveryHalfPair) {
+  checkHalfPairs(1);
+}
+
+TEST_F(Reducers, IgnoreAndRestoreTheCallersFloatModes) {
+  for (const Pair pair : allPairs()) {
+    const auto sources = randomSources(pair.type, 3, 20'000);
+    Bytes out(sources[0].size());
+    std::fenv_t original;
+    std::fegetenv(&original);
+    std::fesetround(FE_UPWARD);
+#ifdef __x86_64__
+    _mm_setcsr((_mm_getcsr() | 0x8040) & ~0x480U);  // Flushes, and traps on invalid and overflow.
+#endif
+    fold(out.data(), pointersTo(sources), 20'000, {pair.type, pair.op});
+    const volatile float small = 1e-20F;
+    const volatile bool stillUpward = 1 + small > 1;
+    std::fesetenv(&original);
+    EXPECT_TRUE(stillUpward);
+    ASSERT_TRUE(sameValues(pair.type, out.data(), expectedFold(pair, sources))) << pair;
+  }
+}
+
+template <typename T>
+T reduced(void (*reduce)(void*, const void*, const void*, size_t), T a, T b, size_t count) {
+  std::vector<T> left(count, a);
+  const std::vector<T> right(count, b);
+  reduce(left.data(), left.data(), right.data(), count);
+  return left.back();
+}
+
+TEST_F(Reducers, CasesThatOthersGetWrong) {
+  for (const size_t count : {1, 64}) {
+    EXPECT_EQ(float(reduced(sum<float16>, float16(1), float16(15360), count)), 15360);
+    EXPECT_EQ(float(reduced(sum<float16>, float16(15360), float16(1), count)), 15360);
+    EXPECT_EQ(reduced<uint8_t>(sum<uint8_t>, 200, 100, count), 44);
+    EXPECT_EQ(reduced(max<unsigned long>, 1UL << 63, 1UL, count), 1UL << 63);
+    EXPECT_TRUE(std::isnan(reduced(max<float>, NAN, 1.0F, count)));
+    EXPECT_TRUE(std::isnan(reduced(max<float>, 1.0F, NAN, count)));
+    EXPECT_TRUE(std::signbit(reduced(min<double>, 0.0, -0.0, count)));
+    EXPECT_FALSE(std::signbit(reduced(max<double>, -0.0, 0.0, count)));
+    EXPECT_EQ(reduced(product<int>, INT32_MIN, -1, count), INT32_MIN);
+  }
+  const bfloat16 big(256);
+  const bfloat16 one(1);
+  bfloat16 out{};
+  fold(&out, {&big, &one, &one}, 1, Op::sum);
+  EXPECT_EQ(float(out), 258);
+}
+
+TEST_F(Reducers, BadArgumentsWriteNothing) {
+  std::vector<float> data(8, 1);
+  float* p = data.data();
+  EXPECT_TRUE(refuses({"output is null"}, [&] { sum<float>(nullptr, p, p, 1); }));
+  EXPECT_TRUE(refuses({"input is null"}, [&] { sum<float>(p, p, nullptr, 1); }));
+  EXPECT_TRUE(refuses({"overlaps"}, [&] { sum<float>(p, p, p + 1, 4); }));
+  EXPECT_TRUE(refuses({"overlaps"}, [&] { fold(p + 3, {p + 3, p + 3, p}, 4, Op::sum); }));
+  EXPECT_TRUE(refuses({"overflows"}, [&] { sum<float>(p, p, p, SIZE_MAX / 4 + 2); }));
+  EXPECT_TRUE(refuses({"source"}, [&] { fold(p, std::span<const float*>(), 1, Op::sum); }));
+  EXPECT_TRUE(refuses({"DataType"}, [&] { combine(p, p, p, 1, DataType{99}, Op::sum); }));
+  EXPECT_EQ(data, std::vector<float>(8, 1));
+  EXPECT_NO_THROW(sum<float>(nullptr, nullptr, nullptr, 0));
+}
+
+TEST_F(Reducers, TheCopyKernelCopiesExactlyItsRange) {
+  const Bytes from = randomValues(DataType::uint8, 2000, 1);
+  for (size_t bytes = 0; bytes < 900; ++bytes) {
+    Bytes to(1000);
+    Bytes expected = to;
+    std::memcpy(&expected[bytes % 71], &from[bytes % 13], bytes);
+    detail::copyBytes(&to[bytes % 71], &from[bytes % 13], bytes, std::span(from).last(bytes / 2));
+    ASSERT_EQ(to, expected) << bytes;
+  }
+}
+
+}  // namespace
+}  // namespace allfold::test

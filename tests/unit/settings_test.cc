@@ -1,0 +1,89 @@
+#include "base/settings.h"
+
+#include <allfold/types.h>
+
+#include <cstdlib>
+
+#include "support/errors.h"
+
+namespace allfold::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+class Variable {
+ public:
+  Variable(const char* name, const char* value) : name_(name) { setenv(name, value, 1); }
+  Variable(const Variable&) = delete;
+  Variable& operator=(const Variable&) = delete;
+  ~Variable() { unsetenv(name_); }
+
+ private:
+  const char* name_;
+};
+
+detail::Settings with(const char* name, const char* value, const Options& options = {}) {
+  const Variable variable(name, value);
+  return detail::resolveSettings(options);
+}
+
+TEST(Settings, AreReadAsPeopleTypeThem) {
+  EXPECT_EQ(with("ALLFOLD_MODE", " Relaxed\r\n").mode, Mode::relaxed);
+  EXPECT_EQ(with("ALLFOLD_MODE", "").mode, Mode::exact);
+  EXPECT_FALSE(with("ALLFOLD_SHM", "OFF").sharedMemory);
+  EXPECT_TRUE(with("ALLFOLD_LOG", "yes").log);
+  EXPECT_FALSE(with("ALLFOLD_GLOO_SYNC", "0").glooSyncPairs);
+  EXPECT_EQ(with("ALLFOLD_HOST_ID", " a ").hostId, "a");
+  for (const char* text : {"halving-doubling", "Halving_Doubling", "halvingDoubling "}) {
+    EXPECT_EQ(with("ALLFOLD_ALGORITHM", text).algorithm, Algorithm::halvingDoubling);
+  }
+  for (const char* text : {"bcube:8", "BCube 8", "bcube = 8", "bcube8"}) {
+    EXPECT_EQ(with("ALLFOLD_ALGORITHM", text).bcubeBase, 8);
+  }
+  for (const char* text : {"90", "90s", " 90 S", "1.5min", "90000ms", "0.025h"}) {
+    EXPECT_EQ(with("ALLFOLD_TIMEOUT", text).timeout, 90s) << text;
+  }
+  const Variable isa("ALLFOLD_ISA", "AVX-512");
+  EXPECT_EQ(detail::isaCap(), detail::Isa::avx512);
+}
+
+TEST(Settings, ABadValueNamesTheVariableAndTheChoices) {
+  EXPECT_TRUE(
+      refuses({"ALLFOLD_MODE", "fast", "exact, relaxed"}, [] { with("ALLFOLD_MODE", "fast"); }));
+  EXPECT_TRUE(refuses({"ALLFOLD_SHM", "0, 1"}, [] { with("ALLFOLD_SHM", "2"); }));
+  for (const char* text :
+       {"tree", "ring:2", "bcube:", "bcube:1", "bcube:8x", "bcube:99999999999"}) {
+    EXPECT_TRUE(refuses({"ALLFOLD_ALGORITHM"}, [&] { with("ALLFOLD_ALGORITHM", text); })) << text;
+  }
+  for (const char* text : {"soon", "-1", "5 parsecs", "nan", "1,5"}) {
+    EXPECT_TRUE(refuses({"ALLFOLD_TIMEOUT", "500ms"}, [&] { with("ALLFOLD_TIMEOUT", text); }))
+        << text;
+  }
+  const Variable isa("ALLFOLD_ISA", "mmx");
+  EXPECT_TRUE(refuses({"ALLFOLD_ISA", "avx2"}, detail::isaCap));
+}
+
+TEST(Settings, AnOptionOverridesItsVariable) {
+  EXPECT_EQ(with("ALLFOLD_ALGORITHM", "nonsense", {.algorithm = Algorithm::direct}).algorithm,
+            Algorithm::direct);
+  EXPECT_EQ(with("ALLFOLD_TIMEOUT", "5", {.timeout = 7ms}).timeout, 7ms);
+}
+
+TEST(Settings, AlgorithmsThatReorderNeedRelaxedMode) {
+  for (const char* text : {"ring", "segmented-ring", "bcube:3"}) {
+    EXPECT_TRUE(refuses({text, "one order", "relaxed"}, [&] { with("ALLFOLD_ALGORITHM", text); }));
+    EXPECT_NO_THROW(with("ALLFOLD_ALGORITHM", text, {.mode = Mode::relaxed}));
+  }
+}
+
+TEST(Names, TypesAndOperationsHaveAliases) {
+  EXPECT_EQ(parseDataType(" Half"), DataType::float16);
+  EXPECT_EQ(parseDataType("float"), DataType::float32);
+  EXPECT_EQ(parseDataType("BF16"), DataType::bfloat16);
+  EXPECT_EQ(parseOp("PROD"), Op::product);
+  EXPECT_EQ(name(DataType::float64), "float64");
+  EXPECT_TRUE(refuses({"quad", "float64"}, [] { parseDataType("quad"); }));
+}
+
+}  // namespace
+}  // namespace allfold::test
