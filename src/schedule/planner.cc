@@ -10,15 +10,15 @@
 namespace allfold::detail {
 namespace {
 
-// The model, in picoseconds. Only the ratios matter: they are those of TCP at 10 Gbit/s.
+// The model, in picoseconds. Only the ratios matter: they are those of TCP at 10 to 25 Gbit/s.
 struct LinkCost {
   uint64_t round;
   uint64_t message;
   uint64_t byte;
 };
-constexpr LinkCost kNetwork{10'000'000, 5'000'000, 300};
+constexpr LinkCost kNetwork{3'000'000, 10'000'000, 300};
 constexpr LinkCost kHost{1'000'000, 200'000, 150};
-constexpr uint64_t kWireByte = 800;  // A host's ranks share one link to the others.
+constexpr uint64_t kWireByte = 600;  // A host's ranks share one link to the others.
 constexpr uint64_t kFoldByte = 50;
 
 // Beyond this size only bandwidth counts, so the choice no longer changes.
@@ -96,7 +96,9 @@ Plan Planner::makePlan(const Key& key, const Reducer& reducer) {
 // Times the schedules of the first host's ranks, which have as much to do as any.
 uint64_t Planner::cost(const Problem& problem, const Reducer& reducer) {
   struct Load {
-    uint64_t slowestRank = 0;
+    uint64_t latency = 0;  // These three are the slowest rank's.
+    uint64_t copying = 0;
+    uint64_t folding = 0;
     std::array<uint64_t, 2> wireBytes{};
   };
   std::vector<Load> loads;
@@ -109,25 +111,28 @@ uint64_t Planner::cost(const Problem& problem, const Reducer& reducer) {
     for (size_t index = 0; index < loads.size(); ++index) {
       const Round round = trial_.round(index);
       const LinkCost& link = round.link == Link::host ? kHost : kNetwork;
-      uint64_t time = 0;
+      Load& load = loads[index];
       for (const size_t way : {0, 1}) {
-        uint64_t busy = link.round;
-        for (const Transfer& transfer : way == 0 ? round.sends : round.receives) {
-          busy += link.message + link.byte * bytes(transfer.region);
-          loads[index].wireBytes[way] +=
-              topology_.hostOf(transfer.peer) == 0 ? 0 : bytes(transfer.region);
+        const auto transfers = way == 0 ? round.sends : round.receives;
+        uint64_t moved = 0;
+        for (const auto& [peer, region] : transfers) {
+          moved += bytes(region);
+          load.wireBytes[way] += topology_.hostOf(peer) == 0 ? 0 : bytes(region);
         }
-        time = std::max(time, busy);
+        load.latency = std::max(load.latency, link.round + link.message * transfers.size());
+        load.copying = std::max(load.copying, link.byte * moved);
       }
+      uint64_t folded = 0;
       for (const FoldStep& fold : round.folds) {
-        time += kFoldByte * fold.sourceCount * bytes(trial_.sources(fold).front());
+        folded += fold.sourceCount * bytes(trial_.sources(fold).front());
       }
-      loads[index].slowestRank = std::max(loads[index].slowestRank, time);
+      load.folding = std::max(load.folding, kFoldByte * folded);
     }
   }
   uint64_t total = 0;
   for (const Load& load : loads) {
-    total += load.slowestRank + kWireByte * std::max(load.wireBytes[0], load.wireBytes[1]);
+    total += load.latency + std::max(load.copying, kWireByte * std::ranges::max(load.wireBytes)) +
+             load.folding;
   }
   return total;
 }
@@ -141,7 +146,7 @@ uint64_t Planner::costOfRiding(const Problem& problem) const {
   if (input > 2 * kOpeningCapacity / size) {
     return std::numeric_limits<uint64_t>::max();
   }
-  return input * ((size - 1) * kNetwork.byte + locals * (size - locals) * kWireByte) +
+  return input * std::max((size - 1) * kNetwork.byte, locals * (size - locals) * kWireByte) +
          block * size * kFoldByte;
 }
 
