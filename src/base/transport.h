@@ -21,6 +21,9 @@ struct Message {
   /// For a receive: `bytes` is only the capacity, and the message starts with its own length as a
   /// uint64_t. Its batch is the only one in flight, and has no other kind of receive.
   bool selfSized = false;
+
+  /// The same at both ends: one of so many that keeping the link full matters most.
+  bool streamed = false;
 };
 
 /// Messages are posted in batches, and batches complete in order. Between two ranks, sends meet

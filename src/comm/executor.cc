@@ -21,6 +21,7 @@ void Executor::run(const Call& call, const Reducer& reducer, const Plan& plan, M
   Problem problem{call.collective, plan.algorithm, plan.base,  mode,
                   call.root,       segment,        call.count, reducer.elementSize};
   buildSchedule(whole_, problem, topology_, network_.rank());
+  streamed_ = call.bytes() >= 8 * kMiB;
   rest_.clear();
   if (restCount > 0) {
     problem.count = restCount;
@@ -73,7 +74,7 @@ void Executor::post(Lane& lane, const Reducer& reducer) {
     for (const auto& [peer, region] : transfers) {
       messages.push_back({local ? topology_.indexOnHost(peer) : peer,
                           locate(lane.spaces, region, reducer),
-                          region.count * reducer.sizeOf(formOf(region.space))});
+                          region.count * reducer.sizeOf(formOf(region.space)), false, streamed_});
     }
   };
   convert(round.sends, sends_);

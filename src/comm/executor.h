@@ -41,6 +41,7 @@ class Executor {
   const WaitPolicy& policy_;
   Schedule whole_;  // For a full segment,
   Schedule rest_;   // and for a shorter last one.
+  bool streamed_ = false;
   Scratch scratch_;
   std::vector<Message> sends_;
   std::vector<Message> receives_;

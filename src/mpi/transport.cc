@@ -33,10 +33,11 @@ MPI_Comm duplicate(MPI_Comm comm, const WaitPolicy& policy) {
 }
 
 // Open MPI's TCP path sends up to 64 KiB, less its headers, without a handshake. Two such messages
-// take less time than one that is a little longer.
-size_t firstPartOf(size_t bytes) {
+// take less time than one that is a little longer. And in a stream, handshakes wait behind the data
+// that goes the other way, which leaves a slow link idle for a third of the time.
+size_t partSizeOf(const Message& message) {
   constexpr size_t kEager = 63 * kKiB;
-  return bytes > kEager && bytes <= 2 * kEager ? kEager : bytes;
+  return message.streamed || message.bytes <= 2 * kEager ? kEager : message.bytes;
 }
 
 class MpiTransport final : public Transport {
@@ -84,7 +85,7 @@ class MpiTransport final : public Transport {
       for (const Message& message : unsized_) {
         PendingMessage whole{message};
         whole.readLength();
-        start(MPI_Irecv, batch, message, firstPartOf(whole.bytes), whole.bytes);
+        start(MPI_Irecv, batch, message, partSizeOf(whole), whole.bytes);
       }
       unsized_.clear();
     }
@@ -152,8 +153,10 @@ class MpiTransport final : public Transport {
 
   template <typename Function>
   void startInParts(Function function, Batch& batch, const Message& message) {
-    start(function, batch, message, 0, firstPartOf(message.bytes));
-    start(function, batch, message, firstPartOf(message.bytes), message.bytes);
+    const size_t step = partSizeOf(message);
+    for (size_t from = 0; from < message.bytes; from += step) {
+      start(function, batch, message, from, std::min(from + step, message.bytes));
+    }
   }
 
   static bool finished(Batch& batch, size_t requests) {
