@@ -8,7 +8,8 @@ add_library(allfold_workload OBJECT workload.cc)
 target_link_libraries(allfold_workload PUBLIC allfold::allfold)
 target_include_directories(allfold_workload INTERFACE .)
 
-add_executable(allfold-bench contenders.cc gloo_peers.cc main.cc report.cc settings.cc world.cc)
+add_executable(allfold-bench contenders.cc gloo_peers.cc main.cc race.cc report.cc
+                             settings.cc world.cc)
 target_link_libraries(allfold-bench PRIVATE allfold_workload allfold::gloo allfold::mpi CLI11::CLI11
                                             fmt::fmt-header-only nlohmann_json::nlohmann_json)
 install(TARGETS allfold-bench)

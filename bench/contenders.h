@@ -21,9 +21,13 @@ struct Contender {
 
   /// Whether it promises the bits of the one order.
   bool exact = false;
+
+  /// Whether it sums float32 of the same size, whatever the row is.
+  bool baseline = false;
 };
 
 std::string peerNames();
+bool isAllfold(const std::string& name);
 bool isPeerName(const std::string& name);
 
 /// Collective.

@@ -17,6 +17,10 @@ namespace {
 
 using Context = std::shared_ptr<gloo::Context>;
 
+size_t operationOf(const Workload& workload) {
+  return static_cast<size_t>(workload.reduction.op().value_or(allfold::Op::sum));
+}
+
 template <typename T>
 Call prepareFunction(const Context& context, bool bcube, const Workload& workload, const void* in,
                      void* out) {
@@ -27,7 +31,7 @@ Call prepareFunction(const Context& context, bool bcube, const Workload& workloa
     options->setInput(static_cast<T*>(const_cast<void*>(in)), workload.count);
   }
   options->setOutput(static_cast<T*>(out), workload.count);
-  options->setReduceFunction(functions.at(static_cast<size_t>(workload.op)));
+  options->setReduceFunction(functions.at(operationOf(workload)));
   if (bcube) {
     options->setAlgorithm(gloo::AllreduceOptions::Algorithm::BCUBE);
   }
@@ -40,7 +44,7 @@ Call prepareClass(const Context& context, const Workload& workload, void* buffer
   const std::array functions{Function::sum, Function::product, Function::max, Function::min};
   const std::shared_ptr<gloo::Algorithm> algorithm = std::make_shared<Algorithm<T>>(
       context, std::vector{static_cast<T*>(buffer)}, static_cast<int>(workload.count),
-      functions.at(static_cast<size_t>(workload.op)));
+      functions.at(operationOf(workload)));
   return [algorithm] { algorithm->run(); };
 }
 
@@ -84,18 +88,19 @@ std::vector<std::string> glooPeerNames() {
 }
 
 Contender makeGlooPeer(const std::string& name, World& world) {
-  return {
-      name,
-      [name, context = world.glooContext()](const Workload& workload, const void* in, void* out) {
-        return withType(workload.type, [&]<typename T>(T /*tag*/) -> Call {
-          if constexpr (std::is_same_v<T, allfold::bfloat16>) {
-            return {};
-          } else {
-            using Stored = std::conditional_t<std::is_arithmetic_v<T>, T, gloo::float16>;
-            return workload.count == 0 ? Call() : prepare<Stored>(name, context, workload, in, out);
-          }
-        });
-      }};
+  return {name, [name, context = world.glooContext()](const Workload& workload, const void* in,
+                                                      void* out) {
+            return withType(workload.partType(), [&]<typename T>(T /*tag*/) -> Call {
+              if constexpr (!std::is_arithmetic_v<T> && !std::is_same_v<T, allfold::float16>) {
+                return {};
+              } else {
+                using Stored = std::conditional_t<std::is_arithmetic_v<T>, T, gloo::float16>;
+                return workload.count == 0 || !workload.isClassic()
+                           ? Call()
+                           : prepare<Stored>(name, context, workload, in, out);
+              }
+            });
+          }};
 }
 
 }  // namespace bench

@@ -40,8 +40,10 @@ Report::Report(const Settings& settings, int ranks, std::string setup)
       "# allfold-bench: {}\n# {}, {} buffers{}; the median of turns, each timed on the slowest "
       "rank\n#\n",
       setup_, settings.outOfPlace ? "out of place" : "in place",
-      settings.sharedBuffers ? "shared" : "ordinary", settings.rewrite ? ", input rewritten" : "");
-  constexpr const char* kHeading = "#{:>11}{:>12}{:>9}{:>8}{:>12}{:>8}{:>8}{:>7}";
+      std::string(settings.viewRow > 0 ? "strided " : "") +
+          (settings.sharedBuffers ? "shared" : "ordinary"),
+      settings.rewrite ? ", input rewritten" : "");
+  constexpr const char* kHeading = "#{:>11}{:>12} {:>13} {:>11}{:>12}{:>8}{:>8}{:>7}";
   std::string names =
       fmt::format(kHeading, "size", "count", "type", "redop", "time", "algbw", "busbw", "#wrong");
   std::string units =
@@ -60,10 +62,10 @@ double Report::busBandwidth(const Row& row) const {
 void Report::add(const Row& row) {
   rows_.push_back(row);
   const Workload& workload = row.workload;
-  std::cout << fmt::format("{:>12}{:>12}{:>9}{:>8}{:>12.2f}{:>8.2f}{:>8.2f}{:>7}", workload.bytes(),
-                           workload.count, name(workload.type), name(workload.op),
-                           row.own.microseconds, algorithmBandwidth(row), busBandwidth(row),
-                           wrongText(row.own));
+  std::cout << fmt::format("{:>12}{:>12} {:>13} {:>11}{:>12.2f}{:>8.2f}{:>8.2f}{:>7}",
+                           workload.bytes(), workload.count, workload.typeName(),
+                           workload.reduction.name(), row.own.microseconds, algorithmBandwidth(row),
+                           busBandwidth(row), wrongText(row.own));
   for (size_t i = 0; i < row.peers.size(); ++i) {
     const size_t width = columnWidth(settings_.peers[i]);
     const auto& peer = row.peers[i];
@@ -109,11 +111,12 @@ void Report::writeJson() {
                                  {"ranks", ranks_},
                                  {"in_place", !settings_.outOfPlace},
                                  {"shared_buffers", settings_.sharedBuffers},
+                                 {"view_row", settings_.viewRow},
                                  {"rewrite", settings_.rewrite}};
   for (const Row& row : rows_) {
     nlohmann::ordered_json entry{
         {"size", row.workload.bytes()},     {"count", row.workload.count},
-        {"type", name(row.workload.type)},  {"redop", name(row.workload.op)},
+        {"type", row.workload.typeName()},  {"redop", row.workload.reduction.name()},
         {"algbw", algorithmBandwidth(row)}, {"busbw", busBandwidth(row)}};
     entry.update(toJson(row.own));
     entry["peers"] = nlohmann::json::object();

@@ -1,6 +1,6 @@
 #include "settings.h"
 
-#include <allfold/error.h>
+#include <allfold/custom.h>
 
 #include <CLI/CLI.hpp>
 
@@ -52,23 +52,55 @@ const CLI::Validator& sizeInBytes() {
 }
 
 template <typename T>
-std::vector<T> parseList(const char* flag, const std::vector<std::string>& words, T last,
-                         T (*parse)(std::string_view)) {
-  std::vector<T> values;
-  for (const std::string& word : words) {
-    if (squeezed(word) == "all") {
-      for (int value = 0; value <= static_cast<int>(last); ++value) {
-        values.push_back(static_cast<T>(value));
-      }
-      continue;
-    }
-    try {
-      values.push_back(parse(word));
-    } catch (const allfold::Error& error) {
-      throw CLI::ValidationError(flag, error.what());
-    }
+std::vector<T> parseWord(const std::string& word, size_t known, T (*parse)(std::string_view)) {
+  if (squeezed(word) != "all") {
+    return {parse(word)};
+  }
+  std::vector<T> values(known);
+  for (size_t i = 0; i < known; ++i) {
+    values[i] = static_cast<T>(i);
   }
   return values;
+}
+
+std::optional<allfold::Reduction> registered(const std::string& word) try {
+  return allfold::findReducer(word);
+} catch (const allfold::Error&) {
+  return std::nullopt;
+}
+
+// A pair without meaning is left out if "all" gave it, and otherwise goes on to be refused.
+void addPairs(const std::string& typeWord, const std::string& opWord,
+              std::vector<allfold::Reduction>& reductions) {
+  const auto types = parseWord(typeWord, allfold::kDataTypeCount, allfold::parseDataType);
+  const auto ops = parseWord(opWord, allfold::kOpCount, allfold::parseOp);
+  for (const allfold::DataType type : types) {
+    for (const allfold::Op op : ops) {
+      const double factor = op != allfold::Op::scaledSum        ? 1
+                            : type <= allfold::DataType::uint64 ? 3
+                                                                : 0.75;
+      if (allfold::supports(type, op) || types.size() * ops.size() == 1) {
+        reductions.emplace_back(type, op, factor);
+      }
+    }
+  }
+}
+
+std::vector<allfold::Reduction> parseReductions(const std::vector<std::string>& types,
+                                                const std::vector<std::string>& ops) try {
+  std::vector<allfold::Reduction> reductions;
+  for (const std::string& op : ops) {
+    if (const auto custom = registered(op)) {
+      reductions.push_back(*custom);
+      continue;
+    }
+    for (const std::string& type : types) {
+      addPairs(type, op, reductions);
+    }
+  }
+  return reductions;
+} catch (const allfold::Error& error) {
+  throw CLI::ValidationError("--datatype or --op", error.what());
 }
 
 std::vector<size_t> sweep(size_t first, size_t last, size_t factor, size_t step) {
@@ -97,6 +129,7 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
   std::vector<std::string> types{"float"};
   std::vector<std::string> ops{"sum"};
   std::vector<std::string> peers;
+  std::vector<std::string> libraries;
   std::string engine;
 
   auto* from =
@@ -113,7 +146,13 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
       ->excludes(from, to, times, plus);
   app.add_option("-d,--datatype", types, "Types, such as float, half, bf16, int32, or all (float)")
       ->delimiter(',');
-  app.add_option("-o,--op", ops, "sum, prod, max, min, or all (sum)")->delimiter(',');
+  app.add_option("-o,--op", ops,
+                 "Operations, such as sum, prod, avg, a loaded reducer, or all (sum)")
+      ->delimiter(',');
+  app.add_option("--reducers", libraries, "Shared libraries to load reducers from");
+  app.add_option("--view", settings.viewRow,
+                 "Give allfold rows of this many elements, with gaps as long")
+      ->check(CLI::Range(1, 1'000'000'000));
   app.add_option("-n,--iters", settings.iterations, "Calls timed per turn (20; fewer if large)")
       ->check(CLI::Range(1, 1'000'000'000));
   app.add_option("-w,--warmup_iters", settings.warmups, "Calls before the first turn (5)")
@@ -140,9 +179,10 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
     settings.sizes = sweep(from->empty() ? std::min(first, last) : first,
                            to->empty() ? std::max(first, last) : last, factor, step);
   }
-  settings.types =
-      parseList("--datatype", types, allfold::DataType::float64, allfold::parseDataType);
-  settings.ops = parseList("--op", ops, allfold::Op::min, allfold::parseOp);
+  for (const std::string& library : libraries) {
+    allfold::loadReducers(library);
+  }
+  settings.reductions = parseReductions(types, ops);
   const bool hasMpi = settings.storePath.empty();
   settings.overGloo = engine == "gloo" || !hasMpi;
   if (peers.empty()) {

@@ -13,8 +13,8 @@ namespace bench {
 
 struct Settings {
   std::vector<size_t> sizes;  // In bytes.
-  std::vector<allfold::DataType> types;
-  std::vector<allfold::Op> ops;
+  std::vector<allfold::Reduction> reductions;
+  size_t viewRow = 0;  // In elements. 0 for contiguous buffers.
   int iterations = 0;  // 0 chooses by size.
   int warmups = 5;
   int turns = 0;  // 0 chooses by time.

@@ -1,5 +1,7 @@
 #include "workload.h"
 
+#include <allfold/reduce.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -9,6 +11,7 @@
 namespace bench {
 namespace {
 
+using allfold::DataType;
 using allfold::Op;
 
 // Values repeat after a prime number of elements, so that no block of a power of two can be
@@ -23,11 +26,15 @@ T valueAt(size_t index, int rank, Op op) {
   uint64_t bits = (index + 1 + (static_cast<uint64_t>(rank) << 32)) * 0x9e3779b97f4a7c15;
   bits = (bits ^ (bits >> 29)) * 0x9e3779b97f4a7c15;
   if constexpr (std::is_integral_v<T>) {
-    return static_cast<T>((bits >> 32) % 8 * 2 + 1);  // Odd, so that products never reach 0.
+    // Odd, so that products never reach 0. Logical operations need some zeros.
+    const bool logical = op >= Op::logicalAnd && op <= Op::logicalXor;
+    return static_cast<T>(logical ? (bits >> 32) % 4 : (bits >> 32) % 8 * 2 + 1);
   } else {
     // Sums start small and products near 1, so that a turn of calls in place stays finite.
     const double unit = static_cast<double>(bits >> 11) * 0x1p-53;
-    const double magnitude = op == Op::product ? 1 + unit * 0x1p-6 : (1 + 3 * unit) * 0x1p-12;
+    const double magnitude = op == Op::product
+                                 ? 1 + unit * 0x1p-6
+                                 : (1 + 3 * unit) * (sizeof(T) == 1 ? 0x1p-5 : 0x1p-12);
     return static_cast<T>(static_cast<Wide<T>>((bits & 1024) != 0 ? magnitude : -magnitude));
   }
 }
@@ -61,31 +68,64 @@ bool matches(T actual, T expected, int ranks, Op op, bool exact) {
                                                                 : 0x1p-52;
     const auto x = static_cast<double>(static_cast<Wide<T>>(actual));
     const auto y = static_cast<double>(static_cast<Wide<T>>(expected));
-    const double scale = op == Op::sum ? ranks * 0x1p-10 : std::abs(y);
-    return std::abs(x - y) <= (exact ? 0 : ranks * epsilon * scale);
+    const double scale = std::max(std::abs(y), op == Op::product ? 1 : ranks * 0x1p-10);
+    return x == y || std::abs(x - y) <= (exact ? 0 : ranks * epsilon * scale);
   }
 }
 
 }  // namespace
 
+DataType Workload::partType() const {
+  const DataType type = reduction.type().value_or(
+      reduction.elementSize() % 4 == 0 ? DataType::float32 : DataType::uint8);
+  return type == DataType::complex64    ? DataType::float32
+         : type == DataType::complex128 ? DataType::float64
+         : type == DataType::boolean    ? DataType::uint8
+                                        : type;
+}
+
+bool Workload::isClassic() const {
+  return reduction.type() == partType() && reduction.op().value_or(Op::avg) <= Op::min;
+}
+
 void Workload::fill(void* buffer, int rank) const {
-  withType(type, [&]<typename T>(T /*tag*/) {
+  const bool isBool = reduction.type() == DataType::boolean;
+  const Op op = isBool ? Op::logicalAnd : reduction.op().value_or(Op::sum);
+  withType(partType(), [&]<typename T>(T /*tag*/) {
     T* values = static_cast<T*>(buffer);
-    for (size_t i = 0; i < count; ++i) {
-      values[i] = i < kPeriod ? valueAt<T>(i, rank, op) : values[i - kPeriod];
+    const size_t period = kPeriod * reduction.elementSize() / sizeof(T);
+    for (size_t i = 0, end = bytes() / sizeof(T); i < end; ++i) {
+      values[i] = i < period ? valueAt<T>(i, rank, op) : values[i - period];
     }
   });
 }
 
 size_t Workload::countWrong(const void* result, int ranks, bool exact) const {
-  return withType(type, [&]<typename T>(T /*tag*/) {
-    std::vector<T> expected(std::min(count, kPeriod));
-    for (size_t i = 0; i < expected.size(); ++i) {
-      expected[i] = static_cast<T>(reference<T>(i, 0, ranks, op));
+  const Op op = reduction.op().value_or(Op::sum);
+  const Workload period{reduction, std::min(count, kPeriod)};
+  return withType(partType(), [&]<typename T>(T /*tag*/) {
+    std::vector<T> expected(period.bytes() / sizeof(T));
+    if (isClassic()) {
+      for (size_t i = 0; i < expected.size(); ++i) {
+        expected[i] = static_cast<T>(reference<T>(i, 0, ranks, op));
+      }
+    } else {
+      std::vector inputs(static_cast<size_t>(ranks), expected);
+      std::vector<const void*> sources;
+      for (std::vector<T>& input : inputs) {
+        period.fill(input.data(), static_cast<int>(sources.size()));
+        sources.push_back(input.data());
+      }
+      allfold::fold(expected.data(), sources, period.count, reduction);
     }
+    const size_t parts = reduction.elementSize() / sizeof(T);
     size_t wrong = 0;
     for (size_t i = 0; i < count; ++i) {
-      wrong += matches(static_cast<const T*>(result)[i], expected[i % kPeriod], ranks, op, exact)
+      const std::span element(static_cast<const T*>(result) + i * parts, parts);
+      const auto same = [&](T actual, T wanted) {
+        return matches(actual, wanted, ranks, op, exact);
+      };
+      wrong += std::ranges::equal(element, std::span(&expected[i % kPeriod * parts], parts), same)
                    ? 0
                    : 1;
     }

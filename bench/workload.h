@@ -8,21 +8,31 @@
 namespace bench {
 
 struct Workload {
-  allfold::DataType type;
-  allfold::Op op;
+  allfold::Reduction reduction;
   size_t count;
 
-  size_t bytes() const { return count * allfold::sizeOf(type); }
+  size_t bytes() const { return count * reduction.elementSize(); }
+  std::string_view typeName() const {
+    return reduction.type() ? name(*reduction.type()) : "custom";
+  }
+
+  /// The type of the numbers that an element is made of. A user's struct is filled with floats if
+  /// its size allows.
+  allfold::DataType partType() const;
+
+  /// Whether it is a sum, product, max or min of real numbers.
+  bool isClassic() const;
 
   /// Non-zero pseudo-random values, which any rank can compute for any other.
   void fill(void* buffer, int rank) const;
 
-  /// Compares with a scalar fold of all ranks' values: bit for bit if `exact`, and otherwise within
-  /// the error of rounding at every step.
+  /// Compares with a fold of all ranks' values: bit for bit if `exact`, and otherwise within the
+  /// error of rounding at every step. The fold is scalar code here if isClassic(), or else
+  /// allfold::fold.
   size_t countWrong(const void* result, int ranks, bool exact) const;
 };
 
-/// Calls `visit` with a value of the C++ type behind `type`.
+/// Calls `visit` with a value of the C++ type behind `type`, which is a real one.
 template <typename Visit>
 auto withType(allfold::DataType type, Visit visit) {
   using enum allfold::DataType;
@@ -49,7 +59,11 @@ auto withType(allfold::DataType type, Visit visit) {
       return visit(allfold::bfloat16{});
     case float32:
       return visit(float{});
-    case float64:
+    case float8_e4m3fn:
+      return visit(allfold::float8_e4m3fn{});
+    case float8_e5m2:
+      return visit(allfold::float8_e5m2{});
+    default:
       break;
   }
   return visit(double{});

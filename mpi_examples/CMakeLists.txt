@@ -1,5 +1,14 @@
-foreach(example allreduce faster_gloo train)
-  add_executable(example_${example} ${example}.cc)
-  target_link_libraries(example_${example} PRIVATE allfold::mpi)
+set(names)
+foreach(source allreduce faster_gloo train custom/arg_max custom/batch_norm custom/in_gloo
+               custom/matrix_product custom/modular_sum custom/p_norm)
+  cmake_path(GET source FILENAME name)
+  list(APPEND names ${name})
+  add_executable(example_${name} ${source}.cc)
+  target_link_libraries(example_${name} PRIVATE allfold::mpi)
 endforeach()
+set(ALLFOLD_EXAMPLE_NAMES ${names} PARENT_SCOPE)
 target_link_libraries(example_faster_gloo PRIVATE allfold::gloo)
+target_link_libraries(example_in_gloo PRIVATE allfold::gloo)
+
+add_library(example_reducers MODULE custom/library.cc)
+target_link_libraries(example_reducers PRIVATE allfold::allfold)

@@ -11,17 +11,22 @@ target_include_directories(allfold_private INTERFACE ${PROJECT_SOURCE_DIR}/inclu
 add_library(allfold_objects OBJECT
   reduce/kernels.cc
   base/backoff.cc base/settings.cc base/text.cc base/types.cc
-  reduce/dispatch.cc reduce/reduce.cc reduce/reducer.cc
-  call/agreement.cc call/call.cc
+  reduce/composed.cc reduce/dispatch.cc reduce/float8.cc reduce/reduce.cc reduce/reducer.cc
+  reduce/registry.cc reduce/steps.cc
+  view/fold.cc view/layout.cc view/overlap.cc
+  call/agreement.cc call/call.cc call/checker.cc
   schedule/algorithms.cc schedule/direct.cc schedule/hierarchical.cc schedule/planner.cc
   schedule/radix.cc schedule/ring.cc
   shm/host_collectives.cc shm/host_group.cc shm/ring_transport.cc shm/segment.cc
   comm/communicator.cc comm/engine.cc comm/executor.cc comm/fiber_runner.cc comm/opening.cc
   comm/rendezvous.cc comm/thread_runner.cc)
-target_link_libraries(allfold_objects PUBLIC allfold_private hwy::hwy Threads::Threads)
+target_link_libraries(allfold_objects PUBLIC allfold_private hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
 # -O3 only makes the kernels longer.
 set_source_files_properties(reduce/kernels.cc PROPERTIES COMPILE_OPTIONS
                             "$<$<CONFIG:Release>:-O2;-falign-loops=32>")
+# Neither changes a result, and both let square roots and selections vectorise.
+set_source_files_properties(reduce/composed.cc PROPERTIES COMPILE_OPTIONS
+                            "-fno-math-errno;-fno-trapping-math")
 
 include(CheckCXXCompilerFlag)
 check_cxx_compiler_flag(-mavx512fp16 ALLFOLD_COMPILER_HAS_AVX512FP16)

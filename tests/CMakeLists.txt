@@ -20,8 +20,8 @@ function(allfold_test name)
 endfunction()
 
 add_executable(unit_tests
-  unit/half_test.cc unit/index_test.cc unit/planner_test.cc unit/reduce_test.cc
-  unit/settings_test.cc
+  unit/custom_test.cc unit/half_test.cc unit/index_test.cc unit/planner_test.cc unit/reduce_test.cc
+  unit/settings_test.cc unit/view_test.cc
   verifier/schedules_test.cc verifier/verifier.cc verifier/verifier_test.cc)
 target_link_libraries(unit_tests PRIVATE allfold_objects allfold_test_support GTest::gtest_main)
 target_compile_definitions(unit_tests PRIVATE ALLFOLD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -38,6 +38,13 @@ foreach(isa portable neon avx2 avx512 avx512fp16)
                        SKIP_REGULAR_EXPRESSION "this CPU has no")
 endforeach()
 
+# Debian's NumPy is for Debian's Python, which need not be the first on the path.
+find_program(ALLFOLD_PYTHON python3 HINTS /usr/bin REQUIRED)
+add_library(scalar_exports MODULE tools/scalar_exports.cc)
+target_link_libraries(scalar_exports PRIVATE allfold::allfold)
+allfold_test(scalar ENVIRONMENT EXPORTS=$<TARGET_FILE:scalar_exports>
+             COMMAND ${ALLFOLD_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/tools/scalar_test.py)
+
 find_program(ALLFOLD_NVCC nvcc PATHS /usr/local/cuda/bin)
 if(ALLFOLD_NVCC)
   allfold_test(device_headers
@@ -51,7 +58,8 @@ endif()
 set(run_ranks ${PROJECT_SOURCE_DIR}/scripts/run-ranks)
 add_library(allfold_rank_tests OBJECT
   ranks/agreement_test.cc ranks/allreduce_test.cc ranks/async_test.cc ranks/collectives_test.cc
-  ranks/faults_test.cc ranks/resources_test.cc ranks/world.cc)
+  ranks/custom_test.cc ranks/faults_test.cc ranks/resources_test.cc ranks/views_test.cc
+  ranks/world.cc)
 target_link_libraries(allfold_rank_tests PUBLIC allfold::allfold allfold_test_support)
 
 # Runs an engine's suite on a layout of scripts/run-ranks.
@@ -102,20 +110,20 @@ if(ALLFOLD_MPI AND ALLFOLD_GLOO)
 endif()
 
 if(ALLFOLD_EXAMPLES)
-  foreach(example allreduce faster_gloo train)
+  foreach(example IN LISTS ALLFOLD_EXAMPLE_NAMES)
     allfold_test(example.${example} PROCESSORS 2
                  COMMAND ${run_ranks} --mpi 3 $<TARGET_FILE:example_${example}>)
   endforeach()
   set_tests_properties(example.allreduce PROPERTIES PASS_REGULAR_EXPRESSION " 3 = 6\n")
 endif()
 
-if(ALLFOLD_BENCH)
-  find_package(Python3 REQUIRED COMPONENTS Interpreter)
+if(ALLFOLD_BENCH AND ALLFOLD_EXAMPLES)
   add_library(spoil_results MODULE tools/spoil_results.cc)
   target_link_libraries(spoil_results PRIVATE MPI::MPI_CXX)
   allfold_test(bench PROCESSORS 2
                ENVIRONMENT BENCH=$<TARGET_FILE:allfold-bench> SPOILER=$<TARGET_FILE:spoil_results>
-               COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/tools/bench_test.py)
+                           REDUCERS=$<TARGET_FILE:example_reducers>
+               COMMAND ${ALLFOLD_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/tools/bench_test.py)
   allfold_test(microbench COMMAND ${run_ranks} --mpi 1 $<TARGET_FILE:allfold-microbench>
                                   "--benchmark_filter=/8KiB|fold8.*/4096KiB|divmod")
   set_tests_properties(microbench PROPERTIES FAIL_REGULAR_EXPRESSION "is wrong|results differ")

@@ -16,6 +16,10 @@ namespace {
 using allfold::DataType;
 using allfold::Op;
 
+Op opOf(const Workload& workload) {
+  return workload.reduction.op().value_or(Op::sum);
+}
+
 /// One buffer for each rank of a workload, and one for the result.
 class Operands {
  public:
@@ -68,13 +72,16 @@ void twoOperands(benchmark::State& state, const Workload& workload, Peer peer) {
   void* out = operands.out();
   const void* in = operands.sources()[1];
   operands.compete(
-      state, [&] { allfold::combine(out, out, in, workload.count, workload.type, workload.op); },
+      state,
+      [&, type = workload.partType(), op = opOf(workload)] {
+        allfold::combine(out, out, in, workload.count, type, op);
+      },
       [&] { peer(out, in); });
 }
 
 void againstMpi(benchmark::State& state, const Workload& workload) {
-  MPI_Datatype type = allfold::mpiDatatype(workload.type);
-  MPI_Op op = workload.op == Op::sum ? MPI_SUM : MPI_PROD;
+  MPI_Datatype type = allfold::mpiDatatype(workload.reduction);
+  MPI_Op op = opOf(workload) == Op::sum ? MPI_SUM : MPI_PROD;
   twoOperands(state, workload, [&](void* out, const void* in) {
     MPI_Reduce_local(in, out, static_cast<int>(workload.count), type, op);
   });
@@ -108,18 +115,18 @@ void againstSevenPasses(benchmark::State& state, const Workload& workload) {
   void* out = operands.out();
   const auto& in = operands.sources();
   operands.compete(
-      state, [&] { allfold::fold(out, in, workload.count, {workload.type, workload.op}); },
+      state, [&] { allfold::fold(out, in, workload.count, workload.reduction); },
       [&] {
         for (size_t i = 1; i < in.size(); ++i) {
-          allfold::combine(out, i == 1 ? in[0] : out, in[i], workload.count, workload.type,
-                           workload.op);
+          allfold::combine(out, i == 1 ? in[0] : out, in[i], workload.count, workload.partType(),
+                           opOf(workload));
         }
       });
 }
 
 void add(const std::string& title, void (*run)(benchmark::State&, const Workload&), DataType type,
          Op op, size_t kibibytes) {
-  const Workload workload{type, op, kibibytes * 1024 / allfold::sizeOf(type)};
+  const Workload workload{{type, op}, kibibytes * 1024 / allfold::sizeOf(type)};
   addDuel(title + "/" + std::string(name(type)) + "/" + std::string(name(op)) + "/" +
               std::to_string(kibibytes) + "KiB",
           kibibytes > 1024 ? 21 : 201, [=](benchmark::State& state) { run(state, workload); });

@@ -5,6 +5,7 @@
 #include <allfold/error.h>
 #include <allfold/options.h>
 #include <allfold/types.h>
+#include <allfold/view.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -55,7 +56,9 @@ struct Arguments {
   int root = 0;
   std::span<const Buffer> buffers{};
   const char* objection = nullptr;  // An adapter's reason to refuse the call.
-  bool rehearsal = false;           // Only checks that the ranks agree.
+  const Shape* inShape = nullptr;   // Both or neither. With them, `count` is not used.
+  const Shape* outShape = nullptr;
+  bool rehearsal = false;  // Only checks that the ranks agree.
 };
 
 /// The type of a parameter that T is not deduced from, so that it can be given `nullptr`.
@@ -113,12 +116,14 @@ class SharedBuffer {
 /// Different communicators are independent.
 ///
 /// Each call first checks that the ranks agree and that all their arguments are valid. If not,
-/// every rank throws, nothing is written, and the communicator stays usable. After any other error
-/// the output is undefined and further calls are refused.
+/// every rank throws, nothing is written, and the communicator stays usable. It does too if a
+/// registered reducer throws, but the output is undefined. Any other error also leaves it
+/// undefined, and further calls are refused.
 ///
-/// Counts are in elements. Each collective has a typed form, a form for untyped pointers, and an
-/// `Async` form of both. Asynchronous calls run in the order they were made, and report their
-/// errors through the Request; a blocking call first waits for them.
+/// Counts are in elements. Each collective has a typed form, a form for untyped pointers, one for
+/// strided views, and an `Async` form of each. Ranks may use different forms. Asynchronous calls
+/// run in the order they were made, and report their errors through the Request; a blocking call
+/// first waits for them.
 class ALLFOLD_API Communicator {
  public:
   Communicator(Communicator&& other) noexcept;
@@ -146,6 +151,9 @@ class ALLFOLD_API Communicator {
   void allreduce(const void* in, void* out, size_t count, const Reduction& reduction) {
     run({Kind::allreduce, in, out, count, reduction});
   }
+  void allreduce(const View<const void>& in, const View<void>& out, const Reduction& reduction) {
+    run(onViews(Kind::allreduce, in, out, reduction));
+  }
 
   /// Several allreduces as one call, with the bits of separate ones. Small buffers travel
   /// together. No output may overlap another buffer.
@@ -162,6 +170,10 @@ class ALLFOLD_API Communicator {
   void reduceScatter(const void* in, void* out, size_t count, const Reduction& reduction) {
     run({Kind::reduceScatter, in, out, count, reduction});
   }
+  void reduceScatter(const View<const void>& in, const View<void>& out,
+                     const Reduction& reduction) {
+    run(onViews(Kind::reduceScatter, in, out, reduction));
+  }
 
   /// `out` has size() blocks of `count` elements, and block r becomes rank r's `in`.
   /// `in` may be the rank's own block of `out`.
@@ -172,14 +184,22 @@ class ALLFOLD_API Communicator {
   void allgather(const void* in, void* out, size_t count, DataType type) {
     run({Kind::allgather, in, out, count, {type, Op::sum}});
   }
+  void allgather(const View<const void>& in, const View<void>& out, DataType type) {
+    run(onViews(Kind::allgather, in, out, {type, Op::sum}));
+  }
 
-  /// As allreduce, but only the root's `out` is written. Other ranks may pass null for it.
+  /// As allreduce, but only the root's `out` is written. Other ranks may pass null for it, or any
+  /// view.
   template <Element T>
   void reduce(const T* in, detail::Pointer<T> out, size_t count, Op op, int root) {
     reduce(in, out, count, Reduction(dataTypeOf<T>, op), root);
   }
   void reduce(const void* in, void* out, size_t count, const Reduction& reduction, int root) {
     run({Kind::reduce, in, out, count, reduction, root});
+  }
+  void reduce(const View<const void>& in, const View<void>& out, const Reduction& reduction,
+              int root) {
+    run(onViews(Kind::reduce, in, out, reduction, root));
   }
 
   /// Every rank's `data` becomes the root's.
@@ -189,6 +209,9 @@ class ALLFOLD_API Communicator {
   }
   void broadcast(void* data, size_t count, DataType type, int root) {
     run({Kind::broadcast, data, data, count, {type, Op::sum}, root});
+  }
+  void broadcast(const View<void>& data, DataType type, int root) {
+    run(onViews(Kind::broadcast, data, data, {type, Op::sum}, root));
   }
 
   /// Returns once every rank has called it.
@@ -200,6 +223,10 @@ class ALLFOLD_API Communicator {
   }
   Request allreduceAsync(const void* in, void* out, size_t count, const Reduction& reduction) {
     return start({Kind::allreduce, in, out, count, reduction});
+  }
+  Request allreduceAsync(const View<const void>& in, const View<void>& out,
+                         const Reduction& reduction) {
+    return start(onViews(Kind::allreduce, in, out, reduction));
   }
   /// The list is copied.
   Request allreduceAsync(std::span<const Buffer> buffers, const Reduction& reduction) {
@@ -213,6 +240,10 @@ class ALLFOLD_API Communicator {
   Request reduceScatterAsync(const void* in, void* out, size_t count, const Reduction& reduction) {
     return start({Kind::reduceScatter, in, out, count, reduction});
   }
+  Request reduceScatterAsync(const View<const void>& in, const View<void>& out,
+                             const Reduction& reduction) {
+    return start(onViews(Kind::reduceScatter, in, out, reduction));
+  }
 
   template <Element T>
   Request allgatherAsync(detail::Pointer<const T> in, T* out, size_t count) {
@@ -220,6 +251,9 @@ class ALLFOLD_API Communicator {
   }
   Request allgatherAsync(const void* in, void* out, size_t count, DataType type) {
     return start({Kind::allgather, in, out, count, {type, Op::sum}});
+  }
+  Request allgatherAsync(const View<const void>& in, const View<void>& out, DataType type) {
+    return start(onViews(Kind::allgather, in, out, {type, Op::sum}));
   }
 
   template <Element T>
@@ -230,6 +264,10 @@ class ALLFOLD_API Communicator {
                       int root) {
     return start({Kind::reduce, in, out, count, reduction, root});
   }
+  Request reduceAsync(const View<const void>& in, const View<void>& out, const Reduction& reduction,
+                      int root) {
+    return start(onViews(Kind::reduce, in, out, reduction, root));
+  }
 
   template <Element T>
   Request broadcastAsync(T* data, size_t count, int root) {
@@ -237,6 +275,9 @@ class ALLFOLD_API Communicator {
   }
   Request broadcastAsync(void* data, size_t count, DataType type, int root) {
     return start({Kind::broadcast, data, data, count, {type, Op::sum}, root});
+  }
+  Request broadcastAsync(const View<void>& data, DataType type, int root) {
+    return start(onViews(Kind::broadcast, data, data, {type, Op::sum}, root));
   }
 
   Request barrierAsync() { return start({Kind::barrier}); }
@@ -247,6 +288,18 @@ class ALLFOLD_API Communicator {
   struct State;
 
   Communicator(const detail::Connector& connect, const Options& options);
+
+  static detail::Arguments onViews(Kind collective, const View<const void>& in,
+                                   const View<void>& out, const Reduction& reduction,
+                                   int root = 0) {
+    return {.collective = collective,
+            .in = in.data,
+            .out = out.data,
+            .reduction = reduction,
+            .root = root,
+            .inShape = &in.shape,
+            .outShape = &out.shape};
+  }
 
   State& state() const;
   void run(const detail::Arguments& arguments);

@@ -3,12 +3,13 @@
 
 #include <allfold/config.h>
 
+#include <cstdint>
 #include <stdexcept>
 #include <string>
 
 namespace allfold {
 
-enum class ErrorCode {
+enum class ErrorCode : uint8_t {
   invalidArgument,  ///< A bad argument or setting, on this rank or another. Nothing was written.
   mismatch,         ///< Ranks made different calls. Nothing was written.
   timeout,          ///< A rank did not answer in time.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <allfold/communicator.h>
+#include <allfold/custom.h>
 #include <allfold/reduce.h>
 
 #include <gloo/algorithm.h>
@@ -9,7 +10,9 @@
 #include <gloo/context.h>
 #include <gloo/types.h>
 
+#include <map>
 #include <memory>
+#include <mutex>
 
 namespace allfold {
 
@@ -27,16 +30,49 @@ ALLFOLD_API Communicator fromGloo(const std::shared_ptr<::gloo::Context>& contex
 /// in `options`. Their algorithm, tag, segment size and timeout give way to the communicator's.
 ALLFOLD_API void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& options);
 
+// Gloo's own algorithms swap operands and keep nothing but elements. So the functions below refuse
+// a reducer that does not commute, and one with load and finish steps, such as Op::avg.
+
+/// Any other reduction, for setReduceFunction() of gloo::allreduce and gloo::reduce.
+inline ::gloo::AllreduceOptions::Func glooReduceFunction(const Reduction& reduction) {
+  detail::requirePairwise(reduction, true);
+  return [reduction](void* out, const void* a, const void* b, size_t count) {
+    fold(out, std::array{a, b}, count, reduction);
+  };
+}
+
 /// A reducer for Gloo's class-style algorithms, such as gloo::AllreduceRing<T>. It lives as long as
 /// the program.
 template <Element T, Op kOp>
 const ::gloo::ReductionFunction<T>* glooFunction() {
+  detail::requirePairwise({dataTypeOf<T>, kOp}, true);
   // CUSTOM, because Gloo may swap a function marked SUM for one of its own.
   static const ::gloo::ReductionFunction<T> function(
       ::gloo::CUSTOM, [](T* inOut, const T* in, size_t count) {
         combine(inOut, inOut, in, count, dataTypeOf<T>, kOp);
       });
   return &function;
+}
+
+/// The same for a registered reducer over T. Gloo takes a bare function, so it must have no state.
+template <typename T>
+const ::gloo::ReductionFunction<T>* glooFunction(const Reduction& reduction) {
+  const detail::Custom* custom = detail::requirePairwise(reduction, true);
+  const std::string name = "the reducer '" + std::string(reduction.name()) + "'";
+  if (custom == nullptr || *custom->element != typeid(T)) {
+    throw Error(ErrorCode::invalidArgument, name + " was not registered for this type");
+  }
+  if (custom->bare == nullptr) {
+    throw Error(ErrorCode::invalidArgument,
+                name +
+                    " has state, or is a function pointer. Gloo's class-style algorithms need a "
+                    "stateless function object");
+  }
+  static std::mutex mutex;
+  static std::map<const detail::Custom*, ::gloo::ReductionFunction<T>> functions;
+  const std::scoped_lock lock(mutex);
+  const auto bare = reinterpret_cast<void (*)(T*, const T*, size_t)>(custom->bare);
+  return &functions.try_emplace(custom, ::gloo::CUSTOM, bare).first->second;
 }
 
 }  // namespace allfold

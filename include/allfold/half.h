@@ -24,6 +24,43 @@ ALLFOLD_HOST_DEVICE constexpr uint32_t shiftRoundingToEven(uint32_t value, uint3
   return (value + (1U << (shift - 1)) - 1 + ((value >> shift) & 1)) >> shift;
 }
 
+/// Rounds to a format with a smaller exponent. Larger magnitudes, infinity too, become `limit`.
+template <uint32_t kExponentBits, uint32_t kFractionBits>
+ALLFOLD_HOST_DEVICE constexpr uint32_t narrowBits(float value, uint32_t limit, uint32_t nan) {
+  constexpr uint32_t kBiasGap = 128 - (1U << (kExponentBits - 1));
+  constexpr uint32_t kLost = 23 - kFractionBits;
+  const uint32_t wide = floatToBits(value);
+  const uint32_t magnitude = wide & 0x7fffffff;
+  const uint32_t exponent = magnitude >> 23;
+  uint32_t narrow = 0;
+  if (exponent > kBiasGap) {  // A carry out of the fraction raises the exponent.
+    narrow = shiftRoundingToEven(magnitude - (kBiasGap << 23), kLost);
+  } else if (exponent + kFractionBits >= kBiasGap) {
+    narrow =
+        shiftRoundingToEven((magnitude & 0x7fffff) | 0x800000, kLost + 1 + kBiasGap - exponent);
+  }
+  narrow = magnitude > 0x7f800000 ? nan : narrow < limit ? narrow : limit;
+  return (wide >> 31 << (kExponentBits + kFractionBits)) | narrow;
+}
+
+/// The reverse. Magnitudes from `firstSpecial` on are not finite, and get the bits of `special`.
+template <uint32_t kExponentBits, uint32_t kFractionBits>
+ALLFOLD_HOST_DEVICE constexpr float widenBits(uint32_t bits, uint32_t firstSpecial,
+                                              uint32_t special) {
+  constexpr uint32_t kBiasGap = 128 - (1U << (kExponentBits - 1));
+  constexpr uint32_t kSign = kExponentBits + kFractionBits;
+  const uint32_t magnitude = bits & ((1U << kSign) - 1);
+  uint32_t wide = magnitude << (23 - kFractionBits);
+  if (magnitude >= firstSpecial) {
+    wide |= special;
+  } else if (magnitude >= 1U << kFractionBits) {
+    wide += kBiasGap << 23;
+  } else if (magnitude != 0) {  // Exact: a small integer, scaled by a power of two.
+    wide = floatToBits(static_cast<float>(magnitude)) - ((126 - kBiasGap + kFractionBits) << 23);
+  }
+  return bitsToFloat((bits >> kSign << 31) | wide);
+}
+
 }  // namespace detail
 
 /// IEEE 754 binary16.
@@ -32,38 +69,12 @@ struct float16 {
 
   float16() = default;
 
-  ALLFOLD_HOST_DEVICE constexpr explicit float16(float value) : bits(0) {
-    const uint32_t wide = detail::floatToBits(value);
-    const uint32_t magnitude = wide & 0x7fffffff;
-    const uint32_t exponent = magnitude >> 23;
-    uint32_t narrow = 0;
-    if (magnitude > 0x7f800000) {
-      narrow = 0x7e00;
-    } else if (exponent >= 127 + 16) {
-      narrow = 0x7c00;
-    } else if (exponent >= 127 - 14) {  // A carry out of the fraction raises the exponent.
-      narrow = detail::shiftRoundingToEven(magnitude - (kBiasGap << 23), 13);
-    } else if (exponent >= 127 - 25) {
-      narrow = detail::shiftRoundingToEven((magnitude & 0x7fffff) | 0x800000, 126 - exponent);
-    }
-    bits = static_cast<uint16_t>(((wide >> 16) & 0x8000) | narrow);
-  }
+  ALLFOLD_HOST_DEVICE constexpr explicit float16(float value)
+      : bits(static_cast<uint16_t>(detail::narrowBits<5, 10>(value, 0x7c00, 0x7e00))) {}
 
   ALLFOLD_HOST_DEVICE constexpr explicit operator float() const {
-    const uint32_t magnitude = bits & 0x7fffU;
-    uint32_t wide = 0;
-    if (magnitude >= 0x7c00) {
-      wide = (magnitude << 13) | 0x7f800000;
-    } else if (magnitude >= 0x400) {
-      wide = (magnitude << 13) + (kBiasGap << 23);
-    } else if (magnitude != 0) {  // Exact: a small integer, scaled by 2^-24.
-      wide = detail::floatToBits(static_cast<float>(magnitude)) - (24U << 23);
-    }
-    return detail::bitsToFloat(((bits & 0x8000U) << 16) | wide);
+    return detail::widenBits<5, 10>(bits, 0x7c00, 0x7f800000);
   }
-
- private:
-  static constexpr uint32_t kBiasGap = 127 - 15;
 };
 
 /// The upper half of a float32.

@@ -14,13 +14,24 @@ namespace allfold {
 /// `comm` may be used or freed afterwards. It may be destroyed after MPI_Finalize, but not used.
 ALLFOLD_API Communicator fromMpi(MPI_Comm comm, const Options& options = {});
 
+// MPI_Finalize frees the handles below. MPI's own algorithms keep nothing but elements, so a
+// reduction with load and finish steps, such as Op::avg, is refused. An operation cannot return an
+// error: a datatype that it does not take, or a reducer that throws, goes to the error handler of
+// MPI_COMM_WORLD.
+
 /// An operation for MPI_Allreduce, MPI_Reduce and the like, in place of MPI_SUM and its kin. It
-/// takes MPI's C integer types, MPI_FLOAT, MPI_DOUBLE and the results of mpiDatatype(). Any other
-/// datatype raises MPI_ERR_TYPE on the error handler of MPI_COMM_WORLD. MPI_Finalize frees it.
+/// takes MPI's C integer, bool, float, double and complex types, and the results of mpiDatatype().
 ALLFOLD_API MPI_Op mpiOp(Op op);
 
-/// MPI's datatype for `type`. For float16 and bfloat16 it is one of allfold's, which only mpiOp()
-/// can reduce and MPI_Finalize frees.
+/// The same for any reduction. MPI keeps the rank order of one that does not commute. A process can
+/// make operations of up to 256 custom reducers.
+ALLFOLD_API MPI_Op mpiOp(const Reduction& reduction);
+
+/// MPI's datatype for `type`. For the 8- and 16-bit floats it is one of allfold's, which only
+/// mpiOp() can reduce.
 ALLFOLD_API MPI_Datatype mpiDatatype(DataType type);
+
+/// The datatype of the reduction's elements, a user's struct included.
+ALLFOLD_API MPI_Datatype mpiDatatype(const Reduction& reduction);
 
 }  // namespace allfold

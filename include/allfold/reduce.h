@@ -9,6 +9,7 @@
 #include <allfold/error.h>
 #include <allfold/half.h>
 #include <allfold/types.h>
+#include <allfold/view.h>
 
 #include <cstddef>
 #include <initializer_list>
@@ -35,7 +36,11 @@ void fold(T* out, std::initializer_list<const std::type_identity_t<T>*> sources,
   fold(out, std::span(sources.begin(), sources.size()), count, op);
 }
 
-/// out[i] = a[i] op b[i].
+/// The same on strided views, which all have the same number of elements.
+ALLFOLD_API void fold(const View<void>& out, std::span<const View<const void>> sources,
+                      const Reduction& reduction);
+
+/// out[i] = a[i] op b[i]: a fold of two sources.
 ALLFOLD_API void combine(void* out, const void* a, const void* b, size_t count, DataType type,
                          Op op);
 

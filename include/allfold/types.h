@@ -2,12 +2,14 @@
 #pragma once
 
 #include <allfold/config.h>
+#include <allfold/float8.h>
 #include <allfold/half.h>
 
+#include <complex>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
+#include <optional>
 #include <string_view>
 #include <type_traits>
 
@@ -26,9 +28,34 @@ enum class DataType : uint8_t {
   bfloat16,
   float32,
   float64,
+  float8_e4m3fn,
+  float8_e5m2,
+  complex64,
+  complex128,
+  boolean,  ///< One byte. Any but 0 is true, and results are 0 or 1.
 };
 
-enum class Op : uint8_t { sum, product, max, min };
+/// docs/numerics.md defines them, and says which types have which.
+enum class Op : uint8_t {
+  sum,
+  product,
+  max,
+  min,
+  avg,        ///< The wide sum divided by the number of ranks. Integers round down.
+  scaledSum,  ///< The sum of each input times its rank's Reduction::factor().
+  bitAnd,
+  bitOr,
+  bitXor,
+  logicalAnd,
+  logicalOr,
+  logicalXor,
+  maxAbs,  ///< The greatest absolute value.
+  norm1,   ///< The sum of absolute values.
+  norm2,   ///< The square root of the sum of their squares.
+};
+
+inline constexpr size_t kDataTypeCount = static_cast<size_t>(DataType::boolean) + 1;
+inline constexpr size_t kOpCount = static_cast<size_t>(Op::norm2) + 1;
 
 /// Maps a C++ type to its DataType. To pass another library's type with the same bits,
 /// specialise it with a `static constexpr DataType value`.
@@ -52,6 +79,16 @@ template <>
 struct DataTypeOf<float> : std::integral_constant<DataType, DataType::float32> {};
 template <>
 struct DataTypeOf<double> : std::integral_constant<DataType, DataType::float64> {};
+template <>
+struct DataTypeOf<float8_e4m3fn> : std::integral_constant<DataType, DataType::float8_e4m3fn> {};
+template <>
+struct DataTypeOf<float8_e5m2> : std::integral_constant<DataType, DataType::float8_e5m2> {};
+template <>
+struct DataTypeOf<std::complex<float>> : std::integral_constant<DataType, DataType::complex64> {};
+template <>
+struct DataTypeOf<std::complex<double>> : std::integral_constant<DataType, DataType::complex128> {};
+template <>
+struct DataTypeOf<bool> : std::integral_constant<DataType, DataType::boolean> {};
 
 template <typename T>
 concept Element = requires { DataTypeOf<T>::value; };
@@ -70,36 +107,58 @@ ALLFOLD_API std::string_view name(Op op) noexcept;
 ALLFOLD_API DataType parseDataType(std::string_view text);
 ALLFOLD_API Op parseOp(std::string_view text);
 
-/// How elements are combined, for calls that take untyped pointers. The call checks it.
-class Reduction {
+/// Whether the operation has a meaning for the type. Using a pair that has none is an error.
+ALLFOLD_API bool supports(DataType type, Op op);
+
+namespace detail {
+struct Custom;
+struct Reducer;
+}  // namespace detail
+
+/// How elements are combined: a built-in operation on a type, or a reducer from allfold/custom.h.
+/// The call that gets it checks it.
+class ALLFOLD_API Reduction {
  public:
-  /// out[i] = a[i] op b[i] for i below count; `a` comes from the lower ranks. `out` may be `a`.
-  using Function = std::function<void(void* out, const void* a, const void* b, size_t count)>;
-
+  /// Limits on a custom reducer's elements and accumulators, in bytes.
   static constexpr size_t kMaxElementSize = 4096;
+  static constexpr size_t kMaxAlignment = 32;
 
-  constexpr Reduction(DataType type, Op op) : type_(type), op_(op) {}
+  /// Only Op::scaledSum takes a factor. It is this rank's own, and is rounded to the accumulator's
+  /// type. It must be finite, and for integers whole.
+  constexpr Reduction(DataType type, Op op, double factor = 1)
+      : type_(type), op_(op), factor_(factor) {}
 
-  /// The caller's own function, which must outlive every call that uses it.
-  constexpr Reduction(size_t elementSize, const Function* function)
-      : custom_(true), elementSize_(elementSize), function_(function) {}
+  constexpr explicit Reduction(const detail::Custom& custom) : custom_(&custom) {}
 
-  constexpr bool isCustom() const { return custom_; }
+  /// The operation's, or the one that the reducer was registered with.
+  std::string_view name() const;
 
-  /// Meaningful for a built-in reduction.
-  constexpr DataType type() const { return type_; }
-  constexpr Op op() const { return op_; }
+  size_t elementSize() const;
 
-  /// Meaningful for a custom reduction.
-  constexpr size_t elementSize() const { return elementSize_; }
-  constexpr const Function* function() const { return function_; }
+  /// Empty for a reducer over a type of the user's.
+  std::optional<DataType> type() const;
+
+  /// Empty for a custom reducer.
+  constexpr std::optional<Op> op() const {
+    return custom_ == nullptr ? std::optional(op_) : std::nullopt;
+  }
+
+  constexpr double factor() const { return factor_; }
 
  private:
+  friend struct detail::Reducer;
+
   DataType type_ = DataType::uint8;
   Op op_ = Op::sum;
-  bool custom_ = false;
-  size_t elementSize_ = 0;
-  const Function* function_ = nullptr;
+  double factor_ = 1;
+  const detail::Custom* custom_ = nullptr;
 };
 
+namespace detail {
+
+/// For engines that take a function of two operands, and may swap them if `reorders` is set.
+/// Throws unless that is enough for the reduction. Returns the custom reducer, if it is one.
+ALLFOLD_API const Custom* requirePairwise(const Reduction& reduction, bool reorders);
+
+}  // namespace detail
 }  // namespace allfold

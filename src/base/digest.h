@@ -14,4 +14,9 @@ inline uint64_t digestOf(std::span<const std::byte> bytes, uint64_t digest = 0xc
   return digest;
 }
 
+inline uint32_t shortDigestOf(std::span<const std::byte> bytes, uint32_t earlier = 0) {
+  const uint64_t digest = digestOf(bytes, digestOf(std::as_bytes(std::span(&earlier, 1))));
+  return static_cast<uint32_t>(digest ^ digest >> 32);
+}
+
 }  // namespace allfold::detail

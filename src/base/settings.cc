@@ -138,11 +138,7 @@ void resolveAlgorithm(const Options& options, Settings& settings) {
     refuse("the base of bcube (ALLFOLD_ALGORITHM or Options::bcubeBase) is ", settings.bcubeBase,
            "; it must be 2 to ", kMaxBcubeBase);
   }
-  const bool reorders = settings.algorithm == Algorithm::ring ||
-                        settings.algorithm == Algorithm::segmentedRing ||
-                        (settings.algorithm == Algorithm::bcube &&
-                         !std::has_single_bit(static_cast<unsigned>(settings.bcubeBase)));
-  if (reorders && settings.mode == Mode::exact) {
+  if (reorders(settings.algorithm, settings.bcubeBase) && settings.mode == Mode::exact) {
     refuse("the algorithm ", algorithmText(settings.algorithm, settings.bcubeBase),
            " cannot keep the one order of reduction, so its bits would differ; it needs ",
            "ALLFOLD_MODE=relaxed or Mode::relaxed");
@@ -157,6 +153,11 @@ std::string_view name(Isa isa) noexcept {
 
 Isa isaCap() {
   return choose<Isa>(std::nullopt, "ALLFOLD_ISA", kIsas, Isa::avx512fp16);
+}
+
+bool reorders(Algorithm algorithm, int bcubeBase) {
+  return algorithm == Algorithm::ring || algorithm == Algorithm::segmentedRing ||
+         (algorithm == Algorithm::bcube && !std::has_single_bit(static_cast<unsigned>(bcubeBase)));
 }
 
 Settings resolveSettings(const Options& options) {

@@ -35,6 +35,9 @@ struct Settings {
   bool log = false;
 };
 
+/// Whether the algorithm departs from the one order.
+bool reorders(Algorithm algorithm, int bcubeBase);
+
 /// Throws for a bad value, and for an algorithm that the mode does not allow.
 Settings resolveSettings(const Options& options);
 

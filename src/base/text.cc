@@ -12,8 +12,8 @@ std::string_view reasonOf(const std::exception& error) {
 
 std::string normalize(std::string_view text) {
   std::string key;
-  for (const unsigned char letter : text) {
-    if (std::isspace(letter) == 0 && letter != '-' && letter != '_') {
+  for (const char letter : text) {
+    if (std::isspace(static_cast<unsigned char>(letter)) == 0 && letter != '-' && letter != '_') {
       // Not std::tolower, which maps 'I' elsewhere in a Turkish locale.
       key += static_cast<char>(letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter);
     }

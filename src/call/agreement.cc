@@ -3,6 +3,8 @@
 #include <tuple>
 
 #include "base/text.h"
+#include "reduce/reducer.h"
+#include "reduce/registry.h"
 
 namespace allfold::detail {
 namespace {
@@ -18,14 +20,27 @@ constexpr auto kCollectives = std::to_array<Named<Collective>>({
     {"allocate", Collective::allocate},
 });
 
-std::string typeText(const Description& call) {
-  return call.kind == Description::custom ? "a custom type" : std::string(allfold::name(call.type));
+DataType typeOf(const Description& call) {
+  return static_cast<DataType>(call.reduction >> 8);
+}
+
+std::string operationOf(const Description& call) {
+  return call.kind == Description::custom
+             ? describeReducer(call.reduction)
+             : std::string(allfold::name(static_cast<Op>(call.reduction & 0xff)));
 }
 
 }  // namespace
 
 std::string_view name(Collective collective) noexcept {
   return nameIn(kCollectives, collective);
+}
+
+void Description::identify(const Reduction& given, size_t size) {
+  const Custom* own = Reducer::customOf(given);
+  kind = own != nullptr ? custom : builtin;
+  elementSize = static_cast<uint16_t>(size);
+  reduction = own != nullptr ? own->id : Reducer::codeOf(given);
 }
 
 void Agreement::merge(const Agreement& other) {
@@ -44,7 +59,8 @@ Error Agreement::mismatch() const {
   const Description& a = leastFirst ? least : greatest;
   const Description& b = leastFirst ? greatest : least;
   const auto [rankA, rankB] = std::minmax(leastRank, greatestRank);
-  const auto differ = [first = rankA, second = rankB](const char* what, auto x, auto y) {
+  const auto differ = [first = rankA, second = rankB](const char* what, const auto& x,
+                                                      const auto& y) {
     return Error(ErrorCode::mismatch,
                  concat("ranks disagree on the ", what, ": rank ", first, " has ", x, ", rank ",
                         second, " has ", y),
@@ -53,11 +69,14 @@ Error Agreement::mismatch() const {
   if (a.collective != b.collective) {
     return differ("collective", name(a.collective), name(b.collective));
   }
-  if (a.kind != b.kind || a.type != b.type) {
-    return differ("type", typeText(a), typeText(b));
+  if (a.kind == Description::builtin && a.kind == b.kind && typeOf(a) != typeOf(b)) {
+    return differ("type", allfold::name(typeOf(a)), allfold::name(typeOf(b)));
   }
-  if (a.op != b.op) {
-    return differ("operation", allfold::name(a.op), allfold::name(b.op));
+  if (a.kind != b.kind || a.reduction != b.reduction) {
+    return differ("operation", operationOf(a), operationOf(b));
+  }
+  if (a.elementSize != b.elementSize) {
+    return differ("element size", a.elementSize, b.elementSize);
   }
   if (a.count != b.count) {
     return differ("count", a.count, b.count);
@@ -65,10 +84,7 @@ Error Agreement::mismatch() const {
   if (a.root != b.root) {
     return differ("root", a.root, b.root);
   }
-  if (a.collective == Collective::fusedAllreduce) {
-    return differ("sizes of the fused buffers", "one list", "another");
-  }
-  return differ("element size", a.layout, b.layout);
+  return differ("sizes of the fused buffers", "one list", "another");
 }
 
 }  // namespace allfold::detail

@@ -17,11 +17,13 @@ struct Description {
 
   Kind kind = builtin;  // First, so that a refusal is the greatest description.
   Collective collective{};
-  DataType type{};
-  Op op{};
+  uint16_t elementSize = 0;
   int32_t root = 0;
+  uint32_t reduction = 0;  // The type above the operation, or Custom::id.
+  uint32_t layout = 0;     // A digest of each buffer's count in a fused call.
   uint64_t count = 0;
-  uint64_t layout = 0;  // The element size, hashed with each buffer's count in a fused call.
+
+  void identify(const Reduction& given, size_t size);
 
   auto operator<=>(const Description&) const = default;
 };

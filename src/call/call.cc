@@ -2,116 +2,81 @@
 
 #include <algorithm>
 
-#include "base/digest.h"
-#include "base/memory.h"
-#include "reduce/copy.h"
-
 namespace allfold::detail {
 
+void Call::pack(std::byte* to, Slice slice) const {
+  if (converter == nullptr) {
+    inLayout->gather(to, slice.offset, slice.count);
+    return;
+  }
+  const size_t step = kBlockBytes / storedSize();
+  for (size_t done = 0; done < slice.count; done += step) {
+    const size_t length = std::min(step, slice.count - done);
+    Block block;
+    const void* elements = &block;
+    if (inLayout != nullptr) {
+      inLayout->gather(&block, slice.offset + done, length);
+    } else {
+      elements = in + (slice.offset + done) * storedSize();
+    }
+    converter->fold(to + done * reducer.elementSize, Form::partial, {&elements, 1}, Form::element,
+                    length);
+  }
+}
+
+void Call::unpack(Slice slice, const std::byte* from) const {
+  if (converter == nullptr) {
+    outLayout->scatter(slice.offset, from, slice.count);
+    return;
+  }
+  const size_t step = kBlockBytes / storedSize();
+  for (size_t done = 0; done < slice.count; done += step) {
+    const size_t length = std::min(step, slice.count - done);
+    Block block;
+    void* to =
+        outLayout != nullptr ? block.bytes.data() : out + (slice.offset + done) * storedSize();
+    const void* values = from + done * reducer.elementSize;
+    converter->fold(to, Form::element, {&values, 1}, Form::partial, length);
+    if (outLayout != nullptr) {
+      outLayout->scatter(slice.offset + done, &block, length);
+    }
+  }
+}
+
+void Call::foldInto(std::span<const void*> inputs) const {
+  if (plainOutput()) {
+    reducer.fold(out, inputs, count);
+    return;
+  }
+  const size_t step = kBlockBytes / reducer.elementSize;
+  for (size_t done = 0; done < count; done += step) {
+    const size_t length = std::min(step, count - done);
+    Block block;
+    reducer.fold(&block, inputs, length);
+    write({done, length}, &block);
+    for (const void*& input : inputs) {
+      input = advanced(input, length * reducer.elementSize);
+    }
+  }
+}
+
 void Call::finishFrom(std::span<const void*> inputs, int rank) const {
-  switch (collective) {
-    case Collective::reduceScatter:
-      for (const void*& input : inputs) {
-        input = static_cast<const std::byte*>(input) + static_cast<size_t>(rank) * bytes();
-      }
-      [[fallthrough]];
-    case Collective::allreduce:
-      reducer.fold(out, inputs, count);
-      break;
-    case Collective::reduce:
-      reducer.fold(out, inputs, rank == root ? count : 0);
-      break;
-    case Collective::allgather:
-      for (size_t block = 0; block < inputs.size(); ++block) {
-        copyBytes(out + block * bytes(), inputs[block], bytes());
-      }
-      break;
-    case Collective::broadcast:
-      copyBytes(out, inputs[static_cast<size_t>(root)], bytes());
-      break;
-    default:
-      break;
+  if (collective == Collective::barrier || !hasOutput(rank)) {
+    return;
   }
-}
-
-Call CallChecker::check(const Arguments& arguments) {
-  if (arguments.objection != nullptr) {
-    refuse(arguments.objection);
-  }
-  const Reduction& reduction = arguments.reduction;
-  const Reducer reducer = reducerFor(reduction);
-  Call call{
-      {reduction.isCustom() ? Description::custom : Description::builtin, arguments.collective,
-       reduction.type(), reduction.op(), arguments.root, arguments.count, reducer.elementSize},
-      arguments.collective,
-      static_cast<const std::byte*>(arguments.in),
-      static_cast<std::byte*>(arguments.out),
-      arguments.count,
-      arguments.root,
-      reducer};
-  if (call.root < 0 || call.root >= size_) {
-    refuse("the root is ", call.root, "; it must be 0 to ", size_ - 1);
-  }
-  if (call.collective == Collective::fusedAllreduce) {
-    checkFused(arguments.buffers, call);
-  } else if (call.collective == Collective::allocate) {
-    checkedBytes(call.count, static_cast<size_t>(size_) + 1);
-    call.count = 0;
+  if (collective == Collective::allgather) {
+    for (size_t block = 0; block < inputs.size(); ++block) {
+      write({block * count, count}, inputs[block]);
+    }
+  } else if (collective == Collective::broadcast) {
+    write({0, count}, inputs[static_cast<size_t>(root)]);
   } else {
-    checkBuffers(call);
-  }
-  if (call.count == 0 || arguments.rehearsal) {
-    call.collective = Collective::barrier;
-    call.count = 0;
-  }
-  return call;
-}
-
-void CallChecker::checkBuffers(const Call& call) const {
-  const size_t bytes = checkedBytes(call.count, call.reducer.elementSize);
-  size_t inBytes = bytes;
-  size_t outBytes = bytes;
-  uintptr_t inPlaceOut = addressOf(call.in);
-  if (call.collective == Collective::reduceScatter) {
-    inBytes = checkedBytes(call.count, call.reducer.elementSize * static_cast<size_t>(size_));
-    inPlaceOut += static_cast<size_t>(rank_) * bytes;
-  } else if (call.collective == Collective::allgather) {
-    outBytes = checkedBytes(call.count, call.reducer.elementSize * static_cast<size_t>(size_));
-    inPlaceOut -= static_cast<size_t>(rank_) * bytes;
-  } else if (call.collective == Collective::reduce && rank_ != call.root) {
-    outBytes = 0;
-  }
-  checkBuffer(call.in, inBytes, "input");
-  checkBuffer(call.out, outBytes, "output");
-  checkOverlap(call.in, inBytes, call.out, outBytes,
-               outBytes == 0 || addressOf(call.out) == inPlaceOut);
-}
-
-void CallChecker::checkFused(std::span<const Buffer> buffers, Call& call) {
-  Description& whole = call.description;
-  extents_.clear();
-  for (const Buffer& buffer : buffers) {
-    const size_t bytes = checkedBytes(buffer.count, call.reducer.elementSize);
-    checkBuffer(buffer.in, bytes, "input");
-    checkBuffer(buffer.out, bytes, "output");
-    whole.count += buffer.count;
-    whole.layout = digestOf(std::as_bytes(std::span(&buffer.count, 1)), whole.layout);
-    if (bytes > 0) {
-      extents_.push_back({addressOf(buffer.out), addressOf(buffer.out) + bytes, true});
-      if (buffer.in != buffer.out) {
-        extents_.push_back({addressOf(buffer.in), addressOf(buffer.in) + bytes, false});
+    if (collective == Collective::reduceScatter) {
+      for (const void*& input : inputs) {
+        input = advanced(input, static_cast<size_t>(rank) * bytes());
       }
     }
-  }
-  std::ranges::sort(extents_, {}, &Extent::begin);
-  uintptr_t usedTo = 0;
-  uintptr_t writtenTo = 0;
-  for (const Extent& extent : extents_) {
-    if (extent.begin < (extent.written ? usedTo : writtenTo)) {
-      refuse("an output of the fused call overlaps another buffer");
-    }
-    usedTo = std::max(usedTo, extent.end);
-    writtenTo = extent.written ? extent.end : writtenTo;
+    foldInto(inputs);
   }
 }
 

@@ -5,10 +5,11 @@
 
 #include <cstddef>
 #include <span>
-#include <vector>
 
 #include "call/agreement.h"
+#include "reduce/copy.h"
 #include "reduce/reducer.h"
+#include "view/layout.h"
 
 namespace allfold::detail {
 
@@ -22,40 +23,64 @@ struct Call {
   std::byte* out = nullptr;
   size_t count = 0;
   int root = 0;
-  Reducer reducer;
+
+  /// For the values that read() gives and write() takes.
+  Reducer reducer{};
+
+  /// Set for a view that is not contiguous.
+  const Layout* inLayout = nullptr;
+  const Layout* outLayout = nullptr;
+
+  /// Set if only this rank can load its elements, as in a scaled sum. The values are then the
+  /// partial results of this reducer.
+  const Reducer* converter = nullptr;
+
+  /// Whether the buffer holds the values as they are, one after another.
+  bool plainInput() const { return inLayout == nullptr && converter == nullptr; }
+  bool plainOutput() const { return outLayout == nullptr && converter == nullptr; }
+
+  /// Of one element in the caller's buffers.
+  size_t storedSize() const { return (converter != nullptr ? *converter : reducer).elementSize; }
 
   size_t bytes() const { return count * reducer.elementSize; }
 
-  size_t inputBytes(int size) const {
-    return bytes() * (collective == Collective::reduceScatter ? static_cast<size_t>(size) : 1);
+  size_t inputCount(int size) const {
+    return count * (collective == Collective::reduceScatter ? static_cast<size_t>(size) : 1);
   }
+  size_t inputBytes(int size) const { return inputCount(size) * reducer.elementSize; }
 
   bool contributes(int rank) const { return collective != Collective::broadcast || rank == root; }
 
-  /// Computes this rank's output from every rank's whole input. Changes `inputs`.
+  bool hasOutput(int rank) const {
+    return collective == Collective::reduce ? rank == root
+                                            : collective != Collective::broadcast || rank != root;
+  }
+
+  void read(void* to, Slice slice) const {
+    if (plainInput()) {
+      copyBytes(to, in + slice.offset * reducer.elementSize, slice.count * reducer.elementSize);
+    } else {
+      pack(static_cast<std::byte*>(to), slice);
+    }
+  }
+
+  /// `claim` is as for copyBytes().
+  void write(Slice slice, const void* from, std::span<const std::byte> claim = {}) const {
+    if (plainOutput()) {
+      copyBytes(out + slice.offset * reducer.elementSize, from, slice.count * reducer.elementSize,
+                claim);
+    } else {
+      unpack(slice, static_cast<const std::byte*>(from));
+    }
+  }
+
+  /// Computes this rank's output from the values of every rank's whole input. Changes `inputs`.
   void finishFrom(std::span<const void*> inputs, int rank) const;
-};
-
-class CallChecker {
- public:
-  CallChecker(int rank, int size) : rank_(rank), size_(size) {}
-
-  /// Throws Error for arguments that are not valid.
-  Call check(const Arguments& arguments);
 
  private:
-  struct Extent {
-    uintptr_t begin;
-    uintptr_t end;
-    bool written;
-  };
-
-  void checkBuffers(const Call& call) const;
-  void checkFused(std::span<const Buffer> buffers, Call& call);
-
-  int rank_;
-  int size_;
-  std::vector<Extent> extents_;
+  void pack(std::byte* to, Slice slice) const;
+  void unpack(Slice slice, const std::byte* from) const;
+  void foldInto(std::span<const void*> inputs) const;
 };
 
 }  // namespace allfold::detail

@@ -8,6 +8,24 @@
 
 namespace allfold::detail {
 
+namespace {
+
+void reportThrown(const std::exception_ptr& thrown, std::string_view reducer) {
+  std::string reason = "an exception of unknown type";
+  try {
+    if (!thrown) {
+      return;
+    }
+    std::rethrow_exception(thrown);
+  } catch (const std::exception& error) {
+    reason = reasonOf(error);
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the reason is set already.
+  }
+  throw Error(ErrorCode::system, concat("the reducer '", reducer, "' threw: ", reason));
+}
+
+}  // namespace
+
 Engine::Host::Host(Membership& membership, const Topology& topology, const WaitPolicy& policy,
                    Transport& network)
     : group(
@@ -63,7 +81,7 @@ void Engine::run(const Arguments& arguments) {
       return checker_.check(arguments);
     } catch (const Error& error) {
       refusal = concat(name(arguments.collective), ": ", reasonOf(error));
-      return Call{{Description::refused}, Collective::barrier, nullptr, nullptr, 0, 0, {}};
+      return Call{{Description::refused}};
     }
   }();
   if (const std::optional<Agreement> dispute = attempt(call, arguments.buffers)) {
@@ -71,6 +89,10 @@ void Engine::run(const Arguments& arguments) {
       raiseEverywhere(ErrorCode::invalidArgument, dispute->greatestRank, refusal);
     }
     throw dispute->mismatch();
+  }
+  // A reducer that threw did not stop the call, so the ranks are in step to compare notes.
+  if (call.reducer.thrown != nullptr) {
+    together([&] { reportThrown(checker_.takeThrown(), arguments.reduction.name()); });
   }
 }
 
@@ -103,14 +125,20 @@ void Engine::perform(const Call& call) {
     local->run(call);
     return;
   }
-  if (call.collective == Collective::barrier || topology_.size() == 1) {
+  if (call.collective == Collective::barrier) {
     opening_.run(call, false);
+    return;
+  }
+  if (topology_.size() == 1 && call.plainInput()) {
     const void* own = call.in;
     call.finishFrom({&own, 1}, 0);
     return;
   }
-  const Reducer reducer = settings.mode == Mode::relaxed ? call.reducer.narrowed() : call.reducer;
-  const Plan plan = planner_.plan(call.collective, call.count, reducer);
+  const bool relaxed =
+      settings.mode == Mode::relaxed && call.reducer.refoldable && call.reducer.commutes;
+  const Reducer reducer = relaxed ? call.reducer.within(Form::element) : call.reducer;
+  const Plan plan =
+      planner_.plan(call.collective, call.count, reducer, relaxed ? Mode::relaxed : Mode::exact);
   if (local != nullptr) {
     local->open(call.description);
   } else {
@@ -120,7 +148,7 @@ void Engine::perform(const Call& call) {
       return;
     }
   }
-  executor_.run(call, reducer, plan, settings.mode);
+  executor_.run(call, reducer, plan);
 }
 
 // All ranks know that `rank` has a complaint, so they can fetch its words with one more call.

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "call/checker.h"
 #include "comm/executor.h"
 #include "comm/fusion.h"
 #include "comm/opening.h"

@@ -13,56 +13,101 @@ std::byte* locate(const std::array<std::byte*, kSpaceCount>& spaces, const Regio
 
 }  // namespace
 
-void Executor::run(const Call& call, const Reducer& reducer, const Plan& plan, Mode mode) {
+void Executor::run(const Call& call, const Reducer& reducer, const Plan& plan) {
   const size_t segment = std::min(plan.segment, call.count);
-  const size_t wholeSegments = call.count / segment;
-  const size_t restCount = call.count % segment;
-  const size_t segments = wholeSegments + (restCount > 0 ? 1 : 0);
-  Problem problem{call.collective, plan.algorithm, plan.base,  mode,
-                  call.root,       segment,        call.count, reducer.elementSize};
-  buildSchedule(whole_, problem, topology_, network_.rank());
-  streamed_ = call.bytes() >= 8 * kMiB;
-  rest_.clear();
-  if (restCount > 0) {
-    problem.count = restCount;
-    buildSchedule(rest_, problem, topology_, network_.rank());
-  }
-
-  const auto scratchBytes = [&](Form form) {
-    return roundUp(std::max(whole_.scratch(form), rest_.scratch(form)) * reducer.sizeOf(form),
-                   kCacheLineBytes);
-  };
+  const size_t segments = (call.count + segment - 1) / segment;
   const size_t laneCount = std::min(plan.lanes, segments);
-  const size_t laneBytes = scratchBytes(Form::element) + scratchBytes(Form::partial);
-  std::byte* scratch = scratch_.reserve(laneCount * laneBytes);
+  std::array<Lane, Transport::kMaxBatches> lanes{};
+  prepare(call, reducer, plan, std::span(lanes).first(laneCount));
 
   // Lanes start apart, so that they are in different phases of the schedule.
   const size_t stagger = whole_.roundCount() / laneCount;
-  std::array<Lane, Transport::kMaxBatches> lanes{};
   size_t started = 0;
   for (size_t sweep = 0, finished = 0; finished < segments; ++sweep) {
     for (size_t index = 0; index < laneCount; ++index) {
       Lane& lane = lanes[index];
-      if (lane.schedule != nullptr) {
-        complete(lane, reducer);
-        finished += lane.schedule == nullptr ? 1 : 0;
+      if (lane.schedule != nullptr && complete(lane, reducer)) {
+        endSegment(lane, call);
+        ++finished;
       }
       if (lane.schedule == nullptr && started < segments && sweep >= index * stagger) {
-        const size_t skip = started * segment * reducer.elementSize;
-        std::byte* own = scratch + index * laneBytes;
-        // Schedules never write the input, as the verifier proves.
-        lane = {started < wholeSegments ? &whole_ : &rest_,
-                0,
-                nullptr,
-                {const_cast<std::byte*>(call.in) + skip,
-                 call.out == nullptr ? nullptr : call.out + skip, own,
-                 own + scratchBytes(Form::element)}};
-        ++started;
+        const size_t offset = started++ * segment;
+        beginSegment(lane, call, {offset, std::min(segment, call.count - offset)});
       }
       if (lane.schedule != nullptr) {
         post(lane, reducer);
       }
     }
+  }
+}
+
+void Executor::prepare(const Call& call, const Reducer& reducer, const Plan& plan,
+                       std::span<Lane> lanes) {
+  segment_ = std::min(plan.segment, call.count);
+  packs_ = !call.plainInput() || !call.plainOutput();
+  streamed_ = call.bytes() >= 8 * kMiB;
+  Problem problem{call.collective,
+                  plan.algorithm,
+                  plan.base,
+                  plan.mode,
+                  call.root,
+                  segment_,
+                  packs_ ? segment_ : call.count,
+                  reducer.elementSize};
+  buildSchedule(whole_, problem, topology_, network_.rank());
+  rest_.clear();
+  problem.count = call.count % segment_;
+  if (problem.count > 0) {
+    buildSchedule(rest_, problem, topology_, network_.rank());
+  }
+
+  const auto bytesOf = [&](size_t count, Form form) {
+    return roundUp(count * reducer.sizeOf(form), kCacheLineBytes);
+  };
+  const auto scratchOf = [&](Form form) {
+    return bytesOf(std::max(whole_.scratch(form), rest_.scratch(form)), form);
+  };
+  const size_t scratchBytes = scratchOf(Form::element) + scratchOf(Form::partial);
+  const size_t blocks = blocksIn(call.collective, topology_.size());
+  const size_t laneBytes = scratchBytes + bytesOf(packs_ ? blocks * segment_ : 0, Form::element);
+  std::byte* memory = scratch_.reserve(lanes.size() * laneBytes);
+  for (Lane& lane : lanes) {
+    lane.spaces = {nullptr, nullptr, memory, memory + scratchOf(Form::element)};
+    lane.packed = memory + scratchBytes;
+    memory += laneBytes;
+  }
+}
+
+// Schedules never write the input, as the verifier proves. A packed segment is reduced in place.
+void Executor::beginSegment(Lane& lane, const Call& call, Slice slice) const {
+  lane.schedule = slice.count == segment_ ? &whole_ : &rest_;
+  lane.round = 0;
+  lane.slice = slice;
+  const size_t elementSize = call.reducer.elementSize;
+  if (!packs_) {
+    lane.spaces[0] = const_cast<std::byte*>(call.in) + slice.offset * elementSize;
+    lane.spaces[1] = call.out == nullptr ? nullptr : call.out + slice.offset * elementSize;
+    return;
+  }
+  std::byte* own = lane.packed + static_cast<size_t>(network_.rank()) * segment_ * elementSize;
+  const bool scatters = call.collective == Collective::reduceScatter;
+  lane.spaces[0] = call.collective == Collective::allgather ? own : lane.packed;
+  lane.spaces[1] = scatters ? own : lane.packed;
+  for (int block = 0;
+       block < (scatters ? topology_.size() : 1) && call.contributes(network_.rank()); ++block) {
+    const auto index = static_cast<size_t>(block);
+    call.read(lane.spaces[0] + index * segment_ * elementSize,
+              {index * call.count + slice.offset, slice.count});
+  }
+}
+
+void Executor::endSegment(Lane& lane, const Call& call) const {
+  lane.schedule = nullptr;
+  const int blocks = call.collective == Collective::allgather ? topology_.size() : 1;
+  for (int block = 0; block < blocks && packs_ && call.hasOutput(network_.rank()); ++block) {
+    const auto index = static_cast<size_t>(block);
+    call.write({index * call.count + lane.slice.offset, lane.slice.count},
+               lane.spaces[1] + index * segment_ * call.reducer.elementSize);
   }
 }
 
@@ -86,7 +131,7 @@ void Executor::post(Lane& lane, const Reducer& reducer) {
   }
 }
 
-void Executor::complete(Lane& lane, const Reducer& reducer) {
+bool Executor::complete(Lane& lane, const Reducer& reducer) {
   if (lane.busy != nullptr) {
     lane.busy->wait(policy_);
   }
@@ -99,9 +144,7 @@ void Executor::complete(Lane& lane, const Reducer& reducer) {
     reducer.fold(locate(lane.spaces, fold.out, reducer), formOf(fold.out.space), sources_,
                  formOf(regions.front().space), fold.out.count);
   }
-  if (++lane.round == lane.schedule->roundCount()) {
-    lane.schedule = nullptr;
-  }
+  return ++lane.round == lane.schedule->roundCount();
 }
 
 }  // namespace allfold::detail

@@ -20,7 +20,7 @@ class Executor {
   Executor(const Topology& topology, Transport& network, Transport* host, const WaitPolicy& policy)
       : topology_(topology), network_(network), host_(host), policy_(policy) {}
 
-  void run(const Call& call, const Reducer& reducer, const Plan& plan, Mode mode);
+  void run(const Call& call, const Reducer& reducer, const Plan& plan);
 
   void leakBuffers() { scratch_.leak(); }
 
@@ -30,10 +30,17 @@ class Executor {
     size_t round = 0;
     Transport* busy = nullptr;  // Where the round's messages are, if it has any.
     std::array<std::byte*, kSpaceCount> spaces{};
+    Slice slice{};
+    std::byte* packed = nullptr;  // The segment, if the caller's buffers are not plain.
   };
 
+  void prepare(const Call& call, const Reducer& reducer, const Plan& plan, std::span<Lane> lanes);
+  void beginSegment(Lane& lane, const Call& call, Slice slice) const;
+  void endSegment(Lane& lane, const Call& call) const;
   void post(Lane& lane, const Reducer& reducer);
-  void complete(Lane& lane, const Reducer& reducer);
+
+  /// Waits for the lane's round and runs its folds. Returns whether it was the last.
+  bool complete(Lane& lane, const Reducer& reducer);
 
   const Topology& topology_;
   Transport& network_;
@@ -41,6 +48,8 @@ class Executor {
   const WaitPolicy& policy_;
   Schedule whole_;  // For a full segment,
   Schedule rest_;   // and for a shorter last one.
+  size_t segment_ = 0;
+  bool packs_ = false;
   bool streamed_ = false;
   Scratch scratch_;
   std::vector<Message> sends_;

@@ -15,7 +15,7 @@ class Fusion {
   /// Calls `perform` at least once, since the first part also checks that the ranks agree.
   template <typename Perform>
   void run(const Call& whole, std::span<const Buffer> buffers, Perform perform) {
-    const size_t elementSize = whole.reducer.elementSize;
+    const size_t elementSize = whole.storedSize();
     const auto reduce = [&](const void* in, void* out, size_t count) {
       Call part = whole;
       part.collective = count > 0 ? Collective::allreduce : Collective::barrier;

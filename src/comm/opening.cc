@@ -14,8 +14,8 @@ struct Opening::Header {
 Opening::Opening(Transport& network, const WaitPolicy& policy)
     : network_(network),
       policy_(policy),
-      capacity_(kOpeningCapacity / static_cast<size_t>(network.size()) / sizeof(uint64_t) *
-                sizeof(uint64_t)),
+      capacity_(kOpeningCapacity / static_cast<size_t>(network.size()) / Reduction::kMaxAlignment *
+                Reduction::kMaxAlignment),
       inputs_(static_cast<size_t>(network.size())) {
   static_assert(sizeof(Header) == kCacheLineBytes);
   outbox_.reserve(2 * sizeof(Header) + 2 * kOpeningCapacity);
@@ -32,11 +32,11 @@ void Opening::run(const Call& call, bool rides) {
   const size_t payload = rides ? call.inputBytes(network_.size()) : 0;
   std::byte* own = outbox_.data() + sizeof(Header);
   if (call.contributes(rank)) {
-    copyUnlessSame(own, call.in, payload);
+    call.read(own, {0, rides ? call.inputCount(network_.size()) : 0});
   } else {
     std::memset(own, 0, payload);
   }
-  inputs_[static_cast<size_t>(rank)] = call.in;
+  inputs_[static_cast<size_t>(rank)] = own;
 
   Agreement verdict = Agreement::of(call.description, rank);
   for (size_t known = 1; known < inputs_.size(); known *= kOpeningRadix) {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "comm/engine.h"
@@ -20,6 +21,10 @@ class Job {
         buffers_(arguments.buffers.begin(), arguments.buffers.end()),
         drive_(drive) {
     arguments_.buffers = buffers_;
+    if (arguments.inShape != nullptr) {
+      arguments_.inShape = &inShape_.emplace(*arguments.inShape);
+      arguments_.outShape = &outShape_.emplace(*arguments.outShape);
+    }
   }
 
   void run(Engine& engine) noexcept {
@@ -61,6 +66,8 @@ class Job {
 
   Arguments arguments_;
   std::vector<Buffer> buffers_;
+  std::optional<Shape> inShape_;
+  std::optional<Shape> outShape_;
   Drive drive_;
   std::exception_ptr error_;
   std::atomic<bool> done_{false};

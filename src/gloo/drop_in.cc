@@ -28,6 +28,9 @@ const char* objectionTo(const Fields& fields, const Communicator& communicator) 
   if (!fields.reduce) {
     return "the options have no reduce function";
   }
+  if (fields.elementSize == 0 || fields.elementSize > Reduction::kMaxElementSize) {
+    return "the options' elements must have 1 to 4096 bytes";
+  }
   const size_t bytes = fields.elements * fields.elementSize;
   const auto fits = [&](const auto& buffer) {
     return buffer->size == bytes && (buffer->ptr != nullptr || bytes == 0);
@@ -52,7 +55,11 @@ void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& optio
   call.in = inputs.front()->ptr;
   call.out = fields.out.front()->ptr;
   call.count = fields.elements;
-  call.reduction = Reduction(fields.elementSize, &fields.reduce);
+  // Taken not to throw, which saves an exchange. If it does, the communicator fails.
+  const detail::Custom function{{fields.elementSize, fields.elementSize,
+                                 [&](auto... operands) { fields.reduce(operands...); }},
+                                true};
+  call.reduction = Reduction(function);
 
   // That fold must not reach the output until the ranks agree. A small one goes to a copy, and a
   // large call can afford to ask first.

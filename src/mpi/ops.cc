@@ -1,6 +1,10 @@
-// The reducers as MPI operations, and datatypes for the 16-bit floats.
+// The reducers as MPI operations, and datatypes for the types that MPI lacks.
+#include <allfold/detail/steps.h>
 #include <allfold/mpi.h>
 
+#include <map>
+#include <mutex>
+#include <optional>
 #include <utility>
 
 #include "base/types.h"
@@ -12,12 +16,38 @@ namespace {
 
 class Handles {
  public:
-  static const Handles& get() {
+  static Handles& get() {
     static Handles instance;
     return instance;
   }
 
   MPI_Op op(Op op) const { return ops_[static_cast<size_t>(op)]; }
+
+  // An MPI operation is a bare function, so each custom reducer takes one from a fixed stock.
+  MPI_Op op(const Custom& custom) {
+    const std::scoped_lock lock(mutex_);
+    if (!customOps_.contains(&custom)) {
+      const size_t slot = customOps_.size();
+      if (slot == kCustomSlots) {
+        refuse("mpiOp: more than ", kCustomSlots, " custom reducers");
+      }
+      customs_[slot] = &custom;
+      MPI_Op handle = MPI_OP_NULL;
+      checkMpi(MPI_Op_create(stock(std::make_index_sequence<kCustomSlots>())[slot],
+                             custom.commutes ? 1 : 0, &handle),
+               "MPI_Op_create");
+      customOps_[&custom] = handle;
+    }
+    return customOps_[&custom];
+  }
+
+  MPI_Datatype bytes(size_t size) {
+    const std::scoped_lock lock(mutex_);
+    if (!structs_.contains(size)) {
+      structs_[size] = contiguous(size);
+    }
+    return structs_[size];
+  }
 
   MPI_Datatype datatype(DataType type) const {
     for (const auto& [handle, known] : types_) {
@@ -32,8 +62,7 @@ class Handles {
   Handles() {
     for (size_t i = 0; i < kOwnTypes; ++i) {
       auto& [handle, type] = types_[i];
-      checkMpi(MPI_Type_contiguous(2, MPI_BYTE, &handle), "MPI_Type_contiguous");
-      checkMpi(MPI_Type_commit(&handle), "MPI_Type_commit");
+      handle = contiguous(sizeOf(type));
       MPI_Type_set_name(handle, concat("allfold_", allfold::name(type)).c_str());
     }
     createOps(std::make_index_sequence<kOpCount>());
@@ -43,6 +72,14 @@ class Handles {
              "MPI_Comm_create_keyval");
     checkMpi(MPI_Comm_set_attr(MPI_COMM_SELF, key, this), "MPI_Comm_set_attr");
     MPI_Comm_free_keyval(&key);
+  }
+
+  static MPI_Datatype contiguous(size_t bytes) {
+    MPI_Datatype handle = MPI_DATATYPE_NULL;
+    checkMpi(MPI_Type_contiguous(static_cast<int>(bytes), MPI_BYTE, &handle),
+             "MPI_Type_contiguous");
+    checkMpi(MPI_Type_commit(&handle), "MPI_Type_commit");
+    return handle;
   }
 
   template <size_t... kOps>
@@ -58,33 +95,88 @@ class Handles {
     for (size_t i = 0; i < kOwnTypes; ++i) {
       MPI_Type_free(&self.types_[i].first);
     }
+    for (auto& [custom, op] : self.customOps_) {
+      MPI_Op_free(&op);
+    }
+    for (auto& [size, handle] : self.structs_) {
+      MPI_Type_free(&handle);
+    }
     return MPI_SUCCESS;
   }
 
-  // No exception may pass through MPI, and an operation has no way to return an error.
-  template <Op kOp>
-  // NOLINTNEXTLINE(readability-non-const-parameter): MPI fixes the signature.
-  static void apply(void* in, void* inOut, int* count, MPI_Datatype* datatype) {
-    int status = MPI_ERR_TYPE;
-    for (const auto& [handle, type] : get().types_) {
-      if (handle == *datatype) {
-        try {
-          combine(inOut, in, inOut, static_cast<size_t>(*count), type, kOp);
-          return;
-        } catch (const Error&) {
-          status = MPI_ERR_BUFFER;
-        }
+  std::optional<DataType> typeOf(MPI_Datatype datatype) const {
+    for (const auto& [handle, type] : types_) {
+      if (handle == datatype) {
+        return type;
       }
+    }
+    return std::nullopt;
+  }
+
+  // No exception may pass through MPI, and an operation has no way to return an error.
+  template <typename Action>
+  static void guarded(bool typeSuits, Action action) {
+    int status = MPI_ERR_TYPE;
+    try {
+      if (typeSuits) {
+        action();
+        return;
+      }
+    } catch (...) {
+      status = MPI_ERR_OTHER;
     }
     MPI_Comm_call_errhandler(MPI_COMM_WORLD, status);
   }
 
-  static constexpr size_t kOwnTypes = 2;
+  template <Op kOp>
+  // NOLINTNEXTLINE(readability-non-const-parameter): MPI fixes the signature.
+  static void apply(void* in, void* inOut, int* count, MPI_Datatype* datatype) {
+    const DataType type = get().typeOf(*datatype).value_or(static_cast<DataType>(kDataTypeCount));
+    guarded(supports(type, kOp),
+            [&] { combine(inOut, in, inOut, static_cast<size_t>(*count), type, kOp); });
+  }
+
+  // Any datatype without gaps will do for a struct, if it has the size.
+  static void applyCustom(size_t slot, const void* in, void* inOut, int count,
+                          MPI_Datatype datatype) {
+    const Reduction reduction(*get().customs_[slot]);
+    int size = 0;
+    MPI_Aint start = 0;
+    MPI_Aint extent = 0;
+    MPI_Type_size(datatype, &size);
+    MPI_Type_get_extent(datatype, &start, &extent);
+    const bool suits = reduction.type() ? reduction.type() == get().typeOf(datatype)
+                                        : start == 0 && extent == size &&
+                                              std::cmp_equal(size, reduction.elementSize());
+    guarded(suits, [&] {
+      fold(inOut, std::array<const void*, 2>{in, inOut}, static_cast<size_t>(count), reduction);
+    });
+  }
+
+  template <size_t... kSlots>
+  static std::array<MPI_User_function*, sizeof...(kSlots)> stock(
+      std::index_sequence<kSlots...> /*slots*/) {
+    // NOLINTNEXTLINE(readability-non-const-parameter): MPI fixes the signature.
+    return {[](void* in, void* inOut, int* count, MPI_Datatype* datatype) {
+      applyCustom(kSlots, in, inOut, *count, *datatype);
+    }...};
+  }
+
+  static constexpr size_t kOwnTypes = 4;
+  static constexpr size_t kCustomSlots = 256;
 
   // A type's first entry is what mpiDatatype() gives.
-  std::array<std::pair<MPI_Datatype, DataType>, 22> types_{{
+  std::array<std::pair<MPI_Datatype, DataType>, 31> types_{{
       {MPI_DATATYPE_NULL, DataType::float16},
       {MPI_DATATYPE_NULL, DataType::bfloat16},
+      {MPI_DATATYPE_NULL, DataType::float8_e4m3fn},
+      {MPI_DATATYPE_NULL, DataType::float8_e5m2},
+      {MPI_C_BOOL, DataType::boolean},
+      {MPI_CXX_BOOL, DataType::boolean},
+      {MPI_C_FLOAT_COMPLEX, DataType::complex64},
+      {MPI_CXX_FLOAT_COMPLEX, DataType::complex64},
+      {MPI_C_DOUBLE_COMPLEX, DataType::complex128},
+      {MPI_CXX_DOUBLE_COMPLEX, DataType::complex128},
       {MPI_FLOAT, DataType::float32},
       {MPI_DOUBLE, DataType::float64},
       {MPI_INT8_T, DataType::int8},
@@ -95,6 +187,7 @@ class Handles {
       {MPI_UINT32_T, DataType::uint32},
       {MPI_INT64_T, DataType::int64},
       {MPI_UINT64_T, DataType::uint64},
+      {MPI_BYTE, DataType::uint8},
       {MPI_SIGNED_CHAR, dataTypeOf<signed char>},
       {MPI_UNSIGNED_CHAR, dataTypeOf<unsigned char>},
       {MPI_SHORT, dataTypeOf<short>},
@@ -107,18 +200,31 @@ class Handles {
       {MPI_UNSIGNED_LONG_LONG, dataTypeOf<unsigned long long>},
   }};
   std::array<MPI_Op, kOpCount> ops_{};
+  std::mutex mutex_;
+  std::array<const Custom*, kCustomSlots> customs_{};
+  std::map<const Custom*, MPI_Op> customOps_;
+  std::map<size_t, MPI_Datatype> structs_;  // By size.
 };
 
 }  // namespace
 }  // namespace detail
 
 MPI_Op mpiOp(Op op) {
+  // Any type that has the operation shows whether two operands are enough for it.
+  return mpiOp({supports(DataType::int32, op) ? DataType::int32 : DataType::float32, op});
+}
+
+MPI_Op mpiOp(const Reduction& reduction) {
   detail::requireRunningMpi();
-  if (static_cast<size_t>(op) >= detail::kOpCount) {
-    detail::refuse(static_cast<int>(op), " is not an Op");
-  }
-  instructionSet();  // A bad ALLFOLD_ISA can be reported here, but not from inside MPI.
-  return detail::Handles::get().op(op);
+  const detail::Custom* custom = detail::requirePairwise(reduction, false);
+  detail::Handles& handles = detail::Handles::get();
+  return custom != nullptr ? handles.op(*custom) : handles.op(reduction.op().value_or(Op::sum));
+}
+
+MPI_Datatype mpiDatatype(const Reduction& reduction) {
+  detail::requireRunningMpi();
+  const std::optional<DataType> type = reduction.type();
+  return type ? mpiDatatype(*type) : detail::Handles::get().bytes(reduction.elementSize());
 }
 
 MPI_Datatype mpiDatatype(DataType type) {

@@ -1,6 +1,8 @@
 // Picks the kernels for this CPU, once.
 #include <allfold/reduce.h>
 
+#include <memory>
+
 #ifdef ALLFOLD_NATIVE_FLOAT16
 #include <cpuid.h>
 #endif
@@ -23,8 +25,7 @@ bool hasNativeFloat16() {
 
 // Only two operands: more need a float32 accumulator to round once.
 template <auto kNative>
-void useNative(ReducerTable& table, Op op) {
-  Reducer& reducer = table[static_cast<size_t>(DataType::float16)][static_cast<size_t>(op)];
+void useNative(Reducer& reducer) {
   static const Reducer::Kernel general = reducer.kernel(Form::element, Form::element);
   reducer.kernels[0][0] = [](const Reducer& self, void* out, const void* const* sources,
                              size_t sourceCount, size_t count) {
@@ -39,25 +40,47 @@ void useNative(ReducerTable& table, Op op) {
 
 }  // namespace
 
-KernelTable chooseKernels() {
+const KernelTable* chooseKernels() {
   const Isa cap = isaCap();
-  KernelTable table{};
-  table.isa = fillHighwayTable(cap, table);
+  auto table = std::make_unique<KernelTable>();
+  table->isa = chooseTarget(cap);
+  addFoldKernels(*table);
+  addFloat8Kernels(*table);
+  addComposedReducers(*table);
 #ifdef ALLFOLD_NATIVE_FLOAT16
-  if (table.isa == Isa::avx512 && cap >= Isa::avx512fp16 && hasNativeFloat16()) {
-    table.isa = Isa::avx512fp16;
-    useNative<sumNativeFloat16>(table.reducers, Op::sum);
-    useNative<productNativeFloat16>(table.reducers, Op::product);
+  if (table->isa == Isa::avx512 && cap >= Isa::avx512fp16 && hasNativeFloat16()) {
+    table->isa = Isa::avx512fp16;
+    useNative<sumNativeFloat16>(table->at(DataType::float16, Op::sum));
+    useNative<productNativeFloat16>(table->at(DataType::float16, Op::product));
   }
 #endif
-  return table;
+  return table.release();
+}
+
+void refusePair(DataType type, Op op) {
+  if (static_cast<size_t>(type) >= kDataTypeCount || static_cast<size_t>(op) >= kOpCount) {
+    refuse("type ", static_cast<int>(type), " with operation ", static_cast<int>(op),
+           " is not a DataType with an Op");
+  }
+  refuse("the operation ", allfold::name(op), " has no meaning for ", allfold::name(type));
 }
 
 CopyKernel copyKernel() {
   return kernels().copy;
 }
 
+bool usesAvx2() {
+  return kernels().isa >= Isa::avx2;
+}
+
 }  // namespace detail
+
+bool supports(DataType type, Op op) {
+  const auto row = static_cast<size_t>(type);
+  const auto column = static_cast<size_t>(op);
+  return row < kDataTypeCount && column < kOpCount &&
+         detail::kernels().reducers[row][column].elementSize > 0;
+}
 
 std::string_view instructionSet() {
   return name(detail::kernels().isa);

@@ -3,13 +3,11 @@
 
 #include <allfold/index.h>
 
+#include <bit>
 #include <cstring>
 #include <type_traits>
 
-// Only these targets are worth their compile time, and their float16 conversions are exact.
-#define HWY_DISABLED_TARGETS (~(HWY_SCALAR | HWY_NEON | HWY_AVX2 | HWY_AVX3))
-#define HWY_BROKEN_EMU128 1
-#define HWY_COMPILE_ALL_ATTAINABLE
+#include "reduce/targets.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -28,11 +26,16 @@ namespace {
 template <class Operation, typename In, typename Out, size_t N>
 class Fold {
  public:
-  static HWY_INLINE void run(void* output, const void* const* sources, size_t sourceCount,
-                             size_t count) {
+  static HWY_INLINE void run(const Reducer& self, void* output, const void* const* sources,
+                             size_t sourceCount, size_t count) {
     // Local copies, which the compiler knows that the stores cannot change.
     Sources in;
     in.count = sourceCount;
+    if constexpr (kDivides) {
+      in.exactInverse = std::has_single_bit(self.ranks);
+      in.scale =
+          in.exactInverse ? 1 / static_cast<Lane>(self.ranks) : static_cast<Lane>(self.ranks);
+    }
 #pragma GCC unroll 8
     for (size_t s = 0; s < N; ++s) {
       in.at[s] = has(in, s) ? static_cast<const std::byte*>(sources[s]) : nullptr;
@@ -48,12 +51,15 @@ class Fold {
   }
 
  private:
-  using Lane = typename Format<In>::Lane;
+  using Lane = Format<In>::Lane;
   using Full = hn::ScalableTag<Lane>;
   struct Sources {
-    const std::byte* at[N];
+    std::array<const std::byte*, N> at;
     size_t count;
+    bool exactInverse = false;  // For an average: whether to multiply by `scale`, or divide.
+    Lane scale{};
   };
+  static constexpr bool kDivides = std::is_same_v<Operation, Average>;
 
   // Branches on the count cost little, since a call always takes the same ones.
   static HWY_INLINE bool has(const Sources& in, size_t index) {
@@ -78,13 +84,24 @@ class Fold {
     }
   }
 
+  template <class Loader, class D>
+  static HWY_INLINE hn::Vec<D> total(D d, const Sources& in, size_t i) {
+    const auto value = tree<Loader, 0, N>(d, in, i);
+    if constexpr (kDivides) {
+      return in.exactInverse ? hn::Mul(value, hn::Set(d, in.scale))
+                             : hn::Div(value, hn::Set(d, in.scale));
+    } else {
+      return value;
+    }
+  }
+
   template <class D>
   static HWY_INLINE auto result(D d, const Sources& in, size_t i) {
     if constexpr (kAlternate<D>) {
-      return finishAlternateBfloat16(d, tree<AlternateBfloat16<false>, 0, N>(d, in, i),
-                                     tree<AlternateBfloat16<true>, 0, N>(d, in, i));
+      return finishAlternateBfloat16(d, total<AlternateBfloat16<false>>(d, in, i),
+                                     total<AlternateBfloat16<true>>(d, in, i));
     } else {
-      return Format<Out>::finish(d, tree<Format<In>, 0, N>(d, in, i));
+      return Format<Out>::finish(d, total<Format<In>>(d, in, i));
     }
   }
 
@@ -96,7 +113,8 @@ class Fold {
     const auto head = result(d, in, 0);
     const auto tail = result(d, in, last);
     size_t i = kStep - reinterpret_cast<uintptr_t>(out) / sizeof(Out) % kStep;
-    if constexpr (N == 2) {
+    // Only the plainest loops are short enough to gain from unrolling.
+    if constexpr (N == 2 && std::is_same_v<In, Out>) {
       constexpr size_t kUnroll = 8;
       for (; i + (kUnroll - 1) * kStep < last; i += kUnroll * kStep) {
 #pragma GCC unroll 8
@@ -114,16 +132,16 @@ class Fold {
 };
 
 template <class Operation, typename In, typename Out>
-void kernel(const Reducer& /*self*/, void* out, const void* const* sources, size_t sourceCount,
+void kernel(const Reducer& self, void* out, const void* const* sources, size_t sourceCount,
             size_t count) {
   if (sourceCount == 2) {
-    Fold<Operation, In, Out, 2>::run(out, sources, sourceCount, count);
+    Fold<Operation, In, Out, 2>::run(self, out, sources, sourceCount, count);
   } else if (sourceCount > 2) {
-    Fold<Operation, In, Out, kKernelSources>::run(out, sources, sourceCount, count);
-  } else if constexpr (std::is_same_v<In, Out>) {
+    Fold<Operation, In, Out, kKernelSources>::run(self, out, sources, sourceCount, count);
+  } else if constexpr (std::is_same_v<In, Out> && !std::is_same_v<Operation, Average>) {
     std::memmove(out, sources[0], count * sizeof(Out));
   } else {
-    Fold<Operation, In, Out, 1>::run(out, sources, sourceCount, count);
+    Fold<Operation, In, Out, 1>::run(self, out, sources, sourceCount, count);
   }
 }
 
@@ -132,7 +150,7 @@ Reducer makeReducer() {
   if constexpr (std::is_integral_v<T> && std::is_signed_v<T> && Operation::kSignless) {
     return makeReducer<Operation, std::make_unsigned_t<T>>();
   } else {
-    using P = typename Format<T>::Lane;
+    using P = Format<T>::Lane;
     return {sizeof(T),
             sizeof(P),
             {{{kernel<Operation, T, T>, kernel<Operation, T, P>},
@@ -140,18 +158,58 @@ Reducer makeReducer() {
   }
 }
 
+/// For elements that are kParts independent values of T: complex numbers, and bits.
+template <class Operation, typename T, size_t kParts>
+void partsKernel(const Reducer& self, void* out, const void* const* sources, size_t sourceCount,
+                 size_t count) {
+  kernel<Operation, T, T>(self, out, sources, sourceCount, count * kParts);
+}
+
 template <class Operation, typename... Types>
-void fillColumn(ReducerTable& table) {
-  ((table[static_cast<size_t>(dataTypeOf<Types>)][static_cast<size_t>(Operation::kOp)] =
-        makeReducer<Operation, Types>()),
+void fillColumn(KernelTable& table) {
+  ((table.at(dataTypeOf<Types>, Operation::kOp) = makeReducer<Operation, Types>()), ...);
+}
+
+template <class Operation, typename... Types>
+void fillBitwise(KernelTable& table) {
+  ((table.at(dataTypeOf<Types>, Operation::kOp) =
+        Reducer::uniform(sizeof(Types), partsKernel<Operation, uint8_t, sizeof(Types)>)),
    ...);
 }
 
-template <class... Operations>
-void fillColumns(ReducerTable& table) {
-  (fillColumn<Operations, int8_t, uint8_t, int16_t, uint16_t, int32_t, uint32_t, int64_t, uint64_t,
-              float16, bfloat16, float, double>(table),
-   ...);
+template <typename... Integers>
+void fillIntegers(KernelTable& table) {
+  fillColumn<Sum, Integers...>(table);
+  fillColumn<Product, Integers...>(table);
+  fillColumn<Max, Integers...>(table);
+  fillColumn<Min, Integers...>(table);
+  fillBitwise<BitAnd, Integers...>(table);
+  fillBitwise<BitOr, Integers...>(table);
+  fillBitwise<BitXor, Integers...>(table);
+}
+
+/// The sum, but for the kernels that finish.
+void fillAverage(KernelTable& table, DataType type, Reducer::Kernel ofElements,
+                 Reducer::Kernel ofPartials) {
+  Reducer& average = table.at(type, Op::avg) = table.at(type, Op::sum);
+  average.kernels[0][0] = ofElements;
+  average.kernels[1][0] = ofPartials;
+  average.refoldable = false;
+}
+
+template <typename T>
+void fillFloat(KernelTable& table) {
+  fillColumn<Sum, T>(table);
+  fillColumn<Product, T>(table);
+  fillColumn<Max, T>(table);
+  fillColumn<Min, T>(table);
+  fillAverage(table, dataTypeOf<T>, kernel<Average, T, T>,
+              kernel<Average, typename Format<T>::Lane, T>);
+  if constexpr (std::is_floating_point_v<T>) {
+    constexpr DataType kComplex = dataTypeOf<std::complex<T>>;
+    table.at(kComplex, Op::sum) = Reducer::uniform(2 * sizeof(T), partsKernel<Sum, T, 2>);
+    fillAverage(table, kComplex, partsKernel<Average, T, 2>, partsKernel<Average, T, 2>);
+  }
 }
 
 HWY_INLINE void claimLine(const std::byte* line) {
@@ -189,7 +247,11 @@ void copy(std::byte* to, const std::byte* from, size_t bytes, std::span<const st
 }
 
 void fillTable(KernelTable& table) {
-  fillColumns<Sum, Product, Max, Min>(table.reducers);
+  fillIntegers<int8_t, uint8_t, int16_t, uint16_t, int32_t, uint32_t, int64_t, uint64_t>(table);
+  fillFloat<float16>(table);
+  fillFloat<bfloat16>(table);
+  fillFloat<float>(table);
+  fillFloat<double>(table);
   table.copy = copy;
 }
 
@@ -200,28 +262,20 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace allfold::detail {
 
-// Chosen here and not by HWY_DYNAMIC_DISPATCH, whose cap would bind every user of Highway in the
-// process.
-Isa fillHighwayTable(Isa cap, KernelTable& table) {
-  struct Target {
-    Isa isa;
-    int64_t bit;
-    void (*fill)(KernelTable&);
-  };
-  const std::array targets{
-      Target{Isa::avx512, HWY_AVX3, HWY_CHOOSE_AVX3(fillTable)},
-      Target{Isa::avx2, HWY_AVX2, HWY_CHOOSE_AVX2(fillTable)},
-      Target{Isa::neon, HWY_NEON, HWY_CHOOSE_NEON(fillTable)},
-  };
+Isa chooseTarget(Isa cap) {
   const int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
-  for (const Target& target : targets) {
-    if (target.isa <= cap && (usable & target.bit) != 0) {
-      target.fill(table);
-      return target.isa;
+  for (const auto& [isa, bit] : {std::pair<Isa, int64_t>{Isa::avx512, HWY_AVX3},
+                                 {Isa::avx2, HWY_AVX2},
+                                 {Isa::neon, HWY_NEON}}) {
+    if (isa <= cap && (usable & bit) != 0) {
+      return isa;
     }
   }
-  N_SCALAR::fillTable(table);
   return Isa::portable;
+}
+
+void addFoldKernels(KernelTable& table) {
+  ALLFOLD_FOR_ISA(table.isa, fillTable)(table);
 }
 
 }  // namespace allfold::detail

@@ -1,41 +1,65 @@
-// The built-in reducers of each instruction set.
+// The built-in reducers, for the instruction set in use.
 #pragma once
 
 #include <array>
+#include <deque>
 
 #include "base/settings.h"
-#include "base/text.h"
 #include "base/types.h"
 #include "reduce/copy.h"
 #include "reduce/reducer.h"
 
 namespace allfold::detail {
 
-using ReducerTable = std::array<std::array<Reducer, kOpCount>, kDataTypeCount>;
+/// The hand-vectorised parts of a float8 type's reducers.
+struct Float8Kernels {
+  using Convert = void (*)(void* out, const void* in, size_t count);
+  using Pair = void (*)(void* out, const void* a, const void* b, size_t count);
 
-struct KernelTable {
-  ReducerTable reducers;
-  CopyKernel copy;
-  Isa isa;
+  Convert widen;
+  Convert narrow;
+  Pair sum;  // These two may be null.
+  Pair average;
 };
 
-/// Fills `table` for the best Highway target that the CPU has and `cap` allows, and returns it.
-Isa fillHighwayTable(Isa cap, KernelTable& table);
+struct KernelTable {
+  std::array<std::array<Reducer, kOpCount>, kDataTypeCount> reducers{};
+  std::deque<Steps> steps;  // Those that the reducers point to.
+  Float8Kernels e4m3fn{};
+  Float8Kernels e5m2{};
+  CopyKernel copy = nullptr;
+  Isa isa = Isa::portable;
 
-/// The kernels for this CPU, chosen at first use. Throws if ALLFOLD_ISA is bad.
-KernelTable chooseKernels();
+  Reducer& at(DataType type, Op op) {
+    return reducers[static_cast<size_t>(type)][static_cast<size_t>(op)];
+  }
+};
+
+/// The best Highway target that the CPU has and `cap` allows.
+Isa chooseTarget(Isa cap);
+
+// Each of these fills its part of the table for table.isa, and may build on those before it.
+void addFoldKernels(KernelTable& table);
+void addFloat8Kernels(KernelTable& table);
+void addComposedReducers(KernelTable& table);
+
+/// Throws if ALLFOLD_ISA is bad. The table is never freed.
+const KernelTable* chooseKernels();
 
 inline const KernelTable& kernels() {
-  static const KernelTable table = chooseKernels();
-  return table;
+  static const KernelTable* const table = chooseKernels();
+  return *table;
 }
 
-/// Throws for a type or an operation that is not valid.
+[[noreturn]] void refusePair(DataType type, Op op);
+
+/// Throws for a pair that has no meaning.
 inline const Reducer& builtinReducer(DataType type, Op op) {
   const auto row = static_cast<size_t>(type);
   const auto column = static_cast<size_t>(op);
-  if (row >= kDataTypeCount || column >= kOpCount) {
-    refuse("type ", row, " with operation ", column, " is not a DataType with an Op");
+  if (row >= kDataTypeCount || column >= kOpCount ||
+      kernels().reducers[row][column].elementSize == 0) {
+    refusePair(type, op);
   }
   return kernels().reducers[row][column];
 }

@@ -29,6 +29,9 @@ struct Sum {
   }
 };
 
+/// A sum that the kernel divides by the number of ranks before it rounds.
+struct Average : Sum {};
+
 struct Product {
   static constexpr Op kOp = Op::product;
   static constexpr bool kSignless = true;
@@ -49,6 +52,33 @@ struct Product {
     } else {
       return hn::Mul(a, b);
     }
+  }
+};
+
+struct BitAnd {
+  static constexpr Op kOp = Op::bitAnd;
+
+  template <class D, class V>
+  static HWY_INLINE V apply(D /*d*/, V a, V b) {
+    return hn::And(a, b);
+  }
+};
+
+struct BitOr {
+  static constexpr Op kOp = Op::bitOr;
+
+  template <class D, class V>
+  static HWY_INLINE V apply(D /*d*/, V a, V b) {
+    return hn::Or(a, b);
+  }
+};
+
+struct BitXor {
+  static constexpr Op kOp = Op::bitXor;
+
+  template <class D, class V>
+  static HWY_INLINE V apply(D /*d*/, V a, V b) {
+    return hn::Xor(a, b);
   }
 };
 

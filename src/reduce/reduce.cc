@@ -25,7 +25,7 @@ void fold(void* out, std::span<const void* const> sources, size_t count,
   if (sources.empty()) {
     detail::refuse("fold needs at least one source");
   }
-  checkedFold(detail::reducerFor(reduction), out, sources, count);
+  checkedFold(detail::Reducer::of(reduction, sources.size()), out, sources, count);
 }
 
 void combine(void* out, const void* a, const void* b, size_t count, DataType type, Op op) {

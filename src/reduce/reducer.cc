@@ -1,21 +1,14 @@
 #include "reduce/reducer.h"
 
 #include <algorithm>
-#include <cstring>
+#include <cmath>
 
 #include "base/memory.h"
 #include "reduce/kernels.h"
 
-namespace allfold::detail {
+namespace allfold {
+namespace detail {
 namespace {
-
-// Small enough that the partial results of a block stay in L1.
-constexpr size_t kBlockBytes = Reduction::kMaxElementSize;
-using Block = std::array<std::byte, kBlockBytes>;
-
-const void* advanced(const void* pointer, size_t bytes) {
-  return static_cast<const std::byte*>(pointer) + bytes;
-}
 
 // Aligned groups of 8^k sources are subtrees of the one order, so folding the groups, and then
 // their results, keeps it.
@@ -34,7 +27,7 @@ void foldBlock(const Reducer& reducer, void* out, Form to, std::span<const void*
   while (group * kKernelSources < sources.size()) {
     group *= kKernelSources;
   }
-  alignas(kCacheLineBytes) std::array<Block, kKernelSources> partials;
+  std::array<Block, kKernelSources> partials;
   for (size_t first = 0; first < sources.size(); first += group, ++partCount) {
     foldBlock(reducer, &partials[partCount], Form::partial,
               sources.subspan(first, std::min(group, sources.size() - first)), from, offset, count);
@@ -43,31 +36,16 @@ void foldBlock(const Reducer& reducer, void* out, Form to, std::span<const void*
   reducer.kernel(Form::partial, to)(reducer, out, parts.data(), partCount, count);
 }
 
-// Goes through blocks of its own, because `out` may be any source and functions written for Gloo
-// expect it to be the left operand at most.
-void foldWithFunction(const Reducer& self, void* out, const void* const* sources,
-                      size_t sourceCount, size_t count) {
-  const auto& function = *static_cast<const Reduction::Function*>(self.state);
-  if (sourceCount == 2 && out == sources[0]) {
-    function(out, out, sources[1], count);
-    return;
+void checkFactor(DataType type, Op op, double factor) {
+  if (op != Op::scaledSum) {
+    refuse("the operation ", allfold::name(op), " takes no factor");
   }
-  alignas(kCacheLineBytes) std::array<Block, kKernelSources / 2> blocks;
-  std::array<const void*, kKernelSources> values{};
-  const size_t step = kBlockBytes / self.elementSize;
-  for (size_t first = 0; first < count; first += step) {
-    const size_t length = std::min(step, count - first);
-    const size_t skip = first * self.elementSize;
-    for (size_t i = 0; i < sourceCount; ++i) {
-      values[i] = advanced(sources[i], skip);
-    }
-    for (size_t width = 1; width < sourceCount; width *= 2) {
-      for (size_t i = 0; i + width < sourceCount; i += 2 * width) {
-        function(&blocks[i / 2], values[i], values[i + width], length);
-        values[i] = &blocks[i / 2];
-      }
-    }
-    copyUnlessSame(static_cast<std::byte*>(out) + skip, values[0], length * self.elementSize);
+  if (!std::isfinite(factor)) {
+    refuse("the factor is ", factor, "; it must be finite");
+  }
+  if (type <= DataType::uint64 && (factor != std::trunc(factor) || std::abs(factor) > 0x1p53)) {
+    refuse("the factor is ", factor, "; for ", allfold::name(type),
+           " it must be a whole number up to 2^53");
   }
 }
 
@@ -82,18 +60,45 @@ void Reducer::foldGroups(void* out, Form to, std::span<const void* const> source
   }
 }
 
-Reducer reducerFor(const Reduction& reduction) {
-  if (!reduction.isCustom()) {
-    return builtinReducer(reduction.type(), reduction.op());
+Reducer Reducer::of(const Reduction& reduction, size_t ranks) {
+  const Custom* custom = reduction.custom_;
+  Reducer reducer =
+      custom != nullptr ? stepped(custom->steps) : builtinReducer(reduction.type_, reduction.op_);
+  if (reduction.factor_ != 1) {
+    checkFactor(reduction.type_, reduction.op_, reduction.factor_);
   }
-  if (reduction.function() == nullptr || !*reduction.function()) {
-    refuse("the reduce function is empty");
-  }
-  if (reduction.elementSize() == 0 || reduction.elementSize() > Reduction::kMaxElementSize) {
-    refuse("the element size is ", reduction.elementSize(), " bytes; it must be 1 to ",
-           Reduction::kMaxElementSize);
-  }
-  return Reducer::uniform(reduction.elementSize(), foldWithFunction, reduction.function());
+  reducer.commutes = custom == nullptr || custom->commutes;
+  reducer.ranks = ranks;
+  reducer.factor = reduction.factor_;
+  return reducer;
 }
 
-}  // namespace allfold::detail
+const Custom* requirePairwise(const Reduction& reduction, bool reorders) {
+  const Reducer reducer = Reducer::of(reduction, 2);
+  // A float8 sum rounds at each step there, as the 16-bit ones do.
+  if (!reducer.refoldable && reduction.op() != Op::sum && reduction.op() != Op::product) {
+    refuse("'", reduction.name(), "' has load and finish steps, which Gloo's and MPI's own ",
+           "algorithms cannot run; use a Communicator");
+  }
+  if (reorders && !reducer.commutes) {
+    refuse("'", reduction.name(), "' does not commute, and Gloo's own algorithms reorder the ",
+           "operands; use a Communicator");
+  }
+  return Reducer::customOf(reduction);
+}
+
+}  // namespace detail
+
+std::string_view Reduction::name() const {
+  return custom_ != nullptr ? custom_->name : allfold::name(op_);
+}
+
+size_t Reduction::elementSize() const {
+  return custom_ != nullptr ? custom_->steps.elementSize : sizeOf(type_);
+}
+
+std::optional<DataType> Reduction::type() const {
+  return custom_ != nullptr ? custom_->type : type_;
+}
+
+}  // namespace allfold

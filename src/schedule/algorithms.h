@@ -24,6 +24,13 @@ struct Problem {
   Region output() const { return {Space::output, 0, count}; }
 };
 
+/// How many times the count the larger of a call's buffers has.
+inline size_t blocksIn(Collective collective, int size) {
+  const bool blocks =
+      collective == Collective::reduceScatter || collective == Collective::allgather;
+  return blocks ? static_cast<size_t>(size) : 1;
+}
+
 /// Replaces the contents of `schedule`.
 void buildSchedule(Schedule& schedule, const Problem& problem, const Topology& topology, int rank);
 

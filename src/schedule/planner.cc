@@ -27,11 +27,42 @@ constexpr int kLargestSizeClass = 28;
 // Large enough to hide MPI's handshake, and small enough to stay in cache until it is folded.
 constexpr size_t kMessageTarget = kMiB;
 
+/// One round, for the ranks of the first host.
+struct Load {
+  uint64_t latency = 0;  // These three are the slowest rank's.
+  uint64_t copying = 0;
+  uint64_t folding = 0;
+  std::array<uint64_t, 2> wireBytes{};
+};
+
+void addRound(Load& load, const Schedule& schedule, const Round& round, const Topology& topology,
+              const Reducer& reducer) {
+  const auto bytes = [&](const Region& region) {
+    return region.count * reducer.sizeOf(formOf(region.space));
+  };
+  const LinkCost& link = round.link == Link::host ? kHost : kNetwork;
+  for (size_t way = 0; way < 2; ++way) {
+    const auto transfers = way == 0 ? round.sends : round.receives;
+    uint64_t moved = 0;
+    for (const auto& [peer, region] : transfers) {
+      moved += bytes(region);
+      load.wireBytes[way] += topology.hostOf(peer) == 0 ? 0 : bytes(region);
+    }
+    load.latency = std::max(load.latency, link.round + link.message * transfers.size());
+    load.copying = std::max(load.copying, link.byte * moved);
+  }
+  uint64_t folded = 0;
+  for (const FoldStep& fold : round.folds) {
+    folded += fold.sourceCount * bytes(schedule.sources(fold).front());
+  }
+  load.folding = std::max(load.folding, kFoldByte * folded);
+}
+
 }  // namespace
 
-Plan Planner::plan(Collective collective, size_t count, const Reducer& reducer) {
+Plan Planner::plan(Collective collective, size_t count, const Reducer& reducer, Mode mode) {
   const Key key{collective, std::min(log2ceil(count * reducer.elementSize), kLargestSizeClass),
-                reducer.elementSize, reducer.partialSize};
+                reducer.elementSize, reducer.partialSize, mode};
   for (const auto& [known, plan] : plans_) {
     if (known == key) {
       return plan;
@@ -48,8 +79,9 @@ Plan Planner::plan(Collective collective, size_t count, const Reducer& reducer) 
   return plan;
 }
 
-std::vector<Plan> Planner::candidatesFor(Collective collective) const {
-  if (collective != Collective::allreduce) {
+std::vector<Plan> Planner::candidatesFor(const Key& key) const {
+  if (key.collective != Collective::allreduce ||
+      (key.mode == Mode::exact && reorders(settings_.algorithm, settings_.bcubeBase))) {
     return {{Algorithm::direct}};
   }
   if (settings_.algorithm != Algorithm::automatic) {
@@ -61,7 +93,7 @@ std::vector<Plan> Planner::candidatesFor(Collective collective) const {
                                {Algorithm::segmentedRing}};
   std::erase_if(candidates, [&](const Plan& plan) {
     return (plan.algorithm == Algorithm::hierarchical && topology_.largestHost() == 1) ||
-           (plan.algorithm == Algorithm::segmentedRing && settings_.mode == Mode::exact);
+           (plan.algorithm == Algorithm::segmentedRing && key.mode == Mode::exact);
   });
   return candidates;
 }
@@ -69,11 +101,11 @@ std::vector<Plan> Planner::candidatesFor(Collective collective) const {
 Plan Planner::makePlan(const Key& key, const Reducer& reducer) {
   const size_t count = std::max<size_t>((size_t{1} << key.sizeClass) / key.elementSize, 1);
   Problem problem{.collective = key.collective,
-                  .mode = settings_.mode,
+                  .mode = key.mode,
                   .count = count,
                   .blockStride = count,
                   .elementSize = key.elementSize};
-  const std::vector<Plan> candidates = candidatesFor(key.collective);
+  const std::vector<Plan> candidates = candidatesFor(key);
   Plan best;
   uint64_t bestCost = std::numeric_limits<uint64_t>::max();
   for (const Plan& candidate : candidates) {
@@ -87,6 +119,7 @@ Plan Planner::makePlan(const Key& key, const Reducer& reducer) {
   // Riding is the one-shot form of direct.
   const bool mayRide = candidates.front().algorithm == Algorithm::direct;
   best.rides = mayRide && costOfRiding(problem) < bestCost;
+  best.mode = key.mode;
   problem.algorithm = best.algorithm;
   problem.base = best.base;
   chooseSegments(best, problem, reducer);
@@ -95,38 +128,12 @@ Plan Planner::makePlan(const Key& key, const Reducer& reducer) {
 
 // Times the schedules of the first host's ranks, which have as much to do as any.
 uint64_t Planner::cost(const Problem& problem, const Reducer& reducer) {
-  struct Load {
-    uint64_t latency = 0;  // These three are the slowest rank's.
-    uint64_t copying = 0;
-    uint64_t folding = 0;
-    std::array<uint64_t, 2> wireBytes{};
-  };
   std::vector<Load> loads;
-  const auto bytes = [&](const Region& region) {
-    return region.count * reducer.sizeOf(formOf(region.space));
-  };
   for (const int rank : topology_.members(0)) {
     buildSchedule(trial_, problem, topology_, rank);
     loads.resize(trial_.roundCount());
     for (size_t index = 0; index < loads.size(); ++index) {
-      const Round round = trial_.round(index);
-      const LinkCost& link = round.link == Link::host ? kHost : kNetwork;
-      Load& load = loads[index];
-      for (const size_t way : {0, 1}) {
-        const auto transfers = way == 0 ? round.sends : round.receives;
-        uint64_t moved = 0;
-        for (const auto& [peer, region] : transfers) {
-          moved += bytes(region);
-          load.wireBytes[way] += topology_.hostOf(peer) == 0 ? 0 : bytes(region);
-        }
-        load.latency = std::max(load.latency, link.round + link.message * transfers.size());
-        load.copying = std::max(load.copying, link.byte * moved);
-      }
-      uint64_t folded = 0;
-      for (const FoldStep& fold : round.folds) {
-        folded += fold.sourceCount * bytes(trial_.sources(fold).front());
-      }
-      load.folding = std::max(load.folding, kFoldByte * folded);
+      addRound(loads[index], trial_, trial_.round(index), topology_, reducer);
     }
   }
   uint64_t total = 0;
@@ -158,11 +165,11 @@ void Planner::chooseSegments(Plan& plan, Problem problem, const Reducer& reducer
   plan.lanes = 2;
   if (plan.algorithm == Algorithm::ring) {
     plan.lanes = 1;
-    bytes = kScratchLimit * static_cast<size_t>(topology_.size());
+    bytes = kScratchLimit * 2 / 3;
   } else if (plan.algorithm == Algorithm::hierarchical) {
     plan.lanes = Transport::kMaxBatches;  // One in each phase, so that the network never idles.
   }
-  bytes = std::min<size_t>(bytes, 256 * kMiB);
+  bytes = std::min(bytes, kScratchLimit);
 
   // On each host the lowest rank has the longest slices, up to a cache line. In a flat algorithm
   // the hosts make no difference.
@@ -170,7 +177,8 @@ void Planner::chooseSegments(Plan& plan, Problem problem, const Reducer& reducer
   problem.count = std::max<size_t>(bytes / problem.elementSize, 1);
   for (int host = 0; host < hosts && problem.count > 1;) {
     buildSchedule(trial_, problem, topology_, topology_.members(host).front());
-    const size_t scratch = trial_.scratch(Form::element) * reducer.elementSize +
+    const size_t packed = problem.count * blocksIn(problem.collective, topology_.size());
+    const size_t scratch = (packed + trial_.scratch(Form::element)) * reducer.elementSize +
                            trial_.scratch(Form::partial) * reducer.partialSize;
     if (scratch * plan.lanes > kScratchLimit) {
       problem.count /= 2;

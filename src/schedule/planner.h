@@ -14,7 +14,7 @@ namespace allfold::detail {
 /// The inputs of all ranks together may be this large and still ride in a call's first exchange.
 inline constexpr size_t kOpeningCapacity = 256 * kKiB;
 
-/// What the lanes of a call may use together.
+/// What the lanes of a call may use together, with room for any rank to pack its segments.
 inline constexpr size_t kScratchLimit = 20 * kMiB;
 
 /// The radix of the first exchange.
@@ -23,6 +23,7 @@ inline constexpr int kOpeningRadix = 8;
 struct Plan {
   Algorithm algorithm = Algorithm::direct;
   int base = 2;
+  Mode mode = Mode::exact;
 
   /// Whether inputs that fit should ride in the first exchange, which then is the whole call.
   bool rides = false;
@@ -38,7 +39,7 @@ class Planner {
       : topology_(topology), settings_(std::move(settings)), logs_(logs) {}
 
   /// Calls within a factor of two in size share a plan, which is made once.
-  Plan plan(Collective collective, size_t count, const Reducer& reducer);
+  Plan plan(Collective collective, size_t count, const Reducer& reducer, Mode mode);
 
  private:
   struct Key {
@@ -46,11 +47,12 @@ class Planner {
     int sizeClass;
     size_t elementSize;
     size_t partialSize;
+    Mode mode;
 
     bool operator==(const Key&) const = default;
   };
 
-  std::vector<Plan> candidatesFor(Collective collective) const;
+  std::vector<Plan> candidatesFor(const Key& key) const;
   Plan makePlan(const Key& key, const Reducer& reducer);
   uint64_t cost(const Problem& problem, const Reducer& reducer);
   uint64_t costOfRiding(const Problem& problem) const;

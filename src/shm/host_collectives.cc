@@ -10,11 +10,13 @@
 namespace allfold::detail {
 namespace {
 
-// Folded and copied on while it is in L1.
-constexpr size_t kBlockBytes = Reduction::kMaxElementSize;
-
 // What one rank stages for another at a time. The chunks in flight stay in L2.
 constexpr size_t kSliceBytes = 64 * kKiB;
+
+/// Whether `member` needs the slices that others fold.
+bool collects(const Call& call, int member) {
+  return call.collective != Collective::reduceScatter && call.hasOutput(member);
+}
 
 size_t chunksFor(size_t count, size_t perChunk) {
   return (count + perChunk - 1) / perChunk;
@@ -31,12 +33,16 @@ HostCollectives::HostCollectives(const HostGroup& group)
   copies_.reserve(peers);
 }
 
+Cell& HostCollectives::nextCell() const {
+  return group_.own().cells[(calls_ + 1) % 2];
+}
+
 void HostCollectives::open(const Description& description, const void* payload, size_t bytes) {
-  Cell& cell = group_.own().cells[++calls_ % 2];
+  Cell& cell = nextCell();
+  ++calls_;
   // The polled line is written last and at once, so that the peers take it away only once.
   if (bytes > Cell::kInlineBytes) {
-    copyBytes(cell.payload.data() + Cell::kInlineBytes,
-              static_cast<const std::byte*>(payload) + Cell::kInlineBytes,
+    copyBytes(cell.payload.data() + Cell::kInlineBytes, advanced(payload, Cell::kInlineBytes),
               bytes - Cell::kInlineBytes);
   }
   copyBytes(cell.payload.data(), payload, std::min(bytes, Cell::kInlineBytes));
@@ -73,10 +79,15 @@ void HostCollectives::run(const Call& call) {
 
 void HostCollectives::oneShot(const Call& call) {
   const int self = group_.index();
-  open(call.description, call.in, call.contributes(self) ? call.inputBytes(group_.size()) : 0);
+  const void* own = call.in;
+  const size_t count = call.contributes(self) ? call.inputCount(group_.size()) : 0;
+  if (!call.plainInput()) {
+    own = nextCell().payload.data();
+    call.read(nextCell().payload.data(), {0, count});
+  }
+  open(call.description, own, count * call.reducer.elementSize);
   for (int member = 0; member < group_.size(); ++member) {
-    sources_[static_cast<size_t>(member)] =
-        member == self ? call.in : cellOf(member).payload.data();
+    sources_[static_cast<size_t>(member)] = member == self ? own : cellOf(member).payload.data();
   }
   call.finishFrom(sources_, self);
 }
@@ -93,7 +104,9 @@ void HostCollectives::allreduce(const Call& call) {
   divide(call);
   SharedLocation own;
   const Allocation* shared =
-      sharedBuffers_.find(group_.index(), call.in, call.out, call.bytes(), own);
+      call.plainInput() && call.plainOutput()
+          ? sharedBuffers_.find(group_.index(), call.in, call.out, call.bytes(), own)
+          : nullptr;
   if (shared == nullptr) {
     stageShares(call, 0);
   }
@@ -117,7 +130,6 @@ void HostCollectives::foldSharedBuffers(const Call& call, const Allocation& allo
   const Slice mine = shares_[static_cast<size_t>(group_.index())];
   const size_t skip = mine.offset * elementSize;
   copies_.clear();
-  sources_[static_cast<size_t>(group_.index())] = call.in + skip;
   group_.forEachPeer([&](int peer) {
     const SharedLocation location = locationOf(peer);
     if (!allocation.holds(location.in, call.bytes()) ||
@@ -127,26 +139,44 @@ void HostCollectives::foldSharedBuffers(const Call& call, const Allocation& allo
     sources_[static_cast<size_t>(peer)] = allocation.part(peer) + location.in + skip;
     copies_.push_back(allocation.part(peer) + location.out + skip);
   });
-  foldAndSpread(call.reducer, call.out + skip, mine.count);
+  foldAndSpread(call, mine);
   group_.publish(group_.own().consumed.value, ++chunks_);
   awaitPeers(&HostPart::consumed, chunks_);
 }
 
 // Block by block, so that the copies read the result from L1. They mostly overwrite the sources,
 // so each claims the block that is folded next.
-void HostCollectives::foldAndSpread(const Reducer& reducer, std::byte* out, size_t count) {
-  const size_t step = kBlockBytes / reducer.elementSize;
-  for (size_t done = 0; done < count; done += step) {
-    const size_t length = std::min(step, count - done);
-    const size_t bytes = length * reducer.elementSize;
-    const size_t skip = done * reducer.elementSize;
-    const size_t left = (count - done - length) * reducer.elementSize;
-    reducer.fold(out + skip, sources_, length);
+void HostCollectives::foldAndSpread(const Call& call, Slice mine) {
+  const int self = group_.index();
+  const size_t elementSize = call.reducer.elementSize;
+  const size_t step = kBlockBytes / elementSize;
+  const size_t outOffset =
+      mine.offset -
+      (call.collective == Collective::reduceScatter ? static_cast<size_t>(self) * call.count : 0);
+  const bool keeps = call.hasOutput(self);
+  const bool inPlace = keeps && call.plainOutput();
+  Block block;
+  for (size_t done = 0; done < mine.count; done += step) {
+    const size_t length = std::min(step, mine.count - done);
+    const size_t bytes = length * elementSize;
+    const size_t skip = done * elementSize;
+    if (call.plainInput()) {
+      sources_[static_cast<size_t>(self)] = call.in + mine.offset * elementSize + skip;
+    } else {
+      call.read(&block, {mine.offset + done, length});
+      sources_[static_cast<size_t>(self)] = &block;
+    }
+    std::byte* result = inPlace ? call.out + outOffset * elementSize + skip : block.bytes.data();
+    call.reducer.fold(result, sources_, length);
     for (std::byte* copy : copies_) {
-      copyBytes(copy + skip, out + skip, bytes, {copy + skip + bytes, left});
+      copyBytes(copy + skip, result, bytes,
+                {copy + skip + bytes, mine.count * elementSize - skip - bytes});
+    }
+    if (keeps && !inPlace) {
+      call.write({outOffset + done, length}, result);
     }
     for (const void*& source : sources_) {
-      source = static_cast<const std::byte*>(source) + bytes;
+      source = advanced(source, bytes);
     }
   }
 }
@@ -225,80 +255,62 @@ std::byte* HostCollectives::inbox(int member, size_t chunk, int folder) const {
 }
 
 void HostCollectives::stageShares(const Call& call, size_t chunk) const {
-  const size_t elementSize = call.reducer.elementSize;
-  group_.forEachPeer([&](int peer) {
-    const Slice theirs = share(call, chunk, peer);
-    copyBytes(inbox(group_.index(), chunk, peer), call.in + theirs.offset * elementSize,
-              theirs.count * elementSize);
-  });
+  group_.forEachPeer(
+      [&](int peer) { call.read(inbox(group_.index(), chunk, peer), share(call, chunk, peer)); });
 }
 
 void HostCollectives::foldShare(const Call& call, size_t chunk) {
   const int self = group_.index();
-  const Slice mine = share(call, chunk, self);
-  const size_t skip = mine.offset * call.reducer.elementSize;
   copies_.clear();
-  sources_[static_cast<size_t>(self)] = call.in + skip;
   group_.forEachPeer([&](int peer) {
-    std::byte* staged = inbox(peer, chunk, self);
-    sources_[static_cast<size_t>(peer)] = staged;
-    if (call.collective == Collective::allreduce) {
-      copies_.push_back(staged);
+    sources_[static_cast<size_t>(peer)] = inbox(peer, chunk, self);
+    if (collects(call, peer)) {
+      copies_.push_back(inbox(peer, chunk, self));
     }
   });
-  std::byte* out = nullptr;
-  if (call.collective == Collective::reduceScatter) {
-    out = call.out + (skip - static_cast<size_t>(self) * call.bytes());
-  } else if (call.collective == Collective::reduce && self != call.root) {
-    out = inbox(call.root, chunk, self);
-  } else {
-    out = call.out + skip;
-  }
-  foldAndSpread(call.reducer, out, mine.count);
+  foldAndSpread(call, share(call, chunk, self));
 }
 
 void HostCollectives::collectShares(const Call& call, size_t chunk) const {
-  if (call.collective == Collective::reduceScatter ||
-      (call.collective == Collective::reduce && group_.index() != call.root)) {
+  if (!collects(call, group_.index())) {
     return;
   }
-  const size_t elementSize = call.reducer.elementSize;
   group_.forEachPeer([&](int peer) {
     const Slice theirs = share(call, chunk, peer);
-    const size_t bytes = theirs.count * elementSize;
-    std::byte* to = call.out + theirs.offset * elementSize;
-    const std::byte* from = inbox(group_.index(), chunk, peer);
-    constexpr size_t kAhead = kKiB;  // This rank stages into these lines again soon.
-    copyBytes(to, from, bytes, std::span(from, bytes).subspan(std::min(kAhead, bytes)));
+    const std::span from(inbox(group_.index(), chunk, peer),
+                         theirs.count * call.reducer.elementSize);
+    constexpr size_t kAhead = kKiB;  // Claimed, since this rank stages into these lines again soon.
+    call.write(theirs, from.data(), from.subspan(std::min(kAhead, from.size())));
   });
 }
 
 // allgather and broadcast: contributors stage their input, and everyone copies it out.
 void HostCollectives::gather(const Call& call) {
   const int self = group_.index();
-  const size_t total = call.bytes();
-  const auto length = [&](size_t chunk) {
-    return std::min(sliceBytes_, total - chunk * sliceBytes_);
+  const size_t step = sliceCount(call);
+  const auto piece = [&](size_t chunk, int block) {
+    return Slice{static_cast<size_t>(block) * call.count + chunk * step,
+                 std::min(step, call.count - chunk * step)};
   };
   const auto stage = [&](size_t chunk) {
     if (call.contributes(self)) {
-      copyBytes(slot(self, chunk), call.in + chunk * sliceBytes_, length(chunk));
+      call.read(slot(self, chunk), piece(chunk, 0));
     }
   };
   const auto consume = [&](size_t chunk) {
-    for (int member = 0; member < group_.size(); ++member) {
-      const size_t block =
-          call.collective == Collective::allgather ? static_cast<size_t>(member) : 0;
+    for (int member = 0; member < group_.size() && call.hasOutput(self); ++member) {
       if (call.contributes(member)) {
-        copyBytes(call.out + block * total + chunk * sliceBytes_,
-                  member == self ? call.in + chunk * sliceBytes_ : slot(member, chunk),
-                  length(chunk));
+        // In place, the rank's own block then needs no copy.
+        const bool direct = member == self && call.plainInput();
+        call.write(
+            piece(chunk, call.collective == Collective::allgather ? member : 0),
+            direct ? call.in + chunk * step * call.reducer.elementSize : slot(member, chunk));
       }
     }
   };
   stage(0);
   open(call.description);
-  pipeline(chunksFor(total, sliceBytes_), true, stage, consume, [](size_t /*chunk*/) {});
+  pipeline(chunksFor(call.count, step), true, stage, consume, [](size_t /*chunk*/) {});
 }
 
 }  // namespace allfold::detail

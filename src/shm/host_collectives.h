@@ -28,6 +28,7 @@ class HostCollectives {
   using Allocation = SharedBuffers::Allocation;
 
   const Cell& cellOf(int member) const { return group_.part(member).cells[calls_ % 2]; }
+  Cell& nextCell() const;
   SharedLocation locationOf(int member) const;
   std::byte* slot(int member, size_t chunk) const;
   void awaitPeers(Counter HostPart::* counter, uint64_t value) const;
@@ -47,7 +48,7 @@ class HostCollectives {
   void stageShares(const Call& call, size_t chunk) const;
   void foldShare(const Call& call, size_t chunk);
   void collectShares(const Call& call, size_t chunk) const;
-  void foldAndSpread(const Reducer& reducer, std::byte* out, size_t count);
+  void foldAndSpread(const Call& call, Slice mine);
 
   template <typename Stage, typename Consume, typename Collect>
   void pipeline(size_t chunks, bool firstChunkStaged, Stage stage, Consume consume,

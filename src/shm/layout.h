@@ -33,6 +33,8 @@ struct alignas(kApart) Cell {
   std::array<std::byte, kInlineBytes + kPayloadBytes> payload;
 };
 
+static_assert(offsetof(Cell, payload) % Reduction::kMaxAlignment == 0);
+
 /// Read often and written rarely. The first rank's serves the whole group.
 struct alignas(kApart) Board {
   std::atomic<uint32_t> sleepers;

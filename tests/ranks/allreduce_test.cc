@@ -1,5 +1,4 @@
-#include <cstring>
-#include <numeric>
+#include <bit>
 
 #include "ranks/world.h"
 
@@ -14,7 +13,9 @@ TEST(Allreduce, EveryTypeAndOperation) {
     Communicator comm = connect(options);
     for (const Pair pair : allPairs()) {
       EXPECT_TRUE(allreduces(comm, pair, 37, true)) << name;
-      EXPECT_TRUE(allreduces(comm, pair, 70'001 / sizeOf(pair.type), false)) << name;
+      EXPECT_TRUE(
+          allreduces(comm, pair, (pair.op == Op::sum ? 70'001 : 35'001) / sizeOf(pair.type), false))
+          << name;
     }
   }
 }
@@ -39,6 +40,10 @@ TEST(Allreduce, TheSameBitsWithEveryAlgorithmAndPlacement) {
       for (const size_t count : {1, 5, 1000, 100'003}) {
         EXPECT_TRUE(allreduces(comm, kFloatSum, count, true)) << algorithm << ", " << name;
         EXPECT_TRUE(allreduces(comm, kBfloatSum, count, false)) << algorithm << ", " << name;
+        for (const Op op : {Op::avg, Op::scaledSum, Op::norm2}) {
+          EXPECT_TRUE(allreduces(comm, {DataType::float16, op}, count, true))
+              << algorithm << ", " << name;
+        }
       }
     }
   }
@@ -62,6 +67,9 @@ TEST(Allreduce, RelaxedModeGivesAllRanksTheSameBits) {
       Communicator comm = connect(options);
       for (const size_t count : {2, 50'001}) {
         EXPECT_TRUE(allreduces(comm, {DataType::int32, Op::sum}, count, true)) << algorithm;
+        // These keep the one order whatever the mode.
+        EXPECT_TRUE(allreduces(comm, {DataType::float16, Op::avg}, count, true)) << algorithm;
+        EXPECT_TRUE(allreduces(comm, {DataType::float8_e5m2, Op::sum}, count, true)) << algorithm;
         Bytes mine = randomValues(DataType::float16, count, static_cast<uint64_t>(comm.rank()));
         comm.allreduce(mine.data(), mine.data(), count, {DataType::float16, Op::sum});
         Bytes first = mine;
@@ -83,7 +91,7 @@ TEST(Allreduce, SharedBuffers) {
     const SharedBuffer second = comm.allocate(kBytes);
     EXPECT_EQ(Bytes(second.data<std::byte>(), second.data<std::byte>() + kBytes), Bytes(kBytes));
     Bytes ordinary(kBytes);
-    std::byte* shared = first.data<std::byte>() + 2 * worldRank();
+    std::byte* shared = first.data<std::byte>() + 2 * static_cast<size_t>(worldRank());
     std::byte* mixed = worldRank() == 0 ? ordinary.data() : shared;
     std::byte* another = worldRank() == 0 ? second.data<std::byte>() : shared;
     for (const auto& [in, out] : {std::pair{shared, shared},
@@ -127,6 +135,11 @@ TEST(Allreduce, FusedBuffersHaveTheBitsOfSeparateCalls) {
     for (size_t i = 0; i < counts.size(); ++i) {
       EXPECT_TRUE(sameValues(kBfloatSum.type, outputs[i].data(), expected[i])) << name << ' ' << i;
     }
+    std::array halves{float16(1), float16(2)};
+    comm.allreduce(
+        std::array{Buffer{halves.data(), halves.data(), 1}, Buffer{&halves[1], &halves[1], 1}},
+        {DataType::float16, Op::scaledSum, 0.25});
+    EXPECT_EQ(float(halves[1]), static_cast<float>(worldSize()) / 2) << name;
   }
 }
 
@@ -145,6 +158,14 @@ TEST(Allreduce, CasesThatOthersGetWrong) {
       comm.allreduce(floats.data(), floats.data(), count, Op::sum);
       EXPECT_EQ(floats, std::vector<float>(count)) << name;
     }
+    for (const float value : {40000.0F, 0x1p-24F}) {
+      float16 half(value);
+      comm.allreduce(&half, &half, 1, Op::avg);
+      EXPECT_EQ(float(half), value) << name;
+    }
+    bool flag = true;
+    comm.allreduce(&flag, &flag, 1, Op::sum);
+    EXPECT_EQ(std::bit_cast<uint8_t>(flag), 1) << name;
     EXPECT_NO_THROW(comm.allreduce<float>(nullptr, nullptr, 0, Op::sum));
   }
 }

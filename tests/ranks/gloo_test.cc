@@ -16,6 +16,7 @@
 #include <thread>
 
 #include "ranks/gloo_world.h"
+#include "support/reducers.h"
 
 namespace {
 std::atomic<bool> smallSockets{false};
@@ -128,6 +129,35 @@ TYPED_TEST(GlooPlugin, InBcube) {
     GTEST_SKIP() << "Gloo's bcube needs a power of its base";
   }
   this->template checkClass<::gloo::AllreduceBcube>();
+}
+
+TEST(GlooCustom, OneRegistrationWorksInBothStyles) {
+  const auto context = connectContext();
+  const Reduction add = registerReducer<float>("stateless add", Commutes::yes, std::plus<>());
+  std::vector<float> values = ownValues<float>();
+  ::gloo::AllreduceOptions options(context);
+  options.setOutput(values.data(), kCount);
+  options.setReduceFunction(glooReduceFunction(add));
+  ::gloo::allreduce(options);
+  EXPECT_EQ(values, valuesOf<float>(0, worldSize()));
+  values = ownValues<float>();
+  ::gloo::AllreduceRing<float> ring(context, {values.data()}, kCount, glooFunction<float>(add));
+  ring.run();
+  EXPECT_EQ(values, valuesOf<float>(0, worldSize()));
+  EXPECT_TRUE(refuses({"this type"}, [&] { glooFunction<int>(add); }));
+  fromGloo(context).barrier();
+}
+
+TEST(GlooCustom, RefusesWhatGlooCannotRun) {
+  const Reduction stateful =
+      registerReducer<int>("stateful add", Commutes::yes,
+                           [zero = worldRank() / 100](int a, int b) { return a + b + zero; });
+  EXPECT_NO_THROW(glooReduceFunction(stateful));
+  EXPECT_TRUE(refuses({"stateful add", "state"}, [&] { glooFunction<int>(stateful); }));
+  EXPECT_TRUE(refuses({"commute"}, [] { glooReduceFunction(appendTrails()); }));
+  EXPECT_TRUE(refuses({"commute"}, [] { glooFunction<Trail>(appendTrails()); }));
+  EXPECT_TRUE(refuses({"Communicator"}, [] { glooReduceFunction(wideMean()); }));
+  EXPECT_TRUE(refuses({"avg", "Communicator"}, glooFunction<float, Op::avg>));
 }
 
 TEST(GlooDropIn, HasTheOneOrderWithTheProgramsFunction) {

@@ -7,12 +7,18 @@
 #include <cmath>
 
 #include "ranks/world.h"
+#include "support/reducers.h"
 
 namespace allfold::test {
 namespace {
 
 TEST(MpiPlugin, EveryOperationAndTypeInReduceLocal) {
   for (const Pair pair : allPairs()) {
+    if (pair.op == Op::avg || pair.op == Op::scaledSum || pair.op == Op::norm2 ||
+        pair.op == Op::norm1) {
+      EXPECT_TRUE(refuses({name(pair.op), "Communicator"}, [&] { mpiOp(pair.op); }));
+      continue;
+    }
     const std::vector sources{randomValues(pair.type, 301, 1), randomValues(pair.type, 301, 2)};
     Bytes inOut = sources[1];
     MPI_Reduce_local(sources[0].data(), inOut.data(), 301, mpiDatatype(pair.type), mpiOp(pair.op));
@@ -59,17 +65,32 @@ void record(MPI_Comm*, int* code, ...) {
   raised = *code;
 }
 
-TEST(MpiPlugin, AnotherDatatypeReachesTheErrorHandler) {
+TEST(MpiPlugin, AnotherDatatypeAndAnExceptionReachTheErrorHandler) {
   MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
   MPI_Comm_create_errhandler(record, &handler);
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
   const long double in = 1;
   long double inOut = 2;
   MPI_Reduce_local(&in, &inOut, 1, MPI_LONG_DOUBLE, mpiOp(Op::sum));
+  EXPECT_EQ(raised, MPI_ERR_TYPE);
+  const int bad = kPoison;
+  int other = 1;
+  MPI_Reduce_local(&bad, &other, 1, MPI_INT, mpiOp(throwsOnPoison()));
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
   MPI_Errhandler_free(&handler);
-  EXPECT_EQ(raised, MPI_ERR_TYPE);
+  EXPECT_EQ(raised, MPI_ERR_OTHER);
   EXPECT_EQ(inOut, 2);
+}
+
+TEST(MpiPlugin, ACustomReducerThatDoesNotCommuteKeepsTheRankOrder) {
+  for (const int count : {1, 20'000}) {
+    std::vector<Trail> trails(static_cast<size_t>(count), Trail::of(worldRank()));
+    MPI_Allreduce(MPI_IN_PLACE, trails.data(), count, mpiDatatype(appendTrails()),
+                  mpiOp(appendTrails()), MPI_COMM_WORLD);
+    EXPECT_EQ(trails.front().digits, Trail::ofAll(worldSize()).digits);
+    EXPECT_EQ(trails.back().digits, Trail::ofAll(worldSize()).digits);
+  }
+  EXPECT_TRUE(refuses({"load and finish"}, [] { mpiOp(wideMean()); }));
 }
 
 TEST(MpiPlugin, ConnectsAGlooContext) {

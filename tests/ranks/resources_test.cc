@@ -77,6 +77,8 @@ TEST(Resources, AWarmCallAllocatesNothing) {
     const auto calls = [&] {
       for (const size_t count : {size_t{1}, size_t{3000}, data.size(), size_t{70'000}}) {
         comm.allreduce(data.data(), data.data(), count, Op::max);
+        const View<float> view(data.data(), {count / 2}, {2});
+        comm.allreduce(view, view, {DataType::float32, Op::maxAbs});
       }
     };
     for (int i = 0; i < 8; ++i) {
@@ -95,6 +97,8 @@ TEST(Resources, MemoryDoesNotGrowWithTheMessage) {
     Communicator comm = connect(options);
     const size_t connected = heapBytes();
     comm.allreduce(data.data(), data.data(), data.size(), Op::sum);
+    const View<bfloat16> everyOther(data.data(), {data.size() / 64, 32}, {64, 1});
+    comm.allreduce(everyOther, everyOther, {DataType::bfloat16, Op::scaledSum, 0.5});
     const size_t staging = sharedBytes() / static_cast<size_t>(comm.size());
     EXPECT_LE(heapBytes() + staging, before + 32 * kMiB) << name;
     if (comm.describe().find("on 1 host") != std::string::npos) {

@@ -43,7 +43,7 @@ testing::AssertionResult allreduces(Communicator& comm, Pair pair, size_t count,
   Bytes in = original;
   Bytes apart(in.size());
   std::byte* out = inPlace ? in.data() : apart.data();
-  comm.allreduce(in.data(), out, count, {pair.type, pair.op});
+  comm.allreduce(in.data(), out, count, pair.on(worldRank()));
   if (!inPlace && in != original) {
     return testing::AssertionFailure() << "the input changed";
   }

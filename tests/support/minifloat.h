@@ -12,6 +12,7 @@ namespace allfold::test {
 struct Minifloat {
   int exponentBits;
   int fractionBits;
+  bool saturates = false;  // Then there is no infinity, and one NaN of each sign.
 
   int bias() const { return (1 << (exponentBits - 1)) - 1; }
   uint32_t signBit() const { return 1U << (exponentBits + fractionBits); }
@@ -23,7 +24,7 @@ struct Minifloat {
     const uint32_t one = 1U << fractionBits;
     double value = (exponent == 0 ? magnitude : one + magnitude % one) *
                    powerOfTwo(std::max(exponent, 1) - bias() - fractionBits);
-    if (magnitude >= infinity()) {
+    if (magnitude >= (saturates ? signBit() - 1 : infinity())) {
       value = magnitude == infinity() ? HUGE_VAL : std::numeric_limits<double>::quiet_NaN();
     }
     return bits >= signBit() ? -value : value;
@@ -40,7 +41,8 @@ struct Minifloat {
     const auto steps =
         static_cast<uint32_t>(std::rint(magnitude * powerOfTwo(fractionBits - exponent)));
     const uint32_t bits = (static_cast<uint32_t>(exponent + bias() - 1) << fractionBits) + steps;
-    return std::min(bits, infinity()) + (std::signbit(value) ? signBit() : 0);
+    return std::min(bits, saturates ? signBit() - 2 : infinity()) +
+           (std::signbit(value) ? signBit() : 0);
   }
 
   // std::ldexp would take most of the time of the exhaustive tests.
@@ -51,5 +53,7 @@ struct Minifloat {
 
 inline constexpr Minifloat kFloat16{5, 10};
 inline constexpr Minifloat kBfloat16{8, 7};
+inline constexpr Minifloat kE4m3fn{4, 3, true};
+inline constexpr Minifloat kE5m2{5, 2};
 
 }  // namespace allfold::test

@@ -1,4 +1,4 @@
-"""Runs allfold-bench as its users do. CTest sets BENCH and SPOILER."""
+"""Runs allfold-bench as its users do. CTest sets BENCH, SPOILER and REDUCERS."""
 
 import json
 import os
@@ -49,17 +49,29 @@ class Bench(unittest.TestCase):
                 self.assertEqual(peer["wrong"], 0)
 
     def test_checks_every_type_and_operation_in_every_mode(self):
-        for mode in ("--rewrite", "--out-of-place", "--shared-buffers", "--engine=gloo"):
+        for mode in (
+            "--rewrite",
+            "--out-of-place",
+            "--shared-buffers",
+            "--engine=gloo",
+            "--view=7",
+        ):
             with self.subTest(mode):
                 flags = ["--sizes", "0,40K", "-d", "all", "-o", "all", "-p", "none", mode]
                 table = self.succeeds(bench(*flags, ranks=3))
-                self.assertGreaterEqual(len(table), 2 * 12 * 4)
+                self.assertGreaterEqual(len(table), 2 * 180)
                 self.assertEqual({row[7] for row in table}, {"0"})
 
     def test_runs_every_peer(self):
         peers = "gloo-bcube,gloo-ring,gloo-ring-chunked,gloo-halving-doubling,gloo-bcube-class"
         (row,) = self.succeeds(bench("--sizes", "4K", "-p", peers + ",allfold-bcube:2"))
         self.assertEqual(row[10::3], ["0"] * 6)
+
+    def test_loads_reducers_from_a_library(self):
+        flags = ["--sizes", "64K", "--reducers", os.environ["REDUCERS"], "-p", "baseline,mpi"]
+        table = self.succeeds(bench(*flags, "-o", "Lambda Sum,arg-max,avg", ranks=3))
+        self.assertEqual([row[3] for row in table], ["lambda-sum", "arg-max", "avg"])
+        self.assertEqual({(row[7], row[10]) for row in table}, {("0", "0")})
 
     def test_reads_flags_as_people_type_them(self):
         flags = ["--sizes", "4096,4k,4 KiB, 4KB,0.00390625M", "-d", " Half", "-o", "PROD"]
@@ -71,6 +83,10 @@ class Bench(unittest.TestCase):
             (["-b", "lots"], "--minbytes"),
             (["-b", "2M", "-e", "1M"], "--maxbytes"),
             (["-d", "quad"], "float64"),
+            (["-d", "float", "-o", "bxor"], "bit-xor has no meaning for float32"),
+            (["-o", "median"], "norm2"),
+            (["--reducers", "absent.so"], "absent.so"),
+            (["--reducers", os.environ["SPOILER"]], "ALLFOLD_REDUCERS"),
             (["-f", "1"], "--stepfactor"),
             (["-p", "nccl"], "gloo-ring"),
             (["--json", "/dev/null/results.json"], "cannot write"),

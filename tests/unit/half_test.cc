@@ -1,3 +1,4 @@
+#include <allfold/float8.h>
 #include <allfold/half.h>
 
 #include <gtest/gtest.h>
@@ -42,6 +43,12 @@ TEST(Half, TheReferenceHasTheKnownValues) {
   EXPECT_EQ(kFloat16.decode(0x8001), -0x1p-24);
   EXPECT_EQ(kFloat16.encode(65519.9), 0x7bff);
   EXPECT_EQ(kFloat16.encode(65520), 0x7c00);
+  EXPECT_EQ(kE4m3fn.decode(0x7e), 448);
+  EXPECT_EQ(kE4m3fn.decode(0x01), 0x1p-9);
+  EXPECT_TRUE(std::isnan(kE4m3fn.decode(0xff)));
+  EXPECT_EQ(kE4m3fn.encode(-HUGE_VAL), 0xfe);
+  EXPECT_EQ(kE5m2.decode(0x7b), 57344);
+  EXPECT_EQ(kE5m2.encode(61440), 0x7c);
   EXPECT_EQ(kBfloat16.encode(257), 0x4380);
   EXPECT_EQ(kBfloat16.encode(259), 0x4382);
 }
@@ -51,6 +58,11 @@ TEST(Half, Float16ConvertsEveryValueAndTie) {
 }
 TEST(Half, Bfloat16ConvertsEveryValueAndTie) {
   checkConversions<bfloat16>(kBfloat16);
+}
+
+TEST(Half, Float8ConvertsEveryValueAndTie) {
+  checkConversions<float8_e4m3fn>(kE4m3fn);
+  checkConversions<float8_e5m2>(kE5m2);
 }
 
 }  // namespace

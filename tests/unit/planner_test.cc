@@ -17,7 +17,8 @@ Topology hostsOf(int size, int perHost) {
 
 Plan planFor(const Topology& topology, size_t bytes) {
   return Planner(topology, {}, false)
-      .plan(Collective::allreduce, bytes / 4, reducerFor({DataType::float32, Op::sum}));
+      .plan(Collective::allreduce, bytes / 4, Reducer::of({DataType::float32, Op::sum}, 2),
+            Mode::exact);
 }
 
 TEST(Planner, FollowsLatencyThenBandwidth) {
@@ -29,7 +30,7 @@ TEST(Planner, FollowsLatencyThenBandwidth) {
 }
 
 TEST(Planner, ScratchStaysWithinItsLimitOnEveryRank) {
-  const Reducer reducer = reducerFor({DataType::float16, Op::sum});
+  const Reducer reducer = Reducer::of({DataType::float16, Op::sum}, 2);
   for (int value = 0; value <= static_cast<int>(Algorithm::hierarchical); ++value) {
     for (const int size : {2, 3, 7, 24, 130}) {
       for (const int perHost : {1, 3, 8}) {
@@ -37,17 +38,20 @@ TEST(Planner, ScratchStaysWithinItsLimitOnEveryRank) {
         Settings settings;
         settings.algorithm = static_cast<Algorithm>(value);
         const Plan plan = Planner(topology, settings, false)
-                              .plan(Collective::allreduce, size_t{1} << 34, reducer);
+                              .plan(Collective::allreduce, size_t{1} << 34, reducer,
+                                    reorders(settings.algorithm, 4) ? Mode::relaxed : Mode::exact);
         Schedule schedule;
         for (int rank = 0; rank < size; ++rank) {
           buildSchedule(schedule,
                         {.algorithm = plan.algorithm,
                          .base = plan.base,
+                         .mode = plan.mode,
                          .count = plan.segment,
                          .elementSize = 2},
                         topology, rank);
-          const size_t bytes = schedule.scratch(Form::element) * reducer.elementSize +
-                               schedule.scratch(Form::partial) * reducer.partialSize;
+          const size_t bytes =
+              (plan.segment + schedule.scratch(Form::element)) * reducer.elementSize +
+              schedule.scratch(Form::partial) * reducer.partialSize;
           ASSERT_LE(bytes * plan.lanes, kScratchLimit + 64 * kKiB)
               << name(plan.algorithm) << ' ' << size;
         }

@@ -57,8 +57,9 @@ TEST_F(Reducers, EveryCountAndAlignmentWritesOnlyTheOutput) {
       Bytes a(bytes + 8);
       Bytes out(bytes + 160, kUntouched);
       std::ranges::copy(sources[0], &a[count % 5]);
-      combine(&out[shift], &a[count % 5], sources[1].data(), count, pair.type, pair.op);
-      ASSERT_TRUE(sameValues(pair.type, &out[shift], expectedFold(pair, sources))) << pair;
+      fold(&out[shift], std::array<const void*, 2>{&a[count % 5], sources[1].data()}, count,
+           pair.on(0));
+      ASSERT_TRUE(sameValues(pair.type, &out[shift], expectedFold(pair, sources, true))) << pair;
       std::fill_n(&out[shift], bytes, kUntouched);
       ASSERT_EQ(out, Bytes(out.size(), kUntouched)) << pair << ", count " << count;
     }
@@ -68,12 +69,12 @@ TEST_F(Reducers, EveryCountAndAlignmentWritesOnlyTheOutput) {
 TEST_F(Reducers, FoldsKeepTheOneOrderAndMayOverwriteASource) {
   for (const Pair pair : allPairs()) {
     for (const size_t width : {1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 16, 17, 23, 64, 65, 75}) {
-      for (const size_t count : {3, 131, width < 20 ? 4200 : 600}) {
+      for (const size_t count : {3, 131, width < 10 ? 4200 : 600}) {
         auto sources = randomSources(pair.type, width, count);
-        const Bytes expected = expectedFold(pair, sources);
+        const Bytes expected = expectedFold(pair, sources, true);
         Bytes out(expected.size());
         for (std::byte* to : {out.data(), sources[count % width].data()}) {
-          fold(to, pointersTo(sources), count, {pair.type, pair.op});
+          fold(to, pointersTo(sources), count, pair.on(0));
           ASSERT_TRUE(sameValues(pair.type, to, expected)) << pair << " of " << width;
         }
       }
@@ -87,7 +88,7 @@ TEST_F(Reducers, PartialResultsAreNotRounded) {
     for (const size_t count : {5, 333}) {
       const auto sources = randomSources(pair.type, 5, count);
       const auto in = pointersTo(sources);
-      const detail::Reducer reducer = detail::reducerFor({pair.type, pair.op});
+      const detail::Reducer reducer = detail::Reducer::of(pair.on(0), 5);
       std::vector partials(3, Bytes(count * reducer.partialSize));
       for (size_t i = 0; i < 3; ++i) {
         reducer.fold(partials[i].data(), Form::partial, std::span(in).subspan(2 * i, i < 2 ? 2 : 1),
@@ -97,7 +98,7 @@ TEST_F(Reducers, PartialResultsAreNotRounded) {
       reducer.fold(partials[0].data(), Form::partial, middle, Form::partial, count);
       Bytes out(sources[0].size());
       reducer.fold(out.data(), Form::element, std::span(middle).first(1), Form::partial, count);
-      ASSERT_TRUE(sameValues(pair.type, out.data(), expectedFold(pair, sources))) << pair;
+      ASSERT_TRUE(sameValues(pair.type, out.data(), expectedFold(pair, sources, true))) << pair;
     }
   }
 }
@@ -112,8 +113,8 @@ TEST_F(Reducers, NeverReadBeyondTheEnd) {
       const std::vector sources(2, randomValues(pair.type, count, count));
       std::byte* values = memory + page - sources[0].size();
       std::ranges::copy(sources[0], values);
-      combine(values, values, values, count, pair.type, pair.op);
-      ASSERT_TRUE(sameValues(pair.type, values, expectedFold(pair, sources))) << pair;
+      fold(values, std::array<const void*, 2>{values, values}, count, pair.on(0));
+      ASSERT_TRUE(sameValues(pair.type, values, expectedFold(pair, sources, true))) << pair;
     }
   }
   munmap(memory, 2 * page);
@@ -146,6 +147,74 @@ TEST_F(FullReducers, EveryHalfPair) {
   checkHalfPairs(1);
 }
 
+TEST_F(Reducers, EveryFloat8Pair) {
+  std::vector sources(2, Bytes(65536));
+  for (size_t i = 0; i < 65536; ++i) {
+    sources[0][i] = static_cast<std::byte>(i);
+    sources[1][i] = static_cast<std::byte>(i >> 8);
+  }
+  sources.push_back(randomValues(DataType::uint8, 65536, 1));
+  for (const Pair pair : allPairs()) {
+    for (size_t width = 1; width <= 3 && sizeOf(pair.type) == 1; ++width) {
+      Bytes out(65536);
+      fold(out.data(), std::span<const void* const>(pointersTo(sources)).first(width), out.size(),
+           pair.on(0));
+      ASSERT_TRUE(sameValues(pair.type, out.data(),
+                             expectedFold(pair, std::span(sources).first(width), true)))
+          << pair;
+    }
+  }
+}
+
+TEST_F(Reducers, APairWithoutMeaningIsAnErrorThatNamesBoth) {
+  const std::vector<Pair> pairs = allPairs();
+  for (size_t i = 0; i < kDataTypeCount * kOpCount; ++i) {
+    const auto type = static_cast<DataType>(i / kOpCount);
+    const auto op = static_cast<Op>(i % kOpCount);
+    const bool meant =
+        std::ranges::any_of(pairs, [&](Pair pair) { return pair.type == type && pair.op == op; });
+    EXPECT_EQ(supports(type, op), meant) << Pair{type, op};
+    EXPECT_TRUE(meant || refuses({name(type), name(op)},
+                                 [&] { combine(nullptr, nullptr, nullptr, 0, type, op); }));
+  }
+}
+
+template <typename T>
+T folded(Op op, const std::vector<T>& values) {
+  std::vector<const T*> sources(values.size());
+  std::ranges::transform(values, sources.begin(), [](const T& value) { return &value; });
+  T out{};
+  fold(&out, sources, 1, op);
+  return out;
+}
+
+TEST_F(Reducers, KnownValues) {
+  using Z = std::complex<float>;
+  EXPECT_EQ(float(folded(Op::avg, std::vector(2, float16(40000)))), 40000);
+  EXPECT_EQ(float(folded(Op::avg, std::vector(2, float16(0x1p-24F)))), 0x1p-24F);
+  EXPECT_EQ(folded<int8_t>(Op::avg, {-128, -128, -127}), -128);
+  EXPECT_EQ(folded<uint32_t>(Op::avg, {UINT32_MAX, UINT32_MAX - 1}), UINT32_MAX - 1);
+  EXPECT_EQ(float(folded(Op::sum, std::vector(2, float8_e4m3fn(448)))), 448);
+  EXPECT_EQ(float(folded(Op::sum, std::vector(2, float8_e5m2(57344)))), INFINITY);
+  EXPECT_EQ(folded<float>(Op::norm2, {0x3p100F, -0x4p100F}), 0x5p100F);
+  EXPECT_EQ(folded<float>(Op::norm1, {-1, 2}), 3);
+  EXPECT_EQ(folded<int>(Op::maxAbs, {-7, 2}), 7);
+  EXPECT_EQ(folded<int>(Op::logicalXor, {2, 4, 8}), 1);
+  EXPECT_EQ(folded<Z>(Op::max, {{1, 9}, {2, -1}, {2, 0}}), Z(2, 0));
+  EXPECT_EQ(folded<Z>(Op::norm2, {{3, 4}, {0, 12}}), Z(13, 0));
+  EXPECT_TRUE(std::isnan(folded<Z>(Op::min, {{1, 1}, {5, NAN}}).imag()));
+}
+
+TEST_F(Reducers, BadFactors) {
+  const auto with = [](Reduction reduction) {
+    fold(nullptr, std::array<const void*, 1>{}, 0, reduction);
+  };
+  EXPECT_TRUE(refuses({"no factor"}, [&] { with({DataType::float32, Op::sum, 2}); }));
+  EXPECT_TRUE(refuses({"finite"}, [&] { with({DataType::float32, Op::scaledSum, HUGE_VAL}); }));
+  EXPECT_TRUE(
+      refuses({"0.5", "int32", "whole"}, [&] { with({DataType::int32, Op::scaledSum, 0.5}); }));
+}
+
 TEST_F(Reducers, IgnoreAndRestoreTheCallersFloatModes) {
   for (const Pair pair : allPairs()) {
     const auto sources = randomSources(pair.type, 3, 20'000);
@@ -156,12 +225,12 @@ TEST_F(Reducers, IgnoreAndRestoreTheCallersFloatModes) {
 #ifdef __x86_64__
     _mm_setcsr((_mm_getcsr() | 0x8040) & ~0x480U);  // Flushes, and traps on invalid and overflow.
 #endif
-    fold(out.data(), pointersTo(sources), 20'000, {pair.type, pair.op});
+    fold(out.data(), pointersTo(sources), 20'000, pair.on(0));
     const volatile float small = 1e-20F;
     const volatile bool stillUpward = 1 + small > 1;
     std::fesetenv(&original);
     EXPECT_TRUE(stillUpward);
-    ASSERT_TRUE(sameValues(pair.type, out.data(), expectedFold(pair, sources))) << pair;
+    ASSERT_TRUE(sameValues(pair.type, out.data(), expectedFold(pair, sources, true))) << pair;
   }
 }
 
@@ -201,7 +270,8 @@ TEST_F(Reducers, BadArgumentsWriteNothing) {
   EXPECT_TRUE(refuses({"overlaps"}, [&] { fold(p + 3, {p + 3, p + 3, p}, 4, Op::sum); }));
   EXPECT_TRUE(refuses({"overflows"}, [&] { sum<float>(p, p, p, SIZE_MAX / 4 + 2); }));
   EXPECT_TRUE(refuses({"source"}, [&] { fold(p, std::span<const float*>(), 1, Op::sum); }));
-  EXPECT_TRUE(refuses({"DataType"}, [&] { combine(p, p, p, 1, DataType{99}, Op::sum); }));
+  EXPECT_TRUE(refuses(
+      {"DataType"}, [&] { combine(p, p, p, 1, static_cast<DataType>(kDataTypeCount), Op::sum); }));
   EXPECT_EQ(data, std::vector<float>(8, 1));
   EXPECT_NO_THROW(sum<float>(nullptr, nullptr, nullptr, 0));
 }

@@ -1,0 +1,192 @@
+#include "race.h"
+
+#include <allfold/index.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstring>
+
+namespace bench {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Microseconds = std::chrono::duration<double, std::micro>;
+
+/// A contender's input and output: the same memory or not, and contiguous or rows with gaps.
+struct Buffers {
+  std::byte* in;
+  std::byte* out;
+  size_t rowBytes;
+  size_t pitch;
+
+  void writeInput(std::span<const std::byte> values) const {
+    for (size_t row = 0; row * rowBytes < values.size(); ++row) {
+      std::memcpy(in + row * pitch, &values[row * rowBytes], rowBytes);
+    }
+  }
+
+  /// Closes the gaps.
+  const std::byte* takeOutput(size_t bytes) const {
+    for (size_t row = 1; row * rowBytes < bytes; ++row) {
+      std::memmove(out + row * rowBytes, out + row * pitch, rowBytes);
+    }
+    return out;
+  }
+};
+
+/// One contender, ready to run one workload.
+struct Entry {
+  Workload workload;
+  std::span<const std::byte> input;
+  Buffers buffers;
+  Call call;
+  bool exact = false;
+  std::vector<double> times{};
+
+  void restore() const { buffers.writeInput(input); }
+};
+
+class Race {
+ public:
+  Race(const Settings& settings, allfold::Communicator& comm, std::span<const Contender> peers)
+      : settings_(settings), comm_(comm), peers_(peers) {}
+
+  Row run(const allfold::Reduction& reduction, size_t size) {
+    const size_t wanted = size / reduction.elementSize();
+    const size_t rowCount = std::min(settings_.viewRow, wanted);
+    const Workload workload{reduction, rowCount > 0 ? wanted / rowCount * rowCount : wanted};
+    const Workload plain{{allfold::DataType::float32, allfold::Op::sum},
+                         workload.bytes() / sizeof(float)};
+    const size_t extent = workload.bytes() * (rowCount > 0 ? 2 : 1);
+    const size_t gap = settings_.outOfPlace ? allfold::roundUp(extent, 4096) : 0;
+    std::vector<std::byte> ordinary(gap + extent);
+    const allfold::SharedBuffer shared = comm_.allocate(settings_.sharedBuffers ? gap + extent : 0);
+    const std::vector<std::byte> input = inputFor(workload);
+    const bool hasBaseline = std::ranges::any_of(peers_, &Contender::baseline);
+    const std::vector<std::byte> plainInput =
+        inputFor({plain.reduction, hasBaseline ? plain.count : 0});
+
+    std::byte* own = settings_.sharedBuffers ? shared.data<std::byte>() : ordinary.data();
+    const size_t rowBytes = rowCount > 0 ? rowCount * reduction.elementSize() : input.size();
+    std::vector<Entry> entries{{workload,
+                                input,
+                                {own, own + gap, rowBytes, 2 * rowBytes},
+                                prepare(workload, own, own + gap, rowCount),
+                                comm_.mode() == allfold::Mode::exact}};
+    for (const Contender& peer : peers_) {
+      const Workload& its = peer.baseline ? plain : workload;
+      std::byte* in = ordinary.data();
+      entries.push_back({its,
+                         peer.baseline ? plainInput : input,
+                         {in, in + gap, its.bytes(), 0},
+                         peer.prepare(its, in, in + gap),
+                         peer.exact});
+    }
+    takeTurns(entries);
+
+    Row row{workload, finish(entries.front()), {}};
+    for (Entry& entry : std::span(entries).subspan(1)) {
+      row.peers.push_back(entry.call ? std::optional(finish(entry)) : std::nullopt);
+    }
+    comm_.barrier();  // A peer's buffers must outlive its last messages.
+    return row;
+  }
+
+ private:
+  std::vector<std::byte> inputFor(const Workload& workload) const {
+    std::vector<std::byte> input(workload.bytes());
+    workload.fill(input.data(), comm_.rank());
+    return input;
+  }
+
+  Call prepare(const Workload& workload, const void* in, void* out, size_t rowCount) {
+    if (rowCount == 0) {
+      return [=, this] { comm_.allreduce(in, out, workload.count, workload.reduction); };
+    }
+    const std::array sizes{workload.count / rowCount, rowCount};
+    const std::array<ptrdiff_t, 2> strides{2 * static_cast<ptrdiff_t>(rowCount), 1};
+    return [=, this] {
+      comm_.allreduce({in, sizes, strides}, {out, sizes, strides}, workload.reduction);
+    };
+  }
+
+  // Contenders alternate, so that a slow moment of the machine hits all of them.
+  void takeTurns(std::vector<Entry>& entries) {
+    constexpr int kLeastTurns = 7;
+    constexpr int kMostTurns = 501;
+    constexpr double kMicroseconds = 5e5;
+    const int byDefault = static_cast<int>(
+        std::clamp<size_t>((size_t{128} << 20) / (entries.front().input.size() + 1), 2, 20));
+    const int calls = settings_.iterations > 0 ? settings_.iterations : byDefault;
+    double spent = 0;
+    const auto wanted = [&](int turn) {
+      return settings_.turns > 0
+                 ? turn < settings_.turns
+                 : turn < kLeastTurns || (turn < kMostTurns && spent < kMicroseconds);
+    };
+    for (int turn = 0; wanted(turn); ++turn) {
+      for (Entry& entry : entries) {
+        if (entry.call) {
+          for (int i = 0; turn == 0 && i < settings_.warmups; ++i) {
+            entry.restore();
+            entry.call();
+          }
+          double time = timeCalls(entry, calls).count();
+          comm_.allreduce(&time, &time, 1, allfold::Op::max);
+          entry.times.push_back(time / calls);
+          spent += time;
+        }
+      }
+    }
+  }
+
+  Microseconds timeCalls(const Entry& entry, int calls) {
+    Microseconds total{};
+    const int together = settings_.rewrite ? 1 : calls;
+    for (int done = 0; done < calls; done += together) {
+      entry.restore();
+      comm_.barrier();
+      // A rank that slept in the first barrier is late out of it. An untimed call lines ranks up.
+      if (settings_.rewrite) {
+        comm_.barrier();
+      } else {
+        entry.call();
+      }
+      const auto start = Clock::now();
+      for (int i = 0; i < together; ++i) {
+        entry.call();
+      }
+      total += Clock::now() - start;
+    }
+    return total;
+  }
+
+  Measurement finish(Entry& entry) {
+    std::ranges::sort(entry.times);
+    Measurement measurement{entry.times[entry.times.size() / 2], {}};
+    if (settings_.check) {
+      std::fill_n(entry.buffers.out, entry.input.size(), std::byte{0xff});
+      entry.restore();
+      entry.call();
+      uint64_t wrong = entry.workload.countWrong(entry.buffers.takeOutput(entry.input.size()),
+                                                 comm_.size(), entry.exact);
+      comm_.allreduce(&wrong, &wrong, 1, allfold::Op::sum);
+      measurement.wrong = wrong;
+    }
+    return measurement;
+  }
+
+  const Settings& settings_;
+  allfold::Communicator& comm_;
+  std::span<const Contender> peers_;
+};
+
+}  // namespace
+
+Row race(const Settings& settings, allfold::Communicator& comm, std::span<const Contender> peers,
+         const allfold::Reduction& reduction, size_t size) {
+  return Race(settings, comm, peers).run(reduction, size);
+}
+
+}  // namespace bench

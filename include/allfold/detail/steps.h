@@ -1,0 +1,172 @@
+// Turns scalar functions into loops over buffers. Not for direct use.
+#pragma once
+
+#include <allfold/config.h>
+#include <allfold/types.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstring>
+#include <functional>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <typeinfo>
+#include <utility>
+
+namespace allfold::detail {
+
+/// A reduction as separate passes, which the library runs on blocks that stay in L1.
+struct Steps {
+  using Combine = std::function<void(void* out, const void* a, const void* b, size_t count)>;
+  using Load = std::function<void(void* out, const void* in, size_t count, double factor)>;
+  using Finish = std::function<void(void* out, const void* in, size_t count, size_t ranks)>;
+
+  size_t elementSize = 0;
+  size_t partialSize = 0;
+  Combine combine{};       // On partial results. `out` may be `a`,
+  bool outMayBeB = false;  // and with this, `b`.
+  Load load{};             // Empty if an element is a partial result as it stands,
+  Finish finish{};         // and the reverse.
+  Combine wholePair{};     // Optional: all three for two ranks, in one pass. `out` may be either.
+};
+
+struct Custom {
+  Steps steps{};
+  bool commutes = false;
+  bool mayThrow = false;
+  std::optional<DataType> type{};
+  const std::type_info* element = nullptr;
+  void (*bare)() = nullptr;  // For a stateless one: void(T* inOut, const T* in, size_t count).
+  std::string name{};
+  uint32_t id = 0;  // What ranks compare.
+};
+
+ALLFOLD_API Reduction addReducer(std::string_view name, Custom custom);
+
+/// Whether the CPU has AVX2 and ALLFOLD_ISA allows it.
+ALLFOLD_API bool usesAvx2();
+
+template <typename T>
+[[gnu::always_inline]] inline T readAt(const T* values, size_t index) {
+  using Unaligned [[gnu::aligned(1)]] = T;
+  return static_cast<const Unaligned*>(values)[index];
+}
+
+// Groups of a fixed size, whose results are stored last: compilers vectorise that even at -O2,
+// with no need to prove that the buffers are apart.
+template <typename Out, typename Function, typename... In>
+[[gnu::always_inline]] inline void mapGroups(const Function& function, void* output, size_t count,
+                                             const In*... in) {
+  constexpr size_t kGroup = std::max<size_t>(128 / std::max({sizeof(Out), sizeof(In)...}), 1);
+  auto* out = static_cast<std::byte*>(output);
+  size_t i = 0;
+  if constexpr (std::is_default_constructible_v<Out>) {
+    for (; i + kGroup <= count; i += kGroup) {
+      std::array<Out, kGroup> results;
+      for (size_t j = 0; j < kGroup; ++j) {
+        results[j] = static_cast<Out>(function(readAt(in, i + j)...));
+      }
+      std::memcpy(out + i * sizeof(Out), results.data(), sizeof(results));
+    }
+  }
+  for (; i < count; ++i) {
+    const auto result = static_cast<Out>(function(readAt(in, i)...));
+    std::memcpy(out + i * sizeof(Out), &result, sizeof(Out));
+  }
+}
+
+#ifdef __x86_64__
+// Not AVX-512, which would bring FMA with it and so could change the bits.
+template <typename Out, typename Function, typename... In>
+[[gnu::target("avx2"), gnu::flatten]] void mapWithAvx2(const Function& function, void* out,
+                                                       size_t count, const In*... in) {
+  mapGroups<Out>(function, out, count, in...);
+}
+#endif
+
+/// out[i] = function(in[i]...), at any alignment. `out` may be an input of its own size.
+template <typename Out, typename Function, typename... In>
+[[gnu::flatten]] void map(const Function& function, void* out, size_t count, const In*... in) {
+#ifdef __x86_64__
+  if (usesAvx2()) {
+    mapWithAvx2<Out>(function, out, count, in...);
+    return;
+  }
+#endif
+  mapGroups<Out>(function, out, count, in...);
+}
+
+template <typename Combine, typename T>
+concept OnBuffers = !std::is_invocable_v<const Combine&, T, T>;
+
+template <typename T, typename Combine>
+void combineBuffers(const Combine& combine, void* out, const void* a, const void* b, size_t count) {
+  if constexpr (OnBuffers<Combine, T>) {
+    static_assert(
+        std::is_invocable_v<const Combine&, T*, const T*, const T*, size_t>,
+        "combine must be callable as const, with (T, T) or (T*, const T*, const T*, size_t)");
+    combine(static_cast<T*>(out), static_cast<const T*>(a), static_cast<const T*>(b), count);
+  } else {
+    map<T>(combine, out, count, static_cast<const T*>(a), static_cast<const T*>(b));
+  }
+}
+
+template <typename T, typename Combine>
+void combineStateless(T* inOut, const T* in, size_t count) {
+  combineBuffers<T>(Combine{}, inOut, inOut, in, count);
+}
+
+template <typename T, typename Combine>
+Steps makeSteps(Combine combine) {
+  return {sizeof(T), sizeof(T),
+          [function = std::move(combine)](void* out, const void* a, const void* b, size_t count) {
+            combineBuffers<T>(function, out, a, b, count);
+          },
+          !OnBuffers<Combine, T>};
+}
+
+template <typename Out, typename In, typename Load>
+Steps::Load makeLoad(Load load) {
+  return [function = std::move(load)](void* out, const void* in, size_t count, double /*factor*/) {
+    map<Out>(function, out, count, static_cast<const In*>(in));
+  };
+}
+
+template <typename Out, typename In, typename Finish>
+Steps::Finish makeFinish(Finish finish) {
+  return [function = std::move(finish)](void* out, const void* in, size_t count,
+                                        [[maybe_unused]] size_t ranks) {
+    if constexpr (std::is_invocable_v<const Finish&, In, size_t>) {
+      map<Out>([&](In total) { return function(total, ranks); }, out, count,
+               static_cast<const In*>(in));
+    } else {
+      map<Out>(function, out, count, static_cast<const In*>(in));
+    }
+  };
+}
+
+template <typename T>
+concept Storable = std::is_trivially_copyable_v<T> && sizeof(T) <= Reduction::kMaxElementSize &&
+                   alignof(T) <= Reduction::kMaxAlignment;
+
+template <typename T, typename Accumulator, typename Combine>
+Custom describe(bool commutes) {
+  static_assert(Storable<T> && Storable<Accumulator>,
+                "elements and accumulators must be trivially copyable, of at most 4096 bytes, and "
+                "aligned to at most 32");
+  using A = Accumulator;
+  Custom custom{.commutes = commutes, .element = &typeid(T)};
+  if constexpr (OnBuffers<Combine, A>) {
+    custom.mayThrow = !std::is_nothrow_invocable_v<const Combine&, A*, const A*, const A*, size_t>;
+  } else {
+    custom.mayThrow = !std::is_nothrow_invocable_v<const Combine&, A, A>;
+  }
+  if constexpr (Element<T>) {
+    custom.type = dataTypeOf<T>;
+  }
+  return custom;
+}
+
+}  // namespace allfold::detail

@@ -1,0 +1,52 @@
+// Strided views of memory, such as a slice or a transpose of a tensor.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <initializer_list>
+#include <span>
+
+namespace allfold {
+
+/// Sizes and strides, in elements, from the outermost dimension to the innermost. A stride may be
+/// negative, and in an input zero. The call that gets a shape checks it, so that in a collective
+/// every rank learns of a bad one.
+struct Shape {
+  static constexpr size_t kMaxDimensions = 8;
+
+  constexpr Shape(std::span<const size_t> sizeList, std::span<const ptrdiff_t> strideList)
+      : dimensions(sizeList.size()), strideCount(strideList.size()) {
+    std::copy_n(sizeList.begin(), std::min(dimensions, kMaxDimensions), sizes.begin());
+    std::copy_n(strideList.begin(), std::min(strideCount, kMaxDimensions), strides.begin());
+  }
+
+  size_t dimensions;
+  size_t strideCount;
+  std::array<size_t, kMaxDimensions> sizes{};
+  std::array<ptrdiff_t, kMaxDimensions> strides{};
+};
+
+/// Stands for its elements in row-major order. Views of one call need only have the right number of
+/// elements: their shapes may differ, between ranks too. An output may not overlap itself, nor an
+/// input unless it is the same view.
+template <typename T>
+struct View {
+  /// `first` is the element whose indices are all 0.
+  constexpr View(T* first, std::span<const size_t> sizes, std::span<const ptrdiff_t> strides)
+      : data(first), shape(sizes, strides) {}
+  constexpr View(T* first, std::initializer_list<size_t> sizes,
+                 std::initializer_list<ptrdiff_t> strides)
+      : data(first), shape(sizes, strides) {}
+
+  /// Converts as pointers do: to const, and to void.
+  template <typename From>
+    requires std::convertible_to<From*, T*>
+  constexpr View(const View<From>& other) : data(other.data), shape(other.shape) {}
+
+  T* data;
+  Shape shape;
+};
+
+}  // namespace allfold

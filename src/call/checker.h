@@ -1,0 +1,43 @@
+// Turns the caller's arguments into a Call.
+#pragma once
+
+#include <exception>
+#include <optional>
+#include <vector>
+
+#include "call/call.h"
+
+namespace allfold::detail {
+
+class CallChecker {
+ public:
+  CallChecker(int rank, int size) : rank_(rank), size_(size) {}
+
+  /// Throws Error for arguments that are not valid. The call is good until the next check.
+  Call check(const Arguments& arguments);
+
+  /// What the last call's reducer threw, if it has Reducer::thrown. Clears it.
+  std::exception_ptr takeThrown() { return std::exchange(thrown_, nullptr); }
+
+ private:
+  struct Extent {
+    uintptr_t begin;
+    uintptr_t end;
+    bool written;
+  };
+
+  void chooseReducer(const Reduction& reduction, Call& call);
+  void checkBuffers(const Call& call) const;
+  void checkViews(const Arguments& arguments, Call& call);
+  void checkFused(std::span<const Buffer> buffers, Call& call);
+
+  int rank_;
+  int size_;
+  std::vector<Extent> extents_;
+  std::optional<Layout> input_;
+  std::optional<Layout> output_;
+  Reducer converter_;
+  std::exception_ptr thrown_;
+};
+
+}  // namespace allfold::detail

@@ -1,0 +1,117 @@
+// Custom reducers by name.
+#include "reduce/registry.h"
+
+#include <allfold/custom.h>
+
+#include <dlfcn.h>
+
+#include <deque>
+#include <map>
+#include <mutex>
+
+#include "base/digest.h"
+#include "base/text.h"
+#include "base/types.h"
+
+namespace allfold {
+namespace detail {
+namespace {
+
+struct Registry {
+  std::recursive_mutex mutex;  // A library registers while it is being loaded.
+  std::deque<Custom> reducers;
+  std::map<void*, std::vector<Reduction>> libraries;
+
+  const Custom* find(std::string_view name) const {
+    const std::string key = normalize(name);
+    for (const Custom& custom : reducers) {
+      if (normalize(custom.name) == key) {
+        return &custom;
+      }
+    }
+    return nullptr;
+  }
+};
+
+// Never destroyed, since a static communicator may still have calls to finish at exit.
+Registry& registry() {
+  static auto& instance = *new Registry;
+  return instance;
+}
+
+// Covers all that ranks must have in common to exchange the same messages.
+uint32_t idOf(const Custom& custom) {
+  const std::string text =
+      concat(normalize(custom.name), ' ', custom.type ? allfold::name(*custom.type) : "", ' ',
+             custom.steps.partialSize, ' ', custom.commutes, custom.mayThrow, !custom.steps.load);
+  return shortDigestOf(std::as_bytes(std::span(text))) | 1;  // 0 is for those without a name.
+}
+
+}  // namespace
+
+Reduction addReducer(std::string_view name, Custom custom) {
+  Registry& all = registry();
+  const std::scoped_lock lock(all.mutex);
+  if (normalize(name).empty()) {
+    refuse("a reducer needs a name");
+  }
+  if (isOpName(name)) {
+    refuse("the name '", name, "' belongs to a built-in operation");
+  }
+  if (const Custom* taken = all.find(name)) {
+    refuse("a reducer named '", taken->name, "' is already registered");
+  }
+  custom.name = name;
+  custom.id = idOf(custom);
+  return Reduction(all.reducers.emplace_back(std::move(custom)));
+}
+
+std::string describeReducer(uint32_t id) {
+  Registry& all = registry();
+  const std::scoped_lock lock(all.mutex);
+  for (const Custom& custom : all.reducers) {
+    if (custom.id == id) {
+      return concat("the reducer '", custom.name, "'");
+    }
+  }
+  return id == 0 ? "a reduce function" : "a reducer that this rank lacks or defines otherwise";
+}
+
+}  // namespace detail
+
+Reduction findReducer(std::string_view name) {
+  detail::Registry& all = detail::registry();
+  const std::scoped_lock lock(all.mutex);
+  if (const detail::Custom* custom = all.find(name)) {
+    return Reduction(*custom);
+  }
+  std::string known;
+  for (const detail::Custom& custom : all.reducers) {
+    known.append(known.empty() ? "" : ", ").append(custom.name);
+  }
+  detail::refuse("no reducer is named '", name, "'; registered: ", known.empty() ? "none" : known);
+}
+
+std::vector<Reduction> loadReducers(const std::filesystem::path& library) {
+  // With a slash, or dlopen would search the system's folders and not the current one.
+  const std::filesystem::path path = library.has_parent_path() ? library : "." / library;
+  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  void* entry = handle != nullptr ? dlsym(handle, "allfoldRegisterReducers") : nullptr;
+  if (entry == nullptr) {
+    detail::refuse("cannot load reducers from ", library, ": ",
+                   handle == nullptr ? dlerror() : "it does not define ALLFOLD_REDUCERS()");
+  }
+  detail::Registry& all = detail::registry();
+  const std::scoped_lock lock(all.mutex);
+  if (!all.libraries.contains(handle)) {
+    const size_t before = all.reducers.size();
+    reinterpret_cast<void (*)()>(entry)();
+    std::vector<Reduction>& added = all.libraries[handle];
+    for (size_t i = before; i < all.reducers.size(); ++i) {
+      added.emplace_back(all.reducers[i]);
+    }
+  }
+  return all.libraries[handle];
+}
+
+}  // namespace allfold

@@ -1,0 +1,142 @@
+#include "view/layout.h"
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+
+#include "base/memory.h"
+#include "reduce/copy.h"
+
+namespace allfold::detail {
+namespace {
+
+// Keeps every sum of offsets, and the search for overlaps, far from overflow.
+constexpr Int128 kMaxSpan = Int128{1} << 56;
+
+// A size that the compiler knows makes the copy of a single element one move.
+template <bool kGather, size_t kBytes>
+void copyRuns(std::byte* packed, std::byte* strided, size_t runs, ptrdiff_t stride, size_t bytes) {
+  for (size_t run = 0; run < runs; ++run, packed += bytes) {
+    std::byte* place = strided + static_cast<ptrdiff_t>(run) * stride;
+    std::byte* to = kGather ? packed : place;
+    const std::byte* from = kGather ? place : packed;
+    if (kBytes > 0 || bytes < 2 * kKiB) {
+      std::memcpy(to, from, kBytes > 0 ? kBytes : bytes);
+    } else {
+      copyBytes(to, from, bytes);
+    }
+  }
+}
+
+template <bool kGather>
+auto copierFor(size_t bytes) {
+  switch (bytes) {
+    case 1:
+      return copyRuns<kGather, 1>;
+    case 2:
+      return copyRuns<kGather, 2>;
+    case 4:
+      return copyRuns<kGather, 4>;
+    case 8:
+      return copyRuns<kGather, 8>;
+    case 16:
+      return copyRuns<kGather, 16>;
+    default:
+      return copyRuns<kGather, 0>;
+  }
+}
+
+}  // namespace
+
+Layout::Layout(const void* first, const Shape& shape, size_t elementSize, const char* role)
+    : first_(static_cast<std::byte*>(const_cast<void*>(first))), elementSize_(elementSize) {
+  if (shape.dimensions > Shape::kMaxDimensions || shape.strideCount != shape.dimensions) {
+    refuse("the ", role, " view has ", shape.dimensions, " sizes and ", shape.strideCount,
+           " strides; it must have as many of each, and at most ", Shape::kMaxDimensions);
+  }
+  if (std::ranges::count(std::span(shape.sizes).first(shape.dimensions), 0U) > 0) {
+    count_ = 0;
+    return;
+  }
+  size_t run = 1;
+  Int128 span = 0;
+  for (size_t i = shape.dimensions; i-- > 0;) {
+    const size_t size = shape.sizes[i];
+    const Int128 stride = size > 1 ? Int128{shape.strides[i]} * elementSize : 0;
+    count_ = checkedBytes(size, count_ * elementSize) / elementSize;
+    span += std::min(std::max(stride, -stride), kMaxSpan) * (size - 1);
+    if (span >= kMaxSpan) {
+      refuse("the strides of the ", role, " view overflow the address space");
+    }
+    Dimension& inner = outer_[outerCount_ > 0 ? outerCount_ - 1 : 0];
+    if (size == 1 || (outerCount_ == 0 && stride == Int128{run} * elementSize)) {
+      run *= size;
+    } else if (outerCount_ > 0 && stride == Int128{inner.stride} * inner.size) {
+      inner.size *= size;
+    } else {
+      outer_[outerCount_++] = {size, static_cast<ptrdiff_t>(stride)};
+    }
+  }
+  checkBuffer(first, elementSize, role);
+  run_ = FastDivmod<size_t>(run);
+  size_t rows = 1;
+  for (size_t i = 0; i < outerCount_; ++i) {
+    bySize_[i] = FastDivmod<size_t>(outer_[i].size);
+    byInner_[i] = FastDivmod<size_t>(rows);
+    rows *= i > 0 ? outer_[i].size : 1;
+  }
+}
+
+void Layout::gather(void* to, size_t offset, size_t count) const {
+  transfer<true>(static_cast<std::byte*>(to), offset, count);
+}
+
+void Layout::scatter(size_t offset, const void* from, size_t count) const {
+  transfer<false>(static_cast<std::byte*>(const_cast<void*>(from)), offset, count);
+}
+
+// The end of one run, then whole ones, then the start of another.
+template <bool kGather>
+void Layout::transfer(std::byte* packed, size_t offset, size_t count) const {
+  auto [run, skip] = run_.divmod(offset);
+  if (skip > 0) {
+    const size_t head = std::min(run_.divisor() - skip, count);
+    packed = transferRuns<kGather>(packed, run++, 1, skip * elementSize_, head * elementSize_);
+    count -= head;
+  }
+  const auto [runs, tail] = run_.divmod(count);
+  packed = transferRuns<kGather>(packed, run, runs, 0, run_.divisor() * elementSize_);
+  transferRuns<kGather>(packed, run + runs, 1, 0, tail * elementSize_);
+}
+
+// A row is the runs along the innermost of the outer dimensions. A stepper for each of the others
+// follows the row's number.
+template <bool kGather>
+std::byte* Layout::transferRuns(std::byte* packed, size_t firstRun, size_t runs, size_t skip,
+                                size_t bytes) const {
+  if (runs == 0 || bytes == 0) {
+    return packed;
+  }
+  auto [row, column] = bySize_[0].divmod(firstRun);
+  std::array<std::optional<DigitStepper<size_t>>, Shape::kMaxDimensions> indices;
+  for (size_t i = 1; i < outerCount_; ++i) {
+    indices[i].emplace(row, 1, byInner_[i], bySize_[i]);
+  }
+  const auto copy = copierFor<kGather>(bytes);
+  for (; runs > 0; column = 0) {
+    ptrdiff_t start = static_cast<ptrdiff_t>(column) * outer_[0].stride;
+    for (size_t i = 1; i < outerCount_; ++i) {
+      if (auto& index = indices[i]) {
+        start += static_cast<ptrdiff_t>(index->digit()) * outer_[i].stride;
+        ++*index;
+      }
+    }
+    const size_t taken = std::min(runs, outer_[0].size - column);
+    copy(packed, first_ + start + skip, taken, outer_[0].stride, bytes);
+    packed += taken * bytes;
+    runs -= taken;
+  }
+  return packed;
+}
+
+}  // namespace allfold::detail

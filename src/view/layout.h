@@ -1,0 +1,57 @@
+// Where the elements of a strided view lie.
+#pragma once
+
+#include <allfold/index.h>
+#include <allfold/view.h>
+
+#include <array>
+#include <cstddef>
+
+namespace allfold::detail {
+
+class Layout {
+ public:
+  struct Dimension {
+    size_t size = 1;
+    ptrdiff_t stride = 0;  // In bytes.
+
+    bool operator==(const Dimension&) const = default;
+  };
+
+  /// Throws for a shape that is not valid. `role` names it in the message.
+  Layout(const void* first, const Shape& shape, size_t elementSize, const char* role);
+
+  size_t count() const { return count_; }
+  bool isContiguous() const { return outerCount_ == 0; }
+
+  /// Copy `count` elements, from number `offset` on, out of and into the view.
+  void gather(void* to, size_t offset, size_t count) const;
+  void scatter(size_t offset, const void* from, size_t count) const;
+
+  /// Throws if two of its elements are the same memory.
+  void checkWritable() const;
+
+  /// Throws if it shares memory with `output`, unless it is the same view.
+  void checkApartFrom(const Layout& output) const;
+
+ private:
+  template <bool kGather>
+  void transfer(std::byte* packed, size_t offset, size_t count) const;
+  template <bool kGather>
+  std::byte* transferRuns(std::byte* packed, size_t firstRun, size_t runs, size_t skip,
+                          size_t bytes) const;
+
+  std::byte* first_;
+  size_t elementSize_;
+  size_t count_ = 1;
+
+  // A run is as many elements as are adjacent. The other dimensions are merged where they can be,
+  // and listed from the innermost out.
+  FastDivmod<size_t> run_;
+  size_t outerCount_ = 0;
+  std::array<Dimension, Shape::kMaxDimensions> outer_{};
+  std::array<FastDivmod<size_t>, Shape::kMaxDimensions> bySize_;
+  std::array<FastDivmod<size_t>, Shape::kMaxDimensions> byInner_;  // Rows in one step of each.
+};
+
+}  // namespace allfold::detail

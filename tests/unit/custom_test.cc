@@ -1,0 +1,98 @@
+#include <allfold/reduce.h>
+
+#include <atomic>
+#include <thread>
+
+#include "support/errors.h"
+#include "support/reducers.h"
+#include "support/reference.h"
+
+namespace allfold::test {
+namespace {
+
+TEST(Custom, FoldsInTheOneOrderOverAnySource) {
+  const Reduction scalar = registerReducer<float>("scalar sum", Commutes::yes, std::plus<>());
+  for (const auto& [reduction, pair] : {std::pair{scalar, Pair{DataType::float32, Op::sum}},
+                                        {wideMean(), {DataType::bfloat16, Op::avg}}}) {
+    for (size_t width = 1; width < 70; width += width < 18 ? 1 : 17) {
+      std::vector<Bytes> sources(width);
+      std::vector<const void*> pointers(width);
+      for (size_t i = 0; i < width; ++i) {
+        sources[i] = randomValues(pair.type, 2501, i);
+        pointers[i] = sources[i].data();
+      }
+      const Bytes expected = expectedFold(pair, sources);
+      fold(sources[width / 2].data(), pointers, 2501, reduction);
+      ASSERT_TRUE(sameValues(pair.type, sources[width / 2].data(), expected)) << pair << width;
+    }
+  }
+}
+
+TEST(Custom, AWholeBufferFunctionNeverGetsItsRightOperandAsTheOutput) {
+  const Reduction subtract = registerReducer<int>(
+      "buffer difference", Commutes::no, [](int* out, const int* a, const int* b, size_t count) {
+        for (size_t i = 0; i < count; ++i) {
+          out[i] = a[i];
+          out[i] -= b[i];
+        }
+      });
+  const std::vector<int> a(3000, 5);
+  std::vector<int> b(3000, 2);
+  fold(b.data(), std::array<const void*, 2>{a.data(), b.data()}, b.size(), subtract);
+  EXPECT_EQ(b, std::vector<int>(3000, 3));
+}
+
+TEST(Custom, TakesTheLargestElementWithoutADefaultConstructor) {
+  struct alignas(Reduction::kMaxAlignment) Large {
+    explicit Large(int value) { values.fill(value); }
+    std::array<int, Reduction::kMaxElementSize / sizeof(int)> values{};
+  };
+  const Reduction add = registerReducer<Large>(
+      "large", Commutes::yes,
+      [](const Large& a, const Large& b) { return Large(a.values.front() + b.values.back()); });
+  const std::vector<Large> in(3, Large(2));
+  std::vector<Large> out(3, Large(0));
+  fold(out.data(), std::vector<const void*>(11, in.data()), 3, add);
+  EXPECT_EQ(out.back().values.back(), 22);
+  EXPECT_EQ(add.elementSize(), sizeof(Large));
+  EXPECT_FALSE(add.type() || add.op());
+}
+
+TEST(Custom, ALocalFoldPassesTheExceptionOn) {
+  int value = kPoison;
+  EXPECT_THROW(fold(&value, std::array<const void*, 2>{&value, &value}, 1, throwsOnPoison()),
+               std::domain_error);
+}
+
+TEST(Custom, NamesAreUniqueHoweverTheyAreTyped) {
+  const auto add = [](const char* name) {
+    return registerReducer<int>(name, Commutes::yes, std::plus<>());
+  };
+  add("My_Sum");
+  EXPECT_EQ(findReducer(" my-sum").name(), "My_Sum");
+  EXPECT_EQ(findReducer("MYSUM").type(), DataType::int32);
+  EXPECT_TRUE(refuses({"My_Sum", "already"}, [&] { add("my sum"); }));
+  EXPECT_TRUE(refuses({"built-in"}, [&] { add("Prod"); }));
+  EXPECT_TRUE(refuses({"needs a name"}, [&] { add(" "); }));
+  EXPECT_TRUE(refuses({"'other'", "My_Sum"}, [] { findReducer("other"); }));
+  EXPECT_TRUE(refuses({"absent.so"}, [] { loadReducers("absent.so"); }));
+}
+
+TEST(Custom, ThreadsThatRaceForNamesEachWinOrFindTheWinner) {
+  std::atomic<int> wins{0};
+  const auto race = [&] {
+    for (int i = 0; i < 100; ++i) {
+      const std::string name = "raced " + std::to_string(i);
+      const auto add = [&] { registerReducer<int>(name, Commutes::yes, std::plus<>()); };
+      wins += refuses({"already"}, add) ? 0 : 1;
+      EXPECT_EQ(findReducer(name).name(), name);
+    }
+  };
+  {
+    const std::array threads{std::jthread(race), std::jthread(race), std::jthread(race)};
+  }
+  EXPECT_EQ(wins, 100);
+}
+
+}  // namespace
+}  // namespace allfold::test
