@@ -11,8 +11,8 @@ target_include_directories(allfold_private INTERFACE ${PROJECT_SOURCE_DIR}/inclu
 add_library(allfold_objects OBJECT
   reduce/kernels.cc
   base/backoff.cc base/settings.cc base/text.cc base/types.cc
-  reduce/composed.cc reduce/dispatch.cc reduce/float8.cc reduce/reduce.cc reduce/reducer.cc
-  reduce/registry.cc reduce/steps.cc
+  reduce/composed.cc reduce/copy.cc reduce/dispatch.cc reduce/float8.cc reduce/reduce.cc
+  reduce/reducer.cc reduce/registry.cc reduce/steps.cc
   view/fold.cc view/layout.cc view/overlap.cc
   call/agreement.cc call/call.cc call/checker.cc
   schedule/algorithms.cc schedule/direct.cc schedule/hierarchical.cc schedule/planner.cc

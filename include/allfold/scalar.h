@@ -294,17 +294,22 @@ ALLFOLD_HOST_DEVICE T pow(T base, T exponent) {
                         static_cast<Part>(turn == 0 ? turn : size * std::sin(turn)));
 }
 
+namespace internal {
+
 /// Whether `a` sorts strictly before `b` in max and min: -0 is below +0 where all else is equal.
-/// False if either is NaN.
+/// It means nothing if either is NaN.
 template <Number T>
 ALLFOLD_HOST_DEVICE bool precedes(T a, T b) {
   if constexpr (Complex<T>) {
-    if (!isNan(a) && equalOrBothNan(a, b)) {
-      return precedes(scalar::real(a), scalar::real(b)) ||
-             (!precedes(scalar::real(b), scalar::real(a)) &&
-              precedes(scalar::imag(a), scalar::imag(b)));
-    }
-    return less(a, b);
+    // Weights in the place of branches, so that loops over it vectorise.
+    using Part = T::value_type;
+    const auto order = [](Part x, Part y) { return (x < y ? Part{1} : 0) - (y < x ? Part{1} : 0); };
+    const auto signs = [](T z) {
+      return std::copysign(Part{2}, scalar::real(z)) + std::copysign(Part{1}, scalar::imag(z));
+    };
+    return 32 * order(scalar::real(a), scalar::real(b)) +
+               8 * order(scalar::imag(a), scalar::imag(b)) >
+           signs(a) - signs(b);
   } else if constexpr (SmallFloat<T>) {
     return precedes(static_cast<float>(a), static_cast<float>(b));
   } else if constexpr (Float<T>) {
@@ -314,15 +319,30 @@ ALLFOLD_HOST_DEVICE bool precedes(T a, T b) {
   }
 }
 
+/// The first NaN if there is one, or else `b` if it is `better`.
+template <Number T>
+ALLFOLD_HOST_DEVICE T choose(T a, T b, bool better) {
+  const bool second =
+      (static_cast<int>(!isNan(a)) & (static_cast<int>(isNan(b)) | static_cast<int>(better))) != 0;
+  if constexpr (Complex<T>) {
+    return makeComplex<T>(second ? scalar::real(b) : scalar::real(a),
+                          second ? scalar::imag(b) : scalar::imag(a));
+  } else {
+    return second ? b : a;
+  }
+}
+
+}  // namespace internal
+
 /// As Op::max and Op::min: the first NaN if there is one.
 template <Number T>
 ALLFOLD_HOST_DEVICE T max(T a, T b) {
-  return !isNan(a) && (isNan(b) || precedes(a, b)) ? b : a;
+  return internal::choose(a, b, internal::precedes(a, b));
 }
 
 template <Number T>
 ALLFOLD_HOST_DEVICE T min(T a, T b) {
-  return !isNan(a) && (isNan(b) || precedes(b, a)) ? b : a;
+  return internal::choose(a, b, internal::precedes(b, a));
 }
 
 }  // namespace allfold::scalar

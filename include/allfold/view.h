@@ -22,6 +22,8 @@ struct Shape {
     std::copy_n(strideList.begin(), std::min(strideCount, kMaxDimensions), strides.begin());
   }
 
+  bool operator==(const Shape&) const = default;
+
   size_t dimensions;
   size_t strideCount;
   std::array<size_t, kMaxDimensions> sizes{};

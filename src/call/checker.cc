@@ -62,8 +62,9 @@ void CallChecker::checkViews(const Arguments& arguments, Call& call) {
   if (call.collective == Collective::reduce && rank_ != call.root) {
     return;
   }
+  const bool same = call.in == call.out && *arguments.inShape == *arguments.outShape;
   const Layout& output =
-      output_.emplace(call.out, *arguments.outShape, call.storedSize(), "output");
+      same ? input : output_.emplace(call.out, *arguments.outShape, call.storedSize(), "output");
   if (input.count() % inBlocks != 0 || output.count() != checkedBytes(call.count, outBlocks)) {
     refuse("the input view has ", input.count(), " elements, which does not suit the output's ",
            output.count());

@@ -11,6 +11,17 @@ namespace {
 
 using enum Op;
 
+/// GCC does not vectorise loops over std::complex.
+template <typename T>
+struct PlainComplex {
+  using value_type = T;
+  T re;
+  T im;
+
+  T real() const { return re; }
+  T imag() const { return im; }
+};
+
 class Composer {
  public:
   explicit Composer(KernelTable& table) : table_(table) {}
@@ -69,31 +80,31 @@ class Composer {
       add(type, op, {DataType::float32, op}, load, finishThrough({}, kernels.narrow)).refoldable =
           op == max || op == min;
     }
-    table_.steps.back().wholePair = kernels.sum;
+    table_.steps.back().wholePair = throughFloat16(kernels, sum);
     const auto divide = makeFinish<float, float>(
         [](float total, size_t ranks) { return total / static_cast<float>(ranks); });
     add(type, avg, {DataType::float32, sum}, load, finishThrough(divide, kernels.narrow));
-    table_.steps.back().wholePair = kernels.average;
+    table_.steps.back().wholePair = throughFloat16(kernels, avg);
   }
 
   // Magnitudes accumulate in float64, and come out as complex numbers with no imaginary part.
   template <scalar::Float T>
   void addComplex() {
-    using Z = std::complex<T>;
-    constexpr DataType kType = dataTypeOf<Z>;
+    using Z = PlainComplex<T>;
+    constexpr DataType kType = dataTypeOf<std::complex<T>>;
     add(kType, product, makeSteps<Z>([](Z a, Z b) { return scalar::multiply(a, b); }));
     add(kType, max, makeSteps<Z>([](Z a, Z b) { return scalar::max(a, b); }));
     add(kType, min, makeSteps<Z>([](Z a, Z b) { return scalar::min(a, b); }));
     add(kType, scaledSum, {kType, sum}, scale<T, 2>);
     const auto magnitude =
-        makeLoad<double, Z>([](std::complex<double> z) { return scalar::abs(z); });
-    const auto plain = makeFinish<Z, double>([](double total) { return static_cast<T>(total); });
+        makeLoad<double, Z>([](Z z) { return scalar::abs(PlainComplex<double>{z.re, z.im}); });
+    const auto plain =
+        makeFinish<Z, double>([](double total) { return Z{static_cast<T>(total), 0}; });
     add(kType, maxAbs, {DataType::float64, max}, magnitude, plain).refoldable = true;
     add(kType, norm1, {DataType::float64, sum}, magnitude, plain);
-    add(kType, norm2, {DataType::float64, sum}, makeLoad<double, Z>([](std::complex<double> z) {
-          return z.real() * z.real() + z.imag() * z.imag();
-        }),
-        makeFinish<Z, double>([](double total) { return static_cast<T>(std::sqrt(total)); }));
+    add(kType, norm2, {DataType::float64, sum},
+        makeLoad<double, Z>([](Z z) { return double{z.re} * z.re + double{z.im} * z.im; }),
+        makeFinish<Z, double>([](double total) { return Z{static_cast<T>(std::sqrt(total)), 0}; }));
   }
 
   void addBool() {
@@ -179,6 +190,18 @@ class Composer {
         first(&block, in, count, ranks);
       }
       narrow(out, first ? &block : in, count);
+    };
+  }
+
+  // Two float8 operands can be summed in float16. It has over twice their precision, so rounding to
+  // it first changes nothing.
+  Steps::Combine throughFloat16(const Float8Kernels& kernels, Op op) const {
+    if (kernels.pair == nullptr) {
+      return {};
+    }
+    return [pair = kernels.pair, &half = table_.at(DataType::float16, op)](
+               void* out, const void* a, const void* b, size_t count) {
+      pair(half, out, a, b, count);
     };
   }
 

@@ -17,7 +17,12 @@ using CopyKernel = void (*)(std::byte* to, const std::byte* from, size_t bytes,
 /// The least that a CopyKernel takes.
 inline constexpr size_t kLeastKernelCopy = 256;
 
+/// Copies `rows` rows of `bytes` each, at least a cache line, that start a stride apart.
+using RowsKernel = void (*)(std::byte* to, ptrdiff_t toStride, const std::byte* from,
+                            ptrdiff_t fromStride, size_t rows, size_t bytes);
+
 CopyKernel copyKernel();
+RowsKernel rowsKernel();
 
 /// The ranges must be apart, or the same.
 inline void copyBytes(void* to, const void* from, size_t bytes,

@@ -44,6 +44,7 @@ const KernelTable* chooseKernels() {
   const Isa cap = isaCap();
   auto table = std::make_unique<KernelTable>();
   table->isa = chooseTarget(cap);
+  addCopyKernels(*table);
   addFoldKernels(*table);
   addFloat8Kernels(*table);
   addComposedReducers(*table);
@@ -67,6 +68,10 @@ void refusePair(DataType type, Op op) {
 
 CopyKernel copyKernel() {
   return kernels().copy;
+}
+
+RowsKernel rowsKernel() {
+  return kernels().copyRows;
 }
 
 bool usesAvx2() {

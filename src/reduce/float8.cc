@@ -26,7 +26,7 @@ Float8Kernels kernelsFor() {
   const auto narrow = [](void* out, const void* in, size_t count) {
     mapGroups<T>([](float x) { return x; }, out, count, static_cast<const float*>(in));
   };
-  return {widen, narrow, nullptr, nullptr};
+  return {widen, narrow, nullptr};
 }
 
 #else
@@ -92,22 +92,8 @@ struct Codec {
     }
   }
 
-  // Two operands are summed in float16's precision, which is over twice float8's, so the second
-  // rounding changes nothing. Sign, limit and NaN are settled on whole vectors of bytes.
-  template <bool kHalve>
-  static HWY_INLINE O add(O a, O b) {
-    const auto sumOf = [](H x, H y) HWY_ATTR {
-      const FloatPair p = promote(toHalf(x));
-      const FloatPair q = promote(toHalf(y));
-      const F low = hn::Add(p.low, q.low);
-      const F high = hn::Add(p.high, q.high);
-      const F half = hn::Set(Floats(), 0.5F);
-      return kHalve ? demote(hn::Mul(low, half), hn::Mul(high, half)) : demote(low, high);
-    };
-    const H x = hn::BitCast(Halves(), a);
-    const H y = hn::BitCast(Halves(), b);
-    const H even = sumOf(hn::ShiftLeft<8>(x), hn::ShiftLeft<8>(y));
-    const H odd = sumOf(x, y);
+  /// Rounds the results for `a` and `b`. Sign, limit and NaN are settled on whole vectors of bytes.
+  static HWY_INLINE O merge(H even, H odd, O a, O b) {
     if constexpr (kE4m3) {
       const O rounded =
           upperBytes(roundToByte(hn::Add(even, even)), roundToByte(hn::Add(odd, odd)));
@@ -120,6 +106,7 @@ struct Codec {
     }
   }
 
+  static constexpr size_t kPairBlock = 2048;
   static constexpr size_t kConverted = hn::MaxLanes(Halves());
 
   static HWY_INLINE void widenVector(float* out, const uint8_t* in) {
@@ -174,26 +161,53 @@ struct Codec {
                  static_cast<const float*>(in) + i);
   }
 
-  template <bool kHalve>
-  static void sum(void* output, const void* left, const void* right, size_t count) {
+  // Three short passes through L1. As one, the chain of conversions is too long for the CPU to
+  // overlap. Each vector's even bytes go first, then its odd ones.
+  static void pairVectors(const Reducer& half, uint8_t* out, const uint8_t* a, const uint8_t* b,
+                          size_t count) {
+    constexpr size_t kLanes = hn::MaxLanes(Octets());
+    alignas(64) std::array<std::array<uint16_t, kPairBlock>, 2> wide;
+    for (size_t i = 0; i < count; i += kLanes) {
+      const H x = hn::BitCast(Halves(), hn::LoadU(Octets(), a + i));
+      const H y = hn::BitCast(Halves(), hn::LoadU(Octets(), b + i));
+      hn::Store(toHalf(hn::ShiftLeft<8>(x)), Halves(), &wide[0][i]);
+      hn::Store(toHalf(x), Halves(), &wide[0][i + kLanes / 2]);
+      hn::Store(toHalf(hn::ShiftLeft<8>(y)), Halves(), &wide[1][i]);
+      hn::Store(toHalf(y), Halves(), &wide[1][i + kLanes / 2]);
+    }
+    const std::array<const void*, 2> sources{wide[0].data(), wide[1].data()};
+    half.kernel(Form::element, Form::element)(half, wide[0].data(), sources.data(), 2, count);
+    for (size_t i = 0; i < count; i += kLanes) {
+      hn::StoreU(
+          merge(hn::Load(Halves(), &wide[0][i]), hn::Load(Halves(), &wide[0][i + kLanes / 2]),
+                hn::LoadU(Octets(), a + i), hn::LoadU(Octets(), b + i)),
+          Octets(), out + i);
+    }
+  }
+
+  static void pair(const Reducer& half, void* output, const void* left, const void* right,
+                   size_t count) {
+    constexpr size_t kLanes = hn::MaxLanes(Octets());
     auto* out = static_cast<uint8_t*>(output);
     const auto* a = static_cast<const uint8_t*>(left);
     const auto* b = static_cast<const uint8_t*>(right);
-    size_t i = 0;
-    for (; i + hn::MaxLanes(Octets()) <= count; i += hn::MaxLanes(Octets())) {
-      hn::StoreU(add<kHalve>(hn::LoadU(Octets(), a + i), hn::LoadU(Octets(), b + i)), Octets(),
-                 out + i);
+    const size_t whole = count / kLanes * kLanes;
+    for (size_t i = 0; i < whole; i += kPairBlock) {
+      pairVectors(half, out + i, a + i, b + i, std::min(kPairBlock, whole - i));
     }
-    const auto one = [](T x, T y) { return (float(x) + float(y)) * (kHalve ? 0.5F : 1); };
-    mapGroups<T>(one, out + i, count - i, static_cast<const T*>(left) + i,
-                 static_cast<const T*>(right) + i);
+    if (whole < count) {
+      std::array<std::array<uint8_t, kLanes>, 2> padded{};
+      std::memcpy(padded[0].data(), a + whole, count - whole);
+      std::memcpy(padded[1].data(), b + whole, count - whole);
+      pairVectors(half, padded[0].data(), padded[0].data(), padded[1].data(), kLanes);
+      std::memcpy(out + whole, padded[0].data(), count - whole);
+    }
   }
 };
 
 template <typename T>
 Float8Kernels kernelsFor() {
-  return {Codec<T>::widen, Codec<T>::narrow, Codec<T>::template sum<false>,
-          Codec<T>::template sum<true>};
+  return {Codec<T>::widen, Codec<T>::narrow, Codec<T>::pair};
 }
 
 #endif

@@ -127,14 +127,15 @@ template <class D>
 HWY_INLINE auto finishAlternateBfloat16(D /*d*/, hn::Vec<D> even, hn::Vec<D> odd) {
   const hn::RebindToUnsigned<D> words;
   const hn::Repartition<uint16_t, D> halves;
-  const auto upper = hn::Set(words, 0xffff0000);
   const auto x = hn::BitCast(words, even);
   const auto y = hn::BitCast(words, odd);
-  const auto kept = hn::BitCast(halves, hn::OrAnd(hn::ShiftRight<16>(x), y, upper));
-  const auto lost = hn::BitCast(halves, hn::Or(hn::ShiftLeft<16>(y), hn::AndNot(upper, x)));
-  // Rounds up above one half, and at one half if the kept bits are odd.
-  const auto up = hn::Gt(hn::OrAnd(lost, kept, hn::Set(halves, 1)), hn::Set(halves, 0x8000));
-  return hn::IfThenElse(up, hn::Add(kept, hn::Set(halves, 1)), kept);
+  const auto kept = hn::OddEven(hn::BitCast(halves, y), hn::BitCast(halves, hn::ShiftRight<16>(x)));
+  const auto lost = hn::OddEven(hn::BitCast(halves, hn::ShiftLeft<16>(y)), hn::BitCast(halves, x));
+  // Rounds up above one half, and at one half if the kept bits are odd. The average's top bit is
+  // the carry out of adding 0x7fff.
+  const auto carry =
+      hn::AverageRound(hn::OrAnd(lost, kept, hn::Set(halves, 1)), hn::Set(halves, 0x7ffe));
+  return hn::Add(kept, hn::ShiftRight<15>(carry));
 }
 
 }  // namespace allfold::detail::HWY_NAMESPACE

@@ -212,47 +212,12 @@ void fillFloat(KernelTable& table) {
   }
 }
 
-HWY_INLINE void claimLine(const std::byte* line) {
-#ifdef __x86_64__
-  asm volatile("prefetchw %0" : : "m"(*line));  // The builtin needs a flag to emit this one.
-#else
-  __builtin_prefetch(line, 1);
-#endif
-}
-
-HWY_INLINE void copyLine(std::byte* to, const std::byte* from) {
-  const hn::ScalableTag<uint64_t> d;
-  constexpr size_t kVectorBytes = hn::MaxLanes(d) * sizeof(uint64_t);
-#pragma GCC unroll 8
-  for (size_t i = 0; i < kCacheLineBytes; i += kVectorBytes) {
-    storeBytes(loadBytes(d, from + i), to + i);
-  }
-}
-
-// The first line and the last two overlap the loop's, which then stores whole aligned lines.
-void copy(std::byte* to, const std::byte* from, size_t bytes, std::span<const std::byte> claim) {
-  constexpr size_t kLine = kCacheLineBytes;
-  copyLine(to, from);
-  for (size_t i = kLine - reinterpret_cast<uintptr_t>(to) % kLine; i + 2 * kLine < bytes;
-       i += 2 * kLine) {
-    if (i + kLine <= claim.size()) {
-      claimLine(&claim[i - 1]);
-      claimLine(&claim[i - 1 + kLine]);
-    }
-    copyLine(to + i, from + i);
-    copyLine(to + i + kLine, from + i + kLine);
-  }
-  copyLine(to + bytes - 2 * kLine, from + bytes - 2 * kLine);
-  copyLine(to + bytes - kLine, from + bytes - kLine);
-}
-
 void fillTable(KernelTable& table) {
   fillIntegers<int8_t, uint8_t, int16_t, uint16_t, int32_t, uint32_t, int64_t, uint64_t>(table);
   fillFloat<float16>(table);
   fillFloat<bfloat16>(table);
   fillFloat<float>(table);
   fillFloat<double>(table);
-  table.copy = copy;
 }
 
 }  // namespace

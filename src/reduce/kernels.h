@@ -14,12 +14,12 @@ namespace allfold::detail {
 /// The hand-vectorised parts of a float8 type's reducers.
 struct Float8Kernels {
   using Convert = void (*)(void* out, const void* in, size_t count);
-  using Pair = void (*)(void* out, const void* a, const void* b, size_t count);
+  using Pair = void (*)(const Reducer& float16, void* out, const void* a, const void* b,
+                        size_t count);
 
   Convert widen;
   Convert narrow;
-  Pair sum;  // These two may be null.
-  Pair average;
+  Pair pair;  // Applies a float16 sum or average to two operands. May be null.
 };
 
 struct KernelTable {
@@ -28,6 +28,7 @@ struct KernelTable {
   Float8Kernels e4m3fn{};
   Float8Kernels e5m2{};
   CopyKernel copy = nullptr;
+  RowsKernel copyRows = nullptr;
   Isa isa = Isa::portable;
 
   Reducer& at(DataType type, Op op) {
@@ -39,6 +40,7 @@ struct KernelTable {
 Isa chooseTarget(Isa cap);
 
 // Each of these fills its part of the table for table.isa, and may build on those before it.
+void addCopyKernels(KernelTable& table);
 void addFoldKernels(KernelTable& table);
 void addFloat8Kernels(KernelTable& table);
 void addComposedReducers(KernelTable& table);

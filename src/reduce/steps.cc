@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/memory.h"
+#include "reduce/copy.h"
 #include "reduce/reducer.h"
 
 namespace allfold::detail {
@@ -42,20 +42,21 @@ void runSteps(const Reducer& self, void* out, Form to, std::span<const void* con
   Values values{};
   for (size_t first = 0; first < count; first += step) {
     const size_t length = std::min(step, count - first);
+    void* target = static_cast<std::byte*>(out) + first * outSize;
     for (size_t i = 0; i < sources.size(); ++i) {
       values[i] = advanced(sources[i], first * inSize);
       if (loads) {
-        steps.load(&blocks[i], values[i], length, self.factor);
-        values[i] = &blocks[i];
+        void* loaded = sources.size() == 1 && to == Form::partial ? target : &blocks[i];
+        steps.load(loaded, values[i], length, self.factor);
+        values[i] = loaded;
       }
     }
-    void* target = static_cast<std::byte*>(out) + first * outSize;
     const void* total = combineAll(steps, values, sources.size(), blocks.data(),
                                    finishes ? nullptr : target, length);
     if (finishes) {
       steps.finish(target, total, length, self.ranks);
     } else {
-      copyUnlessSame(target, total, length * outSize);
+      copyBytes(target, total, length * outSize);
     }
   }
 }
@@ -80,7 +81,7 @@ void steppedKernel(const Reducer& self, void* out, const void* const* sources, s
 
 void copyKernel(const Reducer& self, void* out, const void* const* sources, size_t /*sourceCount*/,
                 size_t count) {
-  copyUnlessSame(out, sources[0], count * self.elementSize);
+  copyBytes(out, sources[0], count * self.elementSize);
 }
 
 }  // namespace

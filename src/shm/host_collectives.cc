@@ -166,7 +166,9 @@ void HostCollectives::foldAndSpread(const Call& call, Slice mine) {
       call.read(&block, {mine.offset + done, length});
       sources_[static_cast<size_t>(self)] = &block;
     }
-    std::byte* result = inPlace ? call.out + outOffset * elementSize + skip : block.bytes.data();
+    // A result that cannot go straight to the output saves a copy by going to a peer first.
+    std::byte* result = copies_.empty() ? block.bytes.data() : copies_.front() + skip;
+    result = inPlace ? call.out + outOffset * elementSize + skip : result;
     call.reducer.fold(result, sources_, length);
     for (std::byte* copy : copies_) {
       copyBytes(copy + skip, result, bytes,

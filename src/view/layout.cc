@@ -14,35 +14,28 @@ namespace {
 constexpr Int128 kMaxSpan = Int128{1} << 56;
 
 // A size that the compiler knows makes the copy of a single element one move.
-template <bool kGather, size_t kBytes>
-void copyRuns(std::byte* packed, std::byte* strided, size_t runs, ptrdiff_t stride, size_t bytes) {
-  for (size_t run = 0; run < runs; ++run, packed += bytes) {
-    std::byte* place = strided + static_cast<ptrdiff_t>(run) * stride;
-    std::byte* to = kGather ? packed : place;
-    const std::byte* from = kGather ? place : packed;
-    if (kBytes > 0 || bytes < 2 * kKiB) {
-      std::memcpy(to, from, kBytes > 0 ? kBytes : bytes);
-    } else {
-      copyBytes(to, from, bytes);
-    }
+template <size_t kBytes>
+void copyShortRuns(std::byte* to, ptrdiff_t toStride, const std::byte* from, ptrdiff_t fromStride,
+                   size_t runs, size_t bytes) {
+  for (ptrdiff_t run = 0; run < static_cast<ptrdiff_t>(runs); ++run) {
+    std::memcpy(to + run * toStride, from + run * fromStride, kBytes > 0 ? kBytes : bytes);
   }
 }
 
-template <bool kGather>
-auto copierFor(size_t bytes) {
+RowsKernel copierFor(size_t bytes) {
   switch (bytes) {
     case 1:
-      return copyRuns<kGather, 1>;
+      return copyShortRuns<1>;
     case 2:
-      return copyRuns<kGather, 2>;
+      return copyShortRuns<2>;
     case 4:
-      return copyRuns<kGather, 4>;
+      return copyShortRuns<4>;
     case 8:
-      return copyRuns<kGather, 8>;
+      return copyShortRuns<8>;
     case 16:
-      return copyRuns<kGather, 16>;
+      return copyShortRuns<16>;
     default:
-      return copyRuns<kGather, 0>;
+      return bytes < kCacheLineBytes ? copyShortRuns<0> : rowsKernel();
   }
 }
 
@@ -122,7 +115,7 @@ std::byte* Layout::transferRuns(std::byte* packed, size_t firstRun, size_t runs,
   for (size_t i = 1; i < outerCount_; ++i) {
     indices[i].emplace(row, 1, byInner_[i], bySize_[i]);
   }
-  const auto copy = copierFor<kGather>(bytes);
+  const auto copy = copierFor(bytes);
   for (; runs > 0; column = 0) {
     ptrdiff_t start = static_cast<ptrdiff_t>(column) * outer_[0].stride;
     for (size_t i = 1; i < outerCount_; ++i) {
@@ -132,7 +125,13 @@ std::byte* Layout::transferRuns(std::byte* packed, size_t firstRun, size_t runs,
       }
     }
     const size_t taken = std::min(runs, outer_[0].size - column);
-    copy(packed, first_ + start + skip, taken, outer_[0].stride, bytes);
+    if constexpr (kGather) {
+      copy(packed, static_cast<ptrdiff_t>(bytes), first_ + start + skip, outer_[0].stride, taken,
+           bytes);
+    } else {
+      copy(first_ + start + skip, outer_[0].stride, packed, static_cast<ptrdiff_t>(bytes), taken,
+           bytes);
+    }
     packed += taken * bytes;
     runs -= taken;
   }

@@ -79,7 +79,13 @@ class Equation {
 // indices differ.
 void Layout::checkWritable() const {
   const auto slack = static_cast<int64_t>(run_.divisor() * elementSize_) - 1;
-  for (size_t first = 0; first < outerCount_; ++first) {
+  int64_t reach = slack;
+  bool nested = true;  // As in a slice: each dimension steps over all that lie within it.
+  for (const Dimension& dimension : std::span(outer_).first(outerCount_)) {
+    nested = nested && std::abs(dimension.stride) > reach;
+    reach += std::abs(dimension.stride) * static_cast<int64_t>(dimension.size - 1);
+  }
+  for (size_t first = 0; first < outerCount_ && !nested; ++first) {
     Equation equation(0);
     equation.add(1, -slack, slack);
     for (size_t i = first; i < outerCount_; ++i) {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <cstring>
 #include <functional>
@@ -54,21 +55,31 @@ template <typename T>
   return static_cast<const Unaligned*>(values)[index];
 }
 
-// Groups of a fixed size, whose results are stored last: compilers vectorise that even at -O2,
-// with no need to prove that the buffers are apart.
+// Groups of a fixed size vectorise even at -O2. The compiler must also be sure that a store cannot
+// change a later load: GCC is told so, and Clang sees it if a group's results are stored last.
 template <typename Out, typename Function, typename... In>
 [[gnu::always_inline]] inline void mapGroups(const Function& function, void* output, size_t count,
                                              const In*... in) {
-  constexpr size_t kGroup = std::max<size_t>(128 / std::max({sizeof(Out), sizeof(In)...}), 1);
+  constexpr size_t kGroup =
+      std::max<size_t>(128 / std::max({sizeof(Out), sizeof(In)...}), sizeof(Out) <= 16 ? 32 : 1);
   auto* out = static_cast<std::byte*>(output);
   size_t i = 0;
-  if constexpr (std::is_default_constructible_v<Out>) {
+  if constexpr (std::semiregular<Out>) {
     for (; i + kGroup <= count; i += kGroup) {
+#ifdef __clang__
       std::array<Out, kGroup> results;
       for (size_t j = 0; j < kGroup; ++j) {
         results[j] = static_cast<Out>(function(readAt(in, i + j)...));
       }
       std::memcpy(out + i * sizeof(Out), results.data(), sizeof(results));
+#else
+#pragma GCC ivdep
+#pragma GCC unroll 4
+      for (size_t j = 0; j < kGroup; ++j) {
+        using Unaligned [[gnu::aligned(1)]] = Out;
+        static_cast<Unaligned*>(output)[i + j] = static_cast<Out>(function(readAt(in, i + j)...));
+      }
+#endif
     }
   }
   for (; i < count; ++i) {

@@ -1,0 +1,90 @@
+// The copy loops, which Highway compiles once per instruction set.
+#include <allfold/index.h>
+
+#include "reduce/kernels.h"
+#include "reduce/targets.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "reduce/copy.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+#include "reduce/formats-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace allfold::detail::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE void claimLine(const std::byte* line) {
+#ifdef __x86_64__
+  asm volatile("prefetchw %0" : : "m"(*line));  // The builtin needs a flag to emit this one.
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
+HWY_INLINE void copyLine(std::byte* to, const std::byte* from) {
+  const hn::ScalableTag<uint64_t> d;
+  constexpr size_t kVectorBytes = hn::MaxLanes(d) * sizeof(uint64_t);
+#pragma GCC unroll 8
+  for (size_t i = 0; i < kCacheLineBytes; i += kVectorBytes) {
+    storeBytes(loadBytes(d, from + i), to + i);
+  }
+}
+
+// The first line and the last two overlap the loop's, which then stores whole aligned lines.
+void copy(std::byte* to, const std::byte* from, size_t bytes, std::span<const std::byte> claim) {
+  constexpr size_t kLine = kCacheLineBytes;
+  copyLine(to, from);
+  for (size_t i = kLine - reinterpret_cast<uintptr_t>(to) % kLine; i + 2 * kLine < bytes;
+       i += 2 * kLine) {
+    if (i + kLine <= claim.size()) {
+      claimLine(&claim[i - 1]);
+      claimLine(&claim[i - 1 + kLine]);
+    }
+    copyLine(to + i, from + i);
+    copyLine(to + i + kLine, from + i + kLine);
+  }
+  copyLine(to + bytes - 2 * kLine, from + bytes - 2 * kLine);
+  copyLine(to + bytes - kLine, from + bytes - kLine);
+}
+
+// The hardware's prefetchers lose the thread at every gap, so a later row is fetched by hand.
+void copyRows(std::byte* to, ptrdiff_t toStride, const std::byte* from, ptrdiff_t fromStride,
+              size_t rows, size_t bytes) {
+  const bool gathers = fromStride != static_cast<ptrdiff_t>(bytes);
+  const auto stride = static_cast<uintptr_t>(gathers ? fromStride : toStride);
+  uintptr_t later = reinterpret_cast<uintptr_t>(gathers ? from : to) + 16 * stride;
+  const auto fetch = [&](size_t offset) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie beyond the buffer.
+    __builtin_prefetch(reinterpret_cast<const void*>(later + offset));
+  };
+  const size_t last = bytes - kCacheLineBytes;
+  for (ptrdiff_t row = 0; row < static_cast<ptrdiff_t>(rows); ++row, later += stride) {
+    std::byte* toRow = to + row * toStride;
+    const std::byte* fromRow = from + row * fromStride;
+    for (size_t i = 0; i < last; i += kCacheLineBytes) {
+      fetch(i);
+      copyLine(toRow + i, fromRow + i);
+    }
+    fetch(last);
+    fetch(bytes - 1);
+    copyLine(toRow + last, fromRow + last);
+  }
+}
+
+void fillCopies(KernelTable& table) {
+  table.copy = copy;
+  table.copyRows = copyRows;
+}
+
+}  // namespace
+}  // namespace allfold::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+void allfold::detail::addCopyKernels(KernelTable& table) {
+  ALLFOLD_FOR_ISA(table.isa, fillCopies)(table);
+}
+#endif
