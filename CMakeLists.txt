@@ -27,8 +27,8 @@ list(APPEND CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/${bin_to_lib}")
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 # Contraction into FMA would make results depend on the instruction set.
-add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -ffp-contract=off -fno-fast-math
-                    $<$<BOOL:${ALLFOLD_WERROR}>:-Werror>)
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
+                    -ffp-contract=off -fno-fast-math $<$<BOOL:${ALLFOLD_WERROR}>:-Werror>)
 
 find_package(Threads REQUIRED)
 find_package(hwy 1.0.3 CONFIG REQUIRED)

@@ -60,7 +60,7 @@ template <std::integral T, std::integral M>
 ALLFOLD_HOST_DEVICE constexpr T roundUp(T value, M multiple) {
   detail::require(multiple > 0, "roundUp: the multiple must be positive");
   const auto step = static_cast<uint64_t>(multiple);
-  const auto bits = static_cast<uint64_t>(value);
+  const auto bits = static_cast<uint64_t>(+value);
   const uint64_t gap = detail::isNegative(value) ? (0 - bits) % step : (step - bits % step) % step;
   constexpr uint64_t kMax = ~uint64_t{0} >> (64 - 8 * sizeof(T) + (std::is_signed_v<T> ? 1 : 0));
   detail::require(gap <= kMax - bits, "roundUp: the result overflows");

@@ -50,20 +50,16 @@ void copy(std::byte* to, const std::byte* from, size_t bytes, std::span<const st
   copyLine(to + bytes - kLine, from + bytes - kLine);
 }
 
-// The hardware's prefetchers lose the thread at every gap, so a later row is fetched by hand.
 void copyRows(std::byte* to, ptrdiff_t toStride, const std::byte* from, ptrdiff_t fromStride,
               size_t rows, size_t bytes) {
   const bool gathers = fromStride != static_cast<ptrdiff_t>(bytes);
-  const auto stride = static_cast<uintptr_t>(gathers ? fromStride : toStride);
-  uintptr_t later = reinterpret_cast<uintptr_t>(gathers ? from : to) + 16 * stride;
-  const auto fetch = [&](size_t offset) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie beyond the buffer.
-    __builtin_prefetch(reinterpret_cast<const void*>(later + offset));
-  };
   const size_t last = bytes - kCacheLineBytes;
-  for (ptrdiff_t row = 0; row < static_cast<ptrdiff_t>(rows); ++row, later += stride) {
+  for (ptrdiff_t row = 0; row < static_cast<ptrdiff_t>(rows); ++row) {
     std::byte* toRow = to + row * toStride;
     const std::byte* fromRow = from + row * fromStride;
+    const auto fetch = [&](size_t offset) {
+      fetchLaterRow(gathers ? fromRow : toRow, gathers ? fromStride : toStride, offset);
+    };
     for (size_t i = 0; i < last; i += kCacheLineBytes) {
       fetch(i);
       copyLine(toRow + i, fromRow + i);

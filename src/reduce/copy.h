@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <span>
 
@@ -23,6 +24,13 @@ using RowsKernel = void (*)(std::byte* to, ptrdiff_t toStride, const std::byte* 
 
 CopyKernel copyKernel();
 RowsKernel rowsKernel();
+
+/// The hardware's prefetchers lose the thread at every gap between rows, so this does their work.
+inline void fetchLaterRow(const std::byte* row, ptrdiff_t stride, size_t offset) {
+  const uintptr_t later = reinterpret_cast<uintptr_t>(row) + static_cast<uintptr_t>(16 * stride);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie beyond the buffer.
+  __builtin_prefetch(reinterpret_cast<const void*>(later + offset));
+}
 
 /// The ranges must be apart, or the same.
 inline void copyBytes(void* to, const void* from, size_t bytes,

@@ -183,6 +183,28 @@ void HostCollectives::foldAndSpread(const Call& call, Slice mine) {
   }
 }
 
+// For a view that is reduced in place and has long runs: they are folded where they lie, so that
+// it takes no more passes than a contiguous buffer.
+void HostCollectives::foldRunsAndSpread(const Call& call, Slice mine) {
+  const size_t elementSize = call.reducer.elementSize;
+  const size_t step = kBlockBytes / elementSize;
+  const Reducer::Kernel kernel = call.reducer.kernel(Form::element, Form::element);
+  const DefaultFloatModes modes;
+  for (size_t done = 0; done < mine.count; done += step) {
+    const Slice block{mine.offset + done, std::min(step, mine.count - done)};
+    call.outLayout->forEachRun(block, [&](std::byte* run, size_t count) {
+      sources_[static_cast<size_t>(group_.index())] = run;
+      kernel(call.reducer, run, sources_.data(), sources_.size(), count);
+      for (const void*& source : sources_) {
+        source = advanced(source, count * elementSize);
+      }
+    });
+    for (std::byte* copy : copies_) {
+      call.read(copy + done * elementSize, block);
+    }
+  }
+}
+
 // Staging runs a chunk ahead and collecting a chunk behind, so that a rank seldom waits for what a
 // peer is doing at that moment.
 template <typename Stage, typename Consume, typename Collect>
@@ -270,7 +292,15 @@ void HostCollectives::foldShare(const Call& call, size_t chunk) {
       copies_.push_back(inbox(peer, chunk, self));
     }
   });
-  foldAndSpread(call, share(call, chunk, self));
+  const bool byRuns = call.collective == Collective::allreduce && call.outLayout != nullptr &&
+                      call.outLayout == call.inLayout && call.converter == nullptr &&
+                      call.outLayout->runBytes() >= 4 * kCacheLineBytes &&
+                      sources_.size() <= kKernelSources;
+  if (byRuns) {
+    foldRunsAndSpread(call, share(call, chunk, self));
+  } else {
+    foldAndSpread(call, share(call, chunk, self));
+  }
 }
 
 void HostCollectives::collectShares(const Call& call, size_t chunk) const {

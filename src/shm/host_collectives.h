@@ -49,6 +49,7 @@ class HostCollectives {
   void foldShare(const Call& call, size_t chunk);
   void collectShares(const Call& call, size_t chunk) const;
   void foldAndSpread(const Call& call, Slice mine);
+  void foldRunsAndSpread(const Call& call, Slice mine);
 
   template <typename Stage, typename Consume, typename Collect>
   void pipeline(size_t chunks, bool firstChunkStaged, Stage stage, Consume consume,

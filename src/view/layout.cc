@@ -80,6 +80,16 @@ Layout::Layout(const void* first, const Shape& shape, size_t elementSize, const 
   }
 }
 
+std::byte* Layout::placeOf(size_t run) const {
+  ptrdiff_t offset = 0;
+  for (size_t i = 0; i < outerCount_; ++i) {
+    const auto [rest, index] = bySize_[i].divmod(run);
+    offset += static_cast<ptrdiff_t>(index) * outer_[i].stride;
+    run = rest;
+  }
+  return first_ + offset;
+}
+
 void Layout::gather(void* to, size_t offset, size_t count) const {
   transfer<true>(static_cast<std::byte*>(to), offset, count);
 }

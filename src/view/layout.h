@@ -4,8 +4,11 @@
 #include <allfold/index.h>
 #include <allfold/view.h>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
+
+#include "reduce/copy.h"
 
 namespace allfold::detail {
 
@@ -28,6 +31,32 @@ class Layout {
   void gather(void* to, size_t offset, size_t count) const;
   void scatter(size_t offset, const void* from, size_t count) const;
 
+  size_t runBytes() const { return run_.divisor() * elementSize_; }
+
+  /// Calls visit(address, count) for each group of adjacent elements in `slice`.
+  template <typename Visit>
+  void forEachRun(Slice slice, Visit visit) const {
+    auto [run, skip] = run_.divmod(slice.offset);
+    const ptrdiff_t stride = outer_[0].stride;
+    while (slice.count > 0) {
+      std::byte* place = placeOf(run);
+      for (size_t column = run % bySize_[0];; place += stride) {
+        const size_t count = std::min(run_.divisor() - skip, slice.count);
+        for (size_t offset = 0; offset <= std::min<size_t>(runBytes(), 512);
+             offset += kCacheLineBytes) {
+          fetchLaterRow(place, stride, offset);
+        }
+        visit(place + skip * elementSize_, count);
+        slice.count -= count;
+        skip = 0;
+        ++run;
+        if (slice.count == 0 || ++column == outer_[0].size) {
+          break;
+        }
+      }
+    }
+  }
+
   /// Throws if two of its elements are the same memory.
   void checkWritable() const;
 
@@ -35,6 +64,8 @@ class Layout {
   void checkApartFrom(const Layout& output) const;
 
  private:
+  std::byte* placeOf(size_t run) const;
+
   template <bool kGather>
   void transfer(std::byte* packed, size_t offset, size_t count) const;
   template <bool kGather>

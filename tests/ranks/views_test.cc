@@ -113,6 +113,20 @@ TEST(Views, EveryCollectiveWithOtherStridesOnEachRank) {
   }
 }
 
+TEST(Views, LongRowsInPlace) {
+  Communicator comm = connect();
+  constexpr size_t kRows = 1201;
+  std::vector<int> data(kRows * 500);
+  std::iota(data.begin(), data.end(), 0);
+  std::vector<int> expected = data;
+  const View view(&data[200], {kRows, 3, 77}, {500, -90, 1});
+  for (const ptrdiff_t offset : offsetsOf(view.shape)) {
+    *(expected.begin() + 200 + offset) *= comm.size();
+  }
+  comm.allreduce(view, view, {DataType::int32, Op::sum});
+  EXPECT_TRUE(data == expected);
+}
+
 TEST(Views, EverySecondElementAgainstAPointer) {
   Communicator comm = connect();
   std::array<int, 8> data{0, 1, 2, 3, 4, 5, 6, 7};

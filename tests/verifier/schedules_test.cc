@@ -138,7 +138,7 @@ TEST(Schedules, TheManualHasTheVerifiersCosts) {
                               kFlatChoices.back(), Choice{Algorithm::hierarchical}}) {
     table << "| `" << algorithmText(choice.algorithm, choice.base) << "` |";
     for (const int size : {8, 24, 64, 256}) {
-      const size_t count = 3 * 256;
+      const size_t count = 768;
       const bool flat = choice.algorithm != Algorithm::hierarchical;
       const Cost cost = check(allreduce(choice, count),
                               placed(size, [&](int rank) { return flat ? rank : rank / 4; }));
