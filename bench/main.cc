@@ -30,7 +30,7 @@ bool runAll(const Settings& settings) {
       right = right && row.own.wrong.value_or(0) == 0;
       for (size_t i = 0; i < row.peers.size(); ++i) {
         const auto& peer = row.peers[i];
-        right = right && !(peer && isAllfold(settings.peers[i]) && peer->wrong.value_or(0) > 0);
+        right = right && (!peer || !isAllfold(settings.peers[i]) || peer->wrong.value_or(0) == 0);
       }
       if (report) {
         report->add(row);

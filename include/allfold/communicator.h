@@ -118,7 +118,8 @@ class SharedBuffer {
 /// Each call first checks that the ranks agree and that all their arguments are valid. If not,
 /// every rank throws, nothing is written, and the communicator stays usable. It does too if a
 /// registered reducer throws, but the output is undefined. Any other error also leaves it
-/// undefined, and further calls are refused.
+/// undefined, and further calls are refused. MPI cannot cancel every message: if the error says so,
+/// keep the buffers allocated until MPI_Finalize.
 ///
 /// Counts are in elements. Each collective has a typed form, a form for untyped pointers, one for
 /// strided views, and an `Async` form of each. Ranks may use different forms. Asynchronous calls
@@ -302,6 +303,7 @@ class ALLFOLD_API Communicator {
   }
 
   State& state() const;
+  void drain();
   void run(const detail::Arguments& arguments);
   Request start(const detail::Arguments& arguments);
 

@@ -22,7 +22,8 @@ struct DataTypeOf<::gloo::float16> : DataTypeOf<float16> {};
 /// A communicator over the ranks of a connected context. Collective.
 ///
 /// It makes connections of its own on the context's device. After this call it neither uses the
-/// context nor disturbs it. During the call, no other thread may use the context.
+/// context nor disturbs it. During the call, no other thread may use the context, and
+/// a missing rank is awaited for the context's own timeout.
 ALLFOLD_API Communicator fromGloo(const std::shared_ptr<::gloo::Context>& context,
                                   const Options& options = {});
 

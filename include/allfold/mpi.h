@@ -17,7 +17,7 @@ ALLFOLD_API Communicator fromMpi(MPI_Comm comm, const Options& options = {});
 // MPI_Finalize frees the handles below. MPI's own algorithms keep nothing but elements, so a
 // reduction with load and finish steps, such as Op::avg, is refused. An operation cannot return an
 // error: a datatype that it does not take, or a reducer that throws, goes to the error handler of
-// MPI_COMM_WORLD.
+// MPI_COMM_WORLD. On a single rank MPI does not call it, and returns the input as it is.
 
 /// An operation for MPI_Allreduce, MPI_Reduce and the like, in place of MPI_SUM and its kin. It
 /// takes MPI's C integer, bool, float, double and complex types, and the results of mpiDatatype().

@@ -170,6 +170,25 @@ struct Division {
   T remainder;
 };
 
+namespace internal {
+
+template <Float T>
+ALLFOLD_HOST_DEVICE Division<T> divmodFloats(T a, T b) {
+  const T truncated = std::fmod(a, b);
+  if (b == 0) {
+    return {a / b, truncated};
+  }
+  const bool adjust = truncated != 0 && (truncated < 0) != (b < 0);
+  const T remainder = adjust ? truncated + b : truncated == 0 ? std::copysign(T{0}, b) : truncated;
+  // A whole number but for the rounding of these two steps.
+  const T near = (a - truncated) / b - (adjust ? T{1} : T{0});
+  const T below = std::floor(near);
+  const T quotient = near - below > T{0.5} ? below + 1 : below;
+  return {near == 0 ? std::copysign(T{0}, a / b) : quotient, remainder};
+}
+
+}  // namespace internal
+
 /// As in Python: the quotient is rounded toward minus infinity, and the remainder has the sign of
 /// the divisor. As in NumPy: an integer divided by 0 gives 0 and 0, the least one divided by -1
 /// wraps with remainder 0, and a float divided by 0 gives a / b and NaN.
@@ -185,19 +204,7 @@ ALLFOLD_HOST_DEVICE Division<T> divmod(T a, T b) {
     const bool adjust = a % b != 0 && detail::isNegative(a) != detail::isNegative(b);
     return {static_cast<T>(a / b - (adjust ? 1 : 0)), static_cast<T>(a % b + (adjust ? b : 0))};
   } else {
-    const T truncated = std::fmod(a, b);
-    if (b == 0) {
-      return {a / b, truncated};
-    }
-    const bool adjust = truncated != 0 && (truncated < 0) != (b < 0);
-    const T remainder = adjust           ? truncated + b
-                        : truncated == 0 ? std::copysign(T{0}, b)
-                                         : truncated;
-    // A whole number but for the rounding of these two steps.
-    const T near = (a - truncated) / b - (adjust ? T{1} : T{0});
-    const T below = std::floor(near);
-    const T quotient = near - below > T{0.5} ? below + 1 : below;
-    return {near == 0 ? std::copysign(T{0}, a / b) : quotient, remainder};
+    return internal::divmodFloats(a, b);
   }
 }
 

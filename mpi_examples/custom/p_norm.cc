@@ -12,7 +12,7 @@ allfold::Reduction registerNorm(double p) {
   namespace scalar = allfold::scalar;
   return allfold::registerReducer<float16>(
       "p-norm " + std::to_string(p), allfold::Commutes::yes,
-      [p](float16 x) { return scalar::pow(double{float(scalar::abs(x))}, p); }, std::plus<double>(),
+      [p](float16 x) { return scalar::pow(double{float(scalar::abs(x))}, p); }, std::plus<>(),
       [p](double total) { return float16(static_cast<float>(scalar::pow(total, 1 / p))); });
 }
 

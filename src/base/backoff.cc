@@ -31,13 +31,16 @@ Nanoseconds Backoff::rest(int awaited) {
                        awaited == Error::kNoRank ? "the other ranks" : concat("rank ", awaited)),
                 awaited);
   }
-  const Nanoseconds nap = waited < kYieldFor ? 0ns : std::min(waited / 8, kLongestNap);
+  Nanoseconds nap = waited < kYieldFor ? 0ns : std::min(waited / 8, kLongestNap);
   if (policy_.suspend) {
     policy_.suspend(nap);
     // A caller that was busy elsewhere gets several polls before the peer is blamed.
     const Nanoseconds away = Clock::now() - now;
     start_ += policy_.timeout > 0ms ? std::max(away - Nanoseconds(policy_.timeout) / 16, 0ns) : 0ns;
     return 0ns;
+  }
+  if (policy_.assist != nullptr) {
+    nap = std::min(nap, policy_.assist());
   }
   if (nap == 0ns) {
     sched_yield();

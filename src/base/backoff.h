@@ -18,6 +18,10 @@ struct WaitPolicy {
 
   /// If set, takes the place of yielding and sleeping. It is told how long the sleep would be.
   std::function<void(Nanoseconds)> suspend;
+
+  /// Otherwise this, if set, runs before each rest, and returns how long it can be left alone. The
+  /// awaited rank may itself be waiting for that work.
+  Nanoseconds (*assist)() = nullptr;
 };
 
 /// One wait. Between polls, call spin(); once that returns false, call rest().

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <memory>
 
 #include "base/text.h"
 
@@ -95,8 +96,8 @@ T choose(const std::optional<T>& option, const char* name, const std::array<Name
 
 std::chrono::milliseconds parseTimeout(std::string_view text) {
   double number = 0;
-  const char* end = text.data() + text.size();
-  const auto [rest, error] = std::from_chars(text.data(), end, number);
+  const char* end = std::to_address(text.end());
+  const auto [rest, error] = std::from_chars(std::to_address(text.begin()), end, number);
   const std::string unit = normalize({rest, end});
   for (const auto& [name, scale] : kMillisecondsPer) {
     if (error == std::errc() && number >= 0 && unit == name) {

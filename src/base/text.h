@@ -19,6 +19,7 @@ std::string concat(const Parts&... parts) {
 
 /// Out of line and cold, so that a check costs its caller only a branch.
 template <typename... Parts>
+// NOLINTNEXTLINE(performance-unnecessary-value-param): references would force values to memory.
 [[noreturn, gnu::cold, gnu::noinline]] void refuse(Parts... parts) {
   throw Error(ErrorCode::invalidArgument, concat(parts...));
 }

@@ -8,11 +8,17 @@
 
 namespace allfold::detail {
 
+/// A WaitPolicy::assist for transports that allow no background thread: it moves the asynchronous
+/// calls of all their communicators on.
+ALLFOLD_API Nanoseconds driveFibers();
+
 struct Adapter {
   /// Collective.
   static Communicator create(const Connector& connect, const Options& options) {
     return {connect, options};
   }
+
+  static void drain(Communicator& communicator) { communicator.drain(); }
 
   static void run(Communicator& communicator, const Arguments& arguments) {
     communicator.run(arguments);

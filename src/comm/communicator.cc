@@ -6,8 +6,7 @@
 namespace allfold {
 
 struct Communicator::State {
-  State(const detail::Connector& connect, const Options& options)
-      : engine(connect, options), threaded(engine.network().allowsBackgroundThread()) {}
+  State(const detail::Connector& connect, const Options& options) : engine(connect, options) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() { drain(); }
@@ -19,7 +18,6 @@ struct Communicator::State {
   }
 
   detail::Engine engine;
-  bool threaded;
   std::unique_ptr<detail::Runner> runner;  // Made by the first asynchronous call.
   std::shared_ptr<detail::Job> lastJob;
 };
@@ -55,12 +53,12 @@ SharedBuffer Communicator::allocate(size_t bytes) {
   return {state().engine.allocate(bytes), bytes};
 }
 
+void Communicator::drain() {
+  state().drain();
+}
+
 void Communicator::run(const detail::Arguments& arguments) {
   State& self = state();
-  if (!self.threaded && detail::fibersAreBusy()) {
-    start(arguments).wait();  // A peer may be waiting for one of those calls first.
-    return;
-  }
   self.drain();
   self.engine.run(arguments);
 }
@@ -68,7 +66,8 @@ void Communicator::run(const detail::Arguments& arguments) {
 Request Communicator::start(const detail::Arguments& arguments) {
   State& self = state();
   if (!self.runner) {
-    self.runner = self.threaded ? makeThreadRunner(self.engine) : makeFiberRunner(self.engine);
+    self.runner = self.engine.network().allowsBackgroundThread() ? makeThreadRunner(self.engine)
+                                                                 : makeFiberRunner(self.engine);
   }
   self.lastJob = self.runner->submit(arguments);
   return Request(self.lastJob);

@@ -167,6 +167,10 @@ void Engine::fail(const Error& error) {
     opening_.leakBuffers();
     executor_.leakBuffers();
     fusion_.leakBuffers();
+    throw Error(error.code(),
+                concat(reasonOf(error), "; ", network_.name(),
+                       " could not cancel every message, so keep the call's buffers allocated"),
+                error.rank());
   }
   throw error;
 }

@@ -9,6 +9,7 @@
 #include <deque>
 #include <thread>
 
+#include "comm/adapter.h"
 #include "comm/runner.h"
 
 namespace allfold::detail {
@@ -30,12 +31,7 @@ class FiberRunner final : public Runner {
     return job;
   }
 
-  static bool anyBusy() { return firstBusy != nullptr; }
-
- private:
-  static constexpr size_t kStackBytes = 2 * kMiB;
-
-  static void driveAll(bool block) {
+  static Nanoseconds resumeAll() {
     Nanoseconds nap = Nanoseconds::max();
     for (FiberRunner** link = &firstBusy; *link != nullptr;) {
       FiberRunner& runner = **link;
@@ -47,7 +43,15 @@ class FiberRunner final : public Runner {
         link = &runner.nextBusy_;
       }
     }
-    if (block && anyBusy()) {
+    return nap;
+  }
+
+ private:
+  static constexpr size_t kStackBytes = 2 * kMiB;
+
+  static void driveAll(bool block) {
+    const Nanoseconds nap = resumeAll();
+    if (block && firstBusy != nullptr) {
       if (nap.count() > 0) {
         std::this_thread::sleep_for(nap);
       } else {
@@ -102,8 +106,8 @@ std::unique_ptr<Runner> makeFiberRunner(Engine& engine) {
   return std::make_unique<FiberRunner>(engine);
 }
 
-bool fibersAreBusy() {
-  return FiberRunner::anyBusy();
+Nanoseconds driveFibers() {
+  return FiberRunner::resumeAll();
 }
 
 }  // namespace allfold::detail

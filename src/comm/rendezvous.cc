@@ -11,6 +11,7 @@
 #include <unordered_map>
 
 #include "base/digest.h"
+#include "comm/adapter.h"
 #include "comm/note.h"
 #include "shm/layout.h"
 
@@ -220,6 +221,7 @@ Membership rendezvous(const Connector& connect, const Options& options, WaitPoli
   membership.network = connect(settings);
   Transport& network = *membership.network;
   policy.timeout = settings.timeout.value_or(kDefaultTimeout);
+  policy.assist = network.allowsBackgroundThread() ? nullptr : driveFibers;
 
   hello.mode = settings.mode;
   hello.algorithm = settings.algorithm;

@@ -91,7 +91,4 @@ std::unique_ptr<Runner> makeThreadRunner(Engine& engine);
 /// and waits. Those drive every such runner, so ranks may wait for communicators in any order.
 std::unique_ptr<Runner> makeFiberRunner(Engine& engine);
 
-/// Whether any fiber runner has unfinished jobs.
-bool fibersAreBusy();
-
 }  // namespace allfold::detail

@@ -74,10 +74,19 @@ void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& optio
   } else if (inputs.size() > 1) {
     folded = copy.reserve(kLargeBytes);
   }
-  for (size_t i = 1; i < inputs.size(); ++i) {
-    fields.reduce(folded, call.in, inputs[i]->ptr, fields.elements);
-    call.in = folded;
+  detail::Adapter::drain(communicator);  // An asynchronous call may be writing the inputs.
+  std::string complaint;
+  try {
+    for (size_t i = 1; i < inputs.size(); ++i) {
+      fields.reduce(folded, call.in, inputs[i]->ptr, fields.elements);
+      call.in = folded;
+    }
+  } catch (const std::exception& error) {
+    complaint = detail::concat("the reduce function threw: ", error.what());
+  } catch (...) {
+    complaint = "the reduce function threw";
   }
+  call.objection = complaint.empty() ? nullptr : complaint.c_str();
   detail::Adapter::run(communicator, call);
   for (const auto& output : fields.out) {
     detail::copyUnlessSame(output->ptr, call.out, bytes);

@@ -13,6 +13,12 @@ namespace allfold {
 namespace detail {
 namespace {
 
+bool allowsThreads() {
+  int level = MPI_THREAD_SINGLE;
+  MPI_Query_thread(&level);
+  return level == MPI_THREAD_MULTIPLE;
+}
+
 // Nonblocking, so that a rank that never arrives is a timeout.
 MPI_Comm duplicate(MPI_Comm comm, const WaitPolicy& policy) {
   auto copy = std::make_unique<MPI_Comm>(MPI_COMM_NULL);
@@ -45,17 +51,18 @@ class MpiTransport final : public Transport {
   MpiTransport(MPI_Comm comm, int rank, int size, const WaitPolicy& policy)
       : Transport(rank, size), comm_(duplicate(comm, policy)) {
     MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN);
-    MPI_Query_thread(&threadLevel_);
   }
 
   ~MpiTransport() override {
-    if (mpiIsRunning()) {
+    // After a failure late messages may still come, and would land in the next communicator that
+    // MPI gives this one's context to.
+    if (mpiIsRunning() && !abandoned_) {
       MPI_Comm_free(&comm_);
     }
   }
 
   std::string_view name() const override { return "MPI"; }
-  bool allowsBackgroundThread() const override { return threadLevel_ == MPI_THREAD_MULTIPLE; }
+  bool allowsBackgroundThread() const override { return allowsThreads(); }
 
   void post(std::span<const Message> sends, std::span<const Message> receives) override {
     requireRunningMpi();
@@ -114,6 +121,7 @@ class MpiTransport final : public Transport {
   }
 
   bool abandon() noexcept override {
+    abandoned_ = true;
     bool quiet = true;
     for (; retired_ < posted_ && mpiIsRunning(); ++retired_) {
       for (MPI_Request& request : oldest().requests) {
@@ -168,9 +176,9 @@ class MpiTransport final : public Transport {
   }
 
   MPI_Comm comm_;
-  int threadLevel_ = MPI_THREAD_SINGLE;
   std::array<Batch, kMaxBatches> batches_;
   std::vector<Message> unsized_;  // Receives whose length is not known yet.
+  bool abandoned_ = false;
   size_t posted_ = 0;
   size_t retired_ = 0;
 };
@@ -195,6 +203,7 @@ Communicator fromMpi(MPI_Comm comm, const Options& options) {
   const auto connect = [&](const detail::Settings& settings) {
     detail::WaitPolicy policy;
     policy.timeout = settings.timeout.value_or(detail::kDefaultTimeout);
+    policy.assist = detail::allowsThreads() ? nullptr : detail::driveFibers;
     return std::make_unique<detail::MpiTransport>(comm, rank, size, policy);
   };
   return detail::Adapter::create(connect, options);

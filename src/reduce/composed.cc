@@ -42,7 +42,7 @@ class Composer {
     add(kType, norm1, {kType, sum}, magnitude);
 
     using Wide = std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>;
-    add(kType, avg, {DataType::uint64, sum}, makeLoad<Wide, T>([](T x) { return x; }),
+    add(kType, avg, {DataType::uint64, sum}, makeLoad<Wide, T>([](T x) { return +x; }),
         divideDown<T, Wide>);
     if constexpr (sizeof(T) < 8) {
       table_.steps.back().wholePair =

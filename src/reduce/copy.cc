@@ -1,6 +1,8 @@
 // The copy loops, which Highway compiles once per instruction set.
 #include <allfold/index.h>
 
+#include <utility>
+
 #include "reduce/kernels.h"
 #include "reduce/targets.h"
 
@@ -52,9 +54,9 @@ void copy(std::byte* to, const std::byte* from, size_t bytes, std::span<const st
 
 void copyRows(std::byte* to, ptrdiff_t toStride, const std::byte* from, ptrdiff_t fromStride,
               size_t rows, size_t bytes) {
-  const bool gathers = fromStride != static_cast<ptrdiff_t>(bytes);
+  const bool gathers = std::cmp_not_equal(fromStride, bytes);
   const size_t last = bytes - kCacheLineBytes;
-  for (ptrdiff_t row = 0; row < static_cast<ptrdiff_t>(rows); ++row) {
+  for (ptrdiff_t row = 0; std::cmp_less(row, rows); ++row) {
     std::byte* toRow = to + row * toStride;
     const std::byte* fromRow = from + row * fromStride;
     const auto fetch = [&](size_t offset) {

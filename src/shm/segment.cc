@@ -44,6 +44,7 @@ void checkFitsInMemory(size_t bytes) {
 }
 
 Mapping map(size_t bytes, int flags, int fd) {
+  // NOLINTNEXTLINE(clang-analyzer-unix.StdCLibraryFunctions): no caller asks for 0 bytes.
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, fd, 0);
   if (memory == MAP_FAILED) {
     fail("map memory", errno);

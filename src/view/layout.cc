@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <optional>
+#include <utility>
 
 #include "base/memory.h"
 #include "reduce/copy.h"
@@ -17,7 +18,7 @@ constexpr Int128 kMaxSpan = Int128{1} << 56;
 template <size_t kBytes>
 void copyShortRuns(std::byte* to, ptrdiff_t toStride, const std::byte* from, ptrdiff_t fromStride,
                    size_t runs, size_t bytes) {
-  for (ptrdiff_t run = 0; run < static_cast<ptrdiff_t>(runs); ++run) {
+  for (ptrdiff_t run = 0; std::cmp_less(run, runs); ++run) {
     std::memcpy(to + run * toStride, from + run * fromStride, kBytes > 0 ? kBytes : bytes);
   }
 }

@@ -65,6 +65,24 @@ TEST(Async, CommunicatorsProgressWhicheverIsAwaited) {
   }
 }
 
+TEST(Async, CreationAndAllocationKeepOtherCallsMoving) {
+  Communicator comm = connect();
+  std::vector<int> values(kCount, 1);
+  Request request = comm.allreduceAsync(values.data(), values.data(), kCount, Op::sum);
+  const auto waitUnlessFirst = [&] {
+    if (comm.rank() != 0) {
+      request.wait();
+    }
+  };
+  waitUnlessFirst();
+  Communicator other = connect();
+  request = comm.allreduceAsync(values.data(), values.data(), kCount, Op::sum);
+  waitUnlessFirst();
+  other.allocate(1);
+  request.wait();
+  EXPECT_EQ(values.back(), comm.size() * comm.size());
+}
+
 TEST(Async, BlockingCallsAndDestructorsWait) {
   int value = 1;
   Request outlives;

@@ -10,12 +10,33 @@ TEST(Faults, ARankThatNeverCallsIsATimeout) {
   Communicator observer = connect();
   for (const bool sharedMemory : {true, false}) {
     observer.barrier();
-    Communicator comm = connect({.sharedMemory = sharedMemory, .timeout = 1s});
+    Communicator comm = connect({.sharedMemory = sharedMemory, .timeout = 2s});
     if (comm.rank() == 0) {
       EXPECT_TRUE(fails(ErrorCode::timeout, {"waiting for rank "}, [&] { comm.barrier(); }));
       EXPECT_TRUE(fails(ErrorCode::timeout, {"has failed"}, [&] { comm.barrier(); }));
     }
     observer.barrier();
+  }
+}
+
+TEST(Faults, LateMessagesNeverReachTheNextCommunicator) {
+  ALLFOLD_NEED_RANKS(2);
+  Communicator observer = connect();
+  observer.barrier();
+  {
+    Communicator comm = connect({.sharedMemory = false, .timeout = 2s});
+    observer.barrier();
+    if (comm.rank() == 0) {
+      EXPECT_THROW(comm.barrier(), Error);
+    }
+    observer.barrier();
+    // Whether this fails depends on what rank 0 had sent.
+    static_cast<void>(fails(ErrorCode::remote, {}, [&] { comm.barrier(); }));
+  }
+  observer.barrier();
+  Communicator next = connect({.sharedMemory = false});
+  for (int call = 0; call < 10; ++call) {
+    EXPECT_TRUE(works(next));
   }
 }
 

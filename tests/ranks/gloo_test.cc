@@ -217,6 +217,17 @@ TEST(GlooDropIn, RefusesOnEveryRankAndWritesNothing) {
   }
 }
 
+TEST(GlooDropIn, AnExceptionInOneRanksOwnFoldIsAnErrorOnAll) {
+  const auto context = connectContext();
+  Communicator comm = fromGloo(context);
+  std::array values{worldRank() == 0 ? kPoison : 1, 1};
+  ::gloo::AllreduceOptions options(context);
+  options.setOutputs(std::vector{values.data(), &values[1]}, 1);
+  options.setReduceFunction(glooReduceFunction(throwsOnPoison()));
+  EXPECT_TRUE(refuses({"rank 0", "poisoned"}, [&] { allreduce(comm, options); }));
+  EXPECT_TRUE(works(comm));
+}
+
 TEST(GlooTransport, LeavesTheCallersContextAndOtherThreadsAlone) {
   const auto context = connectContext();
   const auto timeout = context->getTimeout();

@@ -60,7 +60,8 @@ TEST(MpiPlugin, CasesThatMpiGetsWrong) {
 
 int raised = MPI_SUCCESS;
 
-// NOLINTNEXTLINE(readability-non-const-parameter): MPI fixes the signature.
+// MPI fixes the signature.
+// NOLINTNEXTLINE(readability-non-const-parameter,modernize-avoid-variadic-functions)
 void record(MPI_Comm*, int* code, ...) {
   raised = *code;
 }

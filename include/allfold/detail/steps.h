@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <concepts>
 #include <cstddef>
 #include <cstring>
@@ -51,8 +52,14 @@ ALLFOLD_API bool usesAvx2();
 
 template <typename T>
 [[gnu::always_inline]] inline T readAt(const T* values, size_t index) {
+#ifdef __clang__
+  std::array<std::byte, sizeof(T)> bytes;
+  std::memcpy(&bytes, static_cast<const void*>(values + index), sizeof(T));
+  return std::bit_cast<T>(bytes);
+#else  // GCC does not vectorise a struct that is read as bytes.
   using Unaligned [[gnu::aligned(1)]] = T;
   return static_cast<const Unaligned*>(values)[index];
+#endif
 }
 
 // Groups of a fixed size vectorise even at -O2. The compiler must also be sure that a store cannot
