@@ -27,8 +27,12 @@ struct WaitPolicy {
 /// One wait. Between polls, call spin(); once that returns false, call rest().
 class ALLFOLD_API Backoff {
  public:
-  explicit Backoff(const WaitPolicy& policy)
-      : policy_(policy), spinsLeft_(policy.crowded ? 0 : kSpins) {}
+  /// Spinning holds up a peer that has landed on this core, so polls that cost more get fewer.
+  static constexpr int kSpinsOnMemory = 256;
+  static constexpr int kSpinsOnTransport = 8;
+
+  Backoff(const WaitPolicy& policy, int spins)
+      : policy_(policy), spinsLeft_(policy.crowded ? 0 : spins) {}
 
   bool spin() {
     if (spinsLeft_ == 0) {
@@ -49,7 +53,6 @@ class ALLFOLD_API Backoff {
 
  private:
   using Clock = std::chrono::steady_clock;
-  static constexpr int kSpins = 256;
 
   const WaitPolicy& policy_;
   int spinsLeft_;

@@ -66,7 +66,7 @@ class ALLFOLD_API Transport {
 
   /// Blocks until the oldest batch is complete.
   void wait(const WaitPolicy& policy) {
-    for (Backoff backoff(policy); !test();) {
+    for (Backoff backoff(policy, Backoff::kSpinsOnTransport); !test();) {
       if (!backoff.spin()) {
         if (const Nanoseconds limit = backoff.rest(awaited()); limit.count() > 0) {
           nap(limit);

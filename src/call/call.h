@@ -64,11 +64,10 @@ struct Call {
     }
   }
 
-  /// `claim` is as for copyBytes().
-  void write(Slice slice, const void* from, std::span<const std::byte> claim = {}) const {
+  void write(Slice slice, const void* from, const Prefetch& ahead = {}) const {
     if (plainOutput()) {
       copyBytes(out + slice.offset * reducer.elementSize, from, slice.count * reducer.elementSize,
-                claim);
+                ahead);
     } else {
       unpack(slice, static_cast<const std::byte*>(from));
     }

@@ -25,7 +25,7 @@ MPI_Comm duplicate(MPI_Comm comm, const WaitPolicy& policy) {
   MPI_Request request = MPI_REQUEST_NULL;
   checkMpi(MPI_Comm_idup(comm, copy.get(), &request), "MPI_Comm_idup");
   try {
-    Backoff backoff(policy);
+    Backoff backoff(policy, 0);
     for (int done = 0; done == 0;) {
       checkMpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
       std::this_thread::sleep_for(done == 0 ? backoff.rest(Error::kNoRank) : Nanoseconds(0));
@@ -38,12 +38,14 @@ MPI_Comm duplicate(MPI_Comm comm, const WaitPolicy& policy) {
   return *copy;
 }
 
-// Open MPI's TCP path sends up to 64 KiB, less its headers, without a handshake. Two such messages
-// take less time than one that is a little longer. And in a stream, handshakes wait behind the data
-// that goes the other way, which leaves a slow link idle for a third of the time.
-size_t partSizeOf(const Message& message) {
-  constexpr size_t kEager = 63 * kKiB;
-  return message.streamed || message.bytes <= 2 * kEager ? kEager : message.bytes;
+bool spansNodes(MPI_Comm comm, int size) {
+  MPI_Comm node = MPI_COMM_NULL;
+  int nodeSize = 0;
+  checkMpi(MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node),
+           "MPI_Comm_split_type");
+  MPI_Comm_size(node, &nodeSize);
+  MPI_Comm_free(&node);
+  return nodeSize < size;
 }
 
 class MpiTransport final : public Transport {
@@ -51,6 +53,7 @@ class MpiTransport final : public Transport {
   MpiTransport(MPI_Comm comm, int rank, int size, const WaitPolicy& policy)
       : Transport(rank, size), comm_(duplicate(comm, policy)) {
     MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN);
+    spansNodes_ = spansNodes(comm_, size);
   }
 
   ~MpiTransport() override {
@@ -149,6 +152,16 @@ class MpiTransport final : public Transport {
 
   Batch& oldest() { return batches_[retired_ % batches_.size()]; }
 
+  // Open MPI's TCP path sends up to 64 KiB, less its headers, without a handshake. Two such
+  // messages take less time than one that is a little longer. And in a stream, handshakes wait
+  // behind the data that goes the other way, which leaves a link between nodes idle for a third of
+  // the time.
+  size_t partSizeOf(const Message& message) const {
+    constexpr size_t kEager = 63 * kKiB;
+    return (message.streamed && spansNodes_) || message.bytes <= 2 * kEager ? kEager
+                                                                            : message.bytes;
+  }
+
   template <typename Function>
   void start(Function function, Batch& batch, const Message& message, size_t from, size_t to) {
     if (from < to) {
@@ -178,6 +191,7 @@ class MpiTransport final : public Transport {
   MPI_Comm comm_;
   std::array<Batch, kMaxBatches> batches_;
   std::vector<Message> unsized_;  // Receives whose length is not known yet.
+  bool spansNodes_ = false;
   bool abandoned_ = false;
   size_t posted_ = 0;
   size_t retired_ = 0;

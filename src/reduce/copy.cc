@@ -36,7 +36,8 @@ HWY_INLINE void copyLine(std::byte* to, const std::byte* from) {
 }
 
 // The first line and the last two overlap the loop's, which then stores whole aligned lines.
-void copy(std::byte* to, const std::byte* from, size_t bytes, std::span<const std::byte> claim) {
+void copy(std::byte* to, const std::byte* from, size_t bytes, const Prefetch& ahead) {
+  const auto [claim, read] = ahead;
   constexpr size_t kLine = kCacheLineBytes;
   copyLine(to, from);
   for (size_t i = kLine - reinterpret_cast<uintptr_t>(to) % kLine; i + 2 * kLine < bytes;
@@ -44,6 +45,10 @@ void copy(std::byte* to, const std::byte* from, size_t bytes, std::span<const st
     if (i + kLine <= claim.size()) {
       claimLine(&claim[i - 1]);
       claimLine(&claim[i - 1 + kLine]);
+    }
+    if (i + kLine <= read.size()) {
+      __builtin_prefetch(&read[i - 1], 0, 2);
+      __builtin_prefetch(&read[i - 1 + kLine], 0, 2);
     }
     copyLine(to + i, from + i);
     copyLine(to + i + kLine, from + i + kLine);

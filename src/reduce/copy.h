@@ -10,10 +10,18 @@
 
 namespace allfold::detail {
 
-/// Meanwhile it fetches the first `bytes` of `claim`, at most, with the right to write them. A line
-/// that is read and then overwritten would otherwise cross between the cores twice.
+/// Memory that a copy fetches on the side, at most as much of each as it copies.
+struct Prefetch {
+  /// With the right to write it. A line that is read and then overwritten would otherwise cross
+  /// between the cores twice.
+  std::span<const std::byte> claim{};
+
+  /// Into L2. A copy between caches leaves main memory idle.
+  std::span<const std::byte> read{};
+};
+
 using CopyKernel = void (*)(std::byte* to, const std::byte* from, size_t bytes,
-                            std::span<const std::byte> claim);
+                            const Prefetch& ahead);
 
 /// The least that a CopyKernel takes.
 inline constexpr size_t kLeastKernelCopy = 256;
@@ -33,15 +41,14 @@ inline void fetchLaterRow(const std::byte* row, ptrdiff_t stride, size_t offset)
 }
 
 /// The ranges must be apart, or the same.
-inline void copyBytes(void* to, const void* from, size_t bytes,
-                      std::span<const std::byte> claim = {}) {
+inline void copyBytes(void* to, const void* from, size_t bytes, const Prefetch& ahead = {}) {
   if (to == from || bytes == 0) {
     return;
   }
   if (bytes < kLeastKernelCopy) {
     std::memcpy(to, from, bytes);
   } else {
-    copyKernel()(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes, claim);
+    copyKernel()(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes, ahead);
   }
 }
 

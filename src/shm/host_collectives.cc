@@ -145,7 +145,7 @@ void HostCollectives::foldSharedBuffers(const Call& call, const Allocation& allo
 }
 
 // Block by block, so that the copies read the result from L1. They mostly overwrite the sources,
-// so each claims the block that is folded next.
+// so each claims the block that is folded next. The first also fetches this rank's input.
 void HostCollectives::foldAndSpread(const Call& call, Slice mine) {
   const int self = group_.index();
   const size_t elementSize = call.reducer.elementSize;
@@ -153,6 +153,8 @@ void HostCollectives::foldAndSpread(const Call& call, Slice mine) {
   const size_t outOffset =
       mine.offset -
       (call.collective == Collective::reduceScatter ? static_cast<size_t>(self) * call.count : 0);
+  const size_t end =
+      shares_[static_cast<size_t>(self)].offset + shares_[static_cast<size_t>(self)].count;
   const bool keeps = call.hasOutput(self);
   const bool inPlace = keeps && call.plainOutput();
   Block block;
@@ -170,9 +172,14 @@ void HostCollectives::foldAndSpread(const Call& call, Slice mine) {
     std::byte* result = copies_.empty() ? block.bytes.data() : copies_.front() + skip;
     result = inPlace ? call.out + outOffset * elementSize + skip : result;
     call.reducer.fold(result, sources_, length);
+    Prefetch ahead;
+    if (const size_t later = mine.offset + done + 2 * step; later < end && call.plainInput()) {
+      ahead.read = {call.in + later * elementSize, (end - later) * elementSize};
+    }
     for (std::byte* copy : copies_) {
-      copyBytes(copy + skip, result, bytes,
-                {copy + skip + bytes, mine.count * elementSize - skip - bytes});
+      ahead.claim = {copy + skip + bytes, mine.count * elementSize - skip - bytes};
+      copyBytes(copy + skip, result, bytes, ahead);
+      ahead.read = {};
     }
     if (keeps && !inPlace) {
       call.write({outOffset + done, length}, result);
@@ -312,7 +319,7 @@ void HostCollectives::collectShares(const Call& call, size_t chunk) const {
     const std::span from(inbox(group_.index(), chunk, peer),
                          theirs.count * call.reducer.elementSize);
     constexpr size_t kAhead = kKiB;  // Claimed, since this rank stages into these lines again soon.
-    call.write(theirs, from.data(), from.subspan(std::min(kAhead, from.size())));
+    call.write(theirs, from.data(), {from.subspan(std::min(kAhead, from.size()))});
   });
 }
 

@@ -28,7 +28,7 @@ void HostGroup::awaitSlowly(int member, const std::atomic<uint64_t>& counter,
                             uint64_t value) const {
   constexpr unsigned kRestsPerProgress = 16;  // It costs as much as a short wait.
   unsigned rests = 0;
-  for (Backoff backoff(policy_); observe(counter) < value;) {
+  for (Backoff backoff(policy_, Backoff::kSpinsOnMemory); observe(counter) < value;) {
     if (backoff.spin()) {
       continue;
     }

@@ -282,7 +282,8 @@ TEST_F(Reducers, TheCopyKernelCopiesExactlyItsRange) {
     Bytes to(1000);
     Bytes expected = to;
     std::memcpy(&expected[bytes % 71], &from[bytes % 13], bytes);
-    detail::copyBytes(&to[bytes % 71], &from[bytes % 13], bytes, std::span(from).last(bytes / 2));
+    detail::copyBytes(&to[bytes % 71], &from[bytes % 13], bytes,
+                      {std::span(from).last(bytes / 2), std::span(from).last(bytes)});
     ASSERT_EQ(to, expected) << bytes;
   }
 }
