@@ -88,7 +88,7 @@ std::vector<std::string> glooPeerNames() {
 }
 
 Contender makeGlooPeer(const std::string& name, World& world) {
-  return {name, [name, context = world.glooContext()](const Workload& workload, const void* in,
+  return {name, [name, context = world.connectGloo()](const Workload& workload, const void* in,
                                                       void* out) {
             return withType(workload.partType(), [&]<typename T>(T /*tag*/) -> Call {
               if constexpr (!std::is_arithmetic_v<T> && !std::is_same_v<T, allfold::float16>) {

@@ -8,6 +8,7 @@
 
 #include <cstdlib>
 #include <exception>
+#include <filesystem>
 #include <stdexcept>
 
 namespace bench {
@@ -47,31 +48,28 @@ World::~World() {
   }
 }
 
-const std::shared_ptr<gloo::Context>& World::glooContext() {
-  if (gloo_) {
-    return gloo_;
-  }
+std::shared_ptr<gloo::Context> World::connectGloo() {
   gloo::transport::tcp::attr where;
   where.iface = settings_.interface;
   if (settings_.storePath.empty()) {
-    gloo_ = allfold::connectGloo(
+    return allfold::connectGloo(
         MPI_COMM_WORLD, where.iface.empty() ? nullptr : gloo::transport::tcp::CreateDevice(where));
-    return gloo_;
   }
   auto device = gloo::transport::tcp::CreateDevice(where);
-  const auto context = std::make_shared<gloo::rendezvous::Context>(rank_, size_);
-  const auto store = std::make_shared<gloo::rendezvous::FileStore>(settings_.storePath);
+  auto context = std::make_shared<gloo::rendezvous::Context>(rank_, size_);
+  const std::string folder = settings_.storePath + "/" + std::to_string(contexts_++);
+  std::filesystem::create_directories(folder);
+  const auto store = std::make_shared<gloo::rendezvous::FileStore>(folder);
 #ifdef GLOO_SHARED_STORE
   context->connectFullMesh(store, device);
 #else
   context->connectFullMesh(*store, device);
 #endif
-  gloo_ = context;
-  return gloo_;
+  return context;
 }
 
 allfold::Communicator World::connect(const allfold::Options& options) {
-  return settings_.overGloo ? allfold::fromGloo(glooContext(), options)
+  return settings_.overGloo ? allfold::fromGloo(connectGloo(), options)
                             : allfold::fromMpi(MPI_COMM_WORLD, options);
 }
 

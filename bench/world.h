@@ -19,8 +19,9 @@ class World {
   int rank() const { return rank_; }
   int size() const { return size_; }
 
-  /// Connected at first use, so that a run without Gloo has no I/O thread. Collective.
-  const std::shared_ptr<gloo::Context>& glooContext();
+  /// A new context. Gloo tunes its sockets to what was sent before, so contenders must not share
+  /// one. Collective.
+  std::shared_ptr<gloo::Context> connectGloo();
 
   /// Over the engine that the settings name. Collective.
   allfold::Communicator connect(const allfold::Options& options = {});
@@ -29,7 +30,7 @@ class World {
   const Settings& settings_;
   int rank_ = 0;
   int size_ = 1;
-  std::shared_ptr<gloo::Context> gloo_;
+  int contexts_ = 0;
 };
 
 /// What the launcher calls this process, before MPI can say.

@@ -20,6 +20,7 @@ std::shared_ptr<::gloo::Context> duplicate(const std::shared_ptr<::gloo::Context
   const std::chrono::milliseconds original = context->getTimeout();
   context->setTimeout(timeout);
   try {
+    const SendBufferGuard guard(*context);
     auto copy = ::gloo::rendezvous::ContextFactory(context).makeContext(context->getDevice());
     context->setTimeout(original);
     return copy;

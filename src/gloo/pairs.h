@@ -7,6 +7,8 @@
 
 #include <memory>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "base/message_queue.h"
 #include "base/text.h"
@@ -60,6 +62,19 @@ class PairTransport : public Transport {
  private:
   std::shared_ptr<::gloo::Context> context_;
   MessageQueue queue_;
+};
+
+/// While it lives, Gloo leaves the send buffers of the context's sockets alone. One short message
+/// on a bound buffer would shrink them for good, and the caller's own collectives would crawl.
+class SendBufferGuard {
+ public:
+  explicit SendBufferGuard(::gloo::Context& context);
+  SendBufferGuard(const SendBufferGuard&) = delete;
+  SendBufferGuard& operator=(const SendBufferGuard&) = delete;
+  ~SendBufferGuard();
+
+ private:
+  std::vector<std::pair<size_t*, size_t>> saved_;
 };
 
 /// The longest write that every socket of the context takes without blocking once it is writable,

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <limits>
 #include <typeinfo>
+#include <utility>
 #include <vector>
 
 #include "base/memory.h"
@@ -26,10 +27,9 @@ struct TcpMembers : TcpPair {
     return static_cast<TcpPair&>(pair).*(&TcpMembers::fd_);
   }
 
-  /// Otherwise Gloo resizes the send buffer to fit each message that is the longest so far.
-  static void keepSendBuffer(::gloo::transport::Pair& pair) {
-    static_cast<TcpPair&>(pair).*(&TcpMembers::sendBufferSize_) =
-        std::numeric_limits<size_t>::max();
+  /// Gloo fits the socket's send buffer to each bound message that is longer than this.
+  static size_t& longestSentBy(::gloo::transport::Pair& pair) {
+    return static_cast<TcpPair&>(pair).*(&TcpMembers::sendBufferSize_);
   }
 };
 
@@ -155,6 +155,23 @@ class SyncTransport final : public PairTransport {
 
 }  // namespace
 
+SendBufferGuard::SendBufferGuard(::gloo::Context& context) {
+  for (int peer = 0; peer < context.size; ++peer) {
+    auto* pair =
+        peer == context.rank ? nullptr : dynamic_cast<TcpPair*>(context.getPair(peer).get());
+    if (pair != nullptr) {
+      size_t& longest = TcpMembers::longestSentBy(*pair);
+      saved_.emplace_back(&longest, std::exchange(longest, std::numeric_limits<size_t>::max()));
+    }
+  }
+}
+
+SendBufferGuard::~SendBufferGuard() {
+  for (const auto& [place, value] : saved_) {
+    *place = value;
+  }
+}
+
 size_t prepareSockets(::gloo::Context& context) {
   size_t pieceBytes = 256 * kKiB;
   for (int peer = 0; peer < context.size; ++peer) {
@@ -166,7 +183,7 @@ size_t prepareSockets(::gloo::Context& context) {
     if (typeid(pair) != typeid(TcpPair)) {
       return 0;
     }
-    TcpMembers::keepSendBuffer(pair);
+    TcpMembers::longestSentBy(pair) = std::numeric_limits<size_t>::max();
     const int socket = TcpMembers::socketOf(pair);
     int bytes = 2 * kMiB;
     socklen_t length = sizeof(bytes);

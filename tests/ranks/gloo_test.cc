@@ -20,13 +20,17 @@
 
 namespace {
 std::atomic<bool> smallSockets{false};
-}
+std::atomic<int> shrunkSockets{0};
+}  // namespace
 
 // Stands in for a machine whose net.core.wmem_max and rmem_max are tiny.
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 extern "C" int setsockopt(int socket, int level, int name, const void* value,
                           socklen_t length) noexcept {
   constexpr int kBytes = 4096;
+  if (level == SOL_SOCKET && name == SO_SNDBUF && *static_cast<const int*>(value) < 65536) {
+    ++shrunkSockets;
+  }
   if (smallSockets && level == SOL_SOCKET && name == SO_SNDBUF) {
     syscall(SYS_setsockopt, socket, level, SO_RCVBUF, &kBytes, sizeof(kBytes));
     value = &kBytes;
@@ -231,7 +235,10 @@ TEST(GlooDropIn, AnExceptionInOneRanksOwnFoldIsAnErrorOnAll) {
 TEST(GlooTransport, LeavesTheCallersContextAndOtherThreadsAlone) {
   const auto context = connectContext();
   const auto timeout = context->getTimeout();
-  Communicator a = fromGloo(context, {.sharedMemory = false, .timeout = 99s});
+  shrunkSockets = 0;
+  Communicator a =
+      fromGloo(context, {.sharedMemory = false, .timeout = 99s, .glooSyncPairs = true});
+  EXPECT_EQ(shrunkSockets, 0);
   Communicator b = fromGloo(context);
   EXPECT_EQ(context->getTimeout(), timeout);
   const auto repeat = [](Communicator* comm) {
