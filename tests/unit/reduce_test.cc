@@ -17,6 +17,7 @@
 #include "reduce/copy.h"
 #include "reduce/reducer.h"
 #include "support/errors.h"
+#include "support/minifloat.h"
 #include "support/reference.h"
 
 namespace allfold::test {
@@ -120,23 +121,50 @@ TEST_F(Reducers, NeverReadBeyondTheEnd) {
   munmap(memory, 2 * page);
 }
 
-void checkHalfPairs(uint32_t stride) {
-  std::vector<uint16_t> values(65536);
-  std::iota(values.begin(), values.end(), 0);
-  const auto bytes = std::as_bytes(std::span(values));
-  std::vector sources(2, Bytes(bytes.begin(), bytes.end()));
-  Bytes out(bytes.size());
+// A float32 sum or product of two 16-bit floats, rounded again, is the exact one rounded once.
+template <Op kOp>
+float combined(float a, float b) {
+  if constexpr (kOp == Op::sum || kOp == Op::product) {
+    return kOp == Op::sum ? a + b : a * b;
+  } else {
+    const bool below = a == b ? std::signbit(a) : a < b;
+    return std::isunordered(a, b) ? NAN : below == (kOp == Op::min) ? a : b;
+  }
+}
+
+// It has its own loop, because expectedFold() would take a quarter of an hour.
+template <Op kOp, const Minifloat& kFormat>
+void checkHalfPairs(DataType type, uint32_t stride) {
+  std::vector<uint16_t> right(65536);
+  std::iota(right.begin(), right.end(), 0);
+  std::vector<float> decoded(right.size());
+  std::ranges::transform(right, decoded.begin(),
+                         [](uint16_t bits) { return static_cast<float>(kFormat.decode(bits)); });
+  std::vector<uint16_t> out(right.size());
   for (uint32_t left = 0; left < 65536; left += stride) {
-    std::ranges::fill(values, static_cast<uint16_t>(left));
-    std::ranges::copy(bytes, sources[0].begin());
-    for (const DataType type : {DataType::float16, DataType::bfloat16}) {
-      for (const Op op : {Op::sum, Op::product, Op::max, Op::min}) {
-        combine(out.data(), sources[0].data(), sources[1].data(), values.size(), type, op);
-        ASSERT_TRUE(sameValues(type, out.data(), expectedFold({type, op}, sources)))
-            << Pair{type, op} << " with bits " << left;
+    std::ranges::fill(out, static_cast<uint16_t>(left));
+    combine(out.data(), out.data(), right.data(), out.size(), type, kOp);
+    for (size_t i = 0; i < out.size(); ++i) {
+      const float expected = combined<kOp>(decoded[left], decoded[i]);
+      // An exact result needs no rounding to compare.
+      const bool exact =
+          std::bit_cast<uint32_t>(expected) == std::bit_cast<uint32_t>(decoded[out[i]]);
+      if (!exact && (std::isnan(expected) ? !std::isnan(decoded[out[i]])
+                                          : out[i] != kFormat.encode(expected))) {
+        FAIL() << Pair{type, kOp} << " of bits " << left << " and " << i << " is " << out[i];
       }
     }
   }
+}
+
+template <Op... kOps>
+void checkHalfOperations(uint32_t stride) {
+  (checkHalfPairs<kOps, kFloat16>(DataType::float16, stride), ...);
+  (checkHalfPairs<kOps, kBfloat16>(DataType::bfloat16, stride), ...);
+}
+
+void checkHalfPairs(uint32_t stride) {
+  checkHalfOperations<Op::sum, Op::product, Op::max, Op::min>(stride);
 }
 
 TEST_F(Reducers, ASampleOfHalfPairs) {
