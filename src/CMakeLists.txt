@@ -10,7 +10,7 @@ target_include_directories(allfold_private INTERFACE ${PROJECT_SOURCE_DIR}/inclu
 # An object library, so that tests can link what the shared one hides.
 add_library(allfold_objects OBJECT
   reduce/kernels.cc
-  base/backoff.cc base/settings.cc base/text.cc base/types.cc
+  base/backoff.cc base/device_pointer.cc base/fork.cc base/settings.cc base/text.cc base/types.cc
   reduce/composed.cc reduce/copy.cc reduce/dispatch.cc reduce/float8.cc reduce/reduce.cc
   reduce/reducer.cc reduce/registry.cc reduce/steps.cc
   view/fold.cc view/layout.cc view/overlap.cc
@@ -19,7 +19,7 @@ add_library(allfold_objects OBJECT
   schedule/radix.cc schedule/ring.cc
   shm/host_collectives.cc shm/host_group.cc shm/ring_transport.cc shm/segment.cc
   comm/communicator.cc comm/engine.cc comm/executor.cc comm/fiber_runner.cc comm/opening.cc
-  comm/rendezvous.cc comm/thread_runner.cc)
+  comm/device_calls.cc comm/peer_memory.cc comm/rendezvous.cc comm/staging.cc comm/thread_runner.cc)
 target_link_libraries(allfold_objects PUBLIC allfold_private hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
 # -O3 only makes the kernels longer.
 set_source_files_properties(reduce/kernels.cc PROPERTIES COMPILE_OPTIONS

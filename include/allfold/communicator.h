@@ -28,6 +28,7 @@ struct Buffer {
 namespace detail {
 
 class Job;
+class StreamMark;
 class Transport;
 struct Adapter;
 struct Settings;
@@ -58,7 +59,14 @@ struct Arguments {
   const char* objection = nullptr;  // An adapter's reason to refuse the call.
   const Shape* inShape = nullptr;   // Both or neither. With them, `count` is not used.
   const Shape* outShape = nullptr;
-  bool rehearsal = false;  // Only checks that the ranks agree.
+  bool rehearsal = false;             // Only checks that the ranks agree.
+  const StreamMark* after = nullptr;  // Set if the buffers are on a GPU.
+};
+
+/// A GPU's stream, as the core sees it.
+struct Stream {
+  std::shared_ptr<StreamMark> (*mark)(void* handle) = nullptr;
+  void* handle = nullptr;
 };
 
 /// The type of a parameter that T is not deduced from, so that it can be given `nullptr`.
@@ -84,10 +92,12 @@ class [[nodiscard]] ALLFOLD_API Request {
   void wait();
 
  private:
-  friend class Communicator;
-  explicit Request(std::shared_ptr<detail::Job> job) noexcept : job_(std::move(job)) {}
+  friend class Collectives;
+  Request(std::shared_ptr<detail::Job> job, std::shared_ptr<void> place) noexcept
+      : job_(std::move(job)), place_(std::move(place)) {}
 
   std::shared_ptr<detail::Job> job_;
+  std::shared_ptr<void> place_;  // Counts against the limit, until the caller has seen the end.
 };
 
 /// Zeroed, page-aligned memory from Communicator::allocate. It may outlive its communicator.
@@ -125,24 +135,16 @@ class SharedBuffer {
 /// strided views, and an `Async` form of each. Ranks may use different forms. Asynchronous calls
 /// run in the order they were made, and report their errors through the Request; a blocking call
 /// first waits for them.
-class ALLFOLD_API Communicator {
+///
+/// A Communicator has these calls for host memory, and cuda::on() gives them for GPU memory. A
+/// Collectives alone owns nothing, and must not outlive its communicator.
+class ALLFOLD_API Collectives {
  public:
-  Communicator(Communicator&& other) noexcept;
-  Communicator& operator=(Communicator&& other) noexcept;
-  /// Finishes this rank's asynchronous calls. Not collective.
-  ~Communicator();
+  /// An asynchronous call throws if this many have not yet been seen to end.
+  static constexpr size_t kMaxRequests = 65536;
 
   int rank() const;
   int size() const;
-  Mode mode() const;
-
-  /// One line for people: hosts, transports, instruction set, mode and algorithm.
-  std::string describe() const;
-
-  /// Memory that the ranks of a host can reach directly. On one host, an allreduce skips the
-  /// staging copies if every rank's buffers lie in the result of the same call. Collective, with
-  /// the same size on every rank. Across hosts, or without shared memory, it is ordinary memory.
-  SharedBuffer allocate(size_t bytes);
 
   /// Every rank's `out` becomes the reduction of all ranks' `in`. `in` may equal `out`.
   template <Element T>
@@ -285,10 +287,11 @@ class ALLFOLD_API Communicator {
 
  private:
   using Kind = detail::Collective;
+  friend class Communicator;
   friend struct detail::Adapter;
   struct State;
 
-  Communicator(const detail::Connector& connect, const Options& options);
+  explicit Collectives(State* state) noexcept : state_(state) {}
 
   static detail::Arguments onViews(Kind collective, const View<const void>& in,
                                    const View<void>& out, const Reduction& reduction,
@@ -307,7 +310,38 @@ class ALLFOLD_API Communicator {
   void run(const detail::Arguments& arguments);
   Request start(const detail::Arguments& arguments);
 
-  std::unique_ptr<State> state_;
+  State* state_;
+  detail::Stream stream_;
+};
+
+/// A group of up to kMaxRanks ranks. A forked child may destroy one, but not use it.
+class ALLFOLD_API Communicator : public Collectives {
+ public:
+  static constexpr int kMaxRanks = 4096;
+
+  Communicator(Communicator&& other) noexcept;
+  Communicator& operator=(Communicator&& other) noexcept;
+  /// Finishes this rank's asynchronous calls, which after a failure is at once. Not collective.
+  ~Communicator();
+
+  Mode mode() const;
+
+  /// One line for people: hosts, transports, instruction set, mode and algorithm.
+  std::string describe() const;
+
+  /// Memory that the ranks of a host can reach directly. On one host, an allreduce skips the
+  /// staging copies if every rank's buffers lie in the result of the same call. Collective, with
+  /// the same size on every rank. Across hosts, or without shared memory, it is ordinary memory.
+  SharedBuffer allocate(size_t bytes);
+
+  /// Makes this rank's waiting and later calls throw ErrorCode::aborted, and tells the ranks that
+  /// it can. Any thread may call it while another is in a call. Not collective.
+  void abort() noexcept;
+
+ private:
+  friend struct detail::Adapter;
+
+  Communicator(const detail::Connector& connect, const Options& options);
 };
 
 }  // namespace allfold

@@ -14,7 +14,8 @@ enum class ErrorCode : uint8_t {
   mismatch,         ///< Ranks made different calls. Nothing was written.
   timeout,          ///< A rank did not answer in time.
   remote,           ///< Another rank failed or left, or the connection to it broke.
-  system,           ///< The operating system, Gloo, MPI or a user's function failed on this rank.
+  system,   ///< The operating system, Gloo, MPI, CUDA or a user's function failed on this rank.
+  aborted,  ///< This rank called Communicator::abort(), or was interrupted.
 };
 
 class ALLFOLD_API Error : public std::runtime_error {

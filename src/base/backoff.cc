@@ -26,12 +26,18 @@ Nanoseconds Backoff::rest(int awaited) {
   }
   const Nanoseconds waited = now - start_;
   if (policy_.timeout > 0ms && waited > policy_.timeout) {
+    const std::string whom = awaited == kOwnDevice       ? "the GPU"
+                             : awaited == Error::kNoRank ? "the other ranks"
+                                                         : concat("rank ", awaited);
     throw Error(ErrorCode::timeout,
-                concat("timed out after ", policy_.timeout.count(), " ms waiting for ",
-                       awaited == Error::kNoRank ? "the other ranks" : concat("rank ", awaited)),
-                awaited);
+                concat("timed out after ", policy_.timeout.count(), " ms waiting for ", whom),
+                std::max(awaited, Error::kNoRank));
   }
   Nanoseconds nap = waited < kYieldFor ? 0ns : std::min(waited / 8, kLongestNap);
+  policy_.throwIfAborted();
+  if (nap > 0ns && policy_.interrupted && policy_.interrupted()) {
+    throw Error(ErrorCode::aborted, "the call was interrupted");
+  }
   if (policy_.suspend) {
     policy_.suspend(nap);
     // A caller that was busy elsewhere gets several polls before the peer is blamed.

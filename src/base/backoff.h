@@ -2,7 +2,9 @@
 #pragma once
 
 #include <allfold/config.h>
+#include <allfold/error.h>
 
+#include <atomic>
 #include <chrono>
 #include <functional>
 
@@ -22,6 +24,16 @@ struct WaitPolicy {
   /// Otherwise this, if set, runs before each rest, and returns how long it can be left alone. The
   /// awaited rank may itself be waiting for that work.
   Nanoseconds (*assist)() = nullptr;
+
+  /// Either ends the wait: the flag from any thread, and the function when asked before a sleep.
+  std::atomic<bool> aborted{false};
+  std::function<bool()> interrupted;
+
+  void throwIfAborted() const {
+    if (aborted.load(std::memory_order_relaxed)) {  // Relaxed: it carries no data.
+      throw Error(ErrorCode::aborted, "the communicator was aborted");
+    }
+  }
 };
 
 /// One wait. Between polls, call spin(); once that returns false, call rest().
@@ -30,6 +42,9 @@ class ALLFOLD_API Backoff {
   /// Spinning holds up a peer that has landed on this core, so polls that cost more get fewer.
   static constexpr int kSpinsOnMemory = 256;
   static constexpr int kSpinsOnTransport = 8;
+
+  /// For rest(), in the place of a rank.
+  static constexpr int kOwnDevice = -2;
 
   Backoff(const WaitPolicy& policy, int spins)
       : policy_(policy), spinsLeft_(policy.crowded ? 0 : spins) {}
@@ -47,8 +62,8 @@ class ALLFOLD_API Backoff {
     return true;
   }
 
-  /// Yields the core and returns zero, or returns how long the caller should sleep. At the timeout
-  /// it throws, naming `awaited`.
+  /// Yields the core and returns zero, or returns how long the caller should sleep. It throws if
+  /// the wait is aborted, and at the timeout, naming `awaited`.
   Nanoseconds rest(int awaited);
 
  private:

@@ -60,6 +60,9 @@ class ALLFOLD_API Transport {
   /// Called now and then during other waits, for traffic that needs this rank's attention.
   virtual void progress() {}
 
+  /// From any thread: ends a test() that is blocked, and lets peers know if it can.
+  virtual void interrupt() noexcept {}
+
   /// Gives up after a failure, and lets peers know if it can. False if a posted buffer may still
   /// be read or written.
   virtual bool abandon() noexcept = 0;

@@ -25,9 +25,8 @@ DataType typeOf(const Description& call) {
 }
 
 std::string operationOf(const Description& call) {
-  return call.kind == Description::custom
-             ? describeReducer(call.reduction)
-             : std::string(allfold::name(static_cast<Op>(call.reduction & 0xff)));
+  return call.isCustom() ? describeReducer(call.reduction)
+                         : std::string(allfold::name(static_cast<Op>(call.reduction & 0xff)));
 }
 
 }  // namespace
@@ -36,9 +35,13 @@ std::string_view name(Collective collective) noexcept {
   return nameIn(kCollectives, collective);
 }
 
-void Description::identify(const Reduction& given, size_t size) {
+void Description::identify(const Reduction& given, size_t size, bool onDevice) {
   const Custom* own = Reducer::customOf(given);
-  kind = own != nullptr ? custom : builtin;
+  if (onDevice) {
+    kind = own != nullptr ? customOnDevice : builtinOnDevice;
+  } else {
+    kind = own != nullptr ? custom : builtin;
+  }
   elementSize = static_cast<uint16_t>(size);
   reduction = own != nullptr ? own->id : Reducer::codeOf(given);
 }
@@ -69,7 +72,11 @@ Error Agreement::mismatch() const {
   if (a.collective != b.collective) {
     return differ("collective", name(a.collective), name(b.collective));
   }
-  if (a.kind == Description::builtin && a.kind == b.kind && typeOf(a) != typeOf(b)) {
+  if (a.isOnDevice() != b.isOnDevice()) {
+    const auto place = [](const Description& call) { return call.isOnDevice() ? "GPU" : "host"; };
+    return differ("kind of memory", place(a), place(b));
+  }
+  if (!a.isCustom() && a.kind == b.kind && typeOf(a) != typeOf(b)) {
     return differ("type", allfold::name(typeOf(a)), allfold::name(typeOf(b)));
   }
   if (a.kind != b.kind || a.reduction != b.reduction) {

@@ -13,7 +13,7 @@ namespace allfold::detail {
 std::string_view name(Collective collective) noexcept;
 
 struct Description {
-  enum Kind : uint8_t { builtin, custom, refused };
+  enum Kind : uint8_t { builtin, custom, builtinOnDevice, customOnDevice, refused };
 
   Kind kind = builtin;  // First, so that a refusal is the greatest description.
   Collective collective{};
@@ -23,7 +23,9 @@ struct Description {
   uint32_t layout = 0;     // A digest of each buffer's count in a fused call.
   uint64_t count = 0;
 
-  void identify(const Reduction& given, size_t size);
+  void identify(const Reduction& given, size_t size, bool onDevice);
+  bool isCustom() const { return kind == custom || kind == customOnDevice; }
+  bool isOnDevice() const { return kind == builtinOnDevice || kind == customOnDevice; }
 
   auto operator<=>(const Description&) const = default;
 };

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "base/device_pointer.h"
 #include "base/digest.h"
 #include "base/memory.h"
 
 namespace allfold::detail {
 
-Call CallChecker::check(const Arguments& arguments) {
+Call CallChecker::check(const Arguments& arguments, const Device* device) {
+  device_ = device;
   if (arguments.objection != nullptr) {
     refuse(arguments.objection);
   }
@@ -40,7 +42,8 @@ Call CallChecker::check(const Arguments& arguments) {
 
 void CallChecker::chooseReducer(const Reduction& reduction, Call& call) {
   call.reducer = Reducer::of(reduction, static_cast<size_t>(size_));
-  call.description.identify(reduction, call.reducer.elementSize);
+  call.description.identify(reduction, call.reducer.elementSize,
+                            device_ != nullptr && call.collective != Collective::barrier);
   if (const Custom* custom = Reducer::customOf(reduction)) {
     call.reducer.thrown = custom->mayThrow ? &thrown_ : nullptr;
   } else if (call.collective == Collective::allgather || call.collective == Collective::broadcast) {
@@ -60,6 +63,7 @@ void CallChecker::checkViews(const Arguments& arguments, Call& call) {
   call.description.count = call.count = input.count() / inBlocks;
   call.inLayout = input.isContiguous() ? nullptr : &input;
   if (call.collective == Collective::reduce && rank_ != call.root) {
+    checkPlace(call.in, input.count(), nullptr, 0);
     return;
   }
   const bool same = call.in == call.out && *arguments.inShape == *arguments.outShape;
@@ -73,8 +77,22 @@ void CallChecker::checkViews(const Arguments& arguments, Call& call) {
   if (input.isContiguous() && output.isContiguous()) {
     checkBuffers(call);
   } else {
+    checkPlace(call.in, input.count(), call.out, output.count());
     output.checkWritable();
     input.checkApartFrom(output);
+  }
+}
+
+void CallChecker::checkPlace(const void* in, size_t inBytes, const void* out,
+                             size_t outBytes) const {
+  const auto check = [&](const void* pointer, const char* role) {
+    device_ != nullptr ? device_->checkPointer(pointer, role) : checkOnHost(pointer, role);
+  };
+  if (inBytes > 0) {
+    check(in, "input");
+  }
+  if (outBytes > 0 && out != in) {
+    check(out, "output");
   }
 }
 
@@ -94,6 +112,7 @@ void CallChecker::checkBuffers(const Call& call) const {
   }
   checkBuffer(call.in, inBytes, "input");
   checkBuffer(call.out, outBytes, "output");
+  checkPlace(call.in, inBytes, call.out, outBytes);
   checkOverlap(call.in, inBytes, call.out, outBytes,
                outBytes == 0 || addressOf(call.out) == inPlaceOut);
 }
@@ -105,6 +124,7 @@ void CallChecker::checkFused(std::span<const Buffer> buffers, Call& call) {
     const size_t bytes = checkedBytes(buffer.count, call.storedSize());
     checkBuffer(buffer.in, bytes, "input");
     checkBuffer(buffer.out, bytes, "output");
+    checkPlace(buffer.in, bytes, buffer.out, bytes);
     whole.count += buffer.count;
     whole.layout = shortDigestOf(std::as_bytes(std::span(&buffer.count, 1)), whole.layout);
     if (bytes > 0) {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/device.h"
 #include "call/call.h"
 
 namespace allfold::detail {
@@ -14,7 +15,8 @@ class CallChecker {
   CallChecker(int rank, int size) : rank_(rank), size_(size) {}
 
   /// Throws Error for arguments that are not valid. The call is good until the next check.
-  Call check(const Arguments& arguments);
+  /// The buffers must be on `device`, or without one on the host.
+  Call check(const Arguments& arguments, const Device* device);
 
   /// What the last call's reducer threw, if it has Reducer::thrown. Clears it.
   std::exception_ptr takeThrown() { return std::exchange(thrown_, nullptr); }
@@ -27,12 +29,14 @@ class CallChecker {
   };
 
   void chooseReducer(const Reduction& reduction, Call& call);
+  void checkPlace(const void* in, size_t inBytes, const void* out, size_t outBytes) const;
   void checkBuffers(const Call& call) const;
   void checkViews(const Arguments& arguments, Call& call);
   void checkFused(std::span<const Buffer> buffers, Call& call);
 
   int rank_;
   int size_;
+  const Device* device_ = nullptr;
   std::vector<Extent> extents_;
   std::optional<Layout> input_;
   std::optional<Layout> output_;

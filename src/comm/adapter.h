@@ -18,6 +18,18 @@ struct Adapter {
     return {connect, options};
   }
 
+  /// The communicator's calls, for buffers on the GPU of `stream`.
+  static Collectives on(Communicator& communicator, Stream stream) {
+    Collectives calls(communicator.state_);
+    calls.stream_ = stream;
+    return calls;
+  }
+
+  /// Long waits ask `interrupted` every few milliseconds, on whichever thread is waiting, and end
+  /// with ErrorCode::aborted if it says so. No call may be running.
+  ALLFOLD_API static void setInterrupt(Communicator& communicator,
+                                       std::function<bool()> interrupted);
+
   static void drain(Communicator& communicator) { communicator.drain(); }
 
   static void run(Communicator& communicator, const Arguments& arguments) {

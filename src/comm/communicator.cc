@@ -1,11 +1,13 @@
 #include <allfold/communicator.h>
 
+#include "base/fork.h"
+#include "comm/adapter.h"
 #include "comm/engine.h"
 #include "comm/runner.h"
 
 namespace allfold {
 
-struct Communicator::State {
+struct Collectives::State {
   State(const detail::Connector& connect, const Options& options) : engine(connect, options) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
@@ -20,25 +22,42 @@ struct Communicator::State {
   detail::Engine engine;
   std::unique_ptr<detail::Runner> runner;  // Made by the first asynchronous call.
   std::shared_ptr<detail::Job> lastJob;
+  std::shared_ptr<void> places = std::make_shared<char>();  // Each open request has a copy.
+  detail::Birthplace birthplace;
 };
 
 Communicator::Communicator(const detail::Connector& connect, const Options& options)
-    : state_(std::make_unique<State>(connect, options)) {}
-Communicator::Communicator(Communicator&& other) noexcept = default;
-Communicator& Communicator::operator=(Communicator&& other) noexcept = default;
-Communicator::~Communicator() = default;
+    : Collectives(new State(connect, options)) {}
 
-Communicator::State& Communicator::state() const {
-  if (!state_) {
+Communicator::Communicator(Communicator&& other) noexcept
+    : Collectives(std::exchange(other.state_, nullptr)) {}
+
+Communicator& Communicator::operator=(Communicator&& other) noexcept {
+  Communicator taken(std::move(other));
+  std::swap(state_, taken.state_);
+  return *this;
+}
+
+Communicator::~Communicator() {
+  if (state_ != nullptr && state_->birthplace.isHere()) {
+    delete state_;
+  }
+}
+
+Collectives::State& Collectives::state() const {
+  if (state_ == nullptr) {
     detail::refuse("the communicator has been moved from");
+  }
+  if (!state_->birthplace.isHere()) {
+    detail::refuse("the communicator belongs to the process that this one was forked from");
   }
   return *state_;
 }
 
-int Communicator::rank() const {
+int Collectives::rank() const {
   return state().engine.network().rank();
 }
-int Communicator::size() const {
+int Collectives::size() const {
   return state().engine.network().size();
 }
 Mode Communicator::mode() const {
@@ -53,29 +72,51 @@ SharedBuffer Communicator::allocate(size_t bytes) {
   return {state().engine.allocate(bytes), bytes};
 }
 
-void Communicator::drain() {
+void Communicator::abort() noexcept {
+  if (state_ != nullptr && state_->birthplace.isHere()) {
+    state_->engine.abort();
+  }
+}
+
+void detail::Adapter::setInterrupt(Communicator& communicator, std::function<bool()> interrupted) {
+  communicator.state().engine.policy().interrupted = std::move(interrupted);
+}
+
+void Collectives::drain() {
   state().drain();
 }
 
-void Communicator::run(const detail::Arguments& arguments) {
+void Collectives::run(const detail::Arguments& arguments) {
   State& self = state();
   self.drain();
-  self.engine.run(arguments);
+  if (stream_.mark == nullptr) {
+    self.engine.run(arguments);
+    return;
+  }
+  const auto mark = stream_.mark(stream_.handle);
+  detail::Arguments onDevice = arguments;
+  onDevice.after = mark.get();
+  self.engine.run(onDevice);
 }
 
-Request Communicator::start(const detail::Arguments& arguments) {
+Request Collectives::start(const detail::Arguments& arguments) {
   State& self = state();
+  if (std::cmp_greater(self.places.use_count(), kMaxRequests)) {
+    detail::refuse(kMaxRequests, " asynchronous calls are open already; wait for some first");
+  }
   if (!self.runner) {
     self.runner = self.engine.network().allowsBackgroundThread() ? makeThreadRunner(self.engine)
                                                                  : makeFiberRunner(self.engine);
   }
-  self.lastJob = self.runner->submit(arguments);
-  return Request(self.lastJob);
+  self.lastJob = self.runner->submit(
+      arguments, stream_.mark != nullptr ? stream_.mark(stream_.handle) : nullptr);
+  return {self.lastJob, self.places};
 }
 
 Request& Request::operator=(Request&& other) noexcept {
   Request taken(std::move(other));
   job_.swap(taken.job_);
+  place_.swap(taken.place_);
   return *this;
 }
 
@@ -96,6 +137,7 @@ bool Request::test() {
 void Request::wait() {
   if (job_) {
     job_->wait();
+    place_.reset();
     job_->throwIfFailed();
   }
 }

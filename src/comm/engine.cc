@@ -50,7 +50,9 @@ Engine::Engine(const Connector& connect, const Options& options)
       checker_(network_.rank(), network_.size()),
       planner_(topology_, membership_.settings, membership_.settings.log && network_.rank() == 0),
       opening_(network_, policy_),
-      executor_(topology_, network_, host_ ? &host_->rings : nullptr, policy_) {
+      executor_(topology_, network_, host_ ? &host_->rings : nullptr, memory_, policy_),
+      deviceCalls_(topology_, network_.rank(), host_ ? &host_->rings : nullptr,
+                   membership_.settings, policy_, [this](const Call& call) { perform(call); }) {
   if (membership_.settings.log) {
     logLine(concat("rank ", network_.rank(), ": ", describe()));
   }
@@ -78,13 +80,14 @@ void Engine::run(const Arguments& arguments) {
   std::string refusal;
   const Call call = [&] {
     try {
-      return checker_.check(arguments);
+      return checker_.check(
+          arguments, arguments.after != nullptr ? &deviceCalls_.attach(*arguments.after) : nullptr);
     } catch (const Error& error) {
       refusal = concat(name(arguments.collective), ": ", reasonOf(error));
       return Call{{Description::refused}};
     }
   }();
-  if (const std::optional<Agreement> dispute = attempt(call, arguments.buffers)) {
+  if (const std::optional<Agreement> dispute = attempt(call, arguments)) {
     if (dispute->refused()) {
       raiseEverywhere(ErrorCode::invalidArgument, dispute->greatestRank, refusal);
     }
@@ -98,10 +101,13 @@ void Engine::run(const Arguments& arguments) {
 
 // Returns the verdict if the ranks do not agree, which leaves them in step. Any other exception may
 // not, so it ends the communicator.
-std::optional<Agreement> Engine::attempt(const Call& call, std::span<const Buffer> buffers) {
+std::optional<Agreement> Engine::attempt(const Call& call, const Arguments& arguments) {
   try {
-    if (call.description.collective == Collective::fusedAllreduce) {
-      fusion_.run(call, buffers, [&](const Call& part) { perform(part); });
+    policy_.throwIfAborted();
+    if (arguments.after != nullptr && call.description.kind != Description::refused) {
+      deviceCalls_.run(call, arguments);
+    } else if (call.description.collective == Collective::fusedAllreduce) {
+      fusion_.run(call, arguments.buffers, [&](const Call& part) { perform(part); });
     } else {
       perform(call);
     }
@@ -158,21 +164,34 @@ void Engine::raiseEverywhere(ErrorCode code, int rank, std::string_view reason) 
   throw Error(code, concat("on rank ", rank, ", ", note.text()), rank);
 }
 
-void Engine::fail(const Error& error) {
+void Engine::abort() noexcept {
+  policy_.aborted.store(true);  // Sequentially consistent, so that fail() sees it after a wake-up.
+  if (host_) {
+    host_->group.markFailed(network_.rank());
+  }
+  network_.interrupt();
+}
+
+void Engine::fail(Error error) {
+  if (policy_.aborted.load()) {  // Whatever broke, abort() broke it.
+    error = Error(ErrorCode::aborted, "the communicator was aborted", network_.rank());
+  }
   failure_ = error;
+  deviceCalls_.abandon();
   if (host_) {
     host_->group.markFailed(error.rank() == Error::kNoRank ? network_.rank() : error.rank());
   }
   if (!network_.abandon()) {
     opening_.leakBuffers();
-    executor_.leakBuffers();
+    memory_.leak();
+    deviceCalls_.leakBuffers();
     fusion_.leakBuffers();
     throw Error(error.code(),
                 concat(reasonOf(error), "; ", network_.name(),
                        " could not cancel every message, so keep the call's buffers allocated"),
                 error.rank());
   }
-  throw error;
+  throw std::move(error);
 }
 
 // Runs a local step on every rank. If it fails on any, all throw.

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "call/checker.h"
+#include "comm/device_calls.h"
 #include "comm/executor.h"
 #include "comm/fusion.h"
 #include "comm/opening.h"
@@ -26,6 +27,9 @@ class Engine {
 
   void run(const Arguments& arguments);
 
+  /// From any thread.
+  void abort() noexcept;
+
   /// This rank's part of a new shared buffer.
   std::shared_ptr<void> allocate(size_t bytes);
 
@@ -39,10 +43,10 @@ class Engine {
     std::optional<HostCollectives> collectives;  // If every rank is on this host.
   };
 
-  std::optional<Agreement> attempt(const Call& call, std::span<const Buffer> buffers);
+  std::optional<Agreement> attempt(const Call& call, const Arguments& arguments);
   void perform(const Call& call);
   [[noreturn]] void raiseEverywhere(ErrorCode code, int rank, std::string_view reason);
-  [[noreturn]] void fail(const Error& error);
+  [[noreturn]] void fail(Error error);
 
   template <typename Step>
   void together(Step step);
@@ -55,8 +59,10 @@ class Engine {
   CallChecker checker_;
   Planner planner_;
   Opening opening_;
+  HostMemory memory_;
   Executor executor_;
   Fusion fusion_;
+  DeviceCalls deviceCalls_;
   uint64_t allocations_ = 0;
   std::optional<Error> failure_;
 };

@@ -44,7 +44,7 @@ void Executor::run(const Call& call, const Reducer& reducer, const Plan& plan) {
 void Executor::prepare(const Call& call, const Reducer& reducer, const Plan& plan,
                        std::span<Lane> lanes) {
   segment_ = std::min(plan.segment, call.count);
-  packs_ = !call.plainInput() || !call.plainOutput();
+  packs_ = !memory_.reaches(call);
   streamed_ = call.bytes() >= 8 * kMiB;
   Problem problem{call.collective,
                   plan.algorithm,
@@ -70,7 +70,7 @@ void Executor::prepare(const Call& call, const Reducer& reducer, const Plan& pla
   const size_t scratchBytes = scratchOf(Form::element) + scratchOf(Form::partial);
   const size_t blocks = blocksIn(call.collective, topology_.size());
   const size_t laneBytes = scratchBytes + bytesOf(packs_ ? blocks * segment_ : 0, Form::element);
-  std::byte* memory = scratch_.reserve(lanes.size() * laneBytes);
+  std::byte* memory = memory_.reserve(lanes.size() * laneBytes);
   for (Lane& lane : lanes) {
     lane.spaces = {nullptr, nullptr, memory, memory + scratchOf(Form::element)};
     lane.packed = memory + scratchBytes;
@@ -96,8 +96,8 @@ void Executor::beginSegment(Lane& lane, const Call& call, Slice slice) const {
   for (int block = 0;
        block < (scatters ? topology_.size() : 1) && call.contributes(network_.rank()); ++block) {
     const auto index = static_cast<size_t>(block);
-    call.read(lane.spaces[0] + index * segment_ * elementSize,
-              {index * call.count + slice.offset, slice.count});
+    memory_.read(call, lane.spaces[0] + index * segment_ * elementSize,
+                 {index * call.count + slice.offset, slice.count});
   }
 }
 
@@ -106,8 +106,8 @@ void Executor::endSegment(Lane& lane, const Call& call) const {
   const int blocks = call.collective == Collective::allgather ? topology_.size() : 1;
   for (int block = 0; block < blocks && packs_ && call.hasOutput(network_.rank()); ++block) {
     const auto index = static_cast<size_t>(block);
-    call.write({index * call.count + lane.slice.offset, lane.slice.count},
-               lane.spaces[1] + index * segment_ * call.reducer.elementSize);
+    memory_.write(call, {index * call.count + lane.slice.offset, lane.slice.count},
+                  lane.spaces[1] + index * segment_ * call.reducer.elementSize);
   }
 }
 
@@ -141,9 +141,10 @@ bool Executor::complete(Lane& lane, const Reducer& reducer) {
     for (const Region& region : regions) {
       sources_.push_back(locate(lane.spaces, region, reducer));
     }
-    reducer.fold(locate(lane.spaces, fold.out, reducer), formOf(fold.out.space), sources_,
+    memory_.fold(reducer, locate(lane.spaces, fold.out, reducer), formOf(fold.out.space), sources_,
                  formOf(regions.front().space), fold.out.count);
   }
+  memory_.endRound();
   return ++lane.round == lane.schedule->roundCount();
 }
 

@@ -1,4 +1,4 @@
-// Runs a schedule, on any transport.
+// Runs a schedule, on any transport and in any memory space.
 //
 // The buffer is cut into segments that each run the whole schedule, a few of them at a time in
 // lanes. While one lane folds, the others' messages are in flight. All ranks take the lanes' rounds
@@ -10,6 +10,7 @@
 
 #include "base/transport.h"
 #include "call/call.h"
+#include "comm/memory_space.h"
 #include "schedule/planner.h"
 
 namespace allfold::detail {
@@ -17,12 +18,11 @@ namespace allfold::detail {
 class Executor {
  public:
   /// `host` reaches the ranks of this host, and is null if there are no others.
-  Executor(const Topology& topology, Transport& network, Transport* host, const WaitPolicy& policy)
-      : topology_(topology), network_(network), host_(host), policy_(policy) {}
+  Executor(const Topology& topology, Transport& network, Transport* host, MemorySpace& memory,
+           const WaitPolicy& policy)
+      : topology_(topology), network_(network), host_(host), memory_(memory), policy_(policy) {}
 
   void run(const Call& call, const Reducer& reducer, const Plan& plan);
-
-  void leakBuffers() { scratch_.leak(); }
 
  private:
   struct Lane {
@@ -31,7 +31,7 @@ class Executor {
     Transport* busy = nullptr;  // Where the round's messages are, if it has any.
     std::array<std::byte*, kSpaceCount> spaces{};
     Slice slice{};
-    std::byte* packed = nullptr;  // The segment, if the caller's buffers are not plain.
+    std::byte* packed = nullptr;  // The segment, if the caller's buffers are out of reach.
   };
 
   void prepare(const Call& call, const Reducer& reducer, const Plan& plan, std::span<Lane> lanes);
@@ -45,13 +45,13 @@ class Executor {
   const Topology& topology_;
   Transport& network_;
   Transport* host_;
+  MemorySpace& memory_;
   const WaitPolicy& policy_;
   Schedule whole_;  // For a full segment,
   Schedule rest_;   // and for a shorter last one.
   size_t segment_ = 0;
   bool packs_ = false;
   bool streamed_ = false;
-  Scratch scratch_;
   std::vector<Message> sends_;
   std::vector<Message> receives_;
   std::vector<const void*> sources_;

@@ -21,8 +21,9 @@ class FiberRunner final : public Runner {
     mprotect(stack_.get(), kPartAlignment, PROT_NONE);  // An overflow faults.
   }
 
-  std::shared_ptr<Job> submit(const Arguments& arguments) override {
-    auto job = std::make_shared<Job>(arguments, driveAll);
+  std::shared_ptr<Job> submit(const Arguments& arguments,
+                              std::shared_ptr<StreamMark> after) override {
+    auto job = std::make_shared<Job>(arguments, std::move(after), driveAll);
     jobs_.push_back(job);
     if (jobs_.size() == 1) {
       launch();

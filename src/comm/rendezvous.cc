@@ -10,6 +10,7 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "base/device_pointer.h"
 #include "base/digest.h"
 #include "comm/adapter.h"
 #include "comm/note.h"
@@ -218,6 +219,7 @@ Membership rendezvous(const Connector& connect, const Options& options, WaitPoli
   } catch (const Error& error) {
     hello.refusal = Note(reasonOf(error));
   }
+  findCudaDriver();
   membership.network = connect(settings);
   Transport& network = *membership.network;
   policy.timeout = settings.timeout.value_or(kDefaultTimeout);

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/fork.h"
 #include "comm/engine.h"
 
 namespace allfold::detail {
@@ -16,10 +17,12 @@ class Job {
   /// Lets a job without a thread of its own make progress. It may rest if `block` is set.
   using Drive = void (*)(bool block);
 
-  Job(const Arguments& arguments, Drive drive)
+  Job(const Arguments& arguments, std::shared_ptr<StreamMark> after, Drive drive)
       : arguments_(arguments),
         buffers_(arguments.buffers.begin(), arguments.buffers.end()),
+        after_(std::move(after)),
         drive_(drive) {
+    arguments_.after = after_.get();
     arguments_.buffers = buffers_;
     if (arguments.inShape != nullptr) {
       arguments_.inShape = &inShape_.emplace(*arguments.inShape);
@@ -56,18 +59,25 @@ class Job {
 
   /// For a job that has finished.
   void throwIfFailed() const {
+    if (!birthplace_.isHere()) {
+      refuse("the request belongs to the process that this one was forked from");
+    }
     if (error_) {
       std::rethrow_exception(error_);
     }
   }
 
  private:
-  bool done() const { return done_.load(std::memory_order_acquire); }  // Pairs with run().
+  bool done() const {
+    return done_.load(std::memory_order_acquire) || !birthplace_.isHere();  // Pairs with run().
+  }
 
   Arguments arguments_;
   std::vector<Buffer> buffers_;
   std::optional<Shape> inShape_;
   std::optional<Shape> outShape_;
+  std::shared_ptr<StreamMark> after_;
+  Birthplace birthplace_;
   Drive drive_;
   std::exception_ptr error_;
   std::atomic<bool> done_{false};
@@ -81,7 +91,8 @@ class Runner {
   Runner& operator=(const Runner&) = delete;
   virtual ~Runner() = default;
 
-  virtual std::shared_ptr<Job> submit(const Arguments& arguments) = 0;
+  virtual std::shared_ptr<Job> submit(const Arguments& arguments,
+                                      std::shared_ptr<StreamMark> after) = 0;
 };
 
 /// Runs jobs on a thread of its own.

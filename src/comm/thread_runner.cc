@@ -20,8 +20,9 @@ class ThreadRunner final : public Runner {
     thread_.join();
   }
 
-  std::shared_ptr<Job> submit(const Arguments& arguments) override {
-    auto job = std::make_shared<Job>(arguments, nullptr);
+  std::shared_ptr<Job> submit(const Arguments& arguments,
+                              std::shared_ptr<StreamMark> after) override {
+    auto job = std::make_shared<Job>(arguments, std::move(after), nullptr);
     push(job);
     return job;
   }

@@ -1,6 +1,7 @@
 // The public reducers: argument checks in front of the kernels.
 #include <allfold/reduce.h>
 
+#include "base/device_pointer.h"
 #include "base/memory.h"
 #include "reduce/kernels.h"
 
@@ -14,6 +15,13 @@ namespace {
   for (const void* source : sources) {
     detail::checkBuffer(source, bytes, "input");
     detail::checkOverlap(source, bytes, out, bytes, source == out);
+  }
+  // Relaxed: only a short cut past checks that synchronise for themselves.
+  if (detail::hasCudaDriver.load(std::memory_order_relaxed) && count > 0) [[unlikely]] {
+    detail::checkOnHost(out, "output");
+    for (const void* source : sources) {
+      detail::checkOnHost(source, "input");
+    }
   }
   reducer.fold(out, sources, count);
 }

@@ -49,7 +49,7 @@ struct Reducer {
   std::exception_ptr* thrown = nullptr;
 
   /// Throws for a reduction that is not valid.
-  static Reducer of(const Reduction& reduction, size_t ranks);
+  ALLFOLD_API static Reducer of(const Reduction& reduction, size_t ranks);
   static const Custom* customOf(const Reduction& reduction) { return reduction.custom_; }
 
   /// Of a built-in reduction: the type above the operation.

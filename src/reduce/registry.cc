@@ -43,7 +43,8 @@ Registry& registry() {
 uint32_t idOf(const Custom& custom) {
   const std::string text =
       concat(normalize(custom.name), ' ', custom.type ? allfold::name(*custom.type) : "", ' ',
-             custom.steps.partialSize, ' ', custom.commutes, custom.mayThrow, !custom.steps.load);
+             custom.steps.partialSize, ' ', custom.commutes, custom.mayThrow, !custom.steps.load,
+             !custom.launch);
   return shortDigestOf(std::as_bytes(std::span(text))) | 1;  // 0 is for those without a name.
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/device_pointer.h"
 #include "base/text.h"
 #include "reduce/reducer.h"
 #include "view/layout.h"
@@ -17,6 +18,7 @@ void fold(const View<void>& out, std::span<const View<const void>> sources,
   }
   const detail::Reducer reducer = detail::Reducer::of(reduction, sources.size());
   const detail::Layout output(out.data, out.shape, reducer.elementSize, "output");
+  detail::checkOnHost(out.data, "output");
   output.checkWritable();
   std::vector<detail::Layout> inputs;
   std::vector<detail::Block> blocks(sources.size());
@@ -29,6 +31,7 @@ void fold(const View<void>& out, std::span<const View<const void>> sources,
       detail::refuse("an input view has ", input.count(), " elements, and the output ",
                      output.count());
     }
+    detail::checkOnHost(source.data, "input");
     input.checkApartFrom(output);
   }
   const size_t step = detail::kBlockBytes / reducer.elementSize;

@@ -7,12 +7,13 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <span>
 
 #include "reduce/copy.h"
 
 namespace allfold::detail {
 
-class Layout {
+class ALLFOLD_API Layout {
  public:
   struct Dimension {
     size_t size = 1;
@@ -32,6 +33,9 @@ class Layout {
   void scatter(size_t offset, const void* from, size_t count) const;
 
   size_t runBytes() const { return run_.divisor() * elementSize_; }
+
+  /// The dimensions that runs are arranged in, from the innermost out.
+  std::span<const Dimension> outer() const { return std::span(outer_).first(outerCount_); }
 
   /// Calls visit(address, count) for each group of adjacent elements in `slice`.
   template <typename Visit>

@@ -34,6 +34,8 @@ struct Steps {
   Combine wholePair{};     // Optional: all three for two ranks, in one pass. `out` may be either.
 };
 
+struct DeviceFold;
+
 struct Custom {
   Steps steps{};
   bool commutes = false;
@@ -41,6 +43,8 @@ struct Custom {
   std::optional<DataType> type{};
   const std::type_info* element = nullptr;
   void (*bare)() = nullptr;  // For a stateless one: void(T* inOut, const T* in, size_t count).
+  std::function<int(const DeviceFold&)> launch{};  // Starts its CUDA kernel, if it has one.
+  void (*bareOnDevice)() = nullptr;                // As `bare`, with a cudaStream_t.
   std::string name{};
   uint32_t id = 0;  // What ranks compare.
 };

@@ -1,0 +1,83 @@
+#include "base/fork.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <mutex>
+#include <set>
+
+namespace allfold::detail {
+namespace {
+
+struct Sockets {
+  std::mutex mutex;
+  std::multiset<const BorrowedSocket*> all;
+};
+
+// Never destroyed, since a static communicator may outlive it.
+Sockets& sockets() {
+  static auto& instance = *new Sockets;
+  return instance;
+}
+
+}  // namespace
+
+Birthplace::Birthplace() : generation_(generation) {
+  [[maybe_unused]] static const int installed =
+      pthread_atfork(nullptr, nullptr, [] { ++generation; });
+}
+
+BorrowedSocket::BorrowedSocket(int fd) : fd_(fd) {
+  [[maybe_unused]] static const int installed =
+      pthread_atfork([] { sockets().mutex.lock(); }, [] { sockets().mutex.unlock(); }, dropAll);
+  if (struct stat status{}; fstat(fd, &status) == 0) {
+    inode_ = status.st_ino;
+  }
+  const std::scoped_lock lock(sockets().mutex);
+  sockets().all.insert(this);
+}
+
+BorrowedSocket::~BorrowedSocket() {
+  const std::scoped_lock lock(sockets().mutex);
+  sockets().all.erase(this);
+}
+
+// The descriptors stay taken, in case their owner closes them later.
+void BorrowedSocket::dropAll() {
+  const int blank = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  for (const BorrowedSocket* borrowed : sockets().all) {
+    if (blank >= 0 && borrowed->isSame(borrowed->fd_)) {
+      dup3(blank, borrowed->fd_, O_CLOEXEC);
+    }
+  }
+  if (blank >= 0) {
+    close(blank);
+  }
+  sockets().mutex.unlock();
+}
+
+bool BorrowedSocket::isSame(int fd) const {
+  struct stat status{};
+  return fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) && status.st_ino == inode_;
+}
+
+bool BorrowedSocket::closed() const {
+  pollfd watch{fd_, POLLRDHUP, 0};
+  return poll(&watch, 1, 0) > 0 || !isSame(fd_);
+}
+
+// On a copy, which cannot turn into another file between the check and the call.
+void BorrowedSocket::shutDown(int how) const noexcept {
+  if (const int copy = fcntl(fd_, F_DUPFD_CLOEXEC, 0); copy >= 0) {
+    if (isSame(copy)) {
+      shutdown(copy, how);
+    }
+    close(copy);
+  }
+}
+
+}  // namespace allfold::detail

@@ -1,0 +1,48 @@
+// A forked child inherits the library's objects, but not their threads. It must neither use them
+// nor destroy them, which would end its parent's connections too.
+#pragma once
+
+#include <allfold/config.h>
+
+#include <sys/types.h>
+
+namespace allfold::detail {
+
+/// Remembers the process that made it.
+class Birthplace {
+ public:
+  Birthplace();
+
+  bool isHere() const { return generation_ == generation; }
+
+ private:
+  static inline unsigned generation = 0;  // Written only in a new child, which has one thread.
+  unsigned generation_;
+};
+
+/// A socket that someone else owns and may close at any time. While this lives, forked children
+/// do not keep the socket open, which would hide this process's death from the peer.
+class ALLFOLD_API BorrowedSocket {
+ public:
+  explicit BorrowedSocket(int fd);
+  BorrowedSocket(const BorrowedSocket&) = delete;
+  BorrowedSocket& operator=(const BorrowedSocket&) = delete;
+  ~BorrowedSocket();
+
+  int fd() const { return fd_; }
+
+  /// Whether either end has closed it.
+  bool closed() const;
+
+  /// As shutdown(2), from any thread.
+  void shutDown(int how) const noexcept;
+
+ private:
+  static void dropAll();
+  bool isSame(int fd) const;
+
+  int fd_;
+  ino_t inode_ = 0;  // Tells the socket from a later file with the same descriptor.
+};
+
+}  // namespace allfold::detail

@@ -1,0 +1,87 @@
+#include "comm/device_calls.h"
+
+#include <algorithm>
+
+namespace allfold::detail {
+
+void DeviceCalls::run(Call call, const Arguments& arguments) {
+  // The device's queues then never depend on the caller's, so abandon() cannot hang on it.
+  awaitDevice(policy_, [&] { return arguments.after->reached(); });
+  if (call.description.collective == Collective::fusedAllreduce && call.description.count > 0) {
+    call.collective = Collective::allreduce;
+    call.count = call.description.count;
+  }
+  if (call.count == 0) {
+    perform_(call);
+    return;
+  }
+  const DeviceBuffers buffers(*device_, call, arguments.buffers);
+  const Custom* custom = Reducer::customOf(arguments.reduction);
+  const bool direct = topology_.hostCount() == 1 && settings_.algorithm <= Algorithm::direct &&
+                      static_cast<size_t>(topology_.size()) <= Device::kMaxSources &&
+                      (custom == nullptr || custom->launch);
+  if (direct && (peers_ || !triedPeers_)) {
+    perform_({call.description});  // The first exchange, alone.
+    if (!std::exchange(triedPeers_, true)) {
+      connectPeers(call);
+    }
+    if (peers_) {
+      peers_->run(call, buffers, arguments.reduction);
+      return;
+    }
+  }
+  runStaged(call, buffers, *device_, rank_, topology_.size(), policy_, perform_);
+}
+
+// Either every rank maps every workspace, or none uses them.
+void DeviceCalls::connectPeers(const Call& call) {
+  const auto size = static_cast<size_t>(topology_.size());
+  const auto own = static_cast<size_t>(rank_);
+  const auto gather = [&]<typename T>(std::vector<T>& all) {
+    auto* bytes = reinterpret_cast<std::byte*>(all.data());
+    perform_({call.description, Collective::allgather, bytes + own * sizeof(T), bytes, 1, 0,
+              Reducer::copying(sizeof(T))});
+  };
+  const auto everywhere = [&](auto step) {
+    std::vector<uint8_t> worked(size, 1);
+    try {
+      step();
+    } catch (const Error& error) {
+      worked[own] = 0;
+      if (settings_.log) {
+        logLine(concat("rank ", rank_, " stages GPU buffers through the host: ", reasonOf(error)));
+      }
+    }
+    gather(worked);
+    return std::ranges::count(worked, 0) == 0;
+  };
+
+  std::vector<Device::Handle> handles(size);
+  std::vector<const std::byte*> workspaces(size);
+  if (!everywhere([&] {
+        workspaces[own] = device_->workspace();
+        handles[own] = size > 1 ? device_->share() : Device::Handle{};
+      })) {
+    return;
+  }
+  gather(handles);
+  if (everywhere([&] {
+        for (size_t peer = 0; peer < size; ++peer) {
+          workspaces[peer] = peer == own ? workspaces[own] : device_->open(handles[peer]);
+        }
+      })) {
+    peers_.emplace(*device_, std::move(workspaces), topology_, rank_, host_, policy_);
+  }
+}
+
+void DeviceCalls::abandon() noexcept {
+  if (device_) {
+    device_->abandon();
+  }
+}
+
+void DeviceCalls::leakBuffers() {
+  static_cast<void>(device_.release());  // NOLINT(bugprone-unused-return-value)
+}
+
+}  // namespace allfold::detail

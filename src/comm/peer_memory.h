@@ -1,0 +1,69 @@
+// The GPUs of one host, as a memory space and a transport for the executor.
+//
+// Segments are packed into a workspace that every rank has mapped. A message then only tells where
+// its data lies: a fold reads it there, and what no fold reads is copied. All waiting is done by
+// the hosts, so ranks can share a GPU. The sender's folds must leave that data alone, as those of
+// the direct schedules do.
+#pragma once
+
+#include <vector>
+
+#include "comm/device_buffers.h"
+#include "comm/executor.h"
+
+namespace allfold::detail {
+
+class PeerMemory final : public MemorySpace, public Transport {
+ public:
+  /// `workspaces` are by rank. `host` carries the notices, and is null for a single rank.
+  PeerMemory(Device& device, std::vector<const std::byte*> workspaces, const Topology& topology,
+             int rank, Transport* host, const WaitPolicy& policy);
+
+  void run(const Call& call, const DeviceBuffers& buffers, const Reduction& reduction);
+
+ private:
+  struct Notice {
+    uint64_t offset;
+    double factor;
+  };
+
+  struct Arrival {
+    Message message;
+    const std::byte* source;  // Null once a fold has taken it.
+  };
+
+  bool reaches(const Call& /*call*/) const override { return false; }
+  std::byte* reserve(size_t bytes) override;
+  void read(const Call& call, void* to, Slice slice) override;
+  void write(const Call& call, Slice slice, const void* from) override;
+  void fold(const Reducer& reducer, void* out, Form to, std::span<const void*> sources, Form from,
+            size_t count) override;
+  void endRound() override;
+
+  std::string_view name() const override { return "CUDA IPC"; }
+  void post(std::span<const Message> sends, std::span<const Message> receives) override;
+  bool test() override { return true; }
+  int awaited() override { return Error::kNoRank; }
+  bool abandon() noexcept override { return true; }
+
+  void runAlone(const Call& call);
+  void finishWork();
+
+  Device& device_;
+  std::vector<const std::byte*> workspaces_;
+  Transport* host_;
+  const WaitPolicy& policy_;
+  Executor executor_;
+  bool working_ = false;  // Whether the device has work that has not been waited for.
+
+  const DeviceBuffers* buffers_ = nullptr;
+  const Reduction* reduction_ = nullptr;
+  std::vector<double> factors_;  // These three are by rank.
+  std::vector<Notice> told_;
+  std::vector<Notice> heard_;
+  std::vector<Message> sends_;
+  std::vector<Message> receives_;
+  std::vector<Arrival> arrivals_;
+};
+
+}  // namespace allfold::detail
