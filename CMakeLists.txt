@@ -4,6 +4,7 @@ project(allfold VERSION 0.1.0 LANGUAGES CXX
 
 option(ALLFOLD_GLOO "Build the Gloo plugin" ON)
 option(ALLFOLD_MPI "Build the MPI plugin" ON)
+option(ALLFOLD_CUDA "Build the CUDA library, if nvcc is found" ON)
 include(CMakeDependentOption)
 cmake_dependent_option(ALLFOLD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL}
                        "ALLFOLD_GLOO;ALLFOLD_MPI" OFF)
@@ -27,8 +28,10 @@ list(APPEND CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/${bin_to_lib}")
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 # Contraction into FMA would make results depend on the instruction set.
-add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
-                    -ffp-contract=off -fno-fast-math $<$<BOOL:${ALLFOLD_WERROR}>:-Werror>)
+set(cxx_options -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
+                -ffp-contract=off -fno-fast-math $<$<BOOL:${ALLFOLD_WERROR}>:-Werror>)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
+include(cmake/cuda.cmake)
 
 find_package(Threads REQUIRED)
 find_package(hwy 1.0.3 CONFIG REQUIRED)
@@ -41,6 +44,9 @@ if(ALLFOLD_MPI)
 endif()
 
 add_subdirectory(src)
+if(ALLFOLD_CUDA)
+  add_subdirectory(cuda)
+endif()
 if(ALLFOLD_BENCH)
   add_subdirectory(bench)
 endif()

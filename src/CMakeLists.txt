@@ -4,7 +4,9 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 # Quoted includes only: folders such as gloo/ must not hide the engines' own headers.
 add_library(allfold_private INTERFACE)
-target_compile_options(allfold_private INTERFACE -iquote${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_options(allfold_private INTERFACE
+  $<$<COMPILE_LANGUAGE:CXX>:-iquote${CMAKE_CURRENT_SOURCE_DIR}>
+  $<$<COMPILE_LANGUAGE:CUDA>:-I${CMAKE_CURRENT_SOURCE_DIR}>)
 target_include_directories(allfold_private INTERFACE ${PROJECT_SOURCE_DIR}/include)
 
 # An object library, so that tests can link what the shared one hides.

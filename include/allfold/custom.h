@@ -15,9 +15,6 @@
 
 namespace allfold {
 
-/// Whether combine(a, b) equals combine(b, a). If not, `a` always comes from the lower ranks.
-enum class Commutes : uint8_t { no, yes };
-
 /// Registers an associative operation on a trivially copyable T, for the life of the process.
 /// `combine` is either of
 ///
@@ -28,12 +25,7 @@ enum class Commutes : uint8_t { no, yes };
 /// that is taken is an error. Every rank must give a name the same meaning.
 template <typename T, typename Combine>
 Reduction registerReducer(std::string_view name, Commutes commutes, Combine combine) {
-  detail::Custom custom = detail::describe<T, T, Combine>(commutes == Commutes::yes);
-  if constexpr (std::is_empty_v<Combine> && std::is_default_constructible_v<Combine>) {
-    custom.bare = reinterpret_cast<void (*)()>(&detail::combineStateless<T, Combine>);
-  }
-  custom.steps = detail::makeSteps<T>(std::move(combine));
-  return detail::addReducer(name, std::move(custom));
+  return detail::addReducer(name, detail::makeCustom<T>(commutes, std::move(combine)));
 }
 
 /// The same with an accumulator type A, which `combine` then works on:
@@ -43,16 +35,8 @@ Reduction registerReducer(std::string_view name, Commutes commutes, Combine comb
 template <typename T, typename Load, typename Combine, typename Finish>
 Reduction registerReducer(std::string_view name, Commutes commutes, Load load, Combine combine,
                           Finish finish) {
-  using Accumulator = std::remove_cvref_t<std::invoke_result_t<const Load&, T>>;
-  detail::Custom custom = detail::describe<T, Accumulator, Combine>(commutes == Commutes::yes);
-  custom.mayThrow = custom.mayThrow || !std::is_nothrow_invocable_v<const Load&, T> ||
-                    !(std::is_nothrow_invocable_v<const Finish&, Accumulator> ||
-                      std::is_nothrow_invocable_v<const Finish&, Accumulator, size_t>);
-  custom.steps = detail::makeSteps<Accumulator>(std::move(combine));
-  custom.steps.elementSize = sizeof(T);
-  custom.steps.load = detail::makeLoad<Accumulator, T>(std::move(load));
-  custom.steps.finish = detail::makeFinish<T, Accumulator>(std::move(finish));
-  return detail::addReducer(name, std::move(custom));
+  return detail::addReducer(name, detail::makeCustom<T>(commutes, std::move(load),
+                                                        std::move(combine), std::move(finish)));
 }
 
 /// An unknown name is an error that lists the known ones.

@@ -19,6 +19,40 @@ namespace allfold {
 template <>
 struct DataTypeOf<::gloo::float16> : DataTypeOf<float16> {};
 
+namespace detail {
+
+template <Element T, Op kOp>
+void accumulateOnHost(T* inOut, const T* in, size_t count) {
+  combine(inOut, inOut, in, count, dataTypeOf<T>, kOp);
+}
+
+template <typename T>
+const Custom& requireBare(const Reduction& reduction) {
+  const Custom* custom = requirePairwise(reduction, true);
+  const std::string name = "the reducer '" + std::string(reduction.name()) + "'";
+  if (custom == nullptr || *custom->element != typeid(T)) {
+    throw Error(ErrorCode::invalidArgument, name + " was not registered for this type");
+  }
+  if (custom->bare == nullptr) {
+    throw Error(ErrorCode::invalidArgument,
+                name +
+                    " has state, or is a function pointer. Gloo's class-style algorithms need a "
+                    "stateless function object");
+  }
+  return *custom;
+}
+
+/// One of Gloo's function objects for each reducer, for the life of the program.
+template <typename Function, typename... Pointers>
+const Function* keep(const Custom& custom, Pointers... pointers) {
+  static std::mutex mutex;
+  static std::map<const Custom*, Function> functions;
+  const std::scoped_lock lock(mutex);
+  return &functions.try_emplace(&custom, ::gloo::CUSTOM, pointers...).first->second;
+}
+
+}  // namespace detail
+
 /// A communicator over the ranks of a connected context. Collective.
 ///
 /// It makes connections of its own on the context's device. After this call it neither uses the
@@ -48,32 +82,17 @@ template <Element T, Op kOp>
 const ::gloo::ReductionFunction<T>* glooFunction() {
   detail::requirePairwise({dataTypeOf<T>, kOp}, true);
   // CUSTOM, because Gloo may swap a function marked SUM for one of its own.
-  static const ::gloo::ReductionFunction<T> function(
-      ::gloo::CUSTOM, [](T* inOut, const T* in, size_t count) {
-        combine(inOut, inOut, in, count, dataTypeOf<T>, kOp);
-      });
+  static const ::gloo::ReductionFunction<T> function(::gloo::CUSTOM,
+                                                     detail::accumulateOnHost<T, kOp>);
   return &function;
 }
 
 /// The same for a registered reducer over T. Gloo takes a bare function, so it must have no state.
 template <typename T>
 const ::gloo::ReductionFunction<T>* glooFunction(const Reduction& reduction) {
-  const detail::Custom* custom = detail::requirePairwise(reduction, true);
-  const std::string name = "the reducer '" + std::string(reduction.name()) + "'";
-  if (custom == nullptr || *custom->element != typeid(T)) {
-    throw Error(ErrorCode::invalidArgument, name + " was not registered for this type");
-  }
-  if (custom->bare == nullptr) {
-    throw Error(ErrorCode::invalidArgument,
-                name +
-                    " has state, or is a function pointer. Gloo's class-style algorithms need a "
-                    "stateless function object");
-  }
-  static std::mutex mutex;
-  static std::map<const detail::Custom*, ::gloo::ReductionFunction<T>> functions;
-  const std::scoped_lock lock(mutex);
-  const auto bare = reinterpret_cast<void (*)(T*, const T*, size_t)>(custom->bare);
-  return &functions.try_emplace(custom, ::gloo::CUSTOM, bare).first->second;
+  const detail::Custom& custom = detail::requireBare<T>(reduction);
+  return detail::keep<::gloo::ReductionFunction<T>>(
+      custom, reinterpret_cast<void (*)(T*, const T*, size_t)>(custom.bare));
 }
 
 }  // namespace allfold

@@ -110,6 +110,10 @@ ALLFOLD_API Op parseOp(std::string_view text);
 /// Whether the operation has a meaning for the type. Using a pair that has none is an error.
 ALLFOLD_API bool supports(DataType type, Op op);
 
+/// Whether a custom reducer's combine(a, b) equals combine(b, a). If not, `a` always comes from the
+/// lower ranks.
+enum class Commutes : uint8_t { no, yes };
+
 namespace detail {
 struct Custom;
 struct Reducer;

@@ -4,6 +4,7 @@
 
 #include <bit>
 
+#include "reduce/definitions.h"
 #include "reduce/kernels.h"
 
 namespace allfold::detail {
@@ -11,16 +12,44 @@ namespace {
 
 using enum Op;
 
-/// GCC does not vectorise loops over std::complex.
-template <typename T>
-struct PlainComplex {
-  using value_type = T;
-  T re;
-  T im;
+template <typename T, Op kOp>
+Steps::Load loadOf() {
+  using Steps = Definition<T, kOp>;
+  return makeLoad<typename Steps::Accumulator, T>([](T x) { return Steps::load(x); });
+}
 
-  T real() const { return re; }
-  T imag() const { return im; }
-};
+template <typename T, Op kOp>
+Steps::Finish finishOf() {
+  using Steps = Definition<T, kOp>;
+  using Accumulator = Steps::Accumulator;
+  return makeFinish<T, Accumulator>([](Accumulator total) { return Steps::finish(total); });
+}
+
+template <typename T, Op kOp>
+Steps combineOf() {
+  return makeSteps<T>([](T a, T b) { return Definition<T, kOp>::combine(a, b); });
+}
+
+template <typename T, size_t kParts = 1>
+void scale(void* out, const void* in, size_t count, double factor) {
+  using Steps = Definition<T, scaledSum>;
+  map<T>([by = Steps::factorOf(factor)](T x) { return Steps::scale(x, by); }, out, count * kParts,
+         static_cast<const T*>(in));
+}
+
+template <typename T>
+void divideIntegers(void* out, const void* in, size_t count, size_t ranks) {
+  using Wide = std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>;
+  const auto with = [&](auto divide) {
+    map<T>([divide](Wide total) { return divideDown(total, divide); }, out, count,
+           static_cast<const Wide*>(in));
+  };
+  if (std::has_single_bit(ranks)) {
+    with([shift = log2ceil(ranks)](uint64_t x) { return x >> shift; });
+  } else {
+    with([by = FastDivmod<uint64_t>(ranks)](uint64_t x) { return x / by; });
+  }
+}
 
 class Composer {
  public:
@@ -32,33 +61,27 @@ class Composer {
     constexpr DataType kType = dataTypeOf<T>;
     for (const auto& [logical, bitwise] :
          {std::pair{logicalAnd, bitAnd}, {logicalOr, bitOr}, {logicalXor, bitXor}}) {
-      add(kType, logical, {kType, bitwise}, makeLoad<Unsigned, Unsigned>(IsTrue())).refoldable =
-          true;
+      add(kType, logical, {kType, bitwise}, loadOf<Unsigned, logicalOr>()).refoldable = true;
     }
-    add(kType, scaledSum, {kType, sum}, scaleInteger<Unsigned>);
-    // Unsigned, so that the least value has the greatest magnitude.
-    const auto magnitude = makeLoad<T, T>([](T x) { return scalar::abs(x); });
+    add(kType, scaledSum, {kType, sum}, scale<Unsigned>);
+    const auto magnitude = loadOf<T, norm1>();
     add(kType, maxAbs, {dataTypeOf<Unsigned>, max}, magnitude).refoldable = true;
     add(kType, norm1, {kType, sum}, magnitude);
 
-    using Wide = std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>;
-    add(kType, avg, {DataType::uint64, sum}, makeLoad<Wide, T>([](T x) { return +x; }),
-        divideDown<T, Wide>);
+    add(kType, avg, {DataType::uint64, sum}, loadOf<T, avg>(), divideIntegers<T>);
     if constexpr (sizeof(T) < 8) {
       table_.steps.back().wholePair =
           makeSteps<T>([](T a, T b) { return (a & b) + ((a ^ b) >> 1); }).combine;
     }
   }
 
-  // float32 is squared in float64, which it cannot overflow.
   template <scalar::Float T>
   void addFloat() {
     constexpr DataType kType = dataTypeOf<T>;
-    add(kType, scaledSum, {kType, sum}, scale<T, 1>);
-    add(kType, maxAbs, {kType, max}, absolute<T>).refoldable = true;
-    add(kType, norm1, {kType, sum}, absolute<T>);
-    add(kType, norm2, {DataType::float64, sum}, makeLoad<double, T>([](double x) { return x * x; }),
-        makeFinish<T, double>([](double total) { return std::sqrt(total); }));
+    add(kType, scaledSum, {kType, sum}, scale<T>);
+    add(kType, maxAbs, {kType, max}, loadOf<T, norm1>()).refoldable = true;
+    add(kType, norm1, {kType, sum}, loadOf<T, norm1>());
+    add(kType, norm2, {DataType::float64, sum}, loadOf<T, norm2>(), finishOf<T, norm2>());
   }
 
   void addHalf(DataType type) {
@@ -92,87 +115,25 @@ class Composer {
   void addComplex() {
     using Z = PlainComplex<T>;
     constexpr DataType kType = dataTypeOf<std::complex<T>>;
-    add(kType, product, makeSteps<Z>([](Z a, Z b) { return scalar::multiply(a, b); }));
-    add(kType, max, makeSteps<Z>([](Z a, Z b) { return scalar::max(a, b); }));
-    add(kType, min, makeSteps<Z>([](Z a, Z b) { return scalar::min(a, b); }));
+    add(kType, product, combineOf<Z, product>());
+    add(kType, max, combineOf<Z, max>());
+    add(kType, min, combineOf<Z, min>());
     add(kType, scaledSum, {kType, sum}, scale<T, 2>);
-    const auto magnitude =
-        makeLoad<double, Z>([](Z z) { return scalar::abs(PlainComplex<double>{z.re, z.im}); });
-    const auto plain =
-        makeFinish<Z, double>([](double total) { return Z{static_cast<T>(total), 0}; });
-    add(kType, maxAbs, {DataType::float64, max}, magnitude, plain).refoldable = true;
-    add(kType, norm1, {DataType::float64, sum}, magnitude, plain);
-    add(kType, norm2, {DataType::float64, sum},
-        makeLoad<double, Z>([](Z z) { return double{z.re} * z.re + double{z.im} * z.im; }),
-        makeFinish<Z, double>([](double total) { return Z{static_cast<T>(std::sqrt(total)), 0}; }));
+    add(kType, maxAbs, {DataType::float64, max}, loadOf<Z, norm1>(), finishOf<Z, norm1>())
+        .refoldable = true;
+    add(kType, norm1, {DataType::float64, sum}, loadOf<Z, norm1>(), finishOf<Z, norm1>());
+    add(kType, norm2, {DataType::float64, sum}, loadOf<Z, norm2>(), finishOf<Z, norm2>());
   }
 
   void addBool() {
-    for (const auto& [op, bitwise] : {std::pair{sum, bitOr},
-                                      {max, bitOr},
-                                      {bitOr, bitOr},
-                                      {logicalOr, bitOr},
-                                      {product, bitAnd},
-                                      {min, bitAnd},
-                                      {bitAnd, bitAnd},
-                                      {logicalAnd, bitAnd},
-                                      {bitXor, bitXor},
-                                      {logicalXor, bitXor}}) {
-      add(DataType::boolean, op, {DataType::uint8, bitwise}, makeLoad<uint8_t, uint8_t>(IsTrue()))
-          .refoldable = true;
+    for (const Op op :
+         {sum, product, max, min, bitAnd, bitOr, bitXor, logicalAnd, logicalOr, logicalXor}) {
+      table_.at(DataType::boolean, op) = table_.at(DataType::uint8, logicalFormOf(op));
     }
   }
 
  private:
   using Convert = std::function<void(void* out, const void* in, size_t count)>;
-
-  struct IsTrue {
-    template <typename T>
-    T operator()(T x) const {
-      return x != 0 ? 1 : 0;
-    }
-  };
-
-  template <typename T>
-  static void absolute(void* out, const void* in, size_t count, double /*factor*/) {
-    map<T>([](T x) { return scalar::abs(x); }, out, count, static_cast<const T*>(in));
-  }
-
-  template <typename T, size_t kParts>
-  static void scale(void* out, const void* in, size_t count, double factor) {
-    map<T>([by = static_cast<T>(factor)](T x) { return x * by; }, out, count * kParts,
-           static_cast<const T*>(in));
-  }
-
-  template <typename T>
-  static void scaleInteger(void* out, const void* in, size_t count, double factor) {
-    const auto by = static_cast<T>(static_cast<int64_t>(factor));
-    map<T>([by](T x) { return scalar::multiply(x, by); }, out, count, static_cast<const T*>(in));
-  }
-
-  // A negative x rounds down as ~(~x / n) does.
-  template <typename T, typename Wide>
-  static void divideDown(void* out, const void* in, size_t count, size_t ranks) {
-    const auto with = [&](auto divide) {
-      const auto floor = [divide](Wide total) {
-        const uint64_t sign = isNegative(total) ? ~uint64_t{0} : 0;
-        return divide(static_cast<uint64_t>(total) ^ sign) ^ sign;
-      };
-      map<T>(floor, out, count, static_cast<const Wide*>(in));
-    };
-    if (std::has_single_bit(ranks)) {
-      with([shift = log2ceil(ranks)](uint64_t x) { return x >> shift; });
-    } else {
-      with([by = FastDivmod<uint64_t>(ranks)](uint64_t x) { return x / by; });
-    }
-  }
-
-  // Rounded to odd, so that rounding on to a small float gives what rounding the root itself would.
-  static float rootForRounding(float total) {
-    constexpr uint64_t kLost = (uint64_t{1} << 29) - 1;
-    const auto bits = std::bit_cast<uint64_t>(std::sqrt(double{total}));
-    return static_cast<float>(std::bit_cast<double>((bits | ((bits & kLost) + kLost)) & ~kLost));
-  }
 
   static Steps::Load loadThrough(const Convert& widen, const Steps::Load& then) {
     return [widen, then](void* out, const void* in, size_t count, double factor) {
@@ -208,9 +169,10 @@ class Composer {
   void addSmallFloat(DataType type, const Convert& widen, const Convert& narrow) {
     constexpr DataType kWide = DataType::float32;
     const auto round = finishThrough({}, narrow);
-    add(type, scaledSum, {kWide, sum}, loadThrough(widen, scale<float, 1>), round);
-    add(type, maxAbs, {kWide, max}, loadThrough(widen, absolute<float>), round).refoldable = true;
-    add(type, norm1, {kWide, sum}, loadThrough(widen, absolute<float>), round);
+    add(type, scaledSum, {kWide, sum}, loadThrough(widen, scale<float>), round);
+    add(type, maxAbs, {kWide, max}, loadThrough(widen, loadOf<float, norm1>()), round).refoldable =
+        true;
+    add(type, norm1, {kWide, sum}, loadThrough(widen, loadOf<float, norm1>()), round);
     add(type, norm2, {kWide, sum},
         loadThrough(widen, makeLoad<float, float>([](float x) { return x * x; })),
         finishThrough(makeFinish<float, float>([](float total) { return rootForRounding(total); }),

@@ -19,20 +19,12 @@ void fold(const View<void>& out, std::span<const View<const void>> sources,
   const detail::Reducer reducer = detail::Reducer::of(reduction, sources.size());
   const detail::Layout output(out.data, out.shape, reducer.elementSize, "output");
   detail::checkOnHost(out.data, "output");
-  output.checkWritable();
-  std::vector<detail::Layout> inputs;
+  const std::vector<detail::Layout> inputs = output.checkSources(sources);
   std::vector<detail::Block> blocks(sources.size());
-  std::vector<const void*> packed;
-  for (const View<const void>& source : sources) {
-    packed.push_back(&blocks[inputs.size()]);
-    const auto& input =
-        inputs.emplace_back(source.data, source.shape, reducer.elementSize, "input");
-    if (input.count() != output.count()) {
-      detail::refuse("an input view has ", input.count(), " elements, and the output ",
-                     output.count());
-    }
-    detail::checkOnHost(source.data, "input");
-    input.checkApartFrom(output);
+  std::vector<const void*> packed(sources.size());
+  for (size_t i = 0; i < sources.size(); ++i) {
+    detail::checkOnHost(sources[i].data, "input");
+    packed[i] = &blocks[i];
   }
   const size_t step = detail::kBlockBytes / reducer.elementSize;
   for (size_t first = 0; first < output.count(); first += step) {

@@ -81,6 +81,19 @@ Layout::Layout(const void* first, const Shape& shape, size_t elementSize, const 
   }
 }
 
+std::vector<Layout> Layout::checkSources(std::span<const View<const void>> sources) const {
+  checkWritable();
+  std::vector<Layout> inputs;
+  for (const View<const void>& source : sources) {
+    const Layout& input = inputs.emplace_back(source.data, source.shape, elementSize_, "input");
+    if (input.count() != count_) {
+      refuse("an input view has ", input.count(), " elements, and the output ", count_);
+    }
+    input.checkApartFrom(*this);
+  }
+  return inputs;
+}
+
 std::byte* Layout::placeOf(size_t run) const {
   ptrdiff_t offset = 0;
   for (size_t i = 0; i < outerCount_; ++i) {

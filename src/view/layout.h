@@ -8,6 +8,7 @@
 #include <array>
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "reduce/copy.h"
 
@@ -66,6 +67,9 @@ class ALLFOLD_API Layout {
 
   /// Throws if it shares memory with `output`, unless it is the same view.
   void checkApartFrom(const Layout& output) const;
+
+  /// The layouts of a fold's sources. Throws unless this view can be its output.
+  std::vector<Layout> checkSources(std::span<const View<const void>> sources) const;
 
  private:
   std::byte* placeOf(size_t run) const;

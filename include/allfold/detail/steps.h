@@ -191,4 +191,31 @@ Custom describe(bool commutes) {
   return custom;
 }
 
+template <typename Combine>
+concept Stateless = std::is_empty_v<Combine> && std::is_default_constructible_v<Combine>;
+
+template <typename T, typename Combine>
+Custom makeCustom(Commutes commutes, Combine combine) {
+  Custom custom = describe<T, T, Combine>(commutes == Commutes::yes);
+  if constexpr (Stateless<Combine>) {
+    custom.bare = reinterpret_cast<void (*)()>(&combineStateless<T, Combine>);
+  }
+  custom.steps = makeSteps<T>(std::move(combine));
+  return custom;
+}
+
+template <typename T, typename Load, typename Combine, typename Finish>
+Custom makeCustom(Commutes commutes, Load load, Combine combine, Finish finish) {
+  using Accumulator = std::remove_cvref_t<std::invoke_result_t<const Load&, T>>;
+  Custom custom = describe<T, Accumulator, Combine>(commutes == Commutes::yes);
+  custom.mayThrow = custom.mayThrow || !std::is_nothrow_invocable_v<const Load&, T> ||
+                    !(std::is_nothrow_invocable_v<const Finish&, Accumulator> ||
+                      std::is_nothrow_invocable_v<const Finish&, Accumulator, size_t>);
+  custom.steps = makeSteps<Accumulator>(std::move(combine));
+  custom.steps.elementSize = sizeof(T);
+  custom.steps.load = makeLoad<Accumulator, T>(std::move(load));
+  custom.steps.finish = makeFinish<T, Accumulator>(std::move(finish));
+  return custom;
+}
+
 }  // namespace allfold::detail

@@ -1,0 +1,33 @@
+// Turns checked buffers into one kernel launch.
+#pragma once
+
+#include <allfold/types.h>
+
+#include <cuda_runtime_api.h>
+
+#include <span>
+
+#include "base/device.h"
+
+namespace allfold::detail {
+
+struct DeviceFold;
+
+// Each takes the types that its name says, with an operation that they have.
+cudaError_t launchShortInteger(DataType type, Op op, const DeviceFold& fold);
+cudaError_t launchLongInteger(DataType type, Op op, const DeviceFold& fold);
+cudaError_t launchSmallFloat(DataType type, Op op, const DeviceFold& fold);
+cudaError_t launchLargeFloat(DataType type, Op op, const DeviceFold& fold);
+
+/// Copies the one source of a StridedFold, in words of 1, 2, 4, 8 or 16 bytes.
+cudaError_t launchCopy(size_t wordBytes, const DeviceFold& fold);
+
+/// The operands all start at their first element. `factors` are by source.
+void enqueueFold(const Operand& out, std::span<const Operand> sources,
+                 std::span<const double> factors, size_t count, const Reduction& reduction,
+                 cudaStream_t stream);
+
+void enqueueCopy(const Operand& to, const Operand& from, size_t count, size_t elementSize,
+                 cudaStream_t stream);
+
+}  // namespace allfold::detail

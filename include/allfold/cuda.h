@@ -1,0 +1,49 @@
+// allfold on GPU memory, with the bits of the host's. Link allfold::cuda. It needs no nvcc.
+//
+// Buffers must be device or managed memory that the current GPU can reach, and streams must belong
+// to that GPU. Anything else, and any failure of CUDA, is an allfold::Error.
+#pragma once
+
+#include <allfold/communicator.h>
+#include <allfold/reduce.h>
+
+#include <cuda_runtime_api.h>
+
+#include <array>
+
+namespace allfold::cuda {
+
+inline constexpr size_t kMaxSources = 64;
+
+/// As allfold::fold, for up to kMaxSources sources. It adds one kernel to `stream`, and neither
+/// waits nor allocates on the GPU, so a CUDA graph can capture it. Thread-safe.
+ALLFOLD_API void fold(void* out, std::span<const void* const> sources, size_t count,
+                      const Reduction& reduction, cudaStream_t stream);
+
+template <Element T>
+void fold(T* out, std::initializer_list<const std::type_identity_t<T>*> sources, size_t count,
+          Op op, cudaStream_t stream) {
+  fold(out, {reinterpret_cast<const void* const*>(sources.begin()), sources.size()}, count,
+       Reduction(dataTypeOf<T>, op), stream);
+}
+
+/// The same on strided views, which together may have up to 8 different shapes.
+ALLFOLD_API void fold(const View<void>& out, std::span<const View<const void>> sources,
+                      const Reduction& reduction, cudaStream_t stream);
+
+/// inOut[i] = inOut[i] op in[i], in the form of Gloo's device functions.
+template <Element T, Op kOp>
+void accumulate(T* inOut, const T* in, size_t count, cudaStream_t stream) {
+  fold(inOut, {inOut, in}, count, kOp, stream);
+}
+
+/// The communicator's collectives, for GPU buffers on every rank:
+///
+///     allfold::cuda::on(comm, stream).allreduce(in, out, count, allfold::Op::sum);
+///
+/// A call starts after the work that is in `stream` when it is made. Once it has returned, or its
+/// Request has ended, any stream may use the output. So a graph cannot capture it. A communicator
+/// keeps to the GPU of its first such call.
+ALLFOLD_API Collectives on(Communicator& communicator, cudaStream_t stream);
+
+}  // namespace allfold::cuda
