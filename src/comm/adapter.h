@@ -30,6 +30,10 @@ struct Adapter {
   ALLFOLD_API static void setInterrupt(Communicator& communicator,
                                        std::function<bool()> interrupted);
 
+  /// Makes waits yield the core but never sleep, for a transport that moves other traffic only
+  /// while it is polled. The communicator must make no asynchronous calls.
+  ALLFOLD_API static void stayAwake(Communicator& communicator);
+
   static void drain(Communicator& communicator) { communicator.drain(); }
 
   static void run(Communicator& communicator, const Arguments& arguments) {

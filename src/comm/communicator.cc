@@ -82,6 +82,10 @@ void detail::Adapter::setInterrupt(Communicator& communicator, std::function<boo
   communicator.state().engine.policy().interrupted = std::move(interrupted);
 }
 
+void detail::Adapter::stayAwake(Communicator& communicator) {
+  communicator.state().engine.policy().assist = [] { return Nanoseconds::zero(); };
+}
+
 void Collectives::drain() {
   state().drain();
 }
