@@ -82,6 +82,11 @@ inline bool isOneHost(MPI_Comm comm, int size) {
 /// the address of the host's name.
 inline std::shared_ptr<::gloo::Context> connectGloo(
     MPI_Comm comm, std::shared_ptr<::gloo::transport::Device> device = nullptr) {
+  int inter = 0;
+  detail::requireMpi(MPI_Comm_test_inter(comm, &inter));
+  if (inter != 0) {
+    throw Error(ErrorCode::invalidArgument, "connectGloo: an intercommunicator is not supported");
+  }
   int rank = 0;
   int size = 0;
   detail::requireMpi(MPI_Comm_rank(comm, &rank));

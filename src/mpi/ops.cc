@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/types.h"
+#include "mpi/datatypes.h"
 #include "mpi/status.h"
 
 namespace allfold {
@@ -17,7 +18,8 @@ namespace {
 class Handles {
  public:
   static Handles& get() {
-    static Handles instance;
+    // Never destroyed: programs call MPI_Finalize from atexit() and from destructors.
+    static Handles& instance = *new Handles;
     return instance;
   }
 
@@ -50,9 +52,14 @@ class Handles {
   }
 
   MPI_Datatype datatype(DataType type) const {
-    for (const auto& [handle, known] : types_) {
+    for (const auto& [handle, known] : ownTypes_) {
       if (known == type) {
         return handle;
+      }
+    }
+    for (const PredefinedType& entry : predefinedTypes()) {
+      if (entry.type == type && entry.handle != MPI_DATATYPE_NULL) {
+        return entry.handle;
       }
     }
     refuse(static_cast<int>(type), " is not a DataType");
@@ -60,8 +67,7 @@ class Handles {
 
  private:
   Handles() {
-    for (size_t i = 0; i < kOwnTypes; ++i) {
-      auto& [handle, type] = types_[i];
+    for (auto& [handle, type] : ownTypes_) {
       handle = contiguous(sizeOf(type));
       MPI_Type_set_name(handle, concat("allfold_", allfold::name(type)).c_str());
     }
@@ -92,8 +98,8 @@ class Handles {
     for (MPI_Op& op : self.ops_) {
       MPI_Op_free(&op);
     }
-    for (size_t i = 0; i < kOwnTypes; ++i) {
-      MPI_Type_free(&self.types_[i].first);
+    for (auto& [handle, type] : self.ownTypes_) {
+      MPI_Type_free(&handle);
     }
     for (auto& [custom, op] : self.customOps_) {
       MPI_Op_free(&op);
@@ -105,7 +111,10 @@ class Handles {
   }
 
   std::optional<DataType> typeOf(MPI_Datatype datatype) const {
-    for (const auto& [handle, type] : types_) {
+    if (const PredefinedType* known = findPredefined(datatype)) {
+      return known->type;
+    }
+    for (const auto& [handle, type] : ownTypes_) {
       if (handle == datatype) {
         return type;
       }
@@ -162,42 +171,13 @@ class Handles {
     }...};
   }
 
-  static constexpr size_t kOwnTypes = 4;
   static constexpr size_t kCustomSlots = 256;
 
-  // A type's first entry is what mpiDatatype() gives.
-  std::array<std::pair<MPI_Datatype, DataType>, 31> types_{{
+  std::array<std::pair<MPI_Datatype, DataType>, 4> ownTypes_{{
       {MPI_DATATYPE_NULL, DataType::float16},
       {MPI_DATATYPE_NULL, DataType::bfloat16},
       {MPI_DATATYPE_NULL, DataType::float8_e4m3fn},
       {MPI_DATATYPE_NULL, DataType::float8_e5m2},
-      {MPI_C_BOOL, DataType::boolean},
-      {MPI_CXX_BOOL, DataType::boolean},
-      {MPI_C_FLOAT_COMPLEX, DataType::complex64},
-      {MPI_CXX_FLOAT_COMPLEX, DataType::complex64},
-      {MPI_C_DOUBLE_COMPLEX, DataType::complex128},
-      {MPI_CXX_DOUBLE_COMPLEX, DataType::complex128},
-      {MPI_FLOAT, DataType::float32},
-      {MPI_DOUBLE, DataType::float64},
-      {MPI_INT8_T, DataType::int8},
-      {MPI_UINT8_T, DataType::uint8},
-      {MPI_INT16_T, DataType::int16},
-      {MPI_UINT16_T, DataType::uint16},
-      {MPI_INT32_T, DataType::int32},
-      {MPI_UINT32_T, DataType::uint32},
-      {MPI_INT64_T, DataType::int64},
-      {MPI_UINT64_T, DataType::uint64},
-      {MPI_BYTE, DataType::uint8},
-      {MPI_SIGNED_CHAR, dataTypeOf<signed char>},
-      {MPI_UNSIGNED_CHAR, dataTypeOf<unsigned char>},
-      {MPI_SHORT, dataTypeOf<short>},
-      {MPI_UNSIGNED_SHORT, dataTypeOf<unsigned short>},
-      {MPI_INT, dataTypeOf<int>},
-      {MPI_UNSIGNED, dataTypeOf<unsigned>},
-      {MPI_LONG, dataTypeOf<long>},
-      {MPI_UNSIGNED_LONG, dataTypeOf<unsigned long>},
-      {MPI_LONG_LONG, dataTypeOf<long long>},
-      {MPI_UNSIGNED_LONG_LONG, dataTypeOf<unsigned long long>},
   }};
   std::array<MPI_Op, kOpCount> ops_{};
   std::mutex mutex_;

@@ -4,9 +4,11 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/digest.h"
 #include "base/memory.h"
 #include "base/message_queue.h"
 #include "comm/adapter.h"
+#include "mpi/collective.h"
 #include "mpi/status.h"
 
 namespace allfold {
@@ -19,42 +21,37 @@ bool allowsThreads() {
   return level == MPI_THREAD_MULTIPLE;
 }
 
-// Nonblocking, so that a rank that never arrives is a timeout.
+// Everything in the set-up is nonblocking, so that a rank that never arrives is a timeout.
 MPI_Comm duplicate(MPI_Comm comm, const WaitPolicy& policy) {
-  auto copy = std::make_unique<MPI_Comm>(MPI_COMM_NULL);
-  MPI_Request request = MPI_REQUEST_NULL;
-  checkMpi(MPI_Comm_idup(comm, copy.get(), &request), "MPI_Comm_idup");
-  try {
-    Backoff backoff(policy, 0);
-    for (int done = 0; done == 0;) {
-      checkMpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
-      std::this_thread::sleep_for(done == 0 ? backoff.rest(Error::kNoRank) : Nanoseconds(0));
-    }
-  } catch (const Error&) {
-    // The request cannot be cancelled, and MPI writes the handle if it ever completes.
-    static_cast<void>(copy.release());  // NOLINT(bugprone-unused-return-value)
-    throw;
-  }
+  Scratch memory;
+  auto* copy = reinterpret_cast<MPI_Comm*>(memory.reserve(kCacheLineBytes));
+  runCollective("MPI_Comm_idup", memory, policy,
+                [&](MPI_Request* request) { return MPI_Comm_idup(comm, copy, request); });
+  MPI_Comm_set_errhandler(*copy, MPI_ERRORS_RETURN);
   return *copy;
 }
 
-bool spansNodes(MPI_Comm comm, int size) {
-  MPI_Comm node = MPI_COMM_NULL;
-  int nodeSize = 0;
-  checkMpi(MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node),
-           "MPI_Comm_split_type");
-  MPI_Comm_size(node, &nodeSize);
-  MPI_Comm_free(&node);
-  return nodeSize < size;
+// Only the size of messages depends on it, so the nodes' names are proof enough.
+bool spansNodes(MPI_Comm comm, const WaitPolicy& policy) {
+  std::array<char, MPI_MAX_PROCESSOR_NAME> name{};
+  int length = 0;
+  checkMpi(MPI_Get_processor_name(name.data(), &length), "MPI_Get_processor_name");
+  Scratch memory;
+  auto* bits = reinterpret_cast<uint64_t*>(memory.reserve(kCacheLineBytes));
+  bits[0] = digestOf(std::as_bytes(std::span(name.data(), static_cast<size_t>(length))));
+  bits[1] = ~bits[0];
+  runCollective("MPI_Iallreduce", memory, policy, [&](MPI_Request* request) {
+    return MPI_Iallreduce(MPI_IN_PLACE, bits, 2, MPI_UINT64_T, MPI_BOR, comm, request);
+  });
+  return (bits[0] & bits[1]) != 0;
 }
 
 class MpiTransport final : public Transport {
  public:
   MpiTransport(MPI_Comm comm, int rank, int size, const WaitPolicy& policy)
-      : Transport(rank, size), comm_(duplicate(comm, policy)) {
-    MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN);
-    spansNodes_ = spansNodes(comm_, size);
-  }
+      : Transport(rank, size),
+        comm_(duplicate(comm, policy)),
+        spansNodes_(spansNodes(comm_, policy)) {}
 
   ~MpiTransport() override {
     // After a failure late messages may still come, and would land in the next communicator that
@@ -191,7 +188,7 @@ class MpiTransport final : public Transport {
   MPI_Comm comm_;
   std::array<Batch, kMaxBatches> batches_;
   std::vector<Message> unsized_;  // Receives whose length is not known yet.
-  bool spansNodes_ = false;
+  bool spansNodes_;
   bool abandoned_ = false;
   size_t posted_ = 0;
   size_t retired_ = 0;

@@ -149,5 +149,36 @@ TEST(MpiTransport, SubgroupsOutliveTheirMpiCommunicator) {
   EXPECT_TRUE(refuses({"MPI_COMM_NULL"}, [] { fromMpi(MPI_COMM_NULL); }));
 }
 
+TEST(MpiTransport, AnIntercommunicatorIsRefused) {
+  ALLFOLD_NEED_RANKS(2);
+  const int side = worldRank() % 2;
+  MPI_Comm half = MPI_COMM_NULL;
+  MPI_Comm inter = MPI_COMM_NULL;
+  MPI_Comm_split(MPI_COMM_WORLD, side, 0, &half);
+  MPI_Intercomm_create(half, 0, MPI_COMM_WORLD, 1 - side, 0, &inter);
+  EXPECT_TRUE(refuses({"intercommunicator"}, [&] { fromMpi(inter); }));
+  EXPECT_TRUE(refuses({"intercommunicator"}, [&] { connectGloo(inter); }));
+  MPI_Comm_free(&inter);
+  MPI_Comm_free(&half);
+}
+
+// Hints that are true of the caller's messages are not true of allfold's.
+TEST(MpiTransport, IgnoresTheCallersAssertions) {
+  MPI_Info hints = MPI_INFO_NULL;
+  MPI_Info_create(&hints);
+  for (const char* key : {"mpi_assert_allow_overtaking", "mpi_assert_exact_length",
+                          "mpi_assert_no_any_source", "mpi_assert_no_any_tag"}) {
+    MPI_Info_set(hints, key, "true");
+  }
+  MPI_Comm asserting = MPI_COMM_NULL;
+  MPI_Comm_dup_with_info(MPI_COMM_WORLD, hints, &asserting);
+  MPI_Info_free(&hints);
+  Communicator comm = fromMpi(asserting, {.sharedMemory = false});
+  MPI_Comm_free(&asserting);
+  for (const size_t count : {1, 30'000, 300'000}) {
+    EXPECT_TRUE(allreduces(comm, {DataType::float32, Op::sum}, count, true));
+  }
+}
+
 }  // namespace
 }  // namespace allfold::test
