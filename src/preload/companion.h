@@ -1,0 +1,53 @@
+// What serves the calls of one MPI communicator: gathers at first, and then a Communicator.
+#pragma once
+
+#include <allfold/communicator.h>
+
+#include <mpi.h>
+
+#include <optional>
+
+#include "comm/adapter.h"
+#include "preload/gather.h"
+
+namespace allfold::preload {
+
+/// Needs no lock: MPI lets one thread at a time make collective calls on a communicator.
+class Companion {
+ public:
+  /// Local.
+  explicit Companion(MPI_Comm comm);
+  Companion(const Companion&) = delete;
+  Companion& operator=(const Companion&) = delete;
+  ~Companion();
+
+  size_t rank() const { return ranks_.own; }
+
+  /// Collective. False on every rank, with nothing written, if any objects or has a bad argument.
+  bool run(const detail::Arguments& arguments) {
+    return communicator_ ? runOn(*communicator_, arguments) : runEarly(arguments);
+  }
+
+ private:
+  static bool runOn(Communicator& communicator, const detail::Arguments& arguments) {
+    try {
+      detail::Adapter::run(communicator, arguments);
+      return true;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::invalidArgument) {
+        throw;
+      }
+      return false;
+    }
+  }
+
+  bool runEarly(const detail::Arguments& arguments);
+  bool gatherOrSetUp(const detail::Arguments& arguments);
+
+  std::optional<Communicator> communicator_;
+  Ranks ranks_;
+  size_t spent_ = 0;              // On gathers, in bytes. The same on every rank.
+  std::optional<Error> failure_;  // A Communicator remembers its own.
+};
+
+}  // namespace allfold::preload

@@ -1,0 +1,168 @@
+// The MPI functions that the library stands in for. Each decides a call's route.
+//
+// The standard has all ranks give a predefined operation the same datatype, so a rank can pass a
+// call on by itself for its operation, predefined type or communicator. Any other reason may be one
+// rank's alone. It becomes an objection, which the others hear in the call's first exchange.
+#include <mpi.h>
+
+#include <optional>
+
+#include "preload/directory.h"
+#include "preload/duplications.h"
+#include "preload/errors.h"
+#include "preload/reductions.h"
+
+namespace allfold::preload {
+namespace {
+
+using detail::Collective;
+
+struct MpiCall {
+  const void* send;
+  void* receive;
+  MPI_Count count;
+  MPI_Datatype datatype;
+  MPI_Op op;
+  MPI_Comm comm;
+};
+
+/// Whether the call was done. If not, nothing is written, and every rank passes it on.
+template <Collective kCollective>
+bool attempt(Companion& companion, const MpiCall& call, const detail::PredefinedType* known,
+             Op op) {
+  detail::Arguments arguments{kCollective, call.send, call.receive,
+                              static_cast<size_t>(call.count)};
+  if (known == nullptr || call.count < 0 || call.receive == MPI_IN_PLACE ||
+      (call.send == call.receive && call.count > 0)) {
+    arguments.objection = "the call is MPI's to serve or refuse";
+    return companion.run(arguments);
+  }
+  arguments.reduction = {known->type, op};
+  if (call.send != MPI_IN_PLACE) {
+    return companion.run(arguments);
+  }
+  arguments.in = call.receive;
+  if constexpr (kCollective == Collective::allreduce) {
+    return companion.run(arguments);
+  } else {
+    // In place, allfold leaves the result in the rank's own block, and MPI in the first.
+    const size_t bytes = arguments.count * sizeOf(known->type);
+    if (call.receive != nullptr) {
+      arguments.out = static_cast<std::byte*>(call.receive) + companion.rank() * bytes;
+    }
+    const bool done = companion.run(arguments);
+    if (done) {
+      detail::copyUnlessSame(call.receive, arguments.out, bytes);
+    }
+    return done;
+  }
+}
+
+/// The call's status, or nothing if it is to be passed on.
+template <Collective kCollective>
+std::optional<int> serve(const MpiCall& call) {
+  const PredefinedOp* op = findOperation(call.op);
+  if (op == nullptr) {
+    return std::nullopt;
+  }
+  const detail::PredefinedType* known = detail::findPredefined(call.datatype);
+  if (known != nullptr && !op->takes(known->family)) {
+    return std::nullopt;
+  }
+  int status = MPI_SUCCESS;
+  try {
+    Companion* companion = companionOf(call.comm);
+    if (companion == nullptr || (known == nullptr && !isDerived(call.datatype)) ||
+        !attempt<kCollective>(*companion, call, known, op->op)) {
+      return std::nullopt;
+    }
+    return MPI_SUCCESS;
+  } catch (const std::exception& error) {
+    status = statusOf(error);
+  }
+  // Outside the catch block, since a handler may throw or jump.
+  PMPI_Comm_call_errhandler(call.comm, status);
+  return status;
+}
+
+template <Collective kCollective, auto kPassOn, typename Count>
+int route(const void* send, void* receive, Count count, MPI_Datatype datatype, MPI_Op op,
+          MPI_Comm comm) {
+  const std::optional<int> status = serve<kCollective>({send, receive, count, datatype, op, comm});
+  return status ? *status : kPassOn(send, receive, count, datatype, op, comm);
+}
+
+[[maybe_unused]] int noted(int status, MPI_Comm original, const MPI_Request* request) {
+  try {
+    if (status == MPI_SUCCESS) {
+      noteDuplication(original, *request);
+    }
+    return status;
+  } catch (const std::exception& error) {
+    status = statusOf(error);
+  }
+  PMPI_Comm_call_errhandler(original, status);
+  return status;
+}
+
+}  // namespace
+}  // namespace allfold::preload
+
+using allfold::detail::Collective;
+using allfold::preload::Farewell;
+using allfold::preload::route;
+
+// NOLINTBEGIN(readability-identifier-naming): MPI fixes the names.
+extern "C" {
+
+ALLFOLD_API int MPI_Allreduce(const void* sendbuf, void* recvbuf, int count, MPI_Datatype datatype,
+                              MPI_Op op, MPI_Comm comm) {
+  return route<Collective::allreduce, PMPI_Allreduce>(sendbuf, recvbuf, count, datatype, op, comm);
+}
+
+ALLFOLD_API int MPI_Reduce_scatter_block(const void* sendbuf, void* recvbuf, int recvcount,
+                                         MPI_Datatype datatype, MPI_Op op, MPI_Comm comm) {
+  return route<Collective::reduceScatter, PMPI_Reduce_scatter_block>(sendbuf, recvbuf, recvcount,
+                                                                     datatype, op, comm);
+}
+
+#if MPI_VERSION >= 4  // One rank may use these where another uses the forms above.
+ALLFOLD_API int MPI_Allreduce_c(const void* sendbuf, void* recvbuf, MPI_Count count,
+                                MPI_Datatype datatype, MPI_Op op, MPI_Comm comm) {
+  return route<Collective::allreduce, PMPI_Allreduce_c>(sendbuf, recvbuf, count, datatype, op,
+                                                        comm);
+}
+
+ALLFOLD_API int MPI_Reduce_scatter_block_c(const void* sendbuf, void* recvbuf, MPI_Count recvcount,
+                                           MPI_Datatype datatype, MPI_Op op, MPI_Comm comm) {
+  return route<Collective::reduceScatter, PMPI_Reduce_scatter_block_c>(sendbuf, recvbuf, recvcount,
+                                                                       datatype, op, comm);
+}
+#endif
+
+#ifdef OPEN_MPI
+ALLFOLD_API int MPI_Comm_idup(MPI_Comm comm, MPI_Comm* newcomm, MPI_Request* request) {
+  return allfold::preload::noted(PMPI_Comm_idup(comm, newcomm, request), comm, request);
+}
+
+#if OMPI_MAJOR_VERSION >= 5
+ALLFOLD_API int MPI_Comm_idup_with_info(MPI_Comm comm, MPI_Info info, MPI_Comm* newcomm,
+                                        MPI_Request* request) {
+  return allfold::preload::noted(PMPI_Comm_idup_with_info(comm, info, newcomm, request), comm,
+                                 request);
+}
+#endif
+#endif
+
+ALLFOLD_API int MPI_Comm_free(MPI_Comm* comm) {
+  const Farewell farewell(comm);
+  return PMPI_Comm_free(comm);
+}
+
+ALLFOLD_API int MPI_Comm_disconnect(MPI_Comm* comm) {
+  const Farewell farewell(comm);
+  return PMPI_Comm_disconnect(comm);
+}
+
+}  // extern "C"
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,52 @@
+#include "preload/errors.h"
+
+#include <allfold/error.h>
+
+#include <mpi.h>
+
+#include <map>
+#include <mutex>
+#include <string>
+
+namespace allfold::preload {
+namespace {
+
+int classOf(const std::exception& error) {
+  if (const auto* own = dynamic_cast<const Error*>(&error)) {
+    return own->code() == ErrorCode::mismatch          ? MPI_ERR_NOT_SAME
+           : own->code() == ErrorCode::invalidArgument ? MPI_ERR_ARG
+                                                       : MPI_ERR_OTHER;
+  }
+  return dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? MPI_ERR_NO_MEM : MPI_ERR_INTERN;
+}
+
+// A program may ask for a code's text at any later time, so a code is never used for another.
+int codeFor(int errorClass, std::string message) {
+  constexpr size_t kMostCodes = 1024;  // MPICH has 8,192 for the whole process.
+  static std::mutex mutex;
+  static auto& codes = *new std::map<std::string, int>;  // Destructors may still call MPI at exit.
+
+  message.resize(std::min<size_t>(message.size(), MPI_MAX_ERROR_STRING - 1));
+  const std::scoped_lock lock(mutex);
+  if (const auto known = codes.find(message); known != codes.end()) {
+    return known->second;
+  }
+  int code = errorClass;
+  if (codes.size() == kMostCodes || PMPI_Add_error_code(errorClass, &code) != MPI_SUCCESS ||
+      PMPI_Add_error_string(code, message.c_str()) != MPI_SUCCESS) {
+    return errorClass;
+  }
+  return codes[message] = code;
+}
+
+}  // namespace
+
+int statusOf(const std::exception& error) noexcept {
+  try {
+    return codeFor(classOf(error), error.what());
+  } catch (const std::exception&) {
+    return classOf(error);
+  }
+}
+
+}  // namespace allfold::preload

@@ -1,0 +1,57 @@
+add_executable(preload_tests
+  communicators_test.cc errors_test.cc harness.cc results_test.cc routes_test.cc ../ranks/world.cc)
+target_link_libraries(preload_tests PRIVATE allfold::allfold allfold_test_support MPI::MPI_CXX
+                                            ${CMAKE_DL_LIBS})
+set_target_properties(preload_tests PROPERTIES ENABLE_EXPORTS ON)
+
+# In a folder of its own, where nothing finds it unasked.
+add_library(preload_fake_driver SHARED fake_cuda_driver.cc)
+set_target_properties(preload_fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake)
+add_dependencies(preload_tests allfold_preload preload_fake_driver)
+
+set(run_ranks ${PROJECT_SOURCE_DIR}/scripts/run-ranks --mpi)
+set(preload $<TARGET_FILE:allfold_preload>)
+
+# Further arguments are variables for the ranks.
+function(allfold_preload_test name layout filter)
+  set(full "")
+  if(filter MATCHES "^Full")
+    set(full FULL)
+  endif()
+  allfold_test(preload.${name} ${full} PROCESSORS 2
+               COMMAND ${run_ranks} ${layout} env LD_PRELOAD=${preload} ${ARGN}
+                       $<TARGET_FILE:preload_tests> --gtest_filter=${filter})
+endfunction()
+
+foreach(layout 2 3 6 2+1)
+  allfold_preload_test(${layout} ${layout} -Full*:Apart*)
+endforeach()
+allfold_preload_test(tcp 2 Progress.* OMPI_MCA_btl=tcp,self MPIR_CVAR_NOLOCAL=1)
+allfold_preload_test(threads 2 -Full*:Apart* MPI_THREADS=1)
+allfold_preload_test(timeout 2 ApartTimeout.* ALLFOLD_TIMEOUT=10min)
+allfold_preload_test(bad_setting 3 ApartSetting.* SPOIL_A_SETTING=quick)
+allfold_preload_test(unequal_settings 3 ApartSetting.* SPOIL_A_SETTING=relaxed)
+allfold_preload_test(device 3 ApartDevice.* OMPI_MCA_accelerator=null
+                     LD_PRELOAD=${preload}:$<TARGET_FILE:preload_fake_driver>)
+allfold_preload_test(fatal 2 ApartFatal.*)
+set_tests_properties(preload.fatal PROPERTIES PASS_REGULAR_EXPRESSION "disagree on the count"
+                                              FAIL_REGULAR_EXPRESSION "went on")
+allfold_preload_test(huge 2 Full*)
+
+# Debian builds these two programs against its Open MPI.
+if("${MPI_CXX_LIBRARIES}" MATCHES "^/usr/lib/[^;]*openmpi")
+  allfold_test(preload.mpi4py PROCESSORS 2 COMMAND sh -c
+    "\"$0\" -c 'import mpi4py' || { echo skipped: mpi4py is not installed && exit 77\n}\n exec \"$@\""
+    ${ALLFOLD_PYTHON} ${run_ranks} 3 env LD_PRELOAD=${preload} ${ALLFOLD_PYTHON}
+    ${CMAKE_CURRENT_SOURCE_DIR}/mpi4py_test.py)
+  allfold_test(preload.hpcc FULL PROCESSORS 2
+               COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/hpcc_test.sh ${preload})
+else()
+  allfold_test(preload.mpi4py COMMAND sh -c "echo skipped: mpi4py is for another MPI && exit 77")
+endif()
+
+if(TARGET allfold-preload-bench)
+  allfold_test(preload.bench PROCESSORS 2
+               COMMAND ${run_ranks} 2 $<TARGET_FILE:allfold-preload-bench> --turns 1)
+endif()

@@ -1,0 +1,55 @@
+// Tests in this folder are an MPI program that runs under LD_PRELOAD. They use EXPECT, not ASSERT:
+// a rank that leaves a test early would keep the others waiting.
+#pragma once
+
+#include <mpi.h>
+
+#include <atomic>
+#include <functional>
+#include <string>
+
+#include "ranks/world.h"
+
+namespace allfold::test {
+
+// The program stands between the preload and MPI, and counts what passes.
+inline thread_local int passedOn = 0;
+inline thread_local int setUps = 0;
+
+/// While set, each reading of std::chrono::steady_clock is a minute later than the last.
+inline std::atomic<bool> timeFlies = false;
+
+/// A duplicate of MPI_COMM_WORLD that returns errors.
+class Duplicate {
+ public:
+  Duplicate() {
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm_);
+    MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN);
+  }
+  Duplicate(const Duplicate&) = delete;
+  Duplicate& operator=(const Duplicate&) = delete;
+  ~Duplicate() { MPI_Comm_free(&comm_); }
+
+  operator MPI_Comm() const { return comm_; }
+
+ private:
+  MPI_Comm comm_ = MPI_COMM_NULL;
+};
+
+/// Makes a call so large that the preload sets the communicator up.
+void warm(MPI_Comm comm);
+
+/// Runs `test` on a new communicator, and on one that has been set up.
+void inBothStages(const std::function<void(MPI_Comm)>& test);
+
+/// Whether allfold takes an allreduce of random floats, and gives the bits of the reference.
+testing::AssertionResult takes(MPI_Comm comm, size_t count = 25);
+
+/// Whether `status` is of the class, and its text has all of `words`.
+testing::AssertionResult isError(int status, int errorClass,
+                                 std::initializer_list<std::string_view> words = {});
+
+int rankIn(MPI_Comm comm);
+int ranksIn(MPI_Comm comm);
+
+}  // namespace allfold::test

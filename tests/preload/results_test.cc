@@ -1,0 +1,209 @@
+// The calls that the preload takes have allfold's bits, from a communicator's first call on.
+#include <cmath>
+#include <cstring>
+
+#include "preload/harness.h"
+
+namespace allfold::test {
+namespace {
+
+struct MpiPair {
+  MPI_Datatype datatype;
+  MPI_Op op;
+  Pair pair;
+};
+
+/// The standard's table of predefined operations, for the C and C++ types but long double.
+std::vector<MpiPair> standardPairs() {
+  using Types = std::vector<std::pair<MPI_Datatype, DataType>>;
+  using enum DataType;
+  const Types integers{{MPI_INT, int32},          {MPI_LONG, int64},
+                       {MPI_SHORT, int16},        {MPI_UNSIGNED_SHORT, uint16},
+                       {MPI_UNSIGNED, uint32},    {MPI_UNSIGNED_LONG, uint64},
+                       {MPI_LONG_LONG, int64},    {MPI_UNSIGNED_LONG_LONG, uint64},
+                       {MPI_SIGNED_CHAR, int8},   {MPI_UNSIGNED_CHAR, uint8},
+                       {MPI_INT8_T, int8},        {MPI_UINT8_T, uint8},
+                       {MPI_INT16_T, int16},      {MPI_UINT16_T, uint16},
+                       {MPI_INT32_T, int32},      {MPI_UINT32_T, uint32},
+                       {MPI_INT64_T, int64},      {MPI_UINT64_T, uint64},
+                       {MPI_LONG_LONG_INT, int64}};
+  const Types multiLanguage{{MPI_AINT, int64}, {MPI_OFFSET, int64}, {MPI_COUNT, int64}};
+  Types floats{{MPI_FLOAT, float32}, {MPI_DOUBLE, float64}};
+#ifdef MPIX_BFLOAT16
+  floats.insert(floats.end(), {{MPIX_C_FLOAT16, float16}, {MPIX_BFLOAT16, bfloat16}});
+#endif
+  const Types complexes{{MPI_C_COMPLEX, complex64},
+                        {MPI_C_FLOAT_COMPLEX, complex64},
+                        {MPI_C_DOUBLE_COMPLEX, complex128},
+                        {MPI_CXX_FLOAT_COMPLEX, complex64},
+                        {MPI_CXX_DOUBLE_COMPLEX, complex128}};
+  const Types bools{{MPI_C_BOOL, boolean}, {MPI_CXX_BOOL, boolean}};
+
+  std::vector<MpiPair> pairs;
+  const auto add = [&](const std::vector<std::pair<MPI_Op, Op>>& ops,
+                       const std::vector<Types>& groups) {
+    for (const auto& [handle, op] : ops) {
+      for (const Types& group : groups) {
+        for (const auto& [datatype, type] : group) {
+          pairs.push_back({datatype, handle, {type, op}});
+        }
+      }
+    }
+  };
+  add({{MPI_MAX, Op::max}, {MPI_MIN, Op::min}}, {integers, floats, multiLanguage});
+  add({{MPI_SUM, Op::sum}, {MPI_PROD, Op::product}}, {integers, floats, complexes, multiLanguage});
+  add({{MPI_LAND, Op::logicalAnd}, {MPI_LOR, Op::logicalOr}, {MPI_LXOR, Op::logicalXor}},
+      {integers, bools});
+  add({{MPI_BAND, Op::bitAnd}, {MPI_BOR, Op::bitOr}, {MPI_BXOR, Op::bitXor}},
+      {integers, {{MPI_BYTE, uint8}}, multiLanguage});
+  return pairs;
+}
+
+const MpiPair kFloatSum{MPI_FLOAT, MPI_SUM, {DataType::float32, Op::sum}};
+
+testing::AssertionResult reduces(MPI_Comm comm, const MpiPair& mpi, size_t count, bool scatters,
+                                 bool inPlace) {
+  const DataType type = mpi.pair.type;
+  const auto inputs = inputsOf(type, count * static_cast<size_t>(scatters ? worldSize() : 1));
+  const size_t bytes = count * sizeOf(type);
+  const Bytes whole = expectedFold(mpi.pair, inputs);
+  const std::span expected = std::span(whole).subspan(scatters ? worldRank() * bytes : 0, bytes);
+  constexpr std::byte kGuard{0x5a};
+  Bytes in = own(inputs);
+  Bytes apart(bytes + 1, kGuard);
+  std::byte* out = inPlace ? in.data() : apart.data();
+  const int before = passedOn;
+  const int status = (scatters ? MPI_Reduce_scatter_block : MPI_Allreduce)(
+      inPlace ? MPI_IN_PLACE : in.data(), out, static_cast<int>(count), mpi.datatype, mpi.op, comm);
+  if (status != MPI_SUCCESS || passedOn != before) {
+    return testing::AssertionFailure() << mpi.pair << " failed or was passed on";
+  }
+  if (!inPlace && (in != own(inputs) || apart.back() != kGuard)) {
+    return testing::AssertionFailure() << mpi.pair << " wrote outside the output";
+  }
+  return sameValues(type, out, {expected.begin(), expected.end()})
+         << " in " << mpi.pair << ", count " << count << ", scatters " << scatters << ", in place "
+         << inPlace;
+}
+
+TEST(Results, EveryPredefinedOperationAndType) {
+  const int before = setUps;
+  const std::vector<MpiPair> pairs = standardPairs();
+  for (size_t first = 0; first < pairs.size(); first += 20) {
+    const Duplicate young;
+    for (size_t i = first; i < std::min(first + 20, pairs.size()); ++i) {
+      EXPECT_TRUE(reduces(young, pairs[i], i % 2 == 0 ? 3 : 70, i % 3 == 0, i % 5 == 0));
+    }
+  }
+  EXPECT_EQ(setUps, before);
+  for (const MpiPair& pair : pairs) {
+    EXPECT_TRUE(reduces(MPI_COMM_WORLD, pair, 70, false, false));
+    EXPECT_TRUE(reduces(MPI_COMM_WORLD, pair, 70, true, true));
+  }
+}
+
+TEST(Results, AtAnyCountInPlaceOrNot) {
+  for (const size_t count : {0, 1, 2, 13, 14, 26, 27, 5000, 70'001}) {
+    for (const bool scatters : {false, true}) {
+      for (const bool inPlace : {false, true}) {
+        EXPECT_TRUE(reduces(Duplicate(), kFloatSum, count, scatters, inPlace));
+        EXPECT_TRUE(reduces(MPI_COMM_WORLD, kFloatSum, count, scatters, inPlace));
+      }
+    }
+  }
+}
+
+TEST(Results, StayTheSameAcrossTheSetUp) {
+  const Duplicate comm;
+  const int before = setUps;
+  for (int call = 0; call < 300; ++call) {
+    EXPECT_TRUE(takes(comm)) << "call " << call;
+  }
+  EXPECT_EQ(setUps, before + 1);
+}
+
+/// The first ranks have `values` and the others `rest`, in every element.
+template <typename T, typename Check>
+void expectEverywhere(MPI_Datatype datatype, MPI_Op op, const std::vector<T>& values, T rest,
+                      Check check) {
+  const auto rank = static_cast<size_t>(worldRank());
+  inBothStages([&](MPI_Comm comm) {
+    for (const int count : {1, 64, 20'000}) {
+      std::vector<T> data(static_cast<size_t>(count), rank < values.size() ? values[rank] : rest);
+      MPI_Allreduce(MPI_IN_PLACE, data.data(), count, datatype, op, comm);
+      EXPECT_TRUE(std::ranges::all_of(data, check)) << +data.back() << " at count " << count;
+    }
+  });
+}
+
+TEST(Results, CasesThatOthersGetWrong) {
+  const auto is = [](auto wanted) { return [=](auto value) { return value == wanted; }; };
+  const auto isNan = [](float value) { return std::isnan(value); };
+  expectEverywhere<uint8_t>(MPI_UINT8_T, MPI_SUM, {200, 100}, 0, is(44));
+  expectEverywhere<unsigned long>(MPI_UNSIGNED_LONG, MPI_MAX, {1UL << 63}, 1, is(1UL << 63));
+  expectEverywhere<float>(MPI_FLOAT, MPI_MAX, {NAN}, 1, isNan);
+  expectEverywhere<float>(MPI_FLOAT, MPI_MAX, {1, NAN}, 1, isNan);
+  expectEverywhere<uint8_t>(MPI_C_BOOL, MPI_LOR, {}, 1, is(1));
+  expectEverywhere<uint16_t>(MPI_UINT16_T, MPI_SUM, {1, 2}, 0, is(3));
+  if (worldSize() >= 3) {
+    expectEverywhere<float>(MPI_FLOAT, MPI_SUM, {1e8F, 1, -1e8F}, 0, is(0.0F));
+  }
+}
+
+TEST(Results, AnEmptyCallNeedsNoBuffers) {
+  inBothStages([](MPI_Comm comm) {
+    const int before = passedOn;
+    EXPECT_EQ(MPI_Allreduce(nullptr, nullptr, 0, MPI_FLOAT, MPI_SUM, comm), MPI_SUCCESS);
+    EXPECT_EQ(MPI_Reduce_scatter_block(MPI_IN_PLACE, nullptr, 0, MPI_FLOAT, MPI_SUM, comm),
+              MPI_SUCCESS);
+    EXPECT_EQ(passedOn, before);
+  });
+}
+
+TEST(Results, LargeCountFormsMeetTheOthers) {
+#if MPI_VERSION >= 4
+  inBothStages([](MPI_Comm comm) {
+    std::vector<int> data(static_cast<size_t>(worldSize()), 1);
+    if (worldRank() == 0) {
+      MPI_Allreduce_c(MPI_IN_PLACE, data.data(), worldSize(), MPI_INT, MPI_SUM, comm);
+      MPI_Reduce_scatter_block_c(MPI_IN_PLACE, data.data(), 1, MPI_INT, MPI_SUM, comm);
+    } else {
+      MPI_Allreduce(MPI_IN_PLACE, data.data(), worldSize(), MPI_INT, MPI_SUM, comm);
+      MPI_Reduce_scatter_block(MPI_IN_PLACE, data.data(), 1, MPI_INT, MPI_SUM, comm);
+    }
+    EXPECT_EQ(data[0], worldSize() * worldSize());
+  });
+#else
+  GTEST_SKIP() << "they came with MPI 4";
+#endif
+}
+
+TEST(FullResults, BeyondThirtyTwoBits) {
+  constexpr size_t kCount = (size_t{1} << 29) + 5;  // Of 8 bytes each.
+  std::vector<uint64_t> data(kCount);
+  for (size_t i = 0; i < kCount; ++i) {
+    data[i] = i;
+  }
+  const auto ranks = static_cast<size_t>(worldSize());
+  MPI_Allreduce(MPI_IN_PLACE, data.data(), kCount, MPI_UINT64_T, MPI_SUM, Duplicate());
+  size_t wrong = 0;
+  for (size_t i = 0; i < kCount; ++i) {
+    wrong += data[i] == i * ranks ? 0 : 1;
+  }
+  // The blocks together have more elements than an int can count.
+  const size_t block = (size_t{1} << 31) / ranks + 5;
+  auto* bytes = reinterpret_cast<uint8_t*>(data.data());
+  for (size_t i = 0; i < block * ranks; ++i) {
+    bytes[i] = static_cast<uint8_t>(i % 251);
+  }
+  MPI_Reduce_scatter_block(MPI_IN_PLACE, bytes, static_cast<int>(block), MPI_UINT8_T, MPI_SUM,
+                           MPI_COMM_WORLD);
+  const size_t first = block * static_cast<size_t>(worldRank());
+  for (size_t i = 0; i < block; ++i) {
+    wrong += bytes[i] == static_cast<uint8_t>((first + i) % 251 * ranks) ? 0 : 1;
+  }
+  EXPECT_EQ(wrong, 0U);
+}
+
+}  // namespace
+}  // namespace allfold::test
