@@ -40,12 +40,30 @@ MPI_Op operationFor(const allfold::Reduction& reduction) {
 
 Call prepareMpi(const Workload& workload, const void* in, void* out) {
   MPI_Op op = operationFor(workload.reduction);
-  if (op == MPI_OP_NULL || workload.count > INT_MAX) {
+  if ((workload.reduces() && op == MPI_OP_NULL) || workload.count > INT_MAX) {
     return {};
   }
-  return [from = in == out ? MPI_IN_PLACE : in, out, count = static_cast<int>(workload.count),
-          type = allfold::mpiDatatype(workload.reduction),
-          op] { MPI_Allreduce(from, out, count, type, op, MPI_COMM_WORLD); };
+  MPI_Datatype type = allfold::mpiDatatype(workload.reduction);
+  MPI_Comm all = MPI_COMM_WORLD;
+  const auto count = static_cast<int>(workload.count);
+  const auto block = static_cast<int>(workload.blockCount());
+  const void* from = in == out ? MPI_IN_PLACE : in;
+  switch (workload.collective) {
+    case Collective::allreduce:
+      return [=] { MPI_Allreduce(from, out, count, type, op, all); };
+    case Collective::reduceScatter:
+      return [=] { MPI_Reduce_scatter_block(in, workload.ownBlock(out), block, type, op, all); };
+    case Collective::allgather:
+      from = in == out ? from : workload.ownBlock(in);
+      return [=] { MPI_Allgather(from, block, type, out, block, type, all); };
+    case Collective::reduce:
+      from = workload.rank == 0 ? from : in;
+      return [=] { MPI_Reduce(from, out, count, type, op, 0, all); };
+    case Collective::broadcast:
+      return [=] { MPI_Bcast(out, count, type, 0, all); };
+    default:
+      return [=] { MPI_Barrier(all); };
+  }
 }
 
 // The mode stays the environment's, so that all of allfold's columns keep the same promises.
@@ -55,13 +73,38 @@ Contender makeAllfold(const std::string& name, World& world) {
     allfold::parseAlgorithm(name.substr(kForced.size()), options);
   }
   const auto comm = std::make_shared<allfold::Communicator>(world.connect(options));
-  const auto prepare = [comm](const Workload& workload, const void* in, void* out) -> Call {
-    return [=] { comm->allreduce(in, out, workload.count, workload.reduction); };
+  const auto prepare = [comm](const Workload& workload, const void* in, void* out) {
+    return prepareAllfold(*comm, workload, in, out);
   };
   return {name, prepare, comm->mode() == allfold::Mode::exact, name == kBaseline};
 }
 
 }  // namespace
+
+Call prepareAllfold(allfold::Collectives& calls, const Workload& workload, const void* in,
+                    void* out) {
+  const allfold::Reduction reduction = workload.reduction;
+  const allfold::DataType type = reduction.type().value_or(allfold::DataType::uint8);
+  const size_t parts = reduction.elementSize() / sizeOf(type);
+  const size_t count = workload.count;
+  const size_t block = workload.blockCount();
+  switch (workload.collective) {
+    case Collective::allreduce:
+      return [=, &calls] { calls.allreduce(in, out, count, reduction); };
+    case Collective::reduceScatter:
+      out = workload.ownBlock(out);
+      return [=, &calls] { calls.reduceScatter(in, out, block, reduction); };
+    case Collective::allgather:
+      in = workload.ownBlock(in);
+      return [=, &calls] { calls.allgather(in, out, block * parts, type); };
+    case Collective::reduce:
+      return [=, &calls] { calls.reduce(in, out, count, reduction, 0); };
+    case Collective::broadcast:
+      return [=, &calls] { calls.broadcast(out, count * parts, type, 0); };
+    default:
+      return [&calls] { calls.barrier(); };
+  }
+}
 
 std::string peerNames() {
   std::string names = "none, mpi, ";

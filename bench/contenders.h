@@ -1,6 +1,8 @@
 // The allreduce implementations that a run compares.
 #pragma once
 
+#include <allfold/communicator.h>
+
 #include <functional>
 #include <string>
 #include <vector>
@@ -25,6 +27,9 @@ struct Contender {
   /// Whether it sums float32 of the same size, whatever the row is.
   bool baseline = false;
 };
+
+Call prepareAllfold(allfold::Collectives& calls, const Workload& workload, const void* in,
+                    void* out);
 
 std::string peerNames();
 bool isAllfold(const std::string& name);

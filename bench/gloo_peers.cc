@@ -1,9 +1,13 @@
+#include <gloo/allgather.h>
 #include <gloo/allreduce.h>
 #include <gloo/allreduce_bcube.h>
 #include <gloo/allreduce_halving_doubling.h>
 #include <gloo/allreduce_ring.h>
 #include <gloo/allreduce_ring_chunked.h>
+#include <gloo/barrier.h>
+#include <gloo/broadcast.h>
 #include <gloo/math.h>
+#include <gloo/reduce.h>
 
 #include <array>
 #include <bit>
@@ -21,21 +25,41 @@ size_t operationOf(const Workload& workload) {
   return static_cast<size_t>(workload.reduction.op().value_or(allfold::Op::sum));
 }
 
-template <typename T>
-Call prepareFunction(const Context& context, bool bcube, const Workload& workload, const void* in,
-                     void* out) {
+template <typename T, typename Options>
+std::shared_ptr<Options> reducing(const Context& context, const Workload& workload, const void* in,
+                                  void* out) {
   using Reduce = void (*)(void*, const void*, const void*, size_t);
   const std::array<Reduce, 4> functions{gloo::sum<T>, gloo::product<T>, gloo::max<T>, gloo::min<T>};
-  const auto options = std::make_shared<gloo::AllreduceOptions>(context);
+  auto options = std::make_shared<Options>(context);
   if (in != out) {
     options->setInput(static_cast<T*>(const_cast<void*>(in)), workload.count);
   }
   options->setOutput(static_cast<T*>(out), workload.count);
   options->setReduceFunction(functions.at(operationOf(workload)));
-  if (bcube) {
-    options->setAlgorithm(gloo::AllreduceOptions::Algorithm::BCUBE);
+  return options;
+}
+
+Call prepareCopy(const Context& context, const Workload& workload, const void* in, void* out) {
+  auto* bytes = static_cast<uint8_t*>(out);
+  if (workload.collective == Collective::barrier) {
+    return [options = std::make_shared<gloo::BarrierOptions>(context)] { gloo::barrier(*options); };
   }
-  return [options] { gloo::allreduce(*options); };
+  if (workload.count == 0) {
+    return {};
+  }
+  if (workload.collective == Collective::broadcast) {
+    const auto options = std::make_shared<gloo::BroadcastOptions>(context);
+    options->setOutput(bytes, workload.bytes());
+    options->setRoot(0);
+    return [options] { gloo::broadcast(*options); };
+  }
+  const auto options = std::make_shared<gloo::AllgatherOptions>(context);
+  if (in != out) {
+    options->setInput(static_cast<uint8_t*>(workload.ownBlock(const_cast<void*>(in))),
+                      workload.blockBytes());
+  }
+  options->setOutput(bytes, workload.bytes());
+  return [options] { gloo::allgather(*options); };
 }
 
 template <template <typename> class Algorithm, typename T>
@@ -51,8 +75,18 @@ Call prepareClass(const Context& context, const Workload& workload, void* buffer
 template <typename T>
 Call prepare(const std::string& name, const Context& context, const Workload& workload,
              const void* in, void* out) {
+  if (workload.collective == Collective::reduce) {
+    const auto options = reducing<T, gloo::ReduceOptions>(context, workload, in, out);
+    options->setRoot(0);
+    return [options] { gloo::reduce(*options); };
+  }
+  // Like PyTorch, a reduce-scatter takes its block from a whole allreduce.
   if (name == "gloo" || name == "gloo-bcube") {
-    return prepareFunction<T>(context, name != "gloo", workload, in, out);
+    const auto options = reducing<T, gloo::AllreduceOptions>(context, workload, in, out);
+    if (name != "gloo") {
+      options->setAlgorithm(gloo::AllreduceOptions::Algorithm::BCUBE);
+    }
+    return [options] { gloo::allreduce(*options); };
   }
   // The classes work in place and count bytes in an int. Each type takes long to compile.
   if constexpr (std::is_same_v<T, float> || std::is_same_v<T, gloo::float16>) {
@@ -90,6 +124,12 @@ std::vector<std::string> glooPeerNames() {
 Contender makeGlooPeer(const std::string& name, World& world) {
   return {name, [name, context = world.connectGloo()](const Workload& workload, const void* in,
                                                       void* out) {
+            if (workload.collective != Collective::allreduce && name != "gloo") {
+              return Call();
+            }
+            if (!workload.reduces()) {
+              return prepareCopy(context, workload, in, out);
+            }
             return withType(workload.partType(), [&]<typename T>(T /*tag*/) -> Call {
               if constexpr (!std::is_arithmetic_v<T> && !std::is_same_v<T, allfold::float16>) {
                 return {};

@@ -1,10 +1,13 @@
-// allfold-bench: times allreduce beside its peers, turn by turn, and checks every result.
+// allfold-bench: times collectives beside their peers, turn by turn, and checks every result.
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
+#include <filesystem>
 #include <iostream>
 
+#include "accuracy.h"
 #include "contenders.h"
+#include "gpu.h"
 #include "race.h"
 #include "report.h"
 #include "world.h"
@@ -12,28 +15,49 @@
 namespace bench {
 namespace {
 
-/// Whether all of allfold's results were right. A peer's wrong results are shown, but are its own.
+/// Without starting CUDA, which would make every call on host memory ask the driver about it.
+std::string unusedGpus() {
+  std::error_code absent;
+  const auto count = std::ranges::distance(
+      std::filesystem::directory_iterator("/proc/driver/nvidia/gpus", absent));
+  return count == 0 ? "no GPU" : "GPUs: " + std::to_string(count) + ", used only with --device";
+}
+
+/// A peer's wrong results are shown, but are its own.
+bool isRight(const Settings& settings, const Row& row) {
+  bool right = row.own.wrong.value_or(0) == 0;
+  for (size_t i = 0; i < row.peers.size(); ++i) {
+    const auto& peer = row.peers[i];
+    right = right && (!peer || !isAllfold(settings.peers[i]) || peer->wrong.value_or(0) == 0);
+  }
+  return right;
+}
+
+/// Whether all of allfold's results were right.
 bool runAll(const Settings& settings) {
   World world(settings);
+  const std::string gpus = settings.device ? gpu::select(world.rank()) : unusedGpus();
   allfold::Communicator comm = world.connect();
   std::vector<Contender> peers(settings.peers.size());
   std::ranges::transform(settings.peers, peers.begin(),
                          [&](const std::string& name) { return makePeer(name, world); });
+  if (settings.accuracy) {
+    return reportAccuracy(settings, comm, peers);
+  }
   std::optional<Report> report;
   if (world.rank() == 0) {
-    report.emplace(settings, world.size(), comm.describe());
+    report.emplace(settings, world.size(), comm.describe() + ", " + gpus);
   }
   bool right = true;
-  for (const size_t size : settings.sizes) {
-    for (const allfold::Reduction& reduction : settings.reductions) {
-      const Row row = race(settings, comm, peers, reduction, size);
-      right = right && row.own.wrong.value_or(0) == 0;
-      for (size_t i = 0; i < row.peers.size(); ++i) {
-        const auto& peer = row.peers[i];
-        right = right && (!peer || !isAllfold(settings.peers[i]) || peer->wrong.value_or(0) == 0);
-      }
-      if (report) {
-        report->add(row);
+  for (const Collective collective : settings.collectives) {
+    const bool sized = collective != Collective::barrier;
+    for (const size_t size : sized ? settings.sizes : std::vector<size_t>{0}) {
+      for (const allfold::Reduction& reduction : settings.reductions) {
+        const Row row = race(settings, comm, peers, collective, reduction, size);
+        right = right && isRight(settings, row);
+        if (report) {
+          report->add(row);
+        }
       }
     }
   }
@@ -47,8 +71,10 @@ bool runAll(const Settings& settings) {
 }  // namespace bench
 
 int main(int argc, char** argv) try {
-  CLI::App app("Times allfold's allreduce beside MPI's and Gloo's. Start it with mpirun.",
-               "allfold-bench");
+  CLI::App app(
+      "Times allfold's collectives beside MPI's and Gloo's. Start it with mpirun, or with RANK, "
+      "WORLD_SIZE and --store.",
+      "allfold-bench");
   try {
     return bench::runAll(bench::parseSettings(app, argc, argv)) ? 0 : 1;
   } catch (const CLI::ParseError& error) {

@@ -5,35 +5,14 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <cstring>
+
+#include "buffers.h"
 
 namespace bench {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 using Microseconds = std::chrono::duration<double, std::micro>;
-
-/// A contender's input and output: the same memory or not, and contiguous or rows with gaps.
-struct Buffers {
-  std::byte* in;
-  std::byte* out;
-  size_t rowBytes;
-  size_t pitch;
-
-  void writeInput(std::span<const std::byte> values) const {
-    for (size_t row = 0; row * rowBytes < values.size(); ++row) {
-      std::memcpy(in + row * pitch, &values[row * rowBytes], rowBytes);
-    }
-  }
-
-  /// Closes the gaps.
-  const std::byte* takeOutput(size_t bytes) const {
-    for (size_t row = 1; row * rowBytes < bytes; ++row) {
-      std::memmove(out + row * rowBytes, out + row * pitch, rowBytes);
-    }
-    return out;
-  }
-};
 
 /// One contender, ready to run one workload.
 struct Entry {
@@ -50,38 +29,52 @@ struct Entry {
 class Race {
  public:
   Race(const Settings& settings, allfold::Communicator& comm, std::span<const Contender> peers)
-      : settings_(settings), comm_(comm), peers_(peers) {}
+      : settings_(settings),
+        comm_(comm),
+        calls_(settings.device ? gpu::on(comm) : static_cast<allfold::Collectives&>(comm)),
+        peers_(peers) {}
 
-  Row run(const allfold::Reduction& reduction, size_t size) {
+  Row run(Collective collective, const allfold::Reduction& reduction, size_t size) {
     const size_t wanted = size / reduction.elementSize();
     const size_t rowCount = std::min(settings_.viewRow, wanted);
-    const Workload workload{reduction, rowCount > 0 ? wanted / rowCount * rowCount : wanted};
-    const Workload plain{{allfold::DataType::float32, allfold::Op::sum},
-                         workload.bytes() / sizeof(float)};
+    const bool inBlocks =
+        collective == Collective::reduceScatter || collective == Collective::allgather;
+    const size_t unit = std::max<size_t>(inBlocks ? comm_.size() : rowCount, 1);
+    const Workload workload{reduction, wanted / unit * unit, collective, comm_.rank(),
+                            comm_.size()};
+    Workload plain = workload;
+    plain.reduction = {allfold::DataType::float32, allfold::Op::sum};
+    plain.count = workload.bytes() / sizeof(float) / (inBlocks ? unit : 1) * (inBlocks ? unit : 1);
+
+    // In place, MPI's reduce-scatter would leave its result in another block than allfold's.
+    const bool apart = collective == Collective::reduceScatter ||
+                       (settings_.outOfPlace && collective != Collective::broadcast);
     const size_t extent = workload.bytes() * (rowCount > 0 ? 2 : 1);
-    const size_t gap = settings_.outOfPlace ? allfold::roundUp(extent, 4096) : 0;
-    std::vector<std::byte> ordinary(gap + extent);
+    const size_t gap = apart ? allfold::roundUp(extent, 4096) : 0;
+    std::vector<std::byte> ordinary(settings_.device ? 0 : gap + extent);
+    const auto pinned = settings_.device ? gpu::allocatePinned(gap + extent) : nullptr;
+    const auto device = settings_.device ? gpu::allocate(gap + extent) : nullptr;
     const allfold::SharedBuffer shared = comm_.allocate(settings_.sharedBuffers ? gap + extent : 0);
     const std::vector<std::byte> input = inputFor(workload);
     const bool hasBaseline = std::ranges::any_of(peers_, &Contender::baseline);
     const std::vector<std::byte> plainInput =
         inputFor({plain.reduction, hasBaseline ? plain.count : 0});
 
-    std::byte* own = settings_.sharedBuffers ? shared.data<std::byte>() : ordinary.data();
+    std::byte* host = pinned ? pinned.get() : ordinary.data();
     const size_t rowBytes = rowCount > 0 ? rowCount * reduction.elementSize() : input.size();
-    std::vector<Entry> entries{{workload,
-                                input,
-                                {own, own + gap, rowBytes, 2 * rowBytes},
-                                prepare(workload, own, own + gap, rowCount),
+    const Buffers own{settings_.sharedBuffers ? shared.data<std::byte>() : host,
+                      device.get(),
+                      gap,
+                      extent,
+                      rowBytes,
+                      2 * rowBytes};
+    std::vector<Entry> entries{{workload, input, own, prepare(workload, own, rowCount),
                                 comm_.mode() == allfold::Mode::exact}};
     for (const Contender& peer : peers_) {
       const Workload& its = peer.baseline ? plain : workload;
-      std::byte* in = ordinary.data();
-      entries.push_back({its,
-                         peer.baseline ? plainInput : input,
-                         {in, in + gap, its.bytes(), 0},
-                         peer.prepare(its, in, in + gap),
-                         peer.exact});
+      const Buffers buffers{host, device.get(), gap, its.bytes(), its.bytes(), 0};
+      entries.push_back({its, peer.baseline ? plainInput : input, buffers,
+                         throughHost(peer.prepare(its, host, host + gap), buffers), peer.exact});
     }
     takeTurns(entries);
 
@@ -100,14 +93,28 @@ class Race {
     return input;
   }
 
-  Call prepare(const Workload& workload, const void* in, void* out, size_t rowCount) {
+  /// The peers cannot reach a GPU, so there they pay for copies to pinned memory and back.
+  static Call throughHost(Call call, const Buffers& buffers) {
+    if (!call || buffers.device == nullptr) {
+      return call;
+    }
+    return [call, buffers] {
+      gpu::copy(buffers.host, buffers.device, buffers.extent);
+      call();
+      gpu::copy(buffers.device + buffers.gap, buffers.host + buffers.gap, buffers.extent);
+    };
+  }
+
+  Call prepare(const Workload& workload, const Buffers& buffers, size_t rowCount) {
+    std::byte* in = buffers.device != nullptr ? buffers.device : buffers.host;
+    std::byte* out = in + buffers.gap;
     if (rowCount == 0) {
-      return [=, this] { comm_.allreduce(in, out, workload.count, workload.reduction); };
+      return prepareAllfold(calls_, workload, in, out);
     }
     const std::array sizes{workload.count / rowCount, rowCount};
     const std::array<ptrdiff_t, 2> strides{2 * static_cast<ptrdiff_t>(rowCount), 1};
     return [=, this] {
-      comm_.allreduce({in, sizes, strides}, {out, sizes, strides}, workload.reduction);
+      calls_.allreduce({in, sizes, strides}, {out, sizes, strides}, workload.reduction);
     };
   }
 
@@ -166,7 +173,7 @@ class Race {
     std::ranges::sort(entry.times);
     Measurement measurement{entry.times[entry.times.size() / 2], {}};
     if (settings_.check) {
-      std::fill_n(entry.buffers.out, entry.input.size(), std::byte{0xff});
+      entry.buffers.spoilOutput();
       entry.restore();
       entry.call();
       uint64_t wrong = entry.workload.countWrong(entry.buffers.takeOutput(entry.input.size()),
@@ -179,14 +186,15 @@ class Race {
 
   const Settings& settings_;
   allfold::Communicator& comm_;
+  allfold::Collectives calls_;  // The communicator's, on the memory that is timed.
   std::span<const Contender> peers_;
 };
 
 }  // namespace
 
 Row race(const Settings& settings, allfold::Communicator& comm, std::span<const Contender> peers,
-         const allfold::Reduction& reduction, size_t size) {
-  return Race(settings, comm, peers).run(reduction, size);
+         Collective collective, const allfold::Reduction& reduction, size_t size) {
+  return Race(settings, comm, peers).run(collective, reduction, size);
 }
 
 }  // namespace bench

@@ -29,19 +29,14 @@ nlohmann::ordered_json toJson(const Measurement& measurement) {
 }  // namespace
 
 Report::Report(const Settings& settings, int ranks, std::string setup)
-    : settings_(settings), ranks_(ranks), setup_(std::move(setup)) {
-  if (!settings.jsonPath.empty()) {
-    json_.open(settings.jsonPath, std::ios::app);  // Fails early, and keeps the file until the end.
-    if (!json_) {
-      throw std::runtime_error("cannot write to " + settings.jsonPath);
-    }
-  }
+    : settings_(settings), ranks_(ranks), setup_(std::move(setup)), json_(settings.jsonPath) {
   std::cout << fmt::format(
       "# allfold-bench: {}\n# {}, {} buffers{}; the median of turns, each timed on the slowest "
       "rank\n#\n",
       setup_, settings.outOfPlace ? "out of place" : "in place",
-      std::string(settings.viewRow > 0 ? "strided " : "") +
-          (settings.sharedBuffers ? "shared" : "ordinary"),
+      std::string(settings.viewRow > 0 ? "strided " : "") + (settings.device          ? "GPU"
+                                                             : settings.sharedBuffers ? "shared"
+                                                                                      : "ordinary"),
       settings.rewrite ? ", input rewritten" : "");
   constexpr const char* kHeading = "#{:>11}{:>12} {:>13} {:>11}{:>12}{:>8}{:>8}{:>7}";
   std::string names =
@@ -56,16 +51,23 @@ Report::Report(const Settings& settings, int ranks, std::string setup)
 }
 
 double Report::busBandwidth(const Row& row) const {
-  return algorithmBandwidth(row) * 2 * (ranks_ - 1) / ranks_;
+  const Collective collective = row.workload.collective;
+  const double share = static_cast<double>(ranks_ - 1) / ranks_;
+  return algorithmBandwidth(row) * (collective == Collective::allreduce   ? 2 * share
+                                    : collective <= Collective::allgather ? share
+                                                                          : 1);
 }
 
 void Report::add(const Row& row) {
-  rows_.push_back(row);
   const Workload& workload = row.workload;
+  if (rows_.empty() || rows_.back().workload.collective != workload.collective) {
+    std::cout << "# " << workload.collectiveName() << '\n';
+  }
+  rows_.push_back(row);
   std::cout << fmt::format("{:>12}{:>12} {:>13} {:>11}{:>12.2f}{:>8.2f}{:>8.2f}{:>7}",
-                           workload.bytes(), workload.count, workload.typeName(),
-                           workload.reduction.name(), row.own.microseconds, algorithmBandwidth(row),
-                           busBandwidth(row), wrongText(row.own));
+                           workload.bytes(), workload.count, workload.typeName(), workload.opName(),
+                           row.own.microseconds, algorithmBandwidth(row), busBandwidth(row),
+                           wrongText(row.own));
   for (size_t i = 0; i < row.peers.size(); ++i) {
     const size_t width = columnWidth(settings_.peers[i]);
     const auto& peer = row.peers[i];
@@ -101,9 +103,7 @@ void Report::finish() {
           std::exp(logSum / static_cast<double>(ratios.size())), std::ranges::min(ratios));
     }
   }
-  if (json_.is_open()) {
-    writeJson();
-  }
+  writeJson();
 }
 
 void Report::writeJson() {
@@ -111,13 +111,17 @@ void Report::writeJson() {
                                  {"ranks", ranks_},
                                  {"in_place", !settings_.outOfPlace},
                                  {"shared_buffers", settings_.sharedBuffers},
+                                 {"device", settings_.device},
                                  {"view_row", settings_.viewRow},
                                  {"rewrite", settings_.rewrite}};
   for (const Row& row : rows_) {
-    nlohmann::ordered_json entry{
-        {"size", row.workload.bytes()},     {"count", row.workload.count},
-        {"type", row.workload.typeName()},  {"redop", row.workload.reduction.name()},
-        {"algbw", algorithmBandwidth(row)}, {"busbw", busBandwidth(row)}};
+    nlohmann::ordered_json entry{{"collective", row.workload.collectiveName()},
+                                 {"size", row.workload.bytes()},
+                                 {"count", row.workload.count},
+                                 {"type", row.workload.typeName()},
+                                 {"redop", row.workload.opName()},
+                                 {"algbw", algorithmBandwidth(row)},
+                                 {"busbw", busBandwidth(row)}};
     entry.update(toJson(row.own));
     entry["peers"] = nlohmann::json::object();
     for (size_t i = 0; i < row.peers.size(); ++i) {
@@ -128,10 +132,7 @@ void Report::writeJson() {
     }
     results["rows"].push_back(entry);
   }
-  json_ = std::ofstream(settings_.jsonPath);
-  if (!(json_ << results.dump(2) << '\n' << std::flush)) {
-    throw std::runtime_error("cannot write to " + settings_.jsonPath);
-  }
+  json_.write(results);
 }
 
 }  // namespace bench

@@ -1,11 +1,11 @@
 // The table on standard output, and the same as JSON.
 #pragma once
 
-#include <fstream>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "json_file.h"
 #include "settings.h"
 #include "workload.h"
 
@@ -37,7 +37,7 @@ class Report {
   const Settings& settings_;
   int ranks_;
   std::string setup_;
-  std::ofstream json_;
+  JsonFile json_;
   std::vector<Row> rows_;
 };
 

@@ -103,6 +103,36 @@ std::vector<allfold::Reduction> parseReductions(const std::vector<std::string>& 
   throw CLI::ValidationError("--datatype or --op", error.what());
 }
 
+Collective parseCollective(std::string_view text) {
+  const auto letters = [](std::string_view name) {
+    std::string word = squeezed(std::string(name));
+    std::erase_if(word, [](char letter) { return letter == '-' || letter == '_'; });
+    return word;
+  };
+  const auto* found = std::ranges::find(kCollectiveNames, letters(text), letters);
+  if (found == kCollectiveNames.end()) {
+    throw CLI::ValidationError("--collective", "'" + std::string(text) + "' is not one of: " +
+                                                   CLI::detail::join(kCollectiveNames, ", ") +
+                                                   ", all");
+  }
+  return static_cast<Collective>(found - kCollectiveNames.begin());
+}
+
+void checkCombination(const Settings& settings) {
+  const bool onlyAllreduce = settings.collectives == std::vector{Collective::allreduce};
+  if (settings.viewRow > 0 && !onlyAllreduce) {
+    throw CLI::ValidationError("--view", "it is for allreduce only");
+  }
+  const auto isFloatSum = [](const allfold::Reduction& reduction) {
+    return Workload{reduction, 0}.isClassic() && reduction.op() == allfold::Op::sum &&
+           reduction.type() > allfold::DataType::uint64;
+  };
+  if (settings.accuracy &&
+      !(onlyAllreduce && std::ranges::all_of(settings.reductions, isFloatSum))) {
+    throw CLI::ValidationError("--accuracy", "it is for allreduce, sum and real floating types");
+  }
+}
+
 std::vector<size_t> sweep(size_t first, size_t last, size_t factor, size_t step) {
   if (first > last) {
     throw CLI::ValidationError("--minbytes", "it is above --maxbytes");
@@ -126,6 +156,7 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
   size_t last = size_t{32} << 20;
   size_t factor = 2;
   size_t step = 0;
+  std::vector<std::string> collectives{"allreduce"};
   std::vector<std::string> types{"float"};
   std::vector<std::string> ops{"sum"};
   std::vector<std::string> peers;
@@ -144,6 +175,9 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
       ->delimiter(',')
       ->transform(sizeInBytes())
       ->excludes(from, to, times, plus);
+  app.add_option("--collective", collectives,
+                 CLI::detail::join(kCollectiveNames, ", ") + ", or all (allreduce)")
+      ->delimiter(',');
   app.add_option("-d,--datatype", types, "Types, such as float, half, bf16, int32, or all (float)")
       ->delimiter(',');
   app.add_option("-o,--op", ops,
@@ -164,8 +198,14 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
       ->delimiter(',');
   app.add_flag("--rewrite", settings.rewrite, "Write the input afresh before every call");
   app.add_flag("--out-of-place", settings.outOfPlace, "Use separate input and output buffers");
-  app.add_flag("--shared-buffers", settings.sharedBuffers,
-               "Give allfold buffers from Communicator::allocate");
+  auto* shared = app.add_flag("--shared-buffers", settings.sharedBuffers,
+                              "Give allfold buffers from Communicator::allocate");
+  auto* device = app.add_flag("--device", settings.device,
+                              "Use GPU buffers, which the peers copy to the host and back")
+                     ->excludes(shared);
+  app.add_flag("--accuracy", settings.accuracy,
+               "Show errors and changes with bucket size at the last size, instead of times")
+      ->excludes(device, shared);
   app.add_option("--engine", engine, "What allfold's communicator is made from (mpi)")
       ->transform(CLI::IsMember({"mpi", "gloo"}, squeezed));
   app.add_option("--json", settings.jsonPath, "Also write the results to this file");
@@ -183,6 +223,11 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
     allfold::loadReducers(library);
   }
   settings.reductions = parseReductions(types, ops);
+  for (const std::string& word : collectives) {
+    std::ranges::copy(parseWord(word, kCollectiveNames.size(), parseCollective),
+                      std::back_inserter(settings.collectives));
+  }
+  checkCombination(settings);
   const bool hasMpi = settings.storePath.empty();
   settings.overGloo = engine == "gloo" || !hasMpi;
   if (peers.empty()) {

@@ -9,9 +9,12 @@
 #include <string>
 #include <vector>
 
+#include "workload.h"
+
 namespace bench {
 
 struct Settings {
+  std::vector<Collective> collectives;
   std::vector<size_t> sizes;  // In bytes.
   std::vector<allfold::Reduction> reductions;
   size_t viewRow = 0;  // In elements. 0 for contiguous buffers.
@@ -22,6 +25,8 @@ struct Settings {
   bool rewrite = false;
   bool outOfPlace = false;
   bool sharedBuffers = false;
+  bool device = false;
+  bool accuracy = false;
   bool overGloo = false;
   std::vector<std::string> peers;
   std::string jsonPath;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <type_traits>
 #include <vector>
 
@@ -73,6 +74,22 @@ bool matches(T actual, T expected, int ranks, Op op, bool exact) {
   }
 }
 
+size_t countMiscopied(const Workload& workload, const std::byte* result) {
+  const int owners = workload.collective == Collective::allgather ? workload.ranks : 1;
+  const size_t share = workload.bytes() / static_cast<size_t>(owners);
+  const size_t size = workload.reduction.elementSize();
+  std::vector<std::byte> expected(workload.bytes());
+  size_t wrong = 0;
+  size_t at = 0;
+  for (int owner = 0; owner < owners; ++owner) {
+    workload.fill(expected.data(), owner);
+    for (const size_t end = at + share; at < end; at += size) {
+      wrong += std::memcmp(result + at, &expected[at], size) == 0 ? 0 : 1;
+    }
+  }
+  return wrong;
+}
+
 }  // namespace
 
 DataType Workload::partType() const {
@@ -88,42 +105,50 @@ bool Workload::isClassic() const {
   return reduction.type() == partType() && reduction.op().value_or(Op::avg) <= Op::min;
 }
 
-void Workload::fill(void* buffer, int rank) const {
+void Workload::fill(void* buffer, int owner) const {
   const bool isBool = reduction.type() == DataType::boolean;
   const Op op = isBool ? Op::logicalAnd : reduction.op().value_or(Op::sum);
   withType(partType(), [&]<typename T>(T /*tag*/) {
     T* values = static_cast<T*>(buffer);
     const size_t period = kPeriod * reduction.elementSize() / sizeof(T);
     for (size_t i = 0, end = bytes() / sizeof(T); i < end; ++i) {
-      values[i] = i < period ? valueAt<T>(i, rank, op) : values[i - period];
+      values[i] = i < period ? valueAt<T>(i, owner, op) : values[i - period];
     }
   });
 }
 
-size_t Workload::countWrong(const void* result, int ranks, bool exact) const {
+size_t Workload::countWrong(const void* result, int sources, bool exact) const {
+  if (!reduces()) {
+    return countMiscopied(*this, static_cast<const std::byte*>(result));
+  }
+  const bool scatters = collective == Collective::reduceScatter;
+  const size_t first = scatters ? static_cast<size_t>(rank) * blockCount() : 0;
+  const size_t end = scatters                                        ? first + blockCount()
+                     : collective == Collective::reduce && rank != 0 ? 0
+                                                                     : count;
   const Op op = reduction.op().value_or(Op::sum);
   const Workload period{reduction, std::min(count, kPeriod)};
   return withType(partType(), [&]<typename T>(T /*tag*/) {
     std::vector<T> expected(period.bytes() / sizeof(T));
     if (isClassic()) {
       for (size_t i = 0; i < expected.size(); ++i) {
-        expected[i] = static_cast<T>(reference<T>(i, 0, ranks, op));
+        expected[i] = static_cast<T>(reference<T>(i, 0, sources, op));
       }
     } else {
-      std::vector inputs(static_cast<size_t>(ranks), expected);
-      std::vector<const void*> sources;
+      std::vector inputs(static_cast<size_t>(sources), expected);
+      std::vector<const void*> pointers;
       for (std::vector<T>& input : inputs) {
-        period.fill(input.data(), static_cast<int>(sources.size()));
-        sources.push_back(input.data());
+        period.fill(input.data(), static_cast<int>(pointers.size()));
+        pointers.push_back(input.data());
       }
-      allfold::fold(expected.data(), sources, period.count, reduction);
+      allfold::fold(expected.data(), pointers, period.count, reduction);
     }
     const size_t parts = reduction.elementSize() / sizeof(T);
     size_t wrong = 0;
-    for (size_t i = 0; i < count; ++i) {
+    for (size_t i = first; i < end; ++i) {
       const std::span element(static_cast<const T*>(result) + i * parts, parts);
       const auto same = [&](T actual, T wanted) {
-        return matches(actual, wanted, ranks, op, exact);
+        return matches(actual, wanted, sources, op, exact);
       };
       wrong += std::ranges::equal(element, std::span(&expected[i % kPeriod * parts], parts), same)
                    ? 0

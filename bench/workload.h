@@ -3,15 +3,44 @@
 
 #include <allfold/types.h>
 
+#include <array>
 #include <cstddef>
 
 namespace bench {
 
+enum class Collective : uint8_t { allreduce, reduceScatter, allgather, reduce, broadcast, barrier };
+
+inline constexpr std::array<std::string_view, 6> kCollectiveNames{
+    "allreduce", "reduce-scatter", "allgather", "reduce", "broadcast", "barrier"};
+
+/// As in nccl-tests, the count is that of the larger buffer. A smaller one is this rank's block of
+/// a buffer as large. The root is rank 0.
 struct Workload {
   allfold::Reduction reduction;
   size_t count;
+  Collective collective = Collective::allreduce;
+  int rank = 0;
+  int ranks = 1;
 
   size_t bytes() const { return count * reduction.elementSize(); }
+  size_t blockCount() const { return count / static_cast<size_t>(ranks); }
+  size_t blockBytes() const { return blockCount() * reduction.elementSize(); }
+
+  template <typename Void>
+  Void* ownBlock(Void* buffer) const {
+    using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+    return static_cast<Byte*>(buffer) + static_cast<size_t>(rank) * blockBytes();
+  }
+
+  bool reduces() const {
+    return collective == Collective::allreduce || collective == Collective::reduceScatter ||
+           collective == Collective::reduce;
+  }
+
+  std::string_view collectiveName() const {
+    return kCollectiveNames.at(static_cast<size_t>(collective));
+  }
+  std::string_view opName() const { return reduces() ? reduction.name() : "none"; }
   std::string_view typeName() const {
     return reduction.type() ? name(*reduction.type()) : "custom";
   }
@@ -24,12 +53,12 @@ struct Workload {
   bool isClassic() const;
 
   /// Non-zero pseudo-random values, which any rank can compute for any other.
-  void fill(void* buffer, int rank) const;
+  void fill(void* buffer, int owner) const;
 
-  /// Compares with a fold of all ranks' values: bit for bit if `exact`, and otherwise within the
-  /// error of rounding at every step. The fold is scalar code here if isClassic(), or else
+  /// Compares with a fold of `sources` ranks' values: bit for bit if `exact`, and otherwise within
+  /// the error of rounding at every step. The fold is scalar code here if isClassic(), or else
   /// allfold::fold.
-  size_t countWrong(const void* result, int ranks, bool exact) const;
+  size_t countWrong(const void* result, int sources, bool exact) const;
 };
 
 /// Calls `visit` with a value of the C++ type behind `type`, which is a real one.

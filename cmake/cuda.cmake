@@ -24,9 +24,9 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
 endif()
 enable_language(CUDA)
 find_package(CUDAToolkit 12 REQUIRED)
-set(CMAKE_CUDA_STANDARD 20)
-set(cuda_options ${architectures} --fmad=false --ftz=false --prec-div=true --prec-sqrt=true
-                 -Xcompiler=-Wall,-Wextra,-ffp-contract=off)
+# Debian 12's CMake does not know that nvcc has C++20.
+set(cuda_options -std=c++20 ${architectures} --fmad=false --ftz=false --prec-div=true
+                 --prec-sqrt=true -Xcompiler=-Wall,-Wextra,-ffp-contract=off)
 if(ALLFOLD_WERROR)
   list(APPEND cuda_options --Werror=all-warnings)
 endif()

@@ -12,3 +12,9 @@ target_link_libraries(example_in_gloo PRIVATE allfold::gloo)
 
 add_library(example_reducers MODULE custom/library.cc)
 target_link_libraries(example_reducers PRIVATE allfold::allfold)
+
+if(ALLFOLD_CUDA)
+  add_executable(example_gpu_allreduce gpu_allreduce.cc)
+  target_link_libraries(example_gpu_allreduce PRIVATE allfold::mpi allfold::cuda
+                                                      CUDA::cudart_static)
+endif()

@@ -45,22 +45,13 @@ target_link_libraries(scalar_exports PRIVATE allfold::allfold)
 allfold_test(scalar ENVIRONMENT EXPORTS=$<TARGET_FILE:scalar_exports>
              COMMAND ${ALLFOLD_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/tools/scalar_test.py)
 
-find_program(ALLFOLD_NVCC nvcc PATHS /usr/local/cuda/bin)
-if(ALLFOLD_NVCC)
-  allfold_test(device_headers
-               COMMAND ${ALLFOLD_NVCC} -std=c++20 -Werror all-warnings -arch=sm_80 -cubin
-                       -I${PROJECT_SOURCE_DIR}/include
-                       ${CMAKE_CURRENT_SOURCE_DIR}/unit/device_headers.cu)
-else()
-  allfold_test(device_headers COMMAND sh -c "echo nvcc is not installed && exit 77")
-endif()
-
 set(run_ranks ${PROJECT_SOURCE_DIR}/scripts/run-ranks)
+add_library(allfold_world STATIC ranks/world.cc)
+target_link_libraries(allfold_world PUBLIC allfold::allfold allfold_test_support)
 add_library(allfold_rank_tests OBJECT
   ranks/agreement_test.cc ranks/allreduce_test.cc ranks/async_test.cc ranks/collectives_test.cc
-  ranks/custom_test.cc ranks/faults_test.cc ranks/resources_test.cc ranks/views_test.cc
-  ranks/world.cc)
-target_link_libraries(allfold_rank_tests PUBLIC allfold::allfold allfold_test_support)
+  ranks/custom_test.cc ranks/faults_test.cc ranks/resources_test.cc ranks/views_test.cc)
+target_link_libraries(allfold_rank_tests PUBLIC allfold_world)
 
 # Runs an engine's suite on a layout of scripts/run-ranks.
 function(allfold_ranks_test name engine layout)
@@ -86,8 +77,12 @@ function(allfold_ranks_test name engine layout)
 endfunction()
 
 if(ALLFOLD_GLOO)
-  add_executable(gloo_tests ranks/gloo_main.cc ranks/gloo_test.cc)
-  target_link_libraries(gloo_tests PRIVATE allfold_rank_tests allfold::gloo)
+  add_library(allfold_gloo_world OBJECT ranks/gloo_main.cc)
+  target_link_libraries(allfold_gloo_world PUBLIC allfold_world allfold::gloo)
+  add_subdirectory(cuda)
+
+  add_executable(gloo_tests ranks/gloo_test.cc)
+  target_link_libraries(gloo_tests PRIVATE allfold_rank_tests allfold_gloo_world)
   foreach(layout 1 2 3 4 5 6 7 8 9 2+2 1+1+1 3+2)
     allfold_ranks_test(gloo gloo ${layout})
   endforeach()

@@ -27,7 +27,7 @@ void fold(T* out, std::initializer_list<const std::type_identity_t<T>*> sources,
        Reduction(dataTypeOf<T>, op), stream);
 }
 
-/// The same on strided views, which together may have up to 8 different shapes.
+/// The same on strided views, which together may have up to 6 different shapes.
 ALLFOLD_API void fold(const View<void>& out, std::span<const View<const void>> sources,
                       const Reduction& reduction, cudaStream_t stream);
 

@@ -62,6 +62,21 @@ class Bench(unittest.TestCase):
                 self.assertGreaterEqual(len(table), 2 * 180)
                 self.assertEqual({row[7] for row in table}, {"0"})
 
+    def test_checks_every_collective_of_every_contender(self):
+        for mode in ("--rewrite", "--out-of-place"):
+            flags = ["--collective", "ALL", "--sizes", "100,40K", "-d", "float,int8", mode]
+            table = self.succeeds(bench(*flags, ranks=3))
+            self.assertEqual(len(table), 2 * (5 * 2 + 1))
+            self.assertEqual({tuple(row[7::3]) for row in table}, {("0", "0", "0")})
+
+    def test_shows_accuracy_and_dependence_on_buckets(self):
+        table = self.succeeds(bench("--accuracy", "--sizes", "64K", "-d", "half,float", ranks=4))
+        found = {(row[1], row[2]): (float(row[3]) / float(row[4]), int(row[5])) for row in table}
+        self.assertEqual(found["float16", "allfold"], (1, 0))
+        self.assertEqual(found["float32", "allfold"][1], 0)
+        self.assertGreater(found["float16", "gloo"][0], 1.2)
+        self.assertGreater(found["float32", "gloo"][1], 0)
+
     def test_runs_every_peer(self):
         peers = "gloo-bcube,gloo-ring,gloo-ring-chunked,gloo-halving-doubling,gloo-bcube-class"
         (row,) = self.succeeds(bench("--sizes", "4K", "-p", peers + ",allfold-bcube:2"))
@@ -87,6 +102,9 @@ class Bench(unittest.TestCase):
             (["-o", "median"], "norm2"),
             (["--reducers", "absent.so"], "absent.so"),
             (["--reducers", os.environ["SPOILER"]], "ALLFOLD_REDUCERS"),
+            (["--collective", "scan"], "reduce-scatter"),
+            (["--collective", "All Gather", "--view", "4"], "allreduce only"),
+            (["--accuracy", "-d", "int32"], "floating"),
             (["-f", "1"], "--stepfactor"),
             (["-p", "nccl"], "gloo-ring"),
             (["--json", "/dev/null/results.json"], "cannot write"),

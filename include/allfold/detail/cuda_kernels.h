@@ -71,7 +71,7 @@ struct Strides {
 /// Any other buffers.
 struct StridedFold {
   static constexpr int kMaxSources = 64;
-  static constexpr int kMaxShapes = 8;  // So that a kernel's arguments stay within 4 KiB.
+  static constexpr int kMaxShapes = 6;  // So that a kernel's arguments stay within 4 KiB.
 
   std::byte* out = nullptr;
   const std::byte* sources[kMaxSources]{};

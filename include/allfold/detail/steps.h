@@ -77,7 +77,7 @@ template <typename Out, typename Function, typename... In>
   size_t i = 0;
   if constexpr (std::semiregular<Out>) {
     for (; i + kGroup <= count; i += kGroup) {
-#ifdef __clang__
+#if defined(__clang__) || defined(__CUDACC__)
       std::array<Out, kGroup> results;
       for (size_t j = 0; j < kGroup; ++j) {
         results[j] = static_cast<Out>(function(readAt(in, i + j)...));

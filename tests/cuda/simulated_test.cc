@@ -1,0 +1,121 @@
+// What only the simulator can bring about, or see.
+#include <numeric>
+
+#include "gpu.h"
+#include "ranks/world.h"
+
+namespace allfold::test {
+namespace {
+
+using simulator::controls;
+
+class Simulated : public testing::Test {
+ protected:
+  void TearDown() override { controls() = {}; }
+
+  static testing::AssertionResult sumsOnes(Communicator& comm, size_t count) {
+    const DeviceBytes data(bytesOf(std::vector<int64_t>(count, 1)));
+    const size_t before = controls().bytesCopiedToHost;
+    cuda::on(comm, stream()).allreduce(data.data(), data.data(), count, {DataType::int64, Op::sum});
+    staged = controls().bytesCopiedToHost - before;
+    return testing::AssertionResult(data.peek() ==
+                                    bytesOf(std::vector<int64_t>(count, comm.size())));
+  }
+
+  static inline size_t staged = 0;
+};
+
+TEST_F(Simulated, AFoldNeitherWaitsNorAllocates) {
+  const DeviceBytes data(bytesOf(std::vector(100, 1)));
+  auto* values = reinterpret_cast<int*>(data.data());
+  const size_t allocations = controls().allocations;
+  cuda::accumulate<int, Op::sum>(values, values, 100, stream());
+  EXPECT_EQ(controls().allocations, allocations);
+  EXPECT_TRUE(data.peek() == bytesOf(std::vector(100, 1)));
+  EXPECT_TRUE(data.read() == bytesOf(std::vector(100, 2)));
+}
+
+TEST_F(Simulated, AGridSmallerThanTheWorkGoesRound) {
+  controls().blocksAtMost = 3;
+  for (const size_t sources : {2, 5, 9}) {
+    const DeviceBytes in(bytesOf(std::vector(30'001, 1)), 4);
+    const DeviceBytes out(Bytes(4 * size_t{30'001}), 4);
+    cuda::fold(out.data(), std::vector<const void*>(sources, in.data()), 30'001,
+               {DataType::int32, Op::sum}, stream());
+    EXPECT_TRUE(out.read() == bytesOf(std::vector(30'001, static_cast<int>(sources))));
+  }
+}
+
+TEST_F(Simulated, OneHostReadsPeersMemoryAndOpensEachHandleOnce) {
+  Communicator comm = connect();
+  if (comm.describe().find("on 1 host") == std::string::npos) {
+    GTEST_SKIP() << "it takes one host";
+  }
+  for (int call = 0; call < 3; ++call) {
+    EXPECT_TRUE(sumsOnes(comm, 10'000));
+    EXPECT_EQ(staged, 0U);
+  }
+  EXPECT_LT(controls().handlesOpened, static_cast<size_t>(comm.size()));
+}
+
+TEST_F(Simulated, IfOneRankIsRefusedIpcAllStage) {
+  ALLFOLD_NEED_RANKS(2);
+  // Each takes a workspace of its own, so that the last has handles that were never opened.
+  std::vector<Communicator> holders;
+  for (int i = 0; i < 2; ++i) {
+    EXPECT_TRUE(sumsOnes(holders.emplace_back(connect()), 1));
+  }
+  controls().refuseIpc = worldRank() == 1;
+  Communicator comm = connect();
+  EXPECT_TRUE(sumsOnes(comm, 500'000));
+  EXPECT_EQ(staged, 4'000'000U);
+  const size_t allocations = controls().allocations;
+  EXPECT_TRUE(sumsOnes(comm, 500'000));
+  EXPECT_EQ(controls().allocations, allocations + 1) << "only the test's own buffer";
+}
+
+TEST_F(Simulated, WorkThatRunsAtOnceOverwritesNothingInUse) {
+  controls().eager = true;
+  for (const bool sharedMemory : {true, false}) {
+    Communicator comm = connect({.sharedMemory = sharedMemory});
+    std::vector<int64_t> values(4'300'000);
+    std::iota(values.begin(), values.end(), 0);
+    const DeviceBytes data(bytesOf(values));
+    cuda::on(comm, stream())
+        .allreduce(data.data(), data.data(), values.size(), {DataType::int64, Op::sum});
+    std::ranges::for_each(values, [&](int64_t& value) { value *= comm.size(); });
+    EXPECT_TRUE(data.peek() == bytesOf(values));
+  }
+}
+
+// Rank 0's calls of CUDA fail, each in turn, until a collective makes too few to reach the failure.
+TEST_F(Simulated, NoFailureOfCudaGoesUnnoticed) {
+  Communicator observer = connect();
+  for (const bool sharedMemory : {true, false}) {
+    int errors = 0;
+    bool reached = true;
+    for (long position = 0; reached; ++position) {
+      Communicator comm = connect({.sharedMemory = sharedMemory});
+      const DeviceBytes data(bytesOf(std::vector(100, 1)));
+      cuda::on(comm, stream()).allreduce(data.data(), data.data(), 1, {DataType::int32, Op::max});
+      controls().callsUntilFailure = comm.rank() == 0 ? position : -1;
+      std::string message;
+      try {
+        cuda::on(comm, stream())
+            .allreduce(data.data(), data.data(), 100, {DataType::int32, Op::sum});
+      } catch (const Error& error) {
+        message = error.what();
+        ++errors;
+      }
+      reached = comm.rank() == 0 && std::exchange(controls().callsUntilFailure, -1) < 0;
+      EXPECT_TRUE(!reached || message.find("simulated failure") != std::string::npos) << message;
+      EXPECT_TRUE(!message.empty() || data.peek() == bytesOf(std::vector(100, comm.size())));
+      EXPECT_EQ(cudaGetLastError(), cudaSuccess);
+      observer.broadcast(&reached, 1, 0);
+    }
+    EXPECT_GT(errors, 5);
+  }
+}
+
+}  // namespace
+}  // namespace allfold::test
