@@ -12,6 +12,7 @@ cmake_dependent_option(ALLFOLD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LE
                        "ALLFOLD_GLOO;ALLFOLD_MPI" OFF)
 option(ALLFOLD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(ALLFOLD_WERROR "Treat warnings as errors" OFF)
+set(ALLFOLD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -31,6 +32,10 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 set(cxx_options -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
                 -ffp-contract=off -fno-fast-math $<$<BOOL:${ALLFOLD_WERROR}>:-Werror>)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
+if(ALLFOLD_SANITIZE)
+  add_compile_options(-fsanitize=${ALLFOLD_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${ALLFOLD_SANITIZE})
+endif()
 include(cmake/cuda.cmake)
 
 find_package(Threads REQUIRED)

@@ -10,6 +10,9 @@ set(ALLFOLD_EXAMPLE_NAMES ${names} PARENT_SCOPE)
 target_link_libraries(example_faster_gloo PRIVATE allfold::gloo)
 target_link_libraries(example_in_gloo PRIVATE allfold::gloo)
 
+add_executable(example_recover recover.cc)
+target_link_libraries(example_recover PRIVATE allfold::gloo)
+
 add_library(example_reducers MODULE custom/library.cc)
 target_link_libraries(example_reducers PRIVATE allfold::allfold)
 

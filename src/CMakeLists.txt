@@ -19,7 +19,7 @@ add_library(allfold_objects OBJECT
   call/agreement.cc call/call.cc call/checker.cc
   schedule/algorithms.cc schedule/direct.cc schedule/hierarchical.cc schedule/planner.cc
   schedule/radix.cc schedule/ring.cc
-  shm/host_collectives.cc shm/host_group.cc shm/ring_transport.cc shm/segment.cc
+  shm/host_collectives.cc shm/host_group.cc shm/presence.cc shm/ring_transport.cc shm/segment.cc
   comm/communicator.cc comm/engine.cc comm/executor.cc comm/fiber_runner.cc comm/opening.cc
   comm/device_calls.cc comm/peer_memory.cc comm/rendezvous.cc comm/staging.cc comm/thread_runner.cc)
 target_link_libraries(allfold_objects PUBLIC allfold_private hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
@@ -59,7 +59,8 @@ target_include_directories(allfold PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 
 if(ALLFOLD_GLOO)
   allfold_library(allfold_gloo gloo
-    gloo/connect.cc gloo/drop_in.cc gloo/staged_transport.cc gloo/sync_transport.cc)
+    gloo/connect.cc gloo/drop_in.cc gloo/pair_transport.cc gloo/peer_watch.cc
+    gloo/staged_transport.cc gloo/sync_transport.cc)
   target_link_libraries(allfold_gloo PUBLIC allfold gloo)
   target_compile_options(allfold_gloo PRIVATE -idirafter${CMAKE_CURRENT_SOURCE_DIR}/gloo/stand_in)
 endif()

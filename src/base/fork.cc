@@ -36,6 +36,7 @@ BorrowedSocket::BorrowedSocket(int fd) : fd_(fd) {
       pthread_atfork([] { sockets().mutex.lock(); }, [] { sockets().mutex.unlock(); }, dropAll);
   if (struct stat status{}; fstat(fd, &status) == 0) {
     inode_ = status.st_ino;
+    fcntl(fd, F_SETFD, FD_CLOEXEC);  // posix_spawn() and vfork() run no handlers.
   }
   const std::scoped_lock lock(sockets().mutex);
   sockets().all.insert(this);

@@ -25,7 +25,7 @@ template <typename... Parts>
 }
 
 /// An error's message without the library's prefix, to quote inside another.
-std::string_view reasonOf(const std::exception& error);
+ALLFOLD_API std::string_view reasonOf(const std::exception& error);
 
 /// Lower case, without spaces, hyphens or underscores.
 std::string normalize(std::string_view text);

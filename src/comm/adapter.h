@@ -4,6 +4,7 @@
 #include <allfold/communicator.h>
 
 #include "base/settings.h"
+#include "base/text.h"
 #include "base/transport.h"
 
 namespace allfold::detail {
@@ -11,6 +12,12 @@ namespace allfold::detail {
 /// A WaitPolicy::assist for transports that allow no background thread: it moves the asynchronous
 /// calls of all their communicators on.
 ALLFOLD_API Nanoseconds driveFibers();
+
+inline void checkRankCount(int size) {
+  if (size > Communicator::kMaxRanks) {
+    refuse("a communicator has up to ", Communicator::kMaxRanks, " ranks, not ", size);
+  }
+}
 
 struct Adapter {
   /// Collective.

@@ -29,12 +29,12 @@ void reportThrown(const std::exception_ptr& thrown, std::string_view reducer) {
 Engine::Host::Host(Membership& membership, const Topology& topology, const WaitPolicy& policy,
                    Transport& network)
     : group(
-          std::move(membership.segment),
+          std::move(membership.segment).value(),
           [&] {
             const auto members = topology.members(topology.hostOf(network.rank()));
             return std::vector(members.begin(), members.end());
           }(),
-          topology.indexOnHost(network.rank()), policy, network),
+          membership.parts, topology.indexOnHost(network.rank()), policy, network),
       rings(group) {
   if (topology.hostCount() == 1) {
     collectives.emplace(group);
@@ -87,7 +87,11 @@ void Engine::run(const Arguments& arguments) {
       return Call{{Description::refused}};
     }
   }();
-  if (const std::optional<Agreement> dispute = attempt(call, arguments)) {
+  const std::optional<Agreement> dispute = attempt(call, arguments);
+  if (host_) {
+    host_->group.finishCall();
+  }
+  if (dispute) {
     if (dispute->refused()) {
       raiseEverywhere(ErrorCode::invalidArgument, dispute->greatestRank, refusal);
     }

@@ -143,7 +143,7 @@ std::vector<int> proposeLeaders(const std::vector<Hello>& hellos) {
   return leaders;
 }
 
-// The segment has a part for each proposed member, and those that attach take the first ones.
+// The segment has a part for each proposed member, whether or not it manages to attach.
 void shareMemory(Transport& network, const WaitPolicy& policy, const std::vector<Hello>& hellos,
                  std::optional<Mailbox>& mailbox, Membership& membership, std::string& obstacle) {
   std::vector<int>& leaders = membership.hostLabels;
@@ -177,10 +177,17 @@ void shareMemory(Transport& network, const WaitPolicy& policy, const std::vector
   });
   gatherFromAll(network, policy, uint8_t{0});
   attempt([&] {
-    membership.segment = mapSegment(membership.courier->take(), sizeof(HostPart), parts, position);
+    membership.segment.emplace(membership.courier->take(), sizeof(HostPart), parts, position);
+    reinterpret_cast<HostPart*>(membership.segment->data())[position].startCounters();
   });
   const auto attached =
       gatherFromAll(network, policy, static_cast<uint8_t>(membership.segment ? 1 : 0));
+  for (size_t other = leader, part = 0; other < leaders.size(); ++other) {
+    if (leaders[other] == leaders[rank] && attached[other] != 0) {
+      membership.parts.push_back(part);
+    }
+    part += leaders[other] == leaders[rank] ? 1 : 0;
+  }
   for (size_t other = 0; other < leaders.size(); ++other) {
     if (attached[other] == 0 || attached[static_cast<size_t>(leaders[other])] == 0) {
       leaders[other] = static_cast<int>(other);
@@ -222,6 +229,7 @@ Membership rendezvous(const Connector& connect, const Options& options, WaitPoli
   findCudaDriver();
   membership.network = connect(settings);
   Transport& network = *membership.network;
+  checkRankCount(network.size());
   policy.timeout = settings.timeout.value_or(kDefaultTimeout);
   policy.assist = network.allowsBackgroundThread() ? nullptr : driveFibers;
 

@@ -10,7 +10,7 @@
 
 #include "base/settings.h"
 #include "base/transport.h"
-#include "shm/segment.h"
+#include "shm/presence.h"
 
 namespace allfold::detail {
 
@@ -45,7 +45,8 @@ struct Membership {
 
   /// Set if this rank shares memory with others.
   std::optional<Courier> courier;
-  Mapping segment;
+  std::optional<AttendedSegment> segment;
+  std::vector<size_t> parts;  // By member of this host: its place in the segment.
 };
 
 /// Collective. Connects, and completes `policy`. Bad or unequal settings throw on every

@@ -1,11 +1,9 @@
-#include <pthread.h>
-
 #include <condition_variable>
-#include <csignal>
 #include <deque>
 #include <mutex>
 #include <thread>
 
+#include "base/signals.h"
 #include "comm/runner.h"
 
 namespace allfold::detail {
@@ -45,14 +43,7 @@ class ThreadRunner final : public Runner {
   }
 
   void work() {
-    // Signals sent to the process are for the program's own threads. Faults stay with this one.
-    sigset_t blocked;
-    sigfillset(&blocked);
-    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) {
-      sigdelset(&blocked, fault);
-    }
-    pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
-    pthread_setname_np(pthread_self(), "allfold");
+    becomeBackgroundThread();
     while (const std::shared_ptr<Job> job = pop()) {
       job->run(engine_);
     }

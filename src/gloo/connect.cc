@@ -4,31 +4,17 @@
 #include <gloo/rendezvous/context.h>
 
 #include <algorithm>
+#include <future>
+#include <thread>
 #include <vector>
 
+#include "base/signals.h"
 #include "comm/adapter.h"
 #include "gloo/pairs.h"
 
 namespace allfold {
 namespace detail {
 namespace {
-
-// Sync mode cannot be undone and a timeout closes pairs, so neither may touch the caller's context.
-std::shared_ptr<::gloo::Context> duplicate(const std::shared_ptr<::gloo::Context>& context,
-                                           std::chrono::milliseconds timeout) {
-  // New pairs copy their timeout from the old context.
-  const std::chrono::milliseconds original = context->getTimeout();
-  context->setTimeout(timeout);
-  try {
-    const SendBufferGuard guard(*context);
-    auto copy = ::gloo::rendezvous::ContextFactory(context).makeContext(context->getDevice());
-    context->setTimeout(original);
-    return copy;
-  } catch (const std::exception& error) {
-    context->setTimeout(original);
-    throw Error(ErrorCode::remote, concat("cannot connect the ranks over Gloo: ", error.what()));
-  }
-}
 
 /// The least of all ranks' values.
 uint64_t leastOfAll(::gloo::Context& context, uint64_t own) {
@@ -53,11 +39,75 @@ uint64_t leastOfAll(::gloo::Context& context, uint64_t own) {
       out[peer]->waitSend();
     });
   } catch (const Error&) {
+    PeerWatch(context).linger();
     context.closeConnections();  // Stops the I/O thread before the buffers go.
     throw;
   }
   return std::ranges::min(values);
 }
+
+/// The steps of set-up that block inside Gloo.
+struct Setup {
+  std::shared_ptr<::gloo::Context> callers;
+  bool syncPairs;
+  std::shared_ptr<::gloo::Context> own{};
+  std::promise<std::unique_ptr<Transport>> transport{};
+
+  // Sync mode cannot be undone and a timeout closes pairs, so neither may touch the caller's
+  // context.
+  void run() try {
+    becomeBackgroundThread();
+    own = ::gloo::rendezvous::ContextFactory(callers).makeContext(callers->getDevice());
+    const size_t pieceBytes = leastOfAll(*own, syncPairs ? prepareSockets(*own) : 0);
+    transport.set_value(pieceBytes > 0 ? makeSyncTransport(own, pieceBytes)
+                                       : makeStagedTransport(own));
+  } catch (...) {
+    transport.set_exception(std::current_exception());
+  }
+};
+
+// Gloo waits for a dead rank to connect until the timeout, and nothing ends that wait. So it waits
+// on another thread, which is left behind if a rank is lost.
+std::unique_ptr<Transport> connectWatching(const std::shared_ptr<::gloo::Context>& context,
+                                           bool syncPairs) {
+  PeerWatch watch(*context);
+  const SendBufferGuard guard(*context);
+  const auto setup = std::make_shared<Setup>(Setup{context, syncPairs});
+  auto transport = setup->transport.get_future();
+  std::thread thread(&Setup::run, setup);
+  while (transport.wait_for(PeerWatch::kInterval) != std::future_status::ready) {
+    if (const int lost = watch.look(); lost != Error::kNoRank) {
+      thread.detach();
+      watch.linger();
+      throw lostConnection(lost);
+    }
+  }
+  thread.join();
+  try {
+    return transport.get();
+  } catch (const std::exception& error) {
+    watch.linger();
+    const std::string reason = concat("cannot connect the ranks over Gloo: ", reasonOf(error));
+    throw isTimeout(error) ? Error(ErrorCode::timeout, reason)
+                           : watch.explain({ErrorCode::remote, reason});
+  }
+}
+
+/// New pairs copy their timeout from the old context.
+class BorrowedTimeout {
+ public:
+  BorrowedTimeout(::gloo::Context& context, std::chrono::milliseconds timeout)
+      : context_(context), original_(context.getTimeout()) {
+    context.setTimeout(timeout);
+  }
+  BorrowedTimeout(const BorrowedTimeout&) = delete;
+  BorrowedTimeout& operator=(const BorrowedTimeout&) = delete;
+  ~BorrowedTimeout() { context_.setTimeout(original_); }
+
+ private:
+  ::gloo::Context& context_;
+  std::chrono::milliseconds original_;
+};
 
 }  // namespace
 }  // namespace detail
@@ -66,13 +116,11 @@ Communicator fromGloo(const std::shared_ptr<::gloo::Context>& context, const Opt
   if (!context) {
     detail::refuse("fromGloo: the context is null");
   }
+  detail::checkRankCount(context->size);
   const auto connect = [&](detail::Settings& settings) {
     settings.timeout = settings.timeout.value_or(context->getTimeout());
-    const auto own = detail::duplicate(context, *settings.timeout);
-    const size_t pieceBytes =
-        detail::leastOfAll(*own, settings.glooSyncPairs ? detail::prepareSockets(*own) : 0);
-    return pieceBytes > 0 ? detail::makeSyncTransport(own, pieceBytes)
-                          : detail::makeStagedTransport(own);
+    const detail::BorrowedTimeout timeout(*context, *settings.timeout);
+    return detail::connectWatching(context, settings.glooSyncPairs);
   };
   return detail::Adapter::create(connect, options);
 }

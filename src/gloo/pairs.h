@@ -1,4 +1,4 @@
-// What the two transports over Gloo's pairs share.
+// Setting Gloo's pairs up, and talking over them.
 #pragma once
 
 #include <gloo/common/error.h>
@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "base/message_queue.h"
-#include "base/text.h"
+#include "base/transport.h"
+#include "gloo/peer_watch.h"
 
 namespace allfold::detail {
 
@@ -19,6 +19,11 @@ using GlooBuffer = std::unique_ptr<::gloo::transport::Buffer>;
 
 /// The context is private, so its slots are ours.
 enum GlooSlot : uint8_t { kTermsSlot, kDataSlot, kReturnSlot };
+
+/// Gloo has one exception type for this and for a lost connection.
+inline bool isTimeout(const std::exception& error) {
+  return std::string_view(error.what()).find("timeout") != std::string_view::npos;
+}
 
 /// Runs `action`, and turns Gloo's exceptions into an Error that blames `peer`.
 template <typename Action>
@@ -29,40 +34,13 @@ void talkTo(int peer, Action action) {
     throw;
   } catch (const std::exception& error) {
     const std::string_view reason = error.what();
-    // Gloo has one exception type for both.
-    if (reason.find("timeout") != std::string_view::npos) {
+    if (isTimeout(error)) {
       throw Error(ErrorCode::timeout, concat("timed out waiting for rank ", peer, ": ", reason),
                   peer);
     }
-    throw Error(ErrorCode::remote, concat("lost the connection to rank ", peer, ": ", reason),
-                peer);
+    throw lostConnection(peer, reason);
   }
 }
-
-class PairTransport : public Transport {
- public:
-  int awaited() final { return queue_.awaited(); }
-
-  bool abandon() noexcept final {
-    try {
-      context_->closeConnections();
-      return true;
-    } catch (const std::exception&) {
-      return false;
-    }
-  }
-
- protected:
-  explicit PairTransport(const std::shared_ptr<::gloo::Context>& context)
-      : Transport(context->rank, context->size), context_(context), queue_(context->size) {}
-
-  ::gloo::transport::Pair& pair(int peer) const { return *context_->getPair(peer); }
-  MessageQueue& queue() { return queue_; }
-
- private:
-  std::shared_ptr<::gloo::Context> context_;
-  MessageQueue queue_;
-};
 
 /// While it lives, Gloo leaves the send buffers of the context's sockets alone. One short message
 /// on a bound buffer would shrink them for good, and the caller's own collectives would crawl.

@@ -4,11 +4,16 @@
 //
 // Gloo's waits block on one buffer. They cannot deadlock, because every rank takes a batch in the
 // same sweeps: it sends piece i + kWindow to each peer only after receiving piece i from each.
+#include <sys/socket.h>
+
 #include <algorithm>
+#include <condition_variable>
+#include <thread>
 #include <vector>
 
 #include "base/memory.h"
-#include "gloo/pairs.h"
+#include "base/signals.h"
+#include "gloo/pair_transport.h"
 
 namespace allfold::detail {
 namespace {
@@ -34,19 +39,20 @@ class StagedTransport final : public PairTransport {
         });
       }
     }
+    watchdog_ = std::jthread([this](const std::stop_token& stop) { keepWatch(stop); });
   }
 
   std::string_view name() const override { return "Gloo bound buffers"; }
 
   void post(std::span<const Message> sends, std::span<const Message> receives) override {
-    queue().push(sends, receives);
+    push(sends, receives);
     if (queue().batches() == 1) {
       fillWindows();
     }
   }
 
   bool test() override {
-    while (!queue().retire()) {
+    while (!retire()) {
       sweep(Direction::receive);
       sweep(Direction::send);
     }
@@ -57,6 +63,9 @@ class StagedTransport final : public PairTransport {
     }
     return true;
   }
+
+  // Gloo's I/O thread then reads the end of each stream, and fails the waits.
+  void interrupt() noexcept override { watch().shutDown(SHUT_RD); }
 
  private:
   static constexpr size_t kWindow = 4;  // An ibverbs pair has room for 8 pending writes.
@@ -77,6 +86,20 @@ class StagedTransport final : public PairTransport {
     size_t acksFlushed = 0;
   };
 
+  // The calling thread cannot, since it blocks on one peer.
+  void keepWatch(const std::stop_token& stop) {
+    becomeBackgroundThread();
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any stopped;
+    while (!stopped.wait_for(lock, stop, PeerWatch::kInterval,
+                             [&] { return stop.stop_requested(); })) {
+      if (isHopeless()) {
+        interrupt();
+      }
+    }
+  }
+
   void fillWindows() {
     for (size_t piece = 0; piece < kWindow; ++piece) {
       sweep(Direction::send);
@@ -86,7 +109,7 @@ class StagedTransport final : public PairTransport {
   void sweep(Direction direction) {
     queue().forEachHead(direction, 1, false, [&](PendingMessage& message) {
       Link& link = links_[static_cast<size_t>(message.peer)];
-      talkTo(message.peer, [&] {
+      talk(message.peer, [&] {
         if (direction == Direction::send) {
           sendPiece(link, message);
         } else {
@@ -103,7 +126,7 @@ class StagedTransport final : public PairTransport {
     const size_t place = link.sent++ % kWindow * pieceBytes_;
     const size_t bytes = std::min(message.left(), pieceBytes_);
     std::memcpy(link.outbox + place, message.next(), bytes);
-    link.out->send(place, bytes, place);
+    withoutSigpipe([&] { link.out->send(place, bytes, place); });
     message.done += bytes;
   }
 
@@ -118,7 +141,7 @@ class StagedTransport final : public PairTransport {
     std::memcpy(message.next(), piece, bytes);
     message.done += bytes;
     flushAcks(link);
-    link.ackOut->send();
+    withoutSigpipe([&] { link.ackOut->send(); });
     ++link.received;
   }
 
@@ -129,7 +152,7 @@ class StagedTransport final : public PairTransport {
   }
 
   static void flushAcks(Link& link) {
-    for (; link.acksFlushed < link.received; ++link.acksFlushed) {
+    for (; link.acksFlushed != link.received; ++link.acksFlushed) {
       link.ackOut->waitSend();
     }
   }
@@ -143,7 +166,7 @@ class StagedTransport final : public PairTransport {
       try {
         talkTo(peer, [&] {
           flushAcks(link);
-          while (link.acknowledged < link.sent) {
+          while (link.acknowledged != link.sent) {
             awaitAck(link);
           }
         });
@@ -159,6 +182,7 @@ class StagedTransport final : public PairTransport {
 
   size_t pieceBytes_;
   std::vector<Link> links_;
+  std::jthread watchdog_;
 };
 
 }  // namespace

@@ -3,7 +3,6 @@
 // A sync read or write blocks, so this asks poll() first and moves one piece at a time, to or from
 // whichever peer is ready. Two ranks therefore never block writing to each other, however small the
 // socket buffers are, and a long wait sleeps. All data still goes through Gloo.
-#include <gloo/transport/tcp/pair.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -14,24 +13,12 @@
 #include <vector>
 
 #include "base/memory.h"
-#include "gloo/pairs.h"
+#include "base/signals.h"
+#include "gloo/pair_transport.h"
+#include "gloo/tcp_members.h"
 
 namespace allfold::detail {
 namespace {
-
-using TcpPair = ::gloo::transport::tcp::Pair;
-
-/// Gloo shows these two members to subclasses only. This one is never constructed.
-struct TcpMembers : TcpPair {
-  static int socketOf(::gloo::transport::Pair& pair) {
-    return static_cast<TcpPair&>(pair).*(&TcpMembers::fd_);
-  }
-
-  /// Gloo fits the socket's send buffer to each bound message that is longer than this.
-  static size_t& longestSentBy(::gloo::transport::Pair& pair) {
-    return static_cast<TcpPair&>(pair).*(&TcpMembers::sendBufferSize_);
-  }
-};
 
 /// A buffer of a sync pair is used only inside our own calls, so it can be pointed at each message
 /// in turn. Making a new one would allocate.
@@ -67,14 +54,14 @@ class SyncTransport final : public PairTransport {
   std::string_view name() const override { return "Gloo sync pairs"; }
 
   void post(std::span<const Message> sends, std::span<const Message> receives) override {
-    queue().push(sends, receives);
+    push(sends, receives);
     // Hands the kernel all that it takes, to send while the caller folds.
     while (movePieces(false)) {
     }
   }
 
   bool test() override {
-    while (!queue().retire()) {
+    while (!retire()) {
       if (!movePieces(true)) {
         return false;
       }
@@ -85,7 +72,15 @@ class SyncTransport final : public PairTransport {
   void nap(Nanoseconds limit) override {
     const timespec timeout{0, limit.count()};
     ppoll(polls_.data(), polls_.size(), &timeout, nullptr);  // As the last test() left them.
+    if (const auto now = PeerWatch::Clock::now(); now >= nextLook_) {
+      nextLook_ = now + PeerWatch::kInterval;
+      if (isHopeless()) {
+        throw lostConnection(watch().look());
+      }
+    }
   }
+
+  void interrupt() noexcept override { watch().shutDown(SHUT_RDWR); }
 
  private:
   struct Link {
@@ -94,37 +89,41 @@ class SyncTransport final : public PairTransport {
     GlooBuffer in;
   };
 
+  // Closing resets the connections. An orderly end first gives the peers the time of this one.
+  void signOff() noexcept override { watch().shutDown(SHUT_WR); }
+
   Link& link(const Message& message) { return links_[static_cast<size_t>(message.peer)]; }
 
   // One piece for each peer and direction that is ready. Returns whether there was any.
   bool movePieces(bool alsoReceive) {
     polls_.clear();
     heads_.clear();
-    const auto watch = [&](Direction direction, short events) {
+    const auto ask = [&](Direction direction, short event) {
       queue().forEachHead(direction, queue().batches(), false, [&](PendingMessage& message) {
-        polls_.push_back({link(message).socket, events, 0});
+        polls_.push_back({link(message).socket, static_cast<short>(event | POLLRDHUP), 0});
         heads_.push_back(&message);
       });
     };
-    watch(Direction::send, POLLOUT | POLLRDHUP);
+    ask(Direction::send, POLLOUT);
     if (alsoReceive) {
-      watch(Direction::receive, POLLIN);
+      ask(Direction::receive, POLLIN);
     }
     if (polls_.empty() || poll(polls_.data(), polls_.size(), 0) <= 0) {
       return false;
     }
     for (size_t i = 0; i < polls_.size(); ++i) {
       PendingMessage& message = *heads_[i];
-      if (polls_[i].revents == 0) {
-        continue;
+      const short found = polls_[i].revents;
+      const bool closed = (found & ~(POLLIN | POLLOUT)) != 0;
+      if (closed) {
+        watch().look();  // Before a read makes Gloo close the descriptor.
       }
-      if (polls_[i].events == POLLIN) {
-        talkTo(message.peer, [&] { receivePiece(message); });
-      } else if (polls_[i].revents == POLLOUT) {
-        talkTo(message.peer, [&] { sendPiece(message); });
-      } else {  // Writing now could raise SIGPIPE.
-        throw Error(ErrorCode::remote, concat("lost the connection to rank ", message.peer),
-                    message.peer);
+      if (found != 0 && (polls_[i].events & POLLIN) != 0) {
+        talk(message.peer, [&] { receivePiece(message); });
+      } else if (closed) {
+        throw watch().explain(lostConnection(message.peer));
+      } else if (found != 0) {
+        talk(message.peer, [&] { sendPiece(message); });
       }
     }
     return true;
@@ -134,7 +133,7 @@ class SyncTransport final : public PairTransport {
     ::gloo::transport::Buffer& out = *link(message).out;
     BufferMembers::aim(out, message);
     const size_t bytes = std::min(message.left(), pieceBytes_);
-    out.send(message.done, bytes, message.done);
+    withoutSigpipe([&] { out.send(message.done, bytes, message.done); });
     out.waitSend();
     message.done += bytes;
   }
@@ -149,6 +148,7 @@ class SyncTransport final : public PairTransport {
 
   size_t pieceBytes_;
   std::vector<Link> links_;
+  PeerWatch::Clock::time_point nextLook_;
   std::vector<pollfd> polls_;
   std::vector<PendingMessage*> heads_;  // The message behind each of polls_.
 };
@@ -157,9 +157,7 @@ class SyncTransport final : public PairTransport {
 
 SendBufferGuard::SendBufferGuard(::gloo::Context& context) {
   for (int peer = 0; peer < context.size; ++peer) {
-    auto* pair =
-        peer == context.rank ? nullptr : dynamic_cast<TcpPair*>(context.getPair(peer).get());
-    if (pair != nullptr) {
+    if (TcpPair* pair = tcpPairOf(context, peer)) {
       size_t& longest = TcpMembers::longestSentBy(*pair);
       saved_.emplace_back(&longest, std::exchange(longest, std::numeric_limits<size_t>::max()));
     }

@@ -58,8 +58,8 @@ class HostCollectives {
   const HostGroup& group_;
   size_t oneShotBytes_;
   size_t sliceBytes_;
-  uint64_t calls_ = 0;
-  uint64_t chunks_ = 0;  // Of earlier calls.
+  uint64_t calls_ = kFirstCount;
+  uint64_t chunks_ = kFirstCount;  // Of earlier calls.
   SharedBuffers sharedBuffers_;
   std::vector<Slice> shares_;         // By member: the elements of the input that it folds.
   std::vector<const void*> sources_;  // By member.

@@ -8,31 +8,32 @@
 
 namespace allfold::detail {
 
-HostGroup::HostGroup(Mapping segment, std::vector<int> ranks, int index, const WaitPolicy& policy,
-                     Transport& network)
+HostGroup::HostGroup(AttendedSegment segment, std::vector<int> ranks, std::span<const size_t> parts,
+                     int index, const WaitPolicy& policy, Transport& network)
     : segment_(std::move(segment)),
       ranks_(std::move(ranks)),
       index_(index),
       size_(static_cast<int>(ranks_.size())),
-      process_(getpid()),
       policy_(policy),
-      network_(network) {}
+      network_(network) {
+  for (const size_t part : parts) {
+    parts_.push_back(reinterpret_cast<HostPart*>(segment_.data()) + part);
+  }
+}
 
 HostGroup::~HostGroup() {
-  if (getpid() == process_) {  // A forked child that exits does not speak for its parent.
-    publish(own().left.value, 1);
-  }
+  publish(own().left.value, kDestroyed);
 }
 
 void HostGroup::awaitSlowly(int member, const std::atomic<uint64_t>& counter,
                             uint64_t value) const {
   constexpr unsigned kRestsPerProgress = 16;  // It costs as much as a short wait.
   unsigned rests = 0;
-  for (Backoff backoff(policy_, Backoff::kSpinsOnMemory); observe(counter) < value;) {
+  for (Backoff backoff(policy_, Backoff::kSpinsOnMemory); isBefore(observe(counter), value);) {
     if (backoff.spin()) {
       continue;
     }
-    if (gone(member) && observe(counter) < value) {
+    if (gone(member) && isBefore(observe(counter), value)) {
       raiseGone(member);
     }
     const Nanoseconds limit = backoff.rest(rankOf(member));
@@ -48,7 +49,7 @@ void HostGroup::awaitSlowly(int member, const std::atomic<uint64_t>& counter,
 bool HostGroup::gone(int member) const {
   // Acquire: pairs with markFailed(), and so orders the caller's last poll after this.
   return board().failedRank.load(std::memory_order_acquire) != 0 ||
-         observe(part(member).left.value) != 0;
+         observe(part(member).left.value) != kPresent;
 }
 
 void HostGroup::raiseGone(int member) const {
@@ -57,8 +58,28 @@ void HostGroup::raiseGone(int member) const {
     const auto rank = static_cast<int>(failed - 1);
     throw Error(ErrorCode::remote, concat("rank ", rank, " has failed or does not answer"), rank);
   }
-  throw Error(ErrorCode::remote, concat("rank ", rankOf(member), " has destroyed its communicator"),
-              rankOf(member));
+  const bool died = observe(part(member).left.value) == kDied;
+  throw Error(
+      ErrorCode::remote,
+      concat("rank ", rankOf(member), died ? " has died" : " has destroyed its communicator"),
+      rankOf(member));
+}
+
+// All of them, because the awaited one may be slow for a long time. A rank that finished this call
+// before it went is no cause for alarm yet.
+void HostGroup::checkMembers() const {
+  forEachPeer([&](int peer) {
+    std::atomic<uint64_t>& left = part(peer).left.value;
+    const auto place =
+        static_cast<size_t>(&part(peer) - reinterpret_cast<HostPart*>(segment_.data()));
+    // In this order, since a rank that leaves in good health says so before it drops its lock.
+    if (!segment_.isAttended(place) && observe(left) == kPresent) {
+      publish(left, kDied);
+    }
+    if (observe(left) != kPresent && !isBefore(finished_, observe(part(peer).finished.value))) {
+      raiseGone(peer);
+    }
+  });
 }
 
 void HostGroup::markFailed(int rank) const noexcept {
@@ -73,9 +94,13 @@ void HostGroup::markFailed(int rank) const noexcept {
 // that makes a missed wake-up rare, and costs nothing beside the system call.
 
 void HostGroup::nap(Nanoseconds limit, const std::atomic<uint64_t>* counter, uint64_t value) const {
+  if (const auto now = std::chrono::steady_clock::now(); now >= nextCheck_) {
+    nextCheck_ = now + std::chrono::milliseconds(50);
+    checkMembers();
+  }
   const uint32_t rings = board().doorbell.load();
   board().sleepers.fetch_add(1);
-  if (counter == nullptr || observe(*counter) < value) {
+  if (counter == nullptr || isBefore(observe(*counter), value)) {
     const timespec timeout{0, limit.count()};
     syscall(SYS_futex, &board().doorbell, FUTEX_WAIT, rings, &timeout, nullptr, 0);
   }

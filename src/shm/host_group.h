@@ -6,15 +6,16 @@
 #include "base/backoff.h"
 #include "base/transport.h"
 #include "shm/layout.h"
+#include "shm/presence.h"
 
 namespace allfold::detail {
 
 class HostGroup {
  public:
-  /// `ranks` are the members' numbers in the communicator, and `index` is this one's position.
-  /// `network` is kept moving during long waits.
-  HostGroup(Mapping segment, std::vector<int> ranks, int index, const WaitPolicy& policy,
-            Transport& network);
+  /// `ranks` are the members' numbers in the communicator, `parts` their places in the segment, and
+  /// `index` is this one's position. `network` is kept moving during long waits.
+  HostGroup(AttendedSegment segment, std::vector<int> ranks, std::span<const size_t> parts,
+            int index, const WaitPolicy& policy, Transport& network);
   HostGroup(const HostGroup&) = delete;
   HostGroup& operator=(const HostGroup&) = delete;
   ~HostGroup();
@@ -24,7 +25,7 @@ class HostGroup {
   int rankOf(int member) const { return ranks_[static_cast<size_t>(member)]; }
   bool crowded() const { return policy_.crowded; }
 
-  HostPart& part(int member) const { return reinterpret_cast<HostPart*>(segment_.get())[member]; }
+  HostPart& part(int member) const { return *parts_[static_cast<size_t>(member)]; }
   HostPart& own() const { return part(index_); }
 
   /// Starts after this member, so that the members do not all turn to the same one.
@@ -50,9 +51,15 @@ class HostGroup {
 
   /// Returns once `member`'s counter has reached `value`.
   void await(int member, const std::atomic<uint64_t>& counter, uint64_t value) const {
-    if (observe(counter) < value) {
+    if (isBefore(observe(counter), value)) {
       awaitSlowly(member, counter, value);
     }
+  }
+
+  /// After the last step of each call.
+  void finishCall() {
+    // Release: a peer that reads it after this rank has left then sees all that the call published.
+    own().finished.value.store(++finished_, std::memory_order_release);
   }
 
   /// Whether `member` will never answer: it has left, or the group has failed. What it published
@@ -60,7 +67,8 @@ class HostGroup {
   bool gone(int member) const;
   [[noreturn]] void raiseGone(int member) const;
 
-  /// Sleeps for `limit` at most, or until a member publishes something.
+  /// Sleeps for `limit` at most, or until a member publishes something. It throws if any member
+  /// has left or died before the end of this call.
   void nap(Nanoseconds limit, const std::atomic<uint64_t>* counter = nullptr,
            uint64_t value = 0) const;
 
@@ -74,12 +82,15 @@ class HostGroup {
   Board& board() const { return part(0).board; }
   void awaitSlowly(int member, const std::atomic<uint64_t>& counter, uint64_t value) const;
   void wake() const noexcept;
+  void checkMembers() const;
 
-  Mapping segment_;
+  AttendedSegment segment_;
   std::vector<int> ranks_;
+  std::vector<HostPart*> parts_;
   int index_;
   int size_;
-  int process_;
+  uint64_t finished_ = kFirstCount;
+  mutable std::chrono::steady_clock::time_point nextCheck_;
   const WaitPolicy& policy_;
   Transport& network_;
 };

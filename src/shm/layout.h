@@ -1,4 +1,4 @@
-// One rank's part of a host's segment. It starts as zeros. Counters are 64 bits, and never wrap.
+// One rank's part of a host's segment. It starts as zeros.
 #pragma once
 
 #include <array>
@@ -17,6 +17,13 @@ inline constexpr size_t kMaxHostRanks = 128;
 
 /// Two lines, because CPUs fetch them in pairs.
 inline constexpr size_t kApart = 2 * kCacheLineBytes;
+
+/// Counters start just before they wrap, so that every job shows that they survive it.
+inline constexpr uint64_t kFirstCount = uint64_t{0} - 100;
+
+constexpr bool isBefore(uint64_t count, uint64_t other) {
+  return static_cast<int64_t>(count - other) < 0;
+}
 
 struct alignas(kApart) Counter {
   std::atomic<uint64_t> value;
@@ -42,13 +49,16 @@ struct alignas(kApart) Board {
   std::atomic<uint32_t> failedRank;  // Plus one.
 };
 
+enum Departure : uint8_t { kPresent, kDestroyed, kDied };
+
 struct alignas(kPartAlignment) HostPart {
   static constexpr size_t kSlots = 3;
   static constexpr size_t kSlotBytes = 512 * kKiB;
   static constexpr size_t kRingBytes = kMiB;
 
   Board board;
-  Counter left;  // 1 once the rank has destroyed its communicator.
+  Counter left;      // A Departure.
+  Counter finished;  // Calls. Peers read it only once the rank has left.
 
   /// Calls alternate between the two. A rank that writes call n + 2 has seen every peer's n + 1,
   /// so they have all finished reading n.
@@ -65,6 +75,18 @@ struct alignas(kPartAlignment) HostPart {
 
   alignas(4096) std::array<std::array<std::byte, kSlotBytes>, kSlots> slots;
   std::array<std::byte, kRingBytes> rings;
+
+  /// Before the ranks' last exchange of set-up, which orders these relaxed stores.
+  void startCounters() {
+    for (auto* counter :
+         {&finished.value, &cells[0].call, &cells[1].call, &staged.value, &consumed.value}) {
+      counter->store(kFirstCount, std::memory_order_relaxed);
+    }
+    for (size_t peer = 0; peer < kMaxHostRanks; ++peer) {
+      written[peer].value.store(kFirstCount * kApart, std::memory_order_relaxed);
+      read[peer].value.store(kFirstCount * kApart, std::memory_order_relaxed);
+    }
+  }
 };
 static_assert(sizeof(HostPart) <= 3 * kMiB);
 

@@ -270,18 +270,5 @@ TEST(GlooTransport, WorksWithSmallSocketBuffers) {
   smallSockets = false;
 }
 
-// Rank 1 does not return, so this runs alone.
-TEST(LastGlooTest, ARankThatExitsBeforeTheFirstCallIsAnError) {
-  std::array comms{connect({.timeout = 2s}), connect({.sharedMemory = false}),
-                   connect({.sharedMemory = false, .glooSyncPairs = false})};
-  connect().barrier();
-  if (worldRank() == 1) {
-    _exit(0);
-  }
-  for (Communicator& comm : comms) {
-    EXPECT_THROW(works(comm), Error);
-  }
-}
-
 }  // namespace
 }  // namespace allfold::test

@@ -1,0 +1,49 @@
+// Finds out which rank was lost first. A rank that loses a peer fails and closes its own sockets,
+// so soon every socket is closed. Only the order tells the cause from its effects.
+#pragma once
+
+#include <gloo/context.h>
+
+#include <chrono>
+#include <list>
+#include <mutex>
+
+#include "base/fork.h"
+#include "base/text.h"
+
+namespace allfold::detail {
+
+/// Thread-safe. It sees nothing on a transport other than TCP.
+class PeerWatch {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  /// How often a waiting rank should look.
+  static constexpr std::chrono::milliseconds kInterval{50};
+
+  explicit PeerWatch(::gloo::Context& context);
+
+  /// The first rank whose connection closed, or Error::kNoRank.
+  int look();
+
+  /// The same error, but if it is about a lost connection it blames the first.
+  Error explain(const Error& error);
+
+  /// Before closing: lets the other ranks see the first loss, or reach their own timeouts, alone.
+  void linger();
+
+  void shutDown(int how) const noexcept;
+
+ private:
+  std::list<std::pair<int, BorrowedSocket>> sockets_;
+  std::mutex mutex_;
+  int firstLost_ = Error::kNoRank;
+  Clock::time_point noticed_;
+};
+
+inline Error lostConnection(int rank, std::string_view detail = "") {
+  return {ErrorCode::remote,
+          concat("lost the connection to rank ", rank, detail.empty() ? "" : ": ", detail), rank};
+}
+
+}  // namespace allfold::detail

@@ -1,0 +1,181 @@
+// What containers take away. These run in network and mount namespaces of their own.
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <net/if.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <fstream>
+#include <thread>
+
+#include "jobs/job.h"
+
+namespace allfold::test {
+namespace {
+
+void setLoopback(bool up) {
+  const int handle = socket(AF_INET, SOCK_DGRAM, 0);
+  ASSERT_GE(handle, 0);
+  ifreq request{};
+  std::string_view("lo").copy(request.ifr_name, 2);
+  request.ifr_flags = up ? IFF_UP : 0;
+  EXPECT_EQ(ioctl(handle, SIOCSIFFLAGS, &request), 0);
+  close(handle);
+}
+
+class Containers : public testing::Test {
+ protected:
+  void SetUp() override {
+    // Without root, a user namespace gives the right to make the others.
+    static const bool isolated = [] {
+      const std::string user = "0 " + std::to_string(geteuid()) + " 1";
+      const std::string group = "0 " + std::to_string(getegid()) + " 1";
+      if (geteuid() != 0 && unshare(CLONE_NEWUSER) == 0) {
+        std::ofstream("/proc/self/setgroups") << "deny";
+        std::ofstream("/proc/self/uid_map") << user;
+        std::ofstream("/proc/self/gid_map") << group;
+      }
+      return unshare(CLONE_NEWNET | CLONE_NEWNS) == 0 &&
+             mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0;
+    }();
+    if (!isolated) {
+      GTEST_SKIP() << "this machine does not allow namespaces";
+    }
+    setLoopback(true);
+  }
+};
+
+void forbid(uint32_t call) {
+  std::array<sock_filter, 4> steps{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
+                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
+  const sock_fprog filter{steps.size(), steps.data()};
+  EXPECT_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+  EXPECT_EQ(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), 0);
+}
+
+/// Large calls and shared buffers work on as many hosts, and the log has as many complaints.
+void expectToWork(Rank& self, const std::string& hosts, int complaints = 0) {
+  testing::internal::CaptureStderr();
+  Communicator comm = self.connect({.log = true});
+  const std::string log = testing::internal::GetCapturedStderr();
+  EXPECT_EQ(std::ranges::count(log, '\n'), 1 + complaints) << log;
+  EXPECT_EQ(log.find("uses no shared memory: cannot") != std::string::npos, complaints > 0) << log;
+  EXPECT_NE(comm.describe().find(hosts), std::string::npos) << comm.describe();
+
+  testing::internal::CaptureStderr();
+  constexpr size_t kCount = 6'000'000;
+  const SharedBuffer buffer = comm.allocate(kCount * sizeof(int));
+  std::fill_n(buffer.data<int>(), kCount, 1);
+  comm.allreduce(buffer.data<int>(), buffer.data<int>(), kCount, Op::sum);
+  const bool right = sums(comm, 1'000'000);
+  testing::internal::GetCapturedStderr();
+  EXPECT_TRUE(right);
+  EXPECT_EQ(std::count(buffer.data<int>(), buffer.data<int>() + kCount, comm.size()), kCount);
+}
+
+TEST_F(Containers, DevShmDoesNotMatter) {
+  for (const auto& [folder, flags, size] : {std::tuple{"/dev/shm", 0UL, "size=64m"},
+                                            {"/dev/shm", 0, "size=1m"},
+                                            {"/dev/shm", MS_RDONLY, ""},
+                                            {"/dev", 0, ""}}) {
+    ASSERT_EQ(mount("tmpfs", folder, "tmpfs", flags, size), 0);
+    Job(3, [](Rank& self) { expectToWork(self, "on 1 host"); }).expectSuccess();
+    EXPECT_TRUE(std::filesystem::is_empty(folder));
+    umount(folder);
+  }
+}
+
+TEST_F(Containers, SeparatePidAndIpcNamespacesWithoutPtrace) {
+  Job job(3, [](Rank& self) {
+    ASSERT_EQ(unshare(CLONE_NEWPID | CLONE_NEWIPC), 0);
+    if (const pid_t child = fork(); child != 0) {
+      int status = -1;
+      waitpid(child, &status, 0);
+      _exit(status == 0 ? 0 : 1);
+    }
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    forbid(SYS_ptrace);
+    forbid(SYS_process_vm_readv);
+    EXPECT_EQ(getpid(), 1);
+    expectToWork(self, "on 1 host");
+    Communicator comm = self.connect();
+    self.reach(1);
+    std::this_thread::sleep_for(self.rank == 1 ? 1min : 0min);
+    comm.barrier();
+  });
+  job.awaitAll(1);
+  job.signal(1, SIGKILL);
+  for (const int rank : {0, 2}) {
+    const Outcome& outcome = job.wait(rank, 10s);
+    EXPECT_EQ(outcome.code, ErrorCode::remote);
+    EXPECT_EQ(outcome.blamed, 1);
+  }
+}
+
+TEST_F(Containers, ARankThatCannotShareMemoryUsesTheNetwork) {
+  Job(4, [](Rank& self) {
+    if (self.rank == 1) {
+      forbid(SYS_fallocate);
+    }
+    expectToWork(self, "on 2 hosts", self.rank == 1 ? 1 : 0);
+  }).expectSuccess();
+  Job(2, [](Rank& self) {
+    forbid(SYS_memfd_create);
+    expectToWork(self, "on 2 hosts", 1);
+  }).expectSuccess();
+  Job(2, [](Rank& self) {
+    const rlimit small{1 << 20, 1 << 20};
+    setrlimit(RLIMIT_FSIZE, &small);
+    expectToWork(self, "on 2 hosts", 1);
+  }).expectSuccess();
+}
+
+TEST_F(Containers, SegmentsArePrivateAndHaveNoName) {
+  Job(2, [](Rank& self) {
+    const Communicator comm = self.connect();
+    int segments = 0;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+      struct stat status{};
+      if (read_symlink(entry).string().starts_with("/memfd:allfold")) {
+        ++segments;
+        EXPECT_EQ(stat(entry.path().c_str(), &status), 0);
+        EXPECT_EQ(status.st_mode & 0777, 0600U);
+        EXPECT_EQ(status.st_nlink, 0U) << "so it goes with its last process, however that ends";
+      }
+    }
+    EXPECT_EQ(segments, 1);
+  }).expectSuccess();
+}
+
+TEST_F(Containers, ACutLinkIsATimeout) {
+  for (const bool syncPairs : {true, false}) {
+    Job job(2, [&](Rank& self) {
+      Communicator comm =
+          self.connect({.sharedMemory = false, .timeout = 1s, .glooSyncPairs = syncPairs});
+      self.reach(1);
+      while (sums(comm, 1'000'000)) {
+      }
+    });
+    job.awaitAll(1);
+    std::this_thread::sleep_for(50ms);
+    setLoopback(false);
+    for (const int rank : {0, 1}) {
+      const Outcome& outcome = job.wait(rank, 10s);
+      EXPECT_EQ(outcome.code, ErrorCode::timeout) << outcome.message.data();
+      EXPECT_EQ(outcome.blamed, 1 - rank);
+    }
+    setLoopback(true);
+  }
+}
+
+}  // namespace
+}  // namespace allfold::test

@@ -1,0 +1,100 @@
+#include "jobs/mixer.h"
+
+#include <thread>
+
+namespace allfold::test {
+
+Mixer::Mixer(Communicator comm, unsigned seed, size_t cases)
+    : comm_(std::move(comm)), shared_(seed), own_(seed * 1000 + comm_.rank()) {
+  while (cases_.size() < cases) {
+    cases_.push_back(draw());
+  }
+  std::ranges::stable_sort(cases_, {}, [](const Case& c) { return c.count * sizeOf(c.pair.type); });
+}
+
+Mixer::Case Mixer::draw() {
+  static const std::vector<Pair> pairs = allPairs();
+  const auto size = static_cast<size_t>(comm_.size());
+  const auto rank = static_cast<size_t>(comm_.rank());
+  Case drawn{static_cast<Kind>(shared_() % 8 % 6),
+             pairs[shared_() % pairs.size()],
+             0,
+             static_cast<int>(shared_() % size),
+             {},
+             {}};
+  const uint64_t bytes = (uint64_t{1} << (4 + shared_() % 17)) / size;
+  drawn.count = drawn.kind == Kind::barrier ? 0 : shared_() % (1 + bytes / sizeOf(drawn.pair.type));
+  const size_t blocks = drawn.kind == Kind::reduceScatter ? size : 1;
+  std::vector<Bytes> inputs(size);
+  for (Bytes& input : inputs) {
+    input = randomValues(drawn.pair.type, drawn.count * blocks, shared_());
+  }
+  drawn.in = inputs[rank];
+  if (drawn.kind == Kind::allgather) {
+    for (const Bytes& input : inputs) {
+      drawn.expected.insert(drawn.expected.end(), input.begin(), input.end());
+    }
+  } else if (drawn.kind == Kind::broadcast) {
+    drawn.expected = inputs[static_cast<size_t>(drawn.root)];
+  } else if (drawn.kind != Kind::reduce || drawn.root == comm_.rank()) {
+    const Bytes all = expectedFold(drawn.pair, inputs);
+    const auto block =
+        std::span(all).subspan(rank % blocks * all.size() / blocks, all.size() / blocks);
+    drawn.expected.assign(block.begin(), block.end());
+  }
+  return drawn;
+}
+
+void Mixer::call(const Case& chosen, std::byte* out, bool inPlace) {
+  const Reduction reduction = chosen.pair.on(comm_.rank());
+  const std::byte* in = chosen.in.data();
+  switch (chosen.kind) {
+    case Kind::allreduce:
+      comm_.allreduce(inPlace ? out : in, out, chosen.count, reduction);
+      break;
+    case Kind::reduceScatter:
+      comm_.reduceScatter(in, out, chosen.count, reduction);
+      break;
+    case Kind::allgather:
+      comm_.allgather(in, out, chosen.count, chosen.pair.type);
+      break;
+    case Kind::reduce:
+      comm_.reduce(inPlace ? out : in, out, chosen.count, reduction, chosen.root);
+      break;
+    case Kind::broadcast:
+      comm_.broadcast(out, chosen.count, chosen.pair.type, chosen.root);
+      break;
+    default:
+      comm_.barrier();
+      break;
+  }
+}
+
+testing::AssertionResult Mixer::step() {
+  // Mostly the small ones, whose calls follow each other most closely.
+  const double unit = std::uniform_real_distribution<double>()(shared_);
+  const Case& chosen =
+      cases_[static_cast<size_t>(unit * unit * unit * static_cast<double>(cases_.size()))];
+  const bool inPlace = own_() % 2 == 0;
+  out_.assign(std::max(chosen.in.size(), chosen.expected.size()), std::byte{0x77});
+  if (inPlace || chosen.kind == Kind::broadcast) {
+    std::ranges::copy(chosen.in, out_.begin());
+  }
+  if (own_() % 1000 == 0) {  // At times long enough for the others to fall asleep.
+    std::this_thread::sleep_for(std::chrono::microseconds(own_() % (1U << (own_() % 13))));
+  }
+  if (chosen.kind == Kind::allreduce && own_() % 16 == 0) {
+    comm_.allreduceAsync(chosen.in.data(), out_.data(), chosen.count, chosen.pair.on(comm_.rank()))
+        .wait();
+  } else {
+    call(chosen, out_.data(), inPlace);
+  }
+  if (std::ranges::equal(std::span(out_).first(chosen.expected.size()), chosen.expected)) {
+    return testing::AssertionSuccess();
+  }
+  return sameValues(chosen.pair.type, out_.data(), chosen.expected)
+         << " in collective " << static_cast<int>(chosen.kind) << " of " << chosen.count << ", "
+         << chosen.pair;
+}
+
+}  // namespace allfold::test
