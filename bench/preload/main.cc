@@ -31,8 +31,11 @@ class Bench {
   bool allRight() const { return allRight_; }
 
   void takenCalls() {
-    print("# float32 sum in place, us\n{:>10} {:>10} {:>10} {:>10} {:>9} {:>13}\n", "bytes", "MPI",
-          "direct", "preload", "speed-up", "of direct's");
+    // Where a segment happens to lie is worth more than the difference that is measured.
+    std::vector<Pair> pairs;
+    std::generate_n(std::back_inserter(pairs), std::min(turns_, 24), [&] { return connect(); });
+    print("\n# float32 sum in place, us\n{:>10} {:>10} {:>10} {:>10} {:>9} {:>13}\n", "bytes",
+          "MPI", "direct", "preload", "speed-up", "of direct's");
     for (const size_t bytes : {size_t{8}, kKiB, 16 * kKiB, 256 * kKiB, 4 * kMiB, 32 * kMiB}) {
       Data data(bytes, rank_);
       float* values = data.values.data();
@@ -40,30 +43,30 @@ class Bench {
       const int calls = static_cast<int>(std::clamp<size_t>(16 * kMiB / bytes, 2, 50));
       std::vector<Times> times(3);
       for (int turn = 0; turn < turnsFor(bytes); ++turn) {
-        // Where a segment happens to lie is worth more than the difference that is measured.
-        if (turn % 10 == 0) {
-          renew();
-        }
+        Pair& pair = pairs[static_cast<size_t>(turn / 2) % pairs.size()];
         const auto with = [&](Allreduce* allreduce) {
-          return time(data, calls,
-                      [&] { allreduce(MPI_IN_PLACE, values, count, MPI_FLOAT, MPI_SUM, comm_); });
+          return time(data, calls, [&] {
+            allreduce(MPI_IN_PLACE, values, count, MPI_FLOAT, MPI_SUM, pair.comm);
+          });
         };
         const auto direct = [&] {
-          return time(data, calls, [&] { direct_->allreduce(values, values, count, Op::sum); });
+          return time(data, calls, [&] { pair.direct.allreduce(values, values, count, Op::sum); });
         };
         times[0].push_back(with(PMPI_Allreduce));
         for (const int contender : {1 + turn % 2, 2 - turn % 2}) {
           times[contender].push_back(contender == 1 ? direct() : with(MPI_Allreduce));
         }
       }
-      check(data, true, [&] { direct_->allreduce(values, values, count, Op::sum); });
-      check(data, true, [&] { data.reduce(MPI_Allreduce, comm_); });
-      check(data, false, [&] { data.reduce(PMPI_Allreduce, comm_); });
+      check(data, true, [&] { pairs[0].direct.allreduce(values, values, count, Op::sum); });
+      check(data, true, [&] { data.reduce(MPI_Allreduce, pairs[0].comm); });
+      check(data, false, [&] { data.reduce(PMPI_Allreduce, pairs[0].comm); });
       print("{:>10} {:>10.3f} {:>10.3f} {:>10.3f} {:>9.2f} {:>12.0f}%\n", bytes, median(times[0]),
             median(times[1]), median(times[2]), paired(times[0], times[2], std::divides()),
             100 * paired(times[1], times[2], std::divides()));
     }
-    MPI_Comm_free(&comm_);
+    for (Pair& pair : pairs) {
+      MPI_Comm_free(&pair.comm);
+    }
   }
 
   // With no element MPI does next to nothing, so neither waits nor noise hide the cost.
@@ -92,42 +95,32 @@ class Bench {
     MPI_Op_free(&users);
   }
 
-  void shortLives() {
-    print("\n# MPI_Comm_dup, some calls and MPI_Comm_free, us\n{:>10} {:>6} {:>10} {:>10} {:>9}\n",
-          "bytes", "calls", "MPI", "preload", "speed-up");
-    const std::vector<std::pair<size_t, int>> lives{{8, 0},           {8, 1},
-                                                    {8, 10},          {8, 100},
-                                                    {8, 300},         {8, 1000},
-                                                    {8, 10'000},      {16 * kKiB, 1},
-                                                    {16 * kKiB, 100}, {16 * kKiB, 1000},
-                                                    {256 * kKiB, 1},  {256 * kKiB, 100},
-                                                    {4 * kMiB, 1},    {4 * kMiB, 10}};
-    for (const auto& [bytes, calls] : lives) {
-      Data data(bytes, rank_);
-      const auto live = [&, calls = calls](Allreduce* allreduce, int (*release)(MPI_Comm*)) {
-        MPI_Comm comm = MPI_COMM_NULL;
-        MPI_Comm_dup(MPI_COMM_WORLD, &comm);
-        for (int call = 0; call < calls; ++call) {
-          allreduce(data.input.data(), data.values.data(), data.count(), MPI_FLOAT, MPI_SUM, comm);
-        }
-        release(&comm);
-      };
-      Times plain;
-      Times preloaded;
-      for (int turn = 0; turn < std::min(turns_, 31); ++turn) {
-        plain.push_back(time(data, 1, [&] { live(PMPI_Allreduce, PMPI_Comm_free); }));
-        preloaded.push_back(time(data, 1, [&] { live(MPI_Allreduce, MPI_Comm_free); }));
-      }
-      if (calls > 0) {
-        check(data, true, [&] { live(MPI_Allreduce, MPI_Comm_free); });
-      }
-      print("{:>10} {:>6} {:>10.1f} {:>10.1f} {:>9.2f}\n", bytes, calls, median(plain),
-            median(preloaded), paired(plain, preloaded, std::divides()));
+  /// Before any communicator has been freed, so that none inherits a set-up.
+  void firstLives() {
+    std::vector<MPI_Comm> held;
+    const auto hold = [&](Allreduce*, MPI_Comm comm) { held.push_back(comm); };
+    lives("a first communicator: MPI_Comm_dup and some calls", std::min(turns_, 7), hold,
+          {{8, 1}, {8, 100}, {16 * kKiB, 1}, {256 * kKiB, 1}, {4 * kMiB, 1}});
+    for (MPI_Comm& comm : held) {
+      MPI_Comm_free(&comm);
     }
+  }
+
+  void laterLives() {
+    const auto release = [](Allreduce* allreduce, MPI_Comm comm) {
+      (allreduce == MPI_Allreduce ? MPI_Comm_free : PMPI_Comm_free)(&comm);
+    };
+    lives("a loop of MPI_Comm_dup, some calls and MPI_Comm_free", std::min(turns_, 31), release,
+          {{8, 1}, {8, 100}, {16 * kKiB, 1}, {16 * kKiB, 100}, {256 * kKiB, 1}, {4 * kMiB, 1}});
   }
 
  private:
   using Times = std::vector<double>;
+
+  struct Pair {
+    allfold::Communicator direct;
+    MPI_Comm comm = MPI_COMM_NULL;
+  };
 
   struct Data {
     Data(size_t bytes, int rank)
@@ -204,16 +197,42 @@ class Bench {
     allRight_ = allRight_ && data.workload.countWrong(data.values.data(), size_, exact) == 0;
   }
 
-  /// New communicators for all contenders. A large call makes the preload set its own up.
-  void renew() {
-    if (comm_ != MPI_COMM_NULL) {
-      MPI_Comm_free(&comm_);
-    }
-    MPI_Comm_dup(MPI_COMM_WORLD, &comm_);
-    direct_ = allfold::fromMpi(comm_);
+  /// A large call makes the preload set its communicator up.
+  Pair connect() const {
+    Pair pair{allfold::fromMpi(MPI_COMM_WORLD)};
+    MPI_Comm_dup(MPI_COMM_WORLD, &pair.comm);
     Data large(4 * kMiB, rank_);
-    large.reduce(MPI_Allreduce, comm_);
-    direct_->allreduce(large.values.data(), large.values.data(), large.values.size(), Op::sum);
+    large.reduce(MPI_Allreduce, pair.comm);
+    pair.direct.allreduce(large.values.data(), large.values.data(), large.values.size(), Op::sum);
+    return pair;
+  }
+
+  /// Each of `cases` is a size in bytes and a number of calls.
+  template <typename End>
+  void lives(const char* title, int turns, End end,
+             const std::vector<std::pair<size_t, int>>& cases) {
+    print("\n# {}, us\n{:>10} {:>6} {:>10} {:>10} {:>9}\n", title, "bytes", "calls", "MPI",
+          "preload", "speed-up");
+    for (const auto& [bytes, calls] : cases) {
+      Data data(bytes, rank_);
+      const auto live = [&, calls = calls](Allreduce* allreduce) {
+        MPI_Comm comm = MPI_COMM_NULL;
+        MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+        for (int call = 0; call < calls; ++call) {
+          allreduce(data.input.data(), data.values.data(), data.count(), MPI_FLOAT, MPI_SUM, comm);
+        }
+        end(allreduce, comm);
+      };
+      Times plain;
+      Times preloaded;
+      for (int turn = 0; turn < turns; ++turn) {
+        plain.push_back(time(data, 1, [&] { live(PMPI_Allreduce); }));
+        preloaded.push_back(time(data, 1, [&] { live(MPI_Allreduce); }));
+      }
+      check(data, true, [&] { live(MPI_Allreduce); });
+      print("{:>10} {:>6} {:>10.1f} {:>10.1f} {:>9.2f}\n", bytes, calls, median(plain),
+            median(preloaded), paired(plain, preloaded, std::divides()));
+    }
   }
 
   template <typename T>
@@ -241,8 +260,6 @@ class Bench {
   int rank_ = 0;
   int size_ = 0;
   bool allRight_ = true;
-  MPI_Comm comm_ = MPI_COMM_NULL;
-  std::optional<allfold::Communicator> direct_;
 };
 
 int run(int argc, char** argv) {
@@ -261,9 +278,10 @@ int run(int argc, char** argv) {
     throw std::runtime_error("it takes at least 2 ranks, and the preload ahead of MPI");
   }
   Bench bench(turns);
+  bench.firstLives();
   bench.takenCalls();
   bench.passedCalls();
-  bench.shortLives();
+  bench.laterLives();
   MPI_Finalize();
   if (!bench.allRight()) {
     throw std::runtime_error("a result is wrong");

@@ -3,7 +3,7 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
 # The settings are needed before there is a communicator, and liballfold hides their reader.
 allfold_library(allfold_preload preload
-  companion.cc directory.cc duplications.cc entry.cc errors.cc gather.cc
+  companion.cc directory.cc duplications.cc entry.cc errors.cc estates.cc gather.cc
   ../base/settings.cc ../base/text.cc)
 target_link_libraries(allfold_preload PRIVATE allfold_mpi)
 

@@ -17,7 +17,7 @@ using detail::kMiB;
 // Gathers go on until they have cost about as much as a set-up would. However long a communicator
 // then lives, it pays at most about twice what the better choice would have cost.
 constexpr size_t kSetUpCost = 4 * kMiB;
-constexpr size_t kCostOfAnyCall = 16 * kKiB;
+constexpr size_t kCostOfAnyCall = 4 * kKiB;
 
 // Each holds megabytes of shared memory, a descriptor, and one of MPICH's 2,048 contexts.
 constexpr int kMostKept = 32;
@@ -25,23 +25,12 @@ std::atomic<int> kept = 0;  // Relaxed throughout: it guards no data.
 
 // fromMpi() duplicates, which would run the copy callbacks of the program's attributes. Every rank
 // has just been heard from, so a blocking call needs no timeout.
-Communicator setUp(MPI_Comm comm) {
-  struct Bare {
-    MPI_Group group = MPI_GROUP_NULL;
-    MPI_Comm comm = MPI_COMM_NULL;
-    ~Bare() {
-      if (group != MPI_GROUP_NULL) {
-        PMPI_Group_free(&group);
-      }
-      if (comm != MPI_COMM_NULL) {
-        PMPI_Comm_free(&comm);
-      }
-    }
-  } bare;
-  checkMpi(PMPI_Comm_group(comm, &bare.group), "MPI_Comm_group");
-  checkMpi(PMPI_Comm_create(comm, bare.group, &bare.comm), "MPI_Comm_create");
-  PMPI_Comm_set_errhandler(bare.comm, MPI_ERRORS_RETURN);
-  Communicator communicator = fromMpi(bare.comm, environment().options);
+Communicator setUp(MPI_Comm comm, const Group& group) {
+  MPI_Comm bare = MPI_COMM_NULL;
+  checkMpi(PMPI_Comm_create(comm, group.get(), &bare), "MPI_Comm_create");
+  const std::unique_ptr<MPI_Comm, decltype(&PMPI_Comm_free)> owner(&bare, PMPI_Comm_free);
+  PMPI_Comm_set_errhandler(bare, MPI_ERRORS_RETURN);
+  Communicator communicator = fromMpi(bare, environment().options);
   // MPI moves a fragment of the program's pending messages for each poll, and never sleeps itself.
   detail::Adapter::stayAwake(communicator);
   return communicator;
@@ -49,10 +38,29 @@ Communicator setUp(MPI_Comm comm) {
 
 }  // namespace
 
-Companion::Companion(MPI_Comm comm) : ranks_(comm) {}
+Companion::Companion(MPI_Comm comm) : ranks_(comm), estate_{Group(comm)} {
+  if (std::optional<Estate> estate = inherit(estate_.group)) {
+    estate_ = std::move(*estate);
+    isHeir_ = true;
+  }
+}
 
 Companion::~Companion() {
-  kept.fetch_sub(communicator_ ? 1 : 0, std::memory_order_relaxed);
+  kept.fetch_sub(communicator_ && estate_.serial == 0 ? 1 : 0, std::memory_order_relaxed);
+  if (failure_ || ranks_.comm == MPI_COMM_WORLD) {
+    return;
+  }
+  if (communicator_ && estate_.serial != 0) {
+    estate_.heirloom = std::move(communicator_);
+  }
+  bequeath(std::move(estate_));
+}
+
+// Only two errors leave the ranks in step.
+void Companion::remember(const Error& error) {
+  if (error.code() != ErrorCode::mismatch && error.code() != ErrorCode::invalidArgument) {
+    failure_ = error;
+  }
 }
 
 bool Companion::runEarly(const detail::Arguments& arguments) {
@@ -62,34 +70,43 @@ bool Companion::runEarly(const detail::Arguments& arguments) {
   try {
     return gatherOrSetUp(arguments);
   } catch (const Error& error) {
-    // Only those two leave the ranks in step.
-    if (error.code() != ErrorCode::mismatch && error.code() != ErrorCode::invalidArgument) {
-      failure_ = error;
-    }
+    remember(error);
     throw;
   }
 }
 
 bool Companion::gatherOrSetUp(const detail::Arguments& arguments) {
   const bool lasts = ranks_.comm == MPI_COMM_WORLD;
-  Gather gather(ranks_, arguments, !lasts && kept.load(std::memory_order_relaxed) >= kMostKept);
+  Gather gather(ranks_, arguments,
+                {.serial = estate_.serial,
+                 .spent = static_cast<uint32_t>(estate_.spent),
+                 .full = !lasts && kept.load(std::memory_order_relaxed) >= kMostKept});
+  const Standing& all = gather.standing();
+  if (all.serial != 0) {
+    communicator_ = std::exchange(estate_.heirloom, std::nullopt);
+    return run(arguments);
+  }
+  if (estate_.serial != 0) {  // Another thread of another rank has it.
+    bequeath(std::exchange(estate_, {Group(ranks_.comm)}));
+  }
   if (gather.anyObjects()) {
     return false;
   }
   const size_t cost = kCostOfAnyCall + std::min(gather.inputBytes(), kSetUpCost) * ranks_.count;
-  if (gather.agreed() && !lasts && spent_ + cost <= kSetUpCost) {
+  if (gather.agreed() && !lasts && all.spent + cost <= kSetUpCost) {
     // A rank that can keep no more has nothing to save up for.
-    spent_ += gather.anyFull() ? 0 : cost;
+    estate_.spent = all.spent + (all.full ? 0 : cost);
     gather.finish();
     return true;
   }
   // Where the ranks disagree or a setting is bad, a Communicator finds the words.
-  Communicator communicator = setUp(ranks_.comm);
-  if (gather.anyFull()) {
-    spent_ = 0;
+  Communicator communicator = setUp(ranks_.comm, estate_.group);
+  estate_.spent = 0;
+  estate_.serial = agreeOnHeirloom(communicator, estate_.group, isHeir_ && !lasts);
+  if (estate_.serial == 0 && all.full) {
     return runOn(communicator, arguments);
   }
-  kept.fetch_add(1, std::memory_order_relaxed);
+  kept.fetch_add(estate_.serial == 0 ? 1 : 0, std::memory_order_relaxed);
   return runOn(communicator_.emplace(std::move(communicator)), arguments);
 }
 

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "comm/adapter.h"
+#include "preload/estates.h"
 #include "preload/gather.h"
 
 namespace allfold::preload {
@@ -29,25 +30,28 @@ class Companion {
   }
 
  private:
-  static bool runOn(Communicator& communicator, const detail::Arguments& arguments) {
+  bool runOn(Communicator& communicator, const detail::Arguments& arguments) {
     try {
       detail::Adapter::run(communicator, arguments);
       return true;
     } catch (const Error& error) {
       if (error.code() != ErrorCode::invalidArgument) {
+        remember(error);
         throw;
       }
       return false;
     }
   }
 
+  void remember(const Error& error);
   bool runEarly(const detail::Arguments& arguments);
   bool gatherOrSetUp(const detail::Arguments& arguments);
 
   std::optional<Communicator> communicator_;
   Ranks ranks_;
-  size_t spent_ = 0;              // On gathers, in bytes. The same on every rank.
-  std::optional<Error> failure_;  // A Communicator remembers its own.
+  Estate estate_;
+  bool isHeir_ = false;  // Communicators of these ranks have been freed before.
+  std::optional<Error> failure_;
 };
 
 }  // namespace allfold::preload

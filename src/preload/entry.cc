@@ -62,21 +62,25 @@ bool attempt(Companion& companion, const MpiCall& call, const detail::Predefined
 template <Collective kCollective>
 std::optional<int> serve(const MpiCall& call) {
   const PredefinedOp* op = findOperation(call.op);
-  if (op == nullptr) {
-    return std::nullopt;
-  }
-  const detail::PredefinedType* known = detail::findPredefined(call.datatype);
-  if (known != nullptr && !op->takes(known->family)) {
+  if (op == nullptr || ForeignTypes::has(call.datatype)) {
     return std::nullopt;
   }
   int status = MPI_SUCCESS;
   try {
     Companion* companion = companionOf(call.comm);
-    if (companion == nullptr || (known == nullptr && !isDerived(call.datatype)) ||
-        !attempt<kCollective>(*companion, call, known, op->op)) {
+    if (companion == nullptr) {
       return std::nullopt;
     }
-    return MPI_SUCCESS;
+    const detail::PredefinedType* known = detail::findPredefined(call.datatype);
+    if (known != nullptr && !op->takes(known->family)) {
+      return std::nullopt;
+    }
+    if (known == nullptr && !isDerived(call.datatype)) {
+      ForeignTypes::add(call.datatype);
+      return std::nullopt;
+    }
+    const bool done = attempt<kCollective>(*companion, call, known, op->op);
+    return done ? std::optional(MPI_SUCCESS) : std::nullopt;
   } catch (const std::exception& error) {
     status = statusOf(error);
   }

@@ -31,11 +31,11 @@ struct Summary {
 /// One size whatever the call, so that ranks that disagree still meet. Small inputs ride in it.
 struct Card {
   Summary summary;
+  Standing standing;
   bool validSettings;
   bool objects;
-  bool full;
-  std::array<std::byte, 5> unused{};
-  std::array<std::byte, 104> input{};
+  std::array<std::byte, 6> unused{};
+  std::array<std::byte, 88> input{};
 };
 static_assert(std::has_unique_object_representations_v<Card>);
 
@@ -50,16 +50,16 @@ size_t askMpi(int (*function)(MPI_Comm, int*), MPI_Comm comm) {
 Ranks::Ranks(MPI_Comm of)
     : comm(of), own(askMpi(PMPI_Comm_rank, of)), count(askMpi(PMPI_Comm_size, of)) {}
 
-Gather::Gather(const Ranks& ranks, const detail::Arguments& arguments, bool full)
-    : ranks_(ranks), arguments_(arguments) {
+Gather::Gather(const Ranks& ranks, const detail::Arguments& arguments, const Standing& standing)
+    : ranks_(ranks), arguments_(arguments), standing_(standing) {
   const Options& options = environment().options;
   Card own{{arguments.count, arguments.collective, arguments.reduction.type().value_or(DataType{}),
             arguments.reduction.op().value_or(Op{}), options.mode.value_or(Mode{}),
             options.algorithm.value_or(Algorithm{}),
             static_cast<uint8_t>(options.bcubeBase.value_or(0))},
+           standing,
            environment().valid,
-           arguments.objection != nullptr || !inspectBuffers(),
-           full};
+           arguments.objection != nullptr || !inspectBuffers()};
   if (!own.objects && inputBytes_ <= own.input.size()) {
     detail::copyUnlessSame(own.input.data(), arguments.in, inputBytes_);
   }
@@ -68,7 +68,9 @@ Gather::Gather(const Ranks& ranks, const detail::Arguments& arguments, bool full
   exchange(sizeof(Card));
   for (const Card& card : std::span(cards, ranks.count)) {
     anyObjects_ = anyObjects_ || card.objects;
-    anyFull_ = anyFull_ || card.full;
+    standing_.serial = card.standing.serial == standing_.serial ? standing_.serial : 0;
+    standing_.spent = std::max(standing_.spent, card.standing.spent);
+    standing_.full = standing_.full || card.standing.full;
     agreed_ = agreed_ && card.validSettings && card.summary == own.summary;
   }
 }

@@ -5,6 +5,8 @@
 
 #include <mpi.h>
 
+#include <array>
+
 #include "base/memory.h"
 
 namespace allfold::preload {
@@ -17,14 +19,23 @@ struct Ranks {
   size_t count;
 };
 
+/// Where a rank stands with setting the communicator up.
+struct Standing {
+  uint64_t serial;  // Of the heirloom that it holds, or 0.
+  uint32_t spent;
+  bool full;  // It can keep no more Communicators.
+  std::array<std::byte, 3> unused{};
+};
+
 class Gather {
  public:
-  /// Collective: the ranks describe their calls to each other. `full` says that this rank can keep
-  /// no more Communicators.
-  Gather(const Ranks& ranks, const detail::Arguments& arguments, bool full);
+  /// Collective: the ranks describe their calls to each other.
+  Gather(const Ranks& ranks, const detail::Arguments& arguments, const Standing& standing);
 
   bool anyObjects() const { return anyObjects_; }
-  bool anyFull() const { return anyFull_; }
+
+  /// The serial if all have the same, the most spent, and whether any is full.
+  const Standing& standing() const { return standing_; }
 
   /// Whether all made the same call, under the same valid settings.
   bool agreed() const { return agreed_; }
@@ -40,10 +51,10 @@ class Gather {
 
   const Ranks& ranks_;
   const detail::Arguments& arguments_;
+  Standing standing_;
   detail::Scratch memory_;
   size_t inputBytes_ = 0;
   bool anyObjects_ = false;
-  bool anyFull_ = false;
   bool agreed_ = true;
 };
 

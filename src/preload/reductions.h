@@ -6,6 +6,7 @@
 #include <mpi.h>
 
 #include <array>
+#include <atomic>
 
 #include "mpi/datatypes.h"
 
@@ -46,6 +47,26 @@ inline const PredefinedOp* findOperation(MPI_Op op) {
   }
   return nullptr;
 }
+
+/// The predefined datatypes that have been passed on, such as long double, since searching and
+/// asking MPI take longer than the rest of such a call. Their handles last as long as MPI does.
+class ForeignTypes {
+ public:
+  // Relaxed: a handle stands only for itself.
+  static bool has(MPI_Datatype datatype) {
+    return slotOf(datatype).load(std::memory_order_relaxed) == datatype;
+  }
+  static void add(MPI_Datatype datatype) {
+    slotOf(datatype).store(datatype, std::memory_order_relaxed);
+  }
+
+ private:
+  static std::atomic<MPI_Datatype>& slotOf(MPI_Datatype datatype) {
+    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+    static constinit std::array<std::atomic<MPI_Datatype>, 64> slots{};
+    return slots[std::hash<MPI_Datatype>()(datatype) * kGoldenRatio >> 58];
+  }
+};
 
 inline bool isDerived(MPI_Datatype datatype) {
   if (datatype == MPI_DATATYPE_NULL || datatype == MPI_Datatype{}) {

@@ -1,5 +1,6 @@
 add_executable(preload_tests
-  communicators_test.cc errors_test.cc harness.cc results_test.cc routes_test.cc ../ranks/world.cc)
+  communicators_test.cc errors_test.cc estates_test.cc harness.cc results_test.cc routes_test.cc
+  ../ranks/world.cc)
 target_link_libraries(preload_tests PRIVATE allfold::allfold allfold_test_support MPI::MPI_CXX
                                             ${CMAKE_DL_LIBS})
 set_target_properties(preload_tests PROPERTIES ENABLE_EXPORTS ON)
@@ -29,6 +30,7 @@ foreach(layout 2 3 6 2+1)
 endforeach()
 allfold_preload_test(tcp 2 Progress.* OMPI_MCA_btl=tcp,self MPIR_CVAR_NOLOCAL=1)
 allfold_preload_test(threads 2 -Full*:Apart* MPI_THREADS=1)
+allfold_preload_test(estates 3 ApartEstates.* MPI_THREADS=1)
 allfold_preload_test(timeout 2 ApartTimeout.* ALLFOLD_TIMEOUT=10min)
 allfold_preload_test(bad_setting 3 ApartSetting.* SPOIL_A_SETTING=quick)
 allfold_preload_test(unequal_settings 3 ApartSetting.* SPOIL_A_SETTING=relaxed)

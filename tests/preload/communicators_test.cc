@@ -2,7 +2,6 @@
 #include <sys/resource.h>
 
 #include <filesystem>
-#include <fstream>
 #include <list>
 #include <thread>
 
@@ -10,15 +9,6 @@
 
 namespace allfold::test {
 namespace {
-
-size_t segments() {
-  std::ifstream maps("/proc/self/maps");
-  size_t count = 0;
-  for (std::string line; std::getline(maps, line);) {
-    count += line.find("memfd:allfold") != std::string::npos ? 1 : 0;
-  }
-  return count;
-}
 
 ptrdiff_t descriptors() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <ctime>
+#include <fstream>
 
 namespace allfold::test {
 namespace {
@@ -43,12 +44,21 @@ int worldSize() {
   return ranksIn(MPI_COMM_WORLD);
 }
 
+size_t segments() {
+  std::ifstream maps("/proc/self/maps");
+  size_t count = 0;
+  for (std::string line; std::getline(maps, line);) {
+    count += line.find("memfd:allfold") != std::string::npos ? 1 : 0;
+  }
+  return count;
+}
+
 void warm(MPI_Comm comm) {
   std::vector<int> ones(600'000, 1);
   const int before = setUps;
   MPI_Allreduce(MPI_IN_PLACE, ones.data(), static_cast<int>(ones.size()), MPI_INT, MPI_SUM, comm);
   EXPECT_EQ(ones.back(), ranksIn(comm));
-  EXPECT_EQ(setUps, before + 1);
+  EXPECT_TRUE(inheriting || setUps == before + 1);
 }
 
 void inBothStages(const std::function<void(MPI_Comm)>& test) {
@@ -114,6 +124,12 @@ int PMPI_Reduce_scatter_block(const void* sendbuf, void* recvbuf, int recvcount,
 int PMPI_Comm_create(MPI_Comm comm, MPI_Group group, MPI_Comm* newcomm) {
   ++test::setUps;
   return test::inMpi(PMPI_Comm_create, __func__)(comm, group, newcomm);
+}
+
+int PMPI_Group_compare(MPI_Group group1, MPI_Group group2, int* result) {
+  *result = MPI_UNEQUAL;
+  return test::inheriting ? test::inMpi(PMPI_Group_compare, __func__)(group1, group2, result)
+                          : MPI_SUCCESS;
 }
 // NOLINTEND(readability-identifier-naming)
 

@@ -16,6 +16,10 @@ namespace allfold::test {
 inline thread_local int passedOn = 0;
 inline thread_local int setUps = 0;
 
+/// Unless it is set, MPI_Group_compare finds no two groups alike, so each communicator starts
+/// afresh.
+inline std::atomic<bool> inheriting = false;
+
 /// While set, each reading of std::chrono::steady_clock is a minute later than the last.
 inline std::atomic<bool> timeFlies = false;
 
@@ -48,6 +52,9 @@ testing::AssertionResult takes(MPI_Comm comm, size_t count = 25);
 /// Whether `status` is of the class, and its text has all of `words`.
 testing::AssertionResult isError(int status, int errorClass,
                                  std::initializer_list<std::string_view> words = {});
+
+/// How many of allfold's are mapped.
+size_t segments();
 
 int rankIn(MPI_Comm comm);
 int ranksIn(MPI_Comm comm);

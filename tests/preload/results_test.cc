@@ -103,7 +103,7 @@ TEST(Results, EveryPredefinedOperationAndType) {
 }
 
 TEST(Results, AtAnyCountInPlaceOrNot) {
-  for (const size_t count : {0, 1, 2, 13, 14, 26, 27, 5000, 70'001}) {
+  for (const size_t count : {0, 1, 2, 11, 12, 22, 23, 5000, 70'001}) {
     for (const bool scatters : {false, true}) {
       for (const bool inPlace : {false, true}) {
         EXPECT_TRUE(reduces(Duplicate(), kFloatSum, count, scatters, inPlace));
@@ -116,7 +116,7 @@ TEST(Results, AtAnyCountInPlaceOrNot) {
 TEST(Results, StayTheSameAcrossTheSetUp) {
   const Duplicate comm;
   const int before = setUps;
-  for (int call = 0; call < 300; ++call) {
+  for (int call = 0; call < 1100; ++call) {
     EXPECT_TRUE(takes(comm)) << "call " << call;
   }
   EXPECT_EQ(setUps, before + 1);

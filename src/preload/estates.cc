@@ -1,0 +1,71 @@
+#include "preload/estates.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <limits>
+#include <mutex>
+
+namespace allfold::preload {
+namespace {
+
+constexpr int kMostHeirlooms = 8;
+
+std::mutex mutex;
+
+// Newest first, and with room for every heirloom and as many others.
+auto& estates() {
+  // Never destroyed: destructors may still call MPI at exit.
+  static auto& all = *new std::array<std::optional<Estate>, size_t{2} * kMostHeirlooms>;
+  return all;
+}
+
+}  // namespace
+
+std::optional<Estate> inherit(const Group& group) {
+  // The same order on every rank, whatever the order of freeing. Serial 0 wraps round to be last.
+  const auto precedence = [](const Estate& estate) { return estate.serial - 1; };
+  const std::scoped_lock lock(mutex);
+  std::optional<Estate>* best = nullptr;
+  Estate* leading = nullptr;
+  for (std::optional<Estate>& estate : estates()) {
+    if (estate && (leading == nullptr || precedence(*estate) < precedence(*leading)) &&
+        estate->group == group) {
+      best = &estate;
+      leading = &*estate;
+    }
+  }
+  return best != nullptr ? std::exchange(*best, std::nullopt) : std::nullopt;
+}
+
+void bequeath(Estate estate) noexcept {
+  const std::scoped_lock lock(mutex);
+  auto& all = estates();
+  auto place = std::ranges::find_if(all, [](const auto& old) { return !old; });
+  if (place == all.end()) {
+    do {
+      --place;
+    } while (*place && (*place)->heirloom);
+  }
+  *place = std::move(estate);
+  std::rotate(all.begin(), place, place + 1);
+}
+
+uint64_t agreeOnHeirloom(Communicator& communicator, const Group& group, bool wanted) {
+  // Relaxed: they guard no data.
+  static std::atomic<int> heirlooms = 0;
+  static std::atomic<uint64_t> serials = 0;
+
+  const bool hasRoom = heirlooms.fetch_add(1, std::memory_order_relaxed) < kMostHeirlooms;
+  uint64_t serial = 0;
+  // One that reaches other jobs would keep them connected after MPI_Comm_disconnect.
+  if (wanted && hasRoom && group.isWithinWorld()) {
+    serial = communicator.rank() == 0 ? serials.fetch_add(1, std::memory_order_relaxed) + 1
+                                      : std::numeric_limits<uint64_t>::max();
+  }
+  communicator.allreduce(&serial, &serial, 1, Op::min);
+  heirlooms.fetch_sub(serial == 0 ? 1 : 0, std::memory_order_relaxed);
+  return serial;
+}
+
+}  // namespace allfold::preload

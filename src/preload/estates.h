@@ -1,0 +1,33 @@
+// What a freed communicator leaves to the next one with the same ranks. A program that makes and
+// frees them in a loop thereby pays for one set-up, not for one each.
+#pragma once
+
+#include <allfold/communicator.h>
+
+#include <mpi.h>
+
+#include <optional>
+
+#include "preload/group.h"
+
+namespace allfold::preload {
+
+struct Estate {
+  Group group;
+  size_t spent = 0;  // On gathers since the last set-up, in bytes.
+
+  /// A Communicator that is handed down, and what all its ranks call it; 0 without one.
+  std::optional<Communicator> heirloom{};
+  uint64_t serial = 0;
+};
+
+/// Takes an estate of the group's, if there is one. Local, so ranks must compare serials.
+std::optional<Estate> inherit(const Group& group);
+
+void bequeath(Estate estate) noexcept;
+
+/// Collective. A serial if every rank would like to hand `communicator` down and can, or else 0.
+/// An heirloom is never destroyed: MPI frees collectively, and its ranks may not meet again.
+uint64_t agreeOnHeirloom(Communicator& communicator, const Group& group, bool wanted);
+
+}  // namespace allfold::preload
