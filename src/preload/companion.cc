@@ -63,30 +63,31 @@ void Companion::remember(const Error& error) {
   }
 }
 
-bool Companion::runEarly(const detail::Arguments& arguments) {
+bool Companion::runEarly() {
   if (failure_) {
     throw Error(*failure_);
   }
   try {
-    return gatherOrSetUp(arguments);
+    return gatherOrSetUp();
   } catch (const Error& error) {
     remember(error);
     throw;
   }
 }
 
-bool Companion::gatherOrSetUp(const detail::Arguments& arguments) {
+bool Companion::gatherOrSetUp() {
   const bool lasts = ranks_.comm == MPI_COMM_WORLD;
-  Gather gather(ranks_, arguments,
+  Gather gather(ranks_, arguments_,
                 {.serial = estate_.serial,
                  .spent = static_cast<uint32_t>(estate_.spent),
                  .full = !lasts && kept.load(std::memory_order_relaxed) >= kMostKept});
   const Standing& all = gather.standing();
-  if (all.serial != 0) {
-    communicator_ = std::exchange(estate_.heirloom, std::nullopt);
-    return run(arguments);
+  if (estate_.heirloom && all.serial != 0) {
+    Communicator& communicator = communicator_.emplace(std::move(*estate_.heirloom));
+    estate_.heirloom.reset();
+    return runOn(communicator);
   }
-  if (estate_.serial != 0) {  // Another thread of another rank has it.
+  if (estate_.heirloom) {  // On some rank, another communicator has it.
     bequeath(std::exchange(estate_, {Group(ranks_.comm)}));
   }
   if (gather.anyObjects()) {
@@ -104,10 +105,10 @@ bool Companion::gatherOrSetUp(const detail::Arguments& arguments) {
   estate_.spent = 0;
   estate_.serial = agreeOnHeirloom(communicator, estate_.group, isHeir_ && !lasts);
   if (estate_.serial == 0 && all.full) {
-    return runOn(communicator, arguments);
+    return runOn(communicator);
   }
   kept.fetch_add(estate_.serial == 0 ? 1 : 0, std::memory_order_relaxed);
-  return runOn(communicator_.emplace(std::move(communicator)), arguments);
+  return runOn(communicator_.emplace(std::move(communicator)));
 }
 
 }  // namespace allfold::preload

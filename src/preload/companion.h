@@ -25,14 +25,21 @@ class Companion {
   size_t rank() const { return ranks_.own; }
 
   /// Collective. False on every rank, with nothing written, if any objects or has a bad argument.
-  bool run(const detail::Arguments& arguments) {
-    return communicator_ ? runOn(*communicator_, arguments) : runEarly(arguments);
+  bool run(detail::Collective collective, const void* in, void* out, size_t count,
+           const Reduction& reduction, const char* objection = nullptr) {
+    arguments_.collective = collective;
+    arguments_.in = in;
+    arguments_.out = out;
+    arguments_.count = count;
+    arguments_.reduction = reduction;
+    arguments_.objection = objection;
+    return communicator_ ? runOn(*communicator_) : runEarly();
   }
 
  private:
-  bool runOn(Communicator& communicator, const detail::Arguments& arguments) {
+  bool runOn(Communicator& communicator) {
     try {
-      detail::Adapter::run(communicator, arguments);
+      detail::Adapter::run(communicator, arguments_);
       return true;
     } catch (const Error& error) {
       if (error.code() != ErrorCode::invalidArgument) {
@@ -44,9 +51,11 @@ class Companion {
   }
 
   void remember(const Error& error);
-  bool runEarly(const detail::Arguments& arguments);
-  bool gatherOrSetUp(const detail::Arguments& arguments);
+  bool runEarly();
+  bool gatherOrSetUp();
 
+  // The current call's. Clearing new ones would add a tenth to a small call.
+  detail::Arguments arguments_{};
   std::optional<Communicator> communicator_;
   Ranks ranks_;
   Estate estate_;

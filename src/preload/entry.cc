@@ -30,32 +30,26 @@ struct MpiCall {
 template <Collective kCollective>
 bool attempt(Companion& companion, const MpiCall& call, const detail::PredefinedType* known,
              Op op) {
-  detail::Arguments arguments{kCollective, call.send, call.receive,
-                              static_cast<size_t>(call.count)};
+  const auto count = static_cast<size_t>(call.count);
   if (known == nullptr || call.count < 0 || call.receive == MPI_IN_PLACE ||
-      (call.send == call.receive && call.count > 0)) {
-    arguments.objection = "the call is MPI's to serve or refuse";
-    return companion.run(arguments);
+      (call.send == call.receive && count > 0)) {
+    return companion.run(kCollective, nullptr, nullptr, 0, {DataType::uint8, op},
+                         "the call is MPI's to serve or refuse");
   }
-  arguments.reduction = {known->type, op};
-  if (call.send != MPI_IN_PLACE) {
-    return companion.run(arguments);
+  const Reduction reduction(known->type, op);
+  if (kCollective == Collective::allreduce || call.send != MPI_IN_PLACE) {
+    const void* in = call.send == MPI_IN_PLACE ? call.receive : call.send;
+    return companion.run(kCollective, in, call.receive, count, reduction);
   }
-  arguments.in = call.receive;
-  if constexpr (kCollective == Collective::allreduce) {
-    return companion.run(arguments);
-  } else {
-    // In place, allfold leaves the result in the rank's own block, and MPI in the first.
-    const size_t bytes = arguments.count * sizeOf(known->type);
-    if (call.receive != nullptr) {
-      arguments.out = static_cast<std::byte*>(call.receive) + companion.rank() * bytes;
-    }
-    const bool done = companion.run(arguments);
-    if (done) {
-      detail::copyUnlessSame(call.receive, arguments.out, bytes);
-    }
-    return done;
+  // In place, allfold leaves the result in the rank's own block, and MPI in the first.
+  const size_t bytes = count * sizeOf(known->type);
+  auto* first = static_cast<std::byte*>(call.receive);
+  std::byte* own = first != nullptr ? first + companion.rank() * bytes : nullptr;
+  const bool done = companion.run(kCollective, first, own, count, reduction);
+  if (done) {
+    detail::copyUnlessSame(first, own, bytes);
   }
+  return done;
 }
 
 /// The call's status, or nothing if it is to be passed on.
