@@ -63,6 +63,9 @@ class ALLFOLD_API Transport {
   /// From any thread: ends a test() that is blocked, and lets peers know if it can.
   virtual void interrupt() noexcept {}
 
+  /// Comes before abandon(), for a transport that can tell its peers which rank is at fault.
+  virtual void blame(int /*rank*/) noexcept {}
+
   /// Gives up after a failure, and lets peers know if it can. False if a posted buffer may still
   /// be read or written.
   virtual bool abandon() noexcept = 0;

@@ -182,9 +182,11 @@ void Engine::fail(Error error) {
   }
   failure_ = error;
   deviceCalls_.abandon();
+    const int culprit = error.rank() == Error::kNoRank ? network_.rank() : error.rank();
   if (host_) {
-    host_->group.markFailed(error.rank() == Error::kNoRank ? network_.rank() : error.rank());
+    host_->group.markFailed(culprit);
   }
+  network_.blame(culprit);
   if (!network_.abandon()) {
     opening_.leakBuffers();
     memory_.leak();

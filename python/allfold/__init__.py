@@ -1,0 +1,16 @@
+"""A fast, reproducible backend for torch.distributed.
+
+Importing this package registers it: ``torch.distributed.init_process_group("allfold")``.
+"""
+
+from . import _torch_version  # First: the extension may not even load beside another torch.
+
+_torch_version.check()
+
+from ._groups import describe, shared_zeros  # noqa: E402
+from ._native import Error, load_reducers, op  # noqa: E402
+from ._registration import register as _register  # noqa: E402
+
+__all__ = ["Error", "describe", "load_reducers", "op", "shared_zeros"]
+
+_register()

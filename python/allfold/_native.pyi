@@ -1,0 +1,23 @@
+import os
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Literal
+
+import torch
+from torch._C import _distributed_c10d as c10d
+
+class Error(torch.distributed.DistBackendError):
+    code: Literal["invalid_argument", "mismatch", "timeout", "remote", "system", "aborted"]
+    rank: int | None
+
+class Backend(c10d.Backend):
+    def __init__(
+        self, rank: int, size: int, timeout: timedelta, connect: Callable[[], c10d.Backend]
+    ) -> None: ...
+    def describe(self) -> str: ...
+    def allocate(self, count: int, dtype: torch.dtype) -> torch.Tensor: ...
+
+def op(name: str, *, as_complex: bool = False) -> c10d.ReduceOp: ...
+def load_reducers(path: str | os.PathLike[str]) -> list[str]: ...
+def watch_interrupts() -> None: ...
+def settle(*, abort: bool) -> None: ...

@@ -1,0 +1,42 @@
+"""Makes "allfold" a backend name that torch.distributed knows."""
+
+import atexit
+import signal
+import sys
+from datetime import timedelta
+
+import torch.distributed as dist
+from torch._C._distributed_c10d import ProcessGroupGloo, _DistributedBackendOptions
+
+from . import _native
+
+
+def register() -> None:
+    if "allfold" not in dist.Backend.backend_list:
+        dist.Backend.register_backend(
+            "allfold", _create, extended_api=True, devices=["cpu", "cuda"]
+        )
+        atexit.register(_settle)
+
+
+def _create(group: _DistributedBackendOptions, pg_options: object) -> _native.Backend:
+    if pg_options is not None:
+        raise ValueError("allfold takes no pg_options; its settings are ALLFOLD_* variables")
+    timeout: timedelta = group.timeout
+
+    def connect() -> ProcessGroupGloo:
+        gloo = ProcessGroupGloo(group.store, group.group_rank, group.group_size, timeout)
+        gloo.options.global_ranks_in_group = group.global_ranks_in_group
+        gloo.options.group_name = group.group_id
+        return gloo
+
+    # A program with a handler of its own may want its calls to finish.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        _native.watch_interrupts()
+    return _native.Backend(group.group_rank, group.group_size, timeout, connect)
+
+
+def _settle() -> None:
+    """Calls must end while Python can still run their callbacks and free their tensors."""
+    crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    _native.settle(abort=crashed)

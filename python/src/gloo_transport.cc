@@ -1,0 +1,306 @@
+// Torch offers no way to poll a send or a receive, and a wait that times out closes every
+// connection. So waits have no timeout, and another thread ends those that last: that gives the
+// caller a chance to check its own timeout, for an abort, and on its other peers.
+#include "gloo_transport.h"
+
+#include <allfold/error.h>
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <c10/util/ScopeExit.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "base/text.h"
+
+namespace allfold::pytorch {
+namespace {
+
+using namespace std::chrono_literals;
+using detail::concat;
+using detail::Message;
+using GlooWork = c10::intrusive_ptr<c10d::Work>;
+
+// With several network interfaces, the remainder of a tag picks one. These pick the same, so a
+// farewell arrives before its connection closes.
+constexpr int kMultipleOfAllTo16 = 720'720;
+constexpr int kDataTag = 2'978 * kMultipleOfAllTo16;
+constexpr int kFarewellTag = 2'979 * kMultipleOfAllTo16;
+
+constexpr std::chrono::milliseconds kForEver = 10 * 365 * 24h;
+constexpr std::chrono::milliseconds kTick = 10ms;
+constexpr std::chrono::milliseconds kRollCallEvery = 50ms;
+
+// A peer that vanishes without a farewell may have finished its last call, and left by _exit().
+constexpr std::chrono::milliseconds kGrace = 1s;
+
+// What a farewell holds when it is not the rank at fault.
+constexpr int32_t kNotArrived = -1;
+constexpr int32_t kGoodbye = -2;
+
+using Clock = std::chrono::steady_clock;
+
+/// Waits for Gloo, for one or two ticks at most.
+class BriefWaiter {
+ public:
+  BriefWaiter() : thread_([this] { tick(); }) {}
+  BriefWaiter(const BriefWaiter&) = delete;
+  BriefWaiter& operator=(const BriefWaiter&) = delete;
+
+  ~BriefWaiter() {
+    change([&] { closed_ = true; });
+    thread_.join();
+  }
+
+  /// Whether the work is complete. If not, it can be waited for again.
+  bool wait(c10d::Work& work) {
+    change([&] {
+      awaited_ = &work;
+      ++waits_;
+    });
+    const auto forget = c10::make_scope_exit([&] { change([&] { awaited_ = nullptr; }); });
+    return work.wait(kForEver);
+  }
+
+ private:
+  template <typename Change>
+  void change(Change apply) {
+    const std::scoped_lock lock(mutex_);
+    apply();
+    if (asleep_ || closed_) {
+      changed_.notify_one();
+    }
+  }
+
+  // It keeps ticking while waits keep coming, so that they need not wake it.
+  void tick() {
+    pthread_setname_np(pthread_self(), "allfold-ticks");
+    std::unique_lock lock(mutex_);
+    for (uint64_t seen = waits_; !changed_.wait_for(lock, kTick, [&] { return closed_; });
+         seen = waits_) {
+      if (waits_ == seen && awaited_ != nullptr) {
+        awaited_->abort();
+      } else if (waits_ == seen) {
+        asleep_ = true;
+        changed_.wait(lock, [&] { return closed_ || waits_ != seen; });
+        asleep_ = false;
+      }
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  c10d::Work* awaited_ = nullptr;
+  uint64_t waits_ = 0;
+  bool asleep_ = false;
+  bool closed_ = false;
+  std::thread thread_;
+};
+
+std::vector<at::Tensor> asTensors(void* data, size_t bytes) {
+  return {at::from_blob(data, {static_cast<int64_t>(bytes)}, at::kByte)};
+}
+
+class GlooTransport final : public detail::Transport {
+ public:
+  explicit GlooTransport(c10::intrusive_ptr<c10d::Backend> gloo)
+      : Transport(gloo->getRank(), gloo->getSize()),
+        gloo_(std::move(gloo)),
+        farewells_(static_cast<size_t>(size())),
+        blamed_(rank()) {
+    // In rank order, since connections that Gloo makes lazily could otherwise deadlock.
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer != rank()) {
+        Farewell& farewell = farewells_[static_cast<size_t>(peer)];
+        auto tensors = asTensors(&farewell.blamed, sizeof(farewell.blamed));
+        talkTo(peer, [&] { farewell.arrival = gloo_->recv(tensors, peer, kFarewellTag); });
+      }
+    }
+  }
+
+  // Nothing waits for the goodbyes. They outlive the group, whose end finishes its collectives.
+  ~GlooTransport() override {
+    if (!abandoned_) {
+      blamed_ = kGoodbye;
+      const std::vector<GlooWork> sends = bidFarewell();
+      gloo_.reset();
+    }
+  }
+
+  std::string_view name() const override { return "PyTorch's Gloo"; }
+
+  // Gloo takes a message that is shorter than its receive, so a self-sized one is like any other.
+  void post(std::span<const Message> sends, std::span<const Message> receives) override {
+            Batch& batch = batches_.emplace_back();
+    // Sends first: that leaves more of the writing to Gloo's thread, which is measurably faster.
+    for (const Message& message : sends) {
+      auto tensors = asTensors(message.data, message.bytes);
+      talkTo(message.peer, [&] {
+        batch.push_back({message.peer, gloo_->send(tensors, message.peer, kDataTag)});
+      });
+    }
+    for (const Message& message : receives) {
+      auto tensors = asTensors(message.data, message.bytes);
+      talkTo(message.peer, [&] {
+        batch.push_back({message.peer, gloo_->recv(tensors, message.peer, kDataTag)});
+      });
+    }
+  }
+
+bool test() override {
+    Batch& batch = batches_.front();
+    for (; !batch.empty(); batch.pop_front()) {
+      if (!finishes(batch.front())) {
+                progress();
+return false;
+      }
+    }
+    batches_.pop_front();
+    return true;
+  }
+
+  int awaited() override { return batches_.front().front().peer; }
+
+  void nap(detail::Nanoseconds /*limit*/) override {}  // test() sleeps.
+
+    // A slow peer must not hide a dead one.
+  void progress() override {
+    const Clock::time_point now = Clock::now();
+    if (now < nextRollCall_) {
+      return;
+    }
+    nextRollCall_ = now + kRollCallEvery;
+    for (int peer = 0; peer < size(); ++peer) {
+      Farewell& farewell = farewells_[static_cast<size_t>(peer)];
+      if (peer == rank() || farewell.word() == kGoodbye) {
+        continue;
+      }
+      // A wait that is aborted beforehand returns at once, but still reports a lost connection.
+      farewell.arrival->abort();
+      if (!succeeds([&] { farewell.arrival->wait(kForEver); })) {
+        farewell.lostAt = std::min(farewell.lostAt, now);
+      }
+      if (farewell.word() >= 0 || farewell.lostAt < now - kGrace) {
+        throw lossOf(peer, "its process has ended");
+      }
+    }
+  }
+
+  void blame(int culprit) noexcept override { blamed_ = culprit; }
+
+  bool abandon() noexcept override {
+    if (!std::exchange(abandoned_, true)) {
+      for (const GlooWork& send : bidFarewell()) {
+        succeeds([&] { send->wait(5 * kTick); });
+      }
+closeConnections();
+      batches_.clear();  // Gloo lets go of a buffer when its work is destroyed.
+    }
+    return true;
+  }
+
+ private:
+  struct Transfer {
+    int peer;
+    GlooWork work;
+  };
+  using Batch = std::deque<Transfer>;
+
+    /// What a peer sends before it closes its connections, so that all blame the same rank.
+  struct Farewell {
+    int32_t blamed = kNotArrived;
+    GlooWork arrival;
+    Clock::time_point lostAt = Clock::time_point::max();
+
+    // Relaxed: Gloo's thread writes it, and it guards no data.
+    int32_t word() { return std::atomic_ref(blamed).load(std::memory_order_relaxed); }
+  };
+
+template <typename Action>
+  static bool succeeds(Action action) noexcept {
+    try {
+      action();
+      return true;
+    } catch (...) {
+      return false;
+    }
+  }
+
+  template <typename Action>
+  void talkTo(int peer, Action action) {
+    try {
+      action();
+    } catch (const std::exception& error) {
+            throw lossOf(peer, error.what());
+    }
+  }
+
+  Error lossOf(int peer, std::string_view reason) {
+    const int32_t word = farewells_[static_cast<size_t>(peer)].word();
+    if (word == kGoodbye || word == peer) {
+      const char* what = word == peer ? " has failed" : " has left the group";
+      return {ErrorCode::remote, concat("rank ", peer, what), peer};
+    }
+    if (word >= 0 && word < size()) {
+      return {ErrorCode::remote, concat("rank ", peer, " has given up on rank ", word), word};
+    }
+    return {ErrorCode::remote, concat("lost the connection to rank ", peer, ": ", reason), peer};
+  }
+
+bool finishes(const Transfer& transfer) {
+    bool finished = false;
+    talkTo(transfer.peer, [&] { finished = waiter_.wait(*transfer.work); });
+    return finished;
+  }
+
+  std::vector<GlooWork> bidFarewell() noexcept {
+    std::vector<GlooWork> sends;
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer != rank()) {
+        succeeds([&] {
+          auto tensors = asTensors(&blamed_, sizeof(blamed_));
+          sends.push_back(gloo_->send(tensors, peer, kFarewellTag));
+        });
+      }
+    }
+        return sends;
+  }
+
+  // A wait that times out closes them all, and no peer ever sends a second farewell.
+  void closeConnections() noexcept {
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer != rank()) {
+        succeeds([&] {
+          std::vector<at::Tensor> tensors{at::empty({sizeof(int32_t)}, at::kByte)};
+          gloo_->recv(tensors, peer, kFarewellTag)->wait(1ms);
+        });
+      }
+    }
+  }
+
+c10::intrusive_ptr<c10d::Backend> gloo_;
+  std::vector<Farewell> farewells_;  // By peer.
+  int32_t blamed_;
+  Clock::time_point nextRollCall_;
+  bool abandoned_ = false;
+  std::deque<Batch> batches_;
+  BriefWaiter waiter_;
+};
+
+}  // namespace
+
+bool isReservedTag(int tag) {
+  return tag == kDataTag || tag == kFarewellTag;
+}
+
+std::unique_ptr<detail::Transport> makeGlooTransport(c10::intrusive_ptr<c10d::Backend> gloo) {
+  return std::make_unique<GlooTransport>(std::move(gloo));
+}
+
+}  // namespace allfold::pytorch

@@ -1,0 +1,18 @@
+// The network: sends and receives of torch's own Gloo process group.
+#pragma once
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include <memory>
+
+#include "base/transport.h"
+
+namespace allfold::pytorch {
+
+/// Whether the transport needs this tag of the group for itself.
+bool isReservedTag(int tag);
+
+/// Its abandon() closes all the group's connections.
+std::unique_ptr<detail::Transport> makeGlooTransport(c10::intrusive_ptr<c10d::Backend> gloo);
+
+}  // namespace allfold::pytorch

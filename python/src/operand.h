@@ -1,0 +1,33 @@
+// A tensor as a buffer of a collective.
+#pragma once
+
+#include <allfold/types.h>
+#include <allfold/view.h>
+
+#include <ATen/core/Tensor.h>
+
+namespace allfold::pytorch {
+
+/// Refers to the tensor's own memory where allfold can address it, and to a copy otherwise.
+class Operand {
+ public:
+  enum class Form : uint8_t { strided, contiguous };
+
+  /// Throws unless the tensor is dense, and holds a whole number of the reduction's elements.
+  Operand(const at::Tensor& tensor, const Reduction& reduction, Form form = Form::strided);
+
+  bool isContiguous() const { return memory_.is_contiguous(); }
+  void* data() const { return memory_.data_ptr(); }
+  size_t count() const { return memory_.nbytes() / elementSize_; }
+  View<void> view() const;
+
+  /// For an output, once the call has succeeded.
+  void writeBack() const;
+
+ private:
+  at::Tensor tensor_;
+  at::Tensor memory_;
+  size_t elementSize_;
+};
+
+}  // namespace allfold::pytorch

@@ -1,0 +1,154 @@
+#include "reduction.h"
+
+#include <allfold/custom.h>
+
+#include <optional>
+#include <variant>
+
+#include "base/text.h"
+#include "failure.h"
+
+namespace allfold::pytorch {
+namespace {
+
+using detail::refuse;
+
+struct NamedOp : c10d::_SupplementBase {
+  NamedOp(std::variant<Op, Reduction> named, bool pairs) : meaning(named), asComplex(pairs) {}
+
+  std::variant<Op, Reduction> meaning;
+  bool asComplex;
+};
+
+constexpr auto kTypes = std::to_array<std::pair<at::ScalarType, DataType>>({
+    {at::kFloat, DataType::float32},
+    {at::kBFloat16, DataType::bfloat16},
+    {at::kHalf, DataType::float16},
+    {at::kDouble, DataType::float64},
+    {at::kChar, DataType::int8},
+    {at::kByte, DataType::uint8},
+    {at::kShort, DataType::int16},
+    {at::kUInt16, DataType::uint16},
+    {at::kInt, DataType::int32},
+    {at::kUInt32, DataType::uint32},
+    {at::kLong, DataType::int64},
+    {at::kUInt64, DataType::uint64},
+    {at::kFloat8_e4m3fn, DataType::float8_e4m3fn},
+    {at::kFloat8_e5m2, DataType::float8_e5m2},
+    {at::kComplexFloat, DataType::complex64},
+    {at::kComplexDouble, DataType::complex128},
+    {at::kBool, DataType::boolean},
+});
+
+std::optional<DataType> findType(at::ScalarType dtype) {
+  for (const auto& [known, type] : kTypes) {
+    if (known == dtype) {
+      return type;
+    }
+  }
+  return std::nullopt;
+}
+
+DataType typeOf(at::ScalarType dtype) {
+  const std::optional<DataType> type = findType(dtype);
+  if (!type) {
+    refuse("tensors of dtype ", dtype, " cannot be reduced");
+  }
+  return *type;
+}
+
+double factorOf(const c10d::ReduceOp& op) {
+  const auto* premul = dynamic_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
+  if (premul == nullptr) {
+    refuse("PREMUL_SUM has no factor");
+  }
+  return premul->tensor_factor.defined() ? premul->tensor_factor.item<double>()
+                                         : premul->double_factor;
+}
+
+bool isComplexInDisguise(const at::Tensor& tensor) {
+  return !tensor.is_complex() && tensor.is_view() && tensor._base().is_complex() &&
+         tensor.dim() > 0 && tensor.size(-1) == 2 && tensor.stride(-1) == 1;
+}
+
+Reduction resolve(const NamedOp& named, const at::Tensor& tensor) {
+  at::ScalarType dtype = tensor.scalar_type();
+  if (named.asComplex && !tensor.is_complex()) {
+    if (dtype != at::kFloat && dtype != at::kDouble) {
+      refuse("as_complex does not suit tensors of dtype ", dtype);
+    }
+    dtype = c10::toComplexType(dtype);
+  } else if (isComplexInDisguise(tensor)) {
+    refuse("torch passes this complex tensor as reals, so allfold.op() needs as_complex=True");
+  }
+  if (const Op* op = std::get_if<Op>(&named.meaning)) {
+    return {typeOf(dtype), *op};
+  }
+  const Reduction& custom = std::get<Reduction>(named.meaning);
+  if (const std::optional<DataType> type = custom.type(); type && type != findType(dtype)) {
+    refuse("the reducer '", custom.name(), "' is for ", name(*type), ", not for dtype ", dtype);
+  }
+  return custom;
+}
+
+std::variant<Op, Reduction> findMeaning(std::string_view name) {
+  std::string builtins;
+  try {
+    return parseOp(name);
+  } catch (const Error& error) {
+    builtins = error.what();
+  }
+  try {
+    return findReducer(name);
+  } catch (const Error& error) {
+    refuse(reasonIn(builtins), "; and ", reasonIn(error.what()));
+  }
+}
+
+}  // namespace
+
+c10d::ReduceOp namedOp(std::string_view name, bool asComplex) {
+  c10d::ReduceOp op(c10d::ReduceOp::UNUSED);  // Other backends refuse it.
+  op.supplement_ = c10::make_intrusive<NamedOp>(findMeaning(name), asComplex);
+  return op;
+}
+
+Reduction reductionOf(const c10d::ReduceOp& op, const at::Tensor& tensor) {
+  const auto plain = [&](Op kind) { return Reduction(typeOf(tensor.scalar_type()), kind); };
+  switch (op.op_) {
+    case c10d::ReduceOp::SUM:
+      return plain(Op::sum);
+    case c10d::ReduceOp::AVG:
+      return plain(Op::avg);
+    case c10d::ReduceOp::PRODUCT:
+      return plain(Op::product);
+    case c10d::ReduceOp::MIN:
+      return plain(Op::min);
+    case c10d::ReduceOp::MAX:
+      return plain(Op::max);
+    case c10d::ReduceOp::BAND:
+      return plain(Op::bitAnd);
+    case c10d::ReduceOp::BOR:
+      return plain(Op::bitOr);
+    case c10d::ReduceOp::BXOR:
+      return plain(Op::bitXor);
+    case c10d::ReduceOp::PREMUL_SUM:
+      return {typeOf(tensor.scalar_type()), Op::scaledSum, factorOf(op)};
+    default:
+      break;
+  }
+  const auto* named = dynamic_cast<const NamedOp*>(op.supplement_.get());
+  if (named == nullptr) {
+    refuse("ReduceOp ", static_cast<int>(op.op_), " is not an operation");
+  }
+  return resolve(*named, tensor);
+}
+
+DataType typeToMove(const at::Tensor& tensor) {
+  const DataType sameSize = tensor.itemsize() == 4   ? DataType::uint32
+                            : tensor.itemsize() == 2 ? DataType::uint16
+                                                     : DataType::uint8;
+  return findType(tensor.scalar_type()).value_or(sameSize);
+}
+
+}  // namespace allfold::pytorch

@@ -1,0 +1,250 @@
+"""Each collective in each of its forms, on allfold and passed on to the gloo backend."""
+
+import threading
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from reference import fold, same_bits, sample, total
+
+import allfold
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")  # Names that torch has changed.
+counts = pytest.mark.parametrize("count", [0, 5, 70_001])
+
+
+@pytest.fixture(params=[False, True], ids=["blocking", "async"])
+def call(request, group):
+    def call(collective, *arguments, **keywords):
+        work = collective(*arguments, **keywords, group=group, async_op=request.param)
+        if request.param:
+            work.wait()
+
+    return call
+
+
+@counts
+def test_reduce(call, rank, size, count):
+    tensor = sample(rank, count)
+    call(dist.reduce, tensor, size - 1)
+    assert same_bits(tensor, total(size, count) if rank == size - 1 else sample(rank, count))
+
+
+@counts
+def test_broadcast(call, rank, size, count):
+    tensor = sample(rank, count)
+    call(dist.broadcast, tensor, size - 1)
+    assert same_bits(tensor, sample(size - 1, count))
+
+
+@counts
+def test_all_gather(call, rank, size, count):
+    expected = torch.cat([sample(other, count) for other in range(size)])
+    outputs = [torch.empty(count, 2)[:, 0] for _ in range(size)]
+    call(dist.all_gather, outputs, sample(rank, count))
+    assert same_bits(torch.cat(outputs), expected)
+    output = torch.empty(size * count)
+    call(dist.all_gather_into_tensor, output, sample(rank, count))
+    assert same_bits(output, expected)
+    for block in rank, 0:  # The input lies within the output.
+        output = torch.zeros(size * count)
+        own = output.view(size, count)[block].copy_(sample(rank, count))
+        call(dist.all_gather_into_tensor, output, own)
+        assert same_bits(output, expected)
+
+
+@counts
+def test_reduce_scatter(call, rank, size, count):
+    blocks = sample(rank, (size, count))
+    expected = total(size, (size, count))[rank]
+    output = torch.empty(count)
+    call(dist.reduce_scatter, output, list(blocks))
+    assert same_bits(output, expected)
+    output = torch.empty(count, 2)[:, 1]
+    call(dist.reduce_scatter_tensor, output, blocks.flatten())
+    assert same_bits(output, expected)
+    assert same_bits(blocks, sample(rank, (size, count)))
+    for block in rank, 0:  # The output lies within the input.
+        blocks = sample(rank, (size, count))
+        call(dist.reduce_scatter_tensor, blocks[block], blocks.flatten())
+        assert same_bits(blocks[block], expected)
+
+
+def test_uneven_reduce_scatter(call, rank, size):
+    inputs = [sample(rank, 3 + block) for block in range(size)]
+    output = torch.empty(3 + rank)
+    call(dist.reduce_scatter, output, inputs)
+    assert same_bits(output, total(size, 3 + rank))
+    assert all(same_bits(tensor, sample(rank, len(tensor))) for tensor in inputs)
+
+
+def test_all_reduce_coalesced(call, rank, size):
+    shapes = [(3,), (0,), (200, 300), (7, 5)]
+    tensors = [sample(rank, shape).t() for shape in shapes]
+    call(dist.all_reduce_coalesced, tensors)
+    assert all(same_bits(t.t(), total(size, s)) for t, s in zip(tensors, shapes, strict=True))
+
+
+def test_coalescing_manager(group, rank, size):
+    gathered = [torch.empty(size * count) for count in (2, 9)]
+    with dist._coalescing_manager(group):
+        for output in gathered:
+            dist.all_gather_into_tensor(output, sample(rank, len(output) // size), group)
+    for output in gathered:
+        assert same_bits(output, torch.cat([sample(r, len(output) // size) for r in range(size)]))
+    scattered = [torch.empty(count) for count in (2, 9)]
+    with dist._coalescing_manager(group):
+        for output in scattered:
+            dist.reduce_scatter_tensor(output, sample(rank, size * len(output)), group=group)
+    for output in scattered:
+        assert same_bits(output, total(size, size * len(output)).view(size, -1)[rank])
+
+
+def test_any_dtype_can_be_moved(group, rank):
+    tensor = torch.full((6,), rank + 1, dtype=torch.uint8).view(torch.float8_e4m3fnuz)
+    dist.broadcast(tensor, 0, group)
+    assert tensor.view(torch.uint8).tolist() == [1] * 6
+    with pytest.raises(allfold.Error, match="Float8_e4m3fnuz cannot be reduced"):
+        dist.all_reduce(tensor, group=group)
+
+
+def test_the_root_may_broadcast_an_expanded_tensor(group, rank):
+    tensor = torch.tensor([7.0]).expand(5) if rank == 0 else torch.zeros(5)
+    dist.broadcast(tensor, 0, group)
+    assert tensor.tolist() == [7.0] * 5
+
+
+def test_barrier_waits_for_the_last_rank_without_the_gil(call, rank):
+    ticks = []
+    done = threading.Event()
+
+    def tick():
+        while not done.wait(0.01):
+            ticks.append(time.monotonic())
+
+    ticker = threading.Thread(target=tick)
+    ticker.start()
+    time.sleep(0.4 if rank == 0 else 0)
+    arrived = torch.tensor(time.monotonic(), dtype=torch.float64)
+    call(dist.barrier)
+    left = time.monotonic()
+    done.set()
+    ticker.join()
+    dist.all_reduce(arrived, dist.ReduceOp.MAX)
+    assert left >= arrived.item()
+    assert sum(moment < arrived.item() for moment in ticks) > 5
+
+
+def test_calls_keep_their_order(group, rank, size):
+    tensor = torch.full((50_000,), float(rank == 0), dtype=torch.float64)
+    works = [dist.all_reduce(tensor, group=group, async_op=True) for _ in range(20)]
+    dist.all_reduce(tensor, group=group)
+    assert tensor.eq(size**20).all()
+    assert all(work.wait() and work.is_completed() for work in works)
+
+
+def test_futures(group, rank, size):
+    work = dist.all_reduce(sample(rank, 9), group=group, async_op=True)
+    doubled = work.get_future().then(lambda future: future.value()[0] * 2)
+    assert same_bits(doubled.wait(), total(size, 9) * 2)
+    assert same_bits(work.result()[0], total(size, 9))
+    work = dist.all_reduce(sample(rank, 9), group=group, async_op=True)
+    work.wait()
+    assert same_bits(work.get_future().value()[0], total(size, 9))
+
+
+def test_a_callback_may_wait_for_further_calls(group, rank, size):
+    def again(future):
+        tensor = future.value()[0]
+        dist.all_reduce(tensor, group=group)
+        return dist.all_reduce(tensor, group=group, async_op=True).get_future().wait()[0]
+
+    time.sleep(0.1 if rank == 0 else 0)  # So that the others' callbacks run on allfold's thread.
+    work = dist.all_reduce(torch.ones(3), group=group, async_op=True)
+    assert work.get_future().then(again).wait().tolist() == [size**3] * 3
+
+
+def test_subgroups_run_side_by_side(rank, size):
+    teams = [[0, size - 1], list(range(1, size)), [0]]
+    groups = [dist.new_group(team) for team in teams]
+    mine = [(t, g, sample(rank, 30_000)) for t, g in zip(teams, groups, strict=True) if rank in t]
+    works = [dist.all_reduce(tensor, group=group, async_op=True) for _, group, tensor in mine]
+    for work, (team, group, tensor) in zip(works, mine, strict=True):
+        work.wait()
+        assert same_bits(tensor, fold(torch.add, [sample(other, 30_000) for other in team]))
+        dist.destroy_process_group(group)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="older split_group needs an accelerator")
+def test_split_group(rank, size):
+    teams = [[0], list(range(1, size))]
+    group = dist.split_group(split_ranks=teams)
+    team = teams[rank > 0]
+    assert allfold.describe(group).startswith(f"{len(team)} rank")
+    tensor = torch.tensor([rank])
+    dist.all_reduce(tensor, group=group)
+    assert tensor.item() == sum(team)
+    dist.destroy_process_group(group)
+
+
+def test_shared_tensors(group, rank, size):
+    tensor = allfold.shared_zeros((300, 1000), group=group)
+    assert same_bits(tensor, torch.zeros(300, 1000))
+    if "shared memory (" in allfold.describe(group):
+        maps = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
+        spans = [m[0].split("-") for m in maps if "memfd:allfold" in "".join(m[5:])]
+        assert any(int(start, 16) <= tensor.data_ptr() < int(end, 16) for start, end in spans)
+    tensor.copy_(sample(rank, (300, 1000)))
+    dist.all_reduce(tensor[1:], group=group)
+    assert same_bits(tensor[1:], total(size, (300, 1000))[1:])
+    assert same_bits(tensor[0], sample(rank, (300, 1000))[0])
+    assert allfold.shared_zeros(0, torch.int8, group).shape == (0,)
+    with pytest.raises(allfold.Error, match="disagree on the count"):
+        allfold.shared_zeros(rank + 1, group=group)
+
+
+def test_helpers_refuse_another_backend(gloo):
+    with pytest.raises(ValueError, match="backend is gloo"):
+        allfold.describe(gloo)
+
+
+def test_the_profiler_sees_calls():
+    with torch.autograd.profiler.profile() as profile:
+        dist.all_reduce(torch.ones(4))
+    assert "allfold:all_reduce" in [event.name for event in profile.function_events]
+
+
+def test_what_the_gloo_backend_runs(group, rank, size):
+    following, previous = (rank + 1) % size, (rank - 1) % size
+    sending = dist.isend(sample(rank, 9), following, group)
+    received = torch.empty(9)
+    dist.barrier(group)  # allfold's own messages must not be taken for it.
+    assert dist.recv(received, group=group) == previous
+    sending.wait()
+    assert same_bits(received, sample(previous, 9))
+
+    output = torch.empty(size, dtype=torch.int64)
+    pending = dist.all_to_all_single(output, torch.arange(size) + 10 * rank, None, None, group, True)
+    dist.barrier(group)
+    assert pending.is_completed()
+    assert output.tolist() == [10 * other + rank for other in range(size)]
+
+    parts = [torch.empty(2) for _ in range(size)] if rank == 0 else None
+    dist.gather(sample(rank, 2), parts, 0, group)
+    dist.scatter(received[:2], parts, 0, group)
+    assert same_bits(received[:2], sample(rank, 2))
+
+    sparse = torch.eye(size)[rank].to_sparse()
+    dist.all_reduce(sparse, group=group)
+    assert sparse.to_dense().tolist() == [1.0] * size
+
+    objects = [None] * size
+    dist.all_gather_object(objects, {"rank": rank}, group)
+    assert objects == [{"rank": other} for other in range(size)]
+
+    group.monitored_barrier(timedelta(seconds=30))
+    with pytest.raises(allfold.Error, match="reserved"):
+        dist.isend(received, following, group, tag=2978 * 720720)

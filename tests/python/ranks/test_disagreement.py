@@ -1,0 +1,78 @@
+"""Ranks that disagree, or of which one has a bad argument: all raise, and can go on."""
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import allfold
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")  # Names that torch has changed.
+SUM, MAX = dist.ReduceOp.SUM, dist.ReduceOp.MAX
+
+
+def freed():
+    tensor = torch.ones(8)
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
+# The last rank is the odd one. `t` is 2^20 ones.
+CASES = {
+    "type: rank 0 has float32, rank . has int32": lambda t, odd, **k: dist.all_reduce(
+        t.view(torch.int32) if odd else t, **k
+    ),
+    "operation: rank 0 has sum, rank . has max": lambda t, odd, **k: dist.all_reduce(
+        t, MAX if odd else SUM, **k
+    ),
+    "count: rank 0 has 1048576, rank . has 8": lambda t, odd, **k: dist.all_reduce(
+        t[:8] if odd else t, **k
+    ),
+    "count: rank 0 has 64, rank . has 0": lambda t, odd, **k: dist.all_reduce(
+        t[: 0 if odd else 64], **k
+    ),
+    "root: rank 0 has 0, rank . has 1": lambda t, odd, **k: dist.reduce(t, int(odd), **k),
+    "collective: rank 0 has allreduce, rank . has barrier": lambda t, odd, **k: (
+        dist.barrier(**k) if odd else dist.all_reduce(t, **k)
+    ),
+    "on rank .*overlap": lambda t, odd, **k: dist.all_reduce(t[:1].expand(8) if odd else t[:8], **k),
+    "on rank .*storage has been freed": lambda t, odd, **k: dist.all_reduce(
+        freed() if odd else t[:8], **k
+    ),
+    "on rank .*the other needs": lambda t, odd, **k: dist.all_gather_into_tensor(
+        t[: 4 * dist.get_world_size() + odd], torch.zeros(4), **k
+    ),
+    "on rank .*differ in dtype": lambda t, odd, **k: dist.reduce_scatter_tensor(
+        t[:1], torch.zeros(dist.get_world_size(), dtype=torch.int32 if odd else t.dtype), **k
+    ),
+    "on rank .*the list has": lambda t, odd, **k: dist.all_gather(
+        list(t[: dist.get_world_size() + odd]), torch.zeros(()), **k
+    ),
+}
+
+
+@pytest.mark.parametrize("message", CASES)
+def test_all_raise_and_nothing_is_written(group, rank, size, message):
+    tensor = torch.ones(1 << 20)
+    with pytest.raises(allfold.Error, match=message) as raised:
+        CASES[message](tensor, rank == size - 1, group=group)
+    assert isinstance(raised.value, dist.DistBackendError)
+    assert raised.value.code == ("invalid_argument" if "on rank" in message else "mismatch")
+    assert raised.value.rank == size - 1
+
+    work = CASES[message](tensor, rank == size - 1, group=group, async_op=True)
+    with pytest.raises(allfold.Error, match=message):
+        work.wait()
+    with pytest.raises(RuntimeError, match=message):
+        work.get_future().wait()
+
+    dist.all_reduce(tensor, group=group)
+    assert tensor.eq(size).all()
+
+
+def test_settings_are_checked_on_creation(rank, monkeypatch):
+    monkeypatch.setenv("ALLFOLD_MODE", "relaxed" if rank == 1 else "exact")
+    with pytest.raises(allfold.Error, match="mode: rank 0 has exact, rank 1 has relaxed"):
+        dist.new_group()
+    monkeypatch.setenv("ALLFOLD_MODE", "fast" if rank == 1 else "exact")
+    with pytest.raises(allfold.Error, match=r"on rank 1, ALLFOLD_MODE is 'fast'.*exact, relaxed"):
+        dist.new_group()

@@ -1,0 +1,51 @@
+"""Starts the tests of ranks/ as jobs."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import allfold
+
+ROOT = Path(__file__).parents[2]
+PACKAGE = Path(allfold.__file__).parent
+
+
+@pytest.fixture(scope="module")
+def run_suite(tmp_path_factory, pytestconfig):
+    reducers = tmp_path_factory.mktemp("reducers") / "reducers.so"
+    source = ROOT / "mpi_examples/custom/library.cc"
+    compile_ = ["c++", "-std=c++20", "-O2", "-shared", "-fPIC", f"-I{PACKAGE}/include"]
+    subprocess.run([*compile_, source, PACKAGE / "lib/liballfold.so.0", "-o", reducers], check=True)
+
+    def run(launcher, *selection):
+        suite = ["-m", "pytest", "-qx", "-m", pytestconfig.option.markexpr]
+        return subprocess.run(
+            [*launcher, *suite, ROOT / "tests/python/ranks", *selection],
+            env={**os.environ, "REDUCERS": str(reducers)},
+            timeout=900,
+        ).returncode
+
+    return run
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.mark.parametrize("ranks", [2, 3, pytest.param(5, marks=pytest.mark.full)])
+def test_under_torchrun(run_suite, ranks):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    assert run_suite([*torchrun, "--master-addr=127.0.0.1", f"--master-port={free_port()}"]) == 0
+
+
+def test_on_two_hosts(run_suite):
+    status = run_suite([ROOT / "scripts/run-ranks", "2+1", sys.executable], "-k", "not training")
+    if status == 77:
+        pytest.skip("this machine does not allow network namespaces")
+    assert status == 0
