@@ -29,3 +29,5 @@ target_link_libraries(allfold-microbench PRIVATE allfold_workload allfold::mpi b
                                                  libdivide::libdivide)
 # Where a short loop happens to start is worth a fifth of its time, to either contender.
 target_compile_options(allfold-microbench PRIVATE -falign-loops=64)
+
+add_subdirectory(preload)

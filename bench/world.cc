@@ -55,17 +55,10 @@ std::shared_ptr<gloo::Context> World::connectGloo() {
     return allfold::connectGloo(
         MPI_COMM_WORLD, where.iface.empty() ? nullptr : gloo::transport::tcp::CreateDevice(where));
   }
-  auto device = gloo::transport::tcp::CreateDevice(where);
-  auto context = std::make_shared<gloo::rendezvous::Context>(rank_, size_);
   const std::string folder = settings_.storePath + "/" + std::to_string(contexts_++);
   std::filesystem::create_directories(folder);
-  const auto store = std::make_shared<gloo::rendezvous::FileStore>(folder);
-#ifdef GLOO_SHARED_STORE
-  context->connectFullMesh(store, device);
-#else
-  context->connectFullMesh(*store, device);
-#endif
-  return context;
+  return allfold::connectGloo(rank_, size_, std::make_shared<gloo::rendezvous::FileStore>(folder),
+                              gloo::transport::tcp::CreateDevice(where));
 }
 
 allfold::Communicator World::connect(const allfold::Options& options) {

@@ -6,7 +6,6 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 allfold_library(allfold_cuda cuda ${ALLFOLD_CUDA_SOURCES})
 target_link_libraries(allfold_cuda PUBLIC allfold INTERFACE CUDA::toolkit)
 target_include_directories(allfold_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-target_link_options(allfold_cuda PRIVATE LINKER:--exclude-libs,ALL)
 
 # The tests read the PTX that this leaves.
 if(ALLFOLD_TESTS)

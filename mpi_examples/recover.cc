@@ -5,7 +5,6 @@
 // It runs on Gloo alone, because MPI's launcher ends the whole job when a rank dies.
 #include <allfold/gloo.h>
 
-#include <gloo/rendezvous/context.h>
 #include <gloo/rendezvous/file_store.h>
 #include <gloo/transport/tcp/device.h>
 
@@ -24,15 +23,9 @@ std::string variable(const char* name) {
 allfold::Communicator connect(int rank, int size) {
   const std::string folder = variable("STORE") + "/" + std::to_string(size);
   std::filesystem::create_directories(folder);
-  auto device = gloo::transport::tcp::CreateDevice("localhost");
-  const auto context = std::make_shared<gloo::rendezvous::Context>(rank, size);
   const auto store = std::make_shared<gloo::rendezvous::FileStore>(folder);
-#ifdef GLOO_SHARED_STORE
-  context->connectFullMesh(store, device);
-#else
-  context->connectFullMesh(*store, device);
-#endif
-  return allfold::fromGloo(context);
+  const auto device = gloo::transport::tcp::CreateDevice("localhost");
+  return allfold::fromGloo(allfold::connectGloo(rank, size, store, device));
 }
 
 }  // namespace

@@ -73,7 +73,8 @@ function(allfold_ranks_test name engine layout)
     set(full FULL)
   endif()
   allfold_test(${name}.${layout} ${full} PROCESSORS 2 ENVIRONMENT ${test_ENVIRONMENT}
-               COMMAND ${launcher} ${layout} $<TARGET_FILE:${engine}_tests> --gtest_filter=${test_FILTER})
+               COMMAND ${launcher} ${layout} ${CMAKE_CROSSCOMPILING_EMULATOR}
+                       $<TARGET_FILE:${engine}_tests> --gtest_filter=${test_FILTER})
 endfunction()
 
 if(ALLFOLD_GLOO)
@@ -133,6 +134,24 @@ if(ALLFOLD_BENCH AND ALLFOLD_EXAMPLES)
   allfold_test(microbench COMMAND ${run_ranks} --mpi 1 $<TARGET_FILE:allfold-microbench>
                                   "--benchmark_filter=/8KiB|fold8.*/4096KiB|divmod")
   set_tests_properties(microbench PROPERTIES FAIL_REGULAR_EXPRESSION "is wrong|results differ")
-  allfold_test(install PROCESSORS 2 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tools/install_test.sh
-                                            ${PROJECT_BINARY_DIR} "${CMAKE_PREFIX_PATH}")
+  endif()
+
+if(ALLFOLD_MPI)
+  add_subdirectory(preload)
 endif()
+if(ALLFOLD_GLOO AND ALLFOLD_MPI)
+  add_subdirectory(docs)
+endif()
+if(ALLFOLD_BENCH)
+  add_subdirectory(packages)
+endif()
+
+# Whole builds of other kinds, each in a folder of its own.
+foreach(preset asan tsan clang)
+  allfold_test(build.${preset} FULL PROCESSORS 2
+               COMMAND ${CMAKE_COMMAND} -E chdir ${PROJECT_SOURCE_DIR}
+                       sh -c "scripts/setup clang-16 && cmake --workflow --preset ${preset}")
+endforeach()
+allfold_test(build.arm FULL PROCESSORS 2 COMMAND ${PROJECT_SOURCE_DIR}/scripts/test-arm)
+allfold_test(build.mpis FULL PROCESSORS 2 COMMAND ${PROJECT_SOURCE_DIR}/scripts/test-mpis)
+allfold_test(build.python FULL PROCESSORS 2 COMMAND ${PROJECT_SOURCE_DIR}/scripts/test-python --full)

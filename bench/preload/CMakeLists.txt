@@ -1,6 +1,3 @@
-find_package(CLI11 2 CONFIG REQUIRED)
-find_package(fmt CONFIG REQUIRED)
-
 # Linked ahead of MPI, the preload is called just as it is under LD_PRELOAD.
 add_executable(allfold-preload-bench main.cc)
 target_link_libraries(allfold-preload-bench PRIVATE allfold::preload allfold::mpi allfold_workload

@@ -143,6 +143,7 @@ class ALLFOLD_API Collectives {
   /// An asynchronous call throws if this many have not yet been seen to end.
   static constexpr size_t kMaxRequests = 65536;
 
+  /// From 0 to size() - 1, as in the Gloo context or MPI communicator.
   int rank() const;
   int size() const;
 
@@ -319,11 +320,13 @@ class ALLFOLD_API Communicator : public Collectives {
  public:
   static constexpr int kMaxRanks = 4096;
 
+  /// Calls on a communicator that has been moved from throw.
   Communicator(Communicator&& other) noexcept;
   Communicator& operator=(Communicator&& other) noexcept;
   /// Finishes this rank's asynchronous calls, which after a failure is at once. Not collective.
   ~Communicator();
 
+  /// What the options or ALLFOLD_MODE chose.
   Mode mode() const;
 
   /// One line for people: hosts, transports, instruction set, mode and algorithm.
@@ -334,8 +337,9 @@ class ALLFOLD_API Communicator : public Collectives {
   /// the same size on every rank. Across hosts, or without shared memory, it is ordinary memory.
   SharedBuffer allocate(size_t bytes);
 
-  /// Makes this rank's waiting and later calls throw ErrorCode::aborted, and tells the ranks that
-  /// it can. Any thread may call it while another is in a call. Not collective.
+  /// Makes this rank's waiting and later calls throw ErrorCode::aborted. The other ranks get
+  /// ErrorCode::remote, except that MPI cannot tell those on other hosts. Any thread may call it
+  /// while another is in a call. Not collective.
   void abort() noexcept;
 
  private:

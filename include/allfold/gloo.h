@@ -8,8 +8,11 @@
 #include <gloo/algorithm.h>
 #include <gloo/allreduce.h>
 #include <gloo/context.h>
+#include <gloo/rendezvous/context.h>
+#include <gloo/rendezvous/store.h>
 #include <gloo/types.h>
 
+#include <chrono>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -53,11 +56,27 @@ const Function* keep(const Custom& custom, Pointers... pointers) {
 
 }  // namespace detail
 
+/// A context whose ranks have met in `store`, with old and new releases of Gloo alike. Collective;
+/// Gloo's own exceptions pass through.
+inline std::shared_ptr<::gloo::Context> connectGloo(
+    int rank, int size, const std::shared_ptr<::gloo::rendezvous::Store>& store,
+    std::shared_ptr<::gloo::transport::Device> device,
+    std::chrono::milliseconds timeout = std::chrono::seconds(30)) {
+  auto context = std::make_shared<::gloo::rendezvous::Context>(rank, size);
+  context->setTimeout(timeout);
+#ifdef GLOO_SHARED_STORE
+  context->connectFullMesh(store, device);
+#else
+  context->connectFullMesh(*store, device);
+#endif
+  return context;
+}
+
 /// A communicator over the ranks of a connected context. Collective.
 ///
 /// It makes connections of its own on the context's device. After this call it neither uses the
-/// context nor disturbs it. During the call, no other thread may use the context, and
-/// a missing rank is awaited for the context's own timeout.
+/// context nor disturbs it. During the call, no other thread may use the context, and a late rank
+/// is awaited for the context's own timeout. If a rank is lost meanwhile, give up the context too.
 ALLFOLD_API Communicator fromGloo(const std::shared_ptr<::gloo::Context>& context,
                                   const Options& options = {});
 

@@ -2,10 +2,8 @@
 // program links Gloo and MPI itself.
 #pragma once
 
-#include <allfold/error.h>
+#include <allfold/gloo.h>
 
-#include <gloo/rendezvous/context.h>
-#include <gloo/rendezvous/store.h>
 #include <gloo/transport/tcp/device.h>
 #include <mpi.h>
 
@@ -95,14 +93,7 @@ inline std::shared_ptr<::gloo::Context> connectGloo(
   if (!device) {
     device = ::gloo::transport::tcp::CreateDevice(oneHost ? "127.0.0.1" : "");
   }
-  auto context = std::make_shared<::gloo::rendezvous::Context>(rank, size);
-  const auto store = std::make_shared<detail::MpiStore>(comm, size);
-#ifdef GLOO_SHARED_STORE
-  context->connectFullMesh(store, device);
-#else
-  context->connectFullMesh(*store, device);
-#endif
-  return context;
+  return connectGloo(rank, size, std::make_shared<detail::MpiStore>(comm, size), std::move(device));
 }
 
 }  // namespace allfold

@@ -43,9 +43,9 @@ if __name__ == "__main__":
         name: DistributedDataParallel(make_model(), process_group=group)
         for name, group in groups.items()
     }
-        alone, _ = dist.new_subgroups(1, backend="gloo")
+    alone, _ = dist.new_subgroups(1, backend="gloo")
     silent = DistributedDataParallel(make_model(), process_group=alone)
-steps = {name: make_step(model) for name, model in models.items()}
+    steps = {name: make_step(model) for name, model in models.items()}
     steps |= {"no communication": make_step(silent), "no DDP": make_step(make_model())}
     seconds = median_seconds(steps, rounds=25)
 

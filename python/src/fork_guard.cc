@@ -1,30 +1,17 @@
 #include "fork_guard.h"
 
-#include <fcntl.h>
-#include <pthread.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <filesystem>
-#include <mutex>
 #include <set>
 #include <string>
+#include <utility>
 
 namespace allfold::pytorch {
 namespace {
 
-struct Connection {
-  int descriptor;
-  ino_t inode;  // The descriptor's number may be reused.
-
-  auto operator<=>(const Connection&) const = default;
-
-  bool isOpen() const {
-    struct stat status{};
-    return fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) && status.st_ino == inode;
-  }
-};
+using Connection = std::pair<int, ino_t>;  // A descriptor's number alone may be reused.
 
 std::set<Connection> openConnections() {
   std::set<Connection> connections;
@@ -37,51 +24,24 @@ std::set<Connection> openConnections() {
     if (getpeername(descriptor, reinterpret_cast<sockaddr*>(&peer), &length) == 0 &&
         (peer.ss_family == AF_INET || peer.ss_family == AF_INET6) &&
         fstat(descriptor, &status) == 0) {
-      connections.insert({descriptor, status.st_ino});
+      connections.emplace(descriptor, status.st_ino);
     }
   }
   return connections;
 }
 
-struct Guarded {
-  std::mutex mutex;
-  std::set<Connection> connections;
-};
-
-// Never destroyed, since the process may fork while it exits.
-Guarded& guarded() {
-  static auto& instance = *new Guarded;
-  return instance;
-}
-
-// The numbers stay taken, so that a stray write by their owner cannot land in another file.
-void closeInChild() {
-  const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-  if (nothing >= 0) {
-    for (const Connection& connection : guarded().connections) {
-      if (connection.isOpen()) {
-        dup3(nothing, connection.descriptor, O_CLOEXEC);
-      }
-    }
-    close(nothing);
-  }
-  guarded().mutex.unlock();
-}
-
 }  // namespace
 
-void connectForThisProcessOnly(const std::function<void()>& connect) {
-  [[maybe_unused]] static const int registered = pthread_atfork(
-      [] { guarded().mutex.lock(); }, [] { guarded().mutex.unlock(); }, closeInChild);
-
+std::list<detail::BorrowedSocket> borrowNewConnections(const std::function<void()>& connect) {
   const std::set<Connection> before = openConnections();
   connect();
-  std::set<Connection> opened = openConnections();
-  std::erase_if(opened, [&](const Connection& connection) { return before.contains(connection); });
-
-  const std::scoped_lock lock(guarded().mutex);
-  std::erase_if(guarded().connections, [](const Connection& old) { return !old.isOpen(); });
-  guarded().connections.merge(opened);
+  std::list<detail::BorrowedSocket> borrowed;
+  for (const Connection& connection : openConnections()) {
+    if (!before.contains(connection)) {
+      borrowed.emplace_back(connection.first);
+    }
+  }
+  return borrowed;
 }
 
 }  // namespace allfold::pytorch

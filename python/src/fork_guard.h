@@ -3,11 +3,14 @@
 #pragma once
 
 #include <functional>
+#include <list>
+
+#include "base/fork.h"
 
 namespace allfold::pytorch {
 
-/// Runs `connect`. Forked children close the TCP connections that the process opened meanwhile;
-/// torch does not say which are Gloo's.
-void connectForThisProcessOnly(const std::function<void()>& connect);
+/// Runs `connect`, and borrows the TCP connections that the process opened meanwhile: torch does
+/// not say which are Gloo's.
+std::list<detail::BorrowedSocket> borrowNewConnections(const std::function<void()>& connect);
 
 }  // namespace allfold::pytorch

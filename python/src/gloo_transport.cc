@@ -137,7 +137,7 @@ class GlooTransport final : public detail::Transport {
 
   // Gloo takes a message that is shorter than its receive, so a self-sized one is like any other.
   void post(std::span<const Message> sends, std::span<const Message> receives) override {
-            Batch& batch = batches_.emplace_back();
+    Batch& batch = batches_.emplace_back();
     // Sends first: that leaves more of the writing to Gloo's thread, which is measurably faster.
     for (const Message& message : sends) {
       auto tensors = asTensors(message.data, message.bytes);
@@ -153,12 +153,12 @@ class GlooTransport final : public detail::Transport {
     }
   }
 
-bool test() override {
+  bool test() override {
     Batch& batch = batches_.front();
     for (; !batch.empty(); batch.pop_front()) {
       if (!finishes(batch.front())) {
-                progress();
-return false;
+        progress();
+        return false;
       }
     }
     batches_.pop_front();
@@ -169,7 +169,7 @@ return false;
 
   void nap(detail::Nanoseconds /*limit*/) override {}  // test() sleeps.
 
-    // A slow peer must not hide a dead one.
+  // A slow peer must not hide a dead one.
   void progress() override {
     const Clock::time_point now = Clock::now();
     if (now < nextRollCall_) {
@@ -199,7 +199,7 @@ return false;
       for (const GlooWork& send : bidFarewell()) {
         succeeds([&] { send->wait(5 * kTick); });
       }
-closeConnections();
+      closeConnections();
       batches_.clear();  // Gloo lets go of a buffer when its work is destroyed.
     }
     return true;
@@ -212,7 +212,7 @@ closeConnections();
   };
   using Batch = std::deque<Transfer>;
 
-    /// What a peer sends before it closes its connections, so that all blame the same rank.
+  /// What a peer sends before it closes its connections, so that all blame the same rank.
   struct Farewell {
     int32_t blamed = kNotArrived;
     GlooWork arrival;
@@ -222,7 +222,7 @@ closeConnections();
     int32_t word() { return std::atomic_ref(blamed).load(std::memory_order_relaxed); }
   };
 
-template <typename Action>
+  template <typename Action>
   static bool succeeds(Action action) noexcept {
     try {
       action();
@@ -237,7 +237,7 @@ template <typename Action>
     try {
       action();
     } catch (const std::exception& error) {
-            throw lossOf(peer, error.what());
+      throw lossOf(peer, error.what());
     }
   }
 
@@ -253,7 +253,7 @@ template <typename Action>
     return {ErrorCode::remote, concat("lost the connection to rank ", peer, ": ", reason), peer};
   }
 
-bool finishes(const Transfer& transfer) {
+  bool finishes(const Transfer& transfer) {
     bool finished = false;
     talkTo(transfer.peer, [&] { finished = waiter_.wait(*transfer.work); });
     return finished;
@@ -269,7 +269,7 @@ bool finishes(const Transfer& transfer) {
         });
       }
     }
-        return sends;
+    return sends;
   }
 
   // A wait that times out closes them all, and no peer ever sends a second farewell.
@@ -284,7 +284,7 @@ bool finishes(const Transfer& transfer) {
     }
   }
 
-c10::intrusive_ptr<c10d::Backend> gloo_;
+  c10::intrusive_ptr<c10d::Backend> gloo_;
   std::vector<Farewell> farewells_;  // By peer.
   int32_t blamed_;
   Clock::time_point nextRollCall_;

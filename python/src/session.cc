@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "comm/adapter.h"
 #include "failure.h"
-#include "fork_guard.h"
 #include "gloo_transport.h"
 #include "interrupt.h"
 
@@ -55,7 +54,7 @@ std::shared_ptr<Session> Session::open(const std::function<GlooGroup()>& connect
     return network;
   };
   try {
-    connectForThisProcessOnly([&] {
+    self->sockets_ = borrowNewConnections([&] {
       self->gloo_ = withPatientThreads(connect);
       self->communicator_.emplace(detail::Adapter::create(makeNetwork, {}));
     });

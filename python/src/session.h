@@ -16,6 +16,7 @@
 #include "base/transport.h"
 #include "call_queue.h"
 #include "collectives.h"
+#include "fork_guard.h"
 #include "placement.h"
 #include "work.h"
 
@@ -66,6 +67,7 @@ class Session : public std::enable_shared_from_this<Session> {
   bool wasInterrupted();
 
   pid_t process_ = getpid();
+  std::list<detail::BorrowedSocket> sockets_;
   std::string description_;
   Milliseconds longestWait_{0};          // The communicator's own timeout.
   std::atomic<Milliseconds> timeout_{};  // From setTimeout(). Relaxed: it guards no data.

@@ -182,7 +182,7 @@ void Engine::fail(Error error) {
   }
   failure_ = error;
   deviceCalls_.abandon();
-    const int culprit = error.rank() == Error::kNoRank ? network_.rank() : error.rank();
+  const int culprit = error.rank() == Error::kNoRank ? network_.rank() : error.rank();
   if (host_) {
     host_->group.markFailed(culprit);
   }

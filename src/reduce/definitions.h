@@ -26,8 +26,7 @@ template <scalar::SmallFloat T>
 ALLFOLD_HOST_DEVICE float widen(T x) {
   if constexpr (std::same_as<T, float8_e5m2>) {
     return widen(__builtin_bit_cast(float16, static_cast<uint16_t>(x.bits << 8)));
-  } else if constexpr (std::same_as<T,
-                                    float8_e4m3fn>) {
+  } else if constexpr (std::same_as<T, float8_e4m3fn>) {
     // As a float16, it is 256 times too small.
     const auto half = static_cast<uint16_t>((x.bits & 0x80) << 8 | (x.bits & 0x7f) << 7);
     return (x.bits & 0x7f) == 0x7f ? bitsToFloat(0x7fc00000)

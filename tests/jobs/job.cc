@@ -1,6 +1,5 @@
 #include "jobs/job.h"
 
-#include <gloo/rendezvous/context.h>
 #include <gloo/rendezvous/file_store.h>
 #include <gloo/transport/tcp/device.h>
 #include <sys/mman.h>
@@ -58,17 +57,9 @@ std::shared_ptr<::gloo::Context> Rank::connectContext(std::vector<int> members) 
     return nullptr;
   }
   std::filesystem::create_directories(folder);
-  auto device = ::gloo::transport::tcp::CreateDevice("127.0.0.1");
-  const auto context = std::make_shared<::gloo::rendezvous::Context>(
-      static_cast<int>(own - members.begin()), static_cast<int>(members.size()));
-  context->setTimeout(2min);
-  const auto store = std::make_shared<::gloo::rendezvous::FileStore>(folder);
-#ifdef GLOO_SHARED_STORE
-  context->connectFullMesh(store, device);
-#else
-  context->connectFullMesh(*store, device);
-#endif
-  return context;
+  return connectGloo(static_cast<int>(own - members.begin()), static_cast<int>(members.size()),
+                     std::make_shared<::gloo::rendezvous::FileStore>(folder),
+                     ::gloo::transport::tcp::CreateDevice("127.0.0.1"), 2min);
 }
 
 void Rank::awaitAll(int stage) const {

@@ -11,7 +11,7 @@ set_target_properties(preload_fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake)
 add_dependencies(preload_tests allfold_preload preload_fake_driver)
 
-set(run_ranks ${PROJECT_SOURCE_DIR}/scripts/run-ranks --mpi)
+list(APPEND run_ranks --mpi)
 set(preload $<TARGET_FILE:allfold_preload>)
 
 # Further arguments are variables for the ranks.

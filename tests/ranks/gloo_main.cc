@@ -1,7 +1,6 @@
 // Started by scripts/run-ranks.
 #include <allfold/gloo.h>
 
-#include <gloo/rendezvous/context.h>
 #include <gloo/rendezvous/file_store.h>
 #include <gloo/transport/tcp/device.h>
 
@@ -42,16 +41,9 @@ std::shared_ptr<::gloo::Context> connectContext() {
   ::gloo::transport::tcp::attr where;
   where.iface = variable("INTERFACE");
   where.ai_family = AF_INET;
-  auto device = ::gloo::transport::tcp::CreateDevice(where);
-  const auto context = std::make_shared<::gloo::rendezvous::Context>(worldRank(), worldSize());
-  context->setTimeout(std::chrono::minutes(2));
-  const auto store = std::make_shared<::gloo::rendezvous::FileStore>(folder);
-#ifdef GLOO_SHARED_STORE
-  context->connectFullMesh(store, device);
-#else
-  context->connectFullMesh(*store, device);
-#endif
-  return context;
+  return connectGloo(worldRank(), worldSize(),
+                     std::make_shared<::gloo::rendezvous::FileStore>(folder),
+                     ::gloo::transport::tcp::CreateDevice(where), std::chrono::minutes(2));
 }
 
 Communicator connect(const Options& options) {

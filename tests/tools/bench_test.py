@@ -125,6 +125,17 @@ class Bench(unittest.TestCase):
         self.assertEqual(result.returncode, 1)
         self.assertIn("FAILED", result.stdout)
 
+    def test_its_json_becomes_a_picture(self):
+        plot = RUN_RANKS.with_name("plot.py")
+        with tempfile.TemporaryDirectory() as folder:
+            times, errors, picture = (Path(folder) / name for name in ("a", "b", "c.svg"))
+            self.succeeds(bench("--sizes", "8,4K", "-d", "half", "--json", times))
+            self.succeeds(bench("--sizes", "4K", "--accuracy", "--json", errors))
+            self.succeeds(run(plot, times, errors, "-o", picture))
+            for words in ("allreduce, float16 sum, 2 ranks", "over Gloo", "bucket size"):
+                self.assertIn(words, picture.read_text())
+            self.assertIn("not what allfold-bench", run(plot, picture, "-o", picture).stderr)
+
     def test_runs_without_mpi(self):
         command = '"$0" -e 64 --turns 1 --store "$STORE" --interface "$INTERFACE"'
         self.assertEqual(len(self.succeeds(run(RUN_RANKS, "2", "sh", "-c", command, BENCH))), 4)

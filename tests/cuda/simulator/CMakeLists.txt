@@ -33,11 +33,9 @@ if(ALLFOLD_BENCH AND ALLFOLD_EXAMPLES)
   target_link_libraries(simulated_bench PRIVATE allfold_bench_parts simulated_cuda)
   add_executable(simulated_example ${PROJECT_SOURCE_DIR}/mpi_examples/gpu_allreduce.cc)
   target_link_libraries(simulated_example PRIVATE allfold::mpi simulated_cuda)
-  # Open MPI does not free all that it allocates.
-  set(leaky PROCESSORS 2 ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
-  allfold_test(simulated.example ${leaky}
+  allfold_test(simulated.example PROCESSORS 2
                COMMAND ${run_ranks} --mpi 3 $<TARGET_FILE:simulated_example>)
-  allfold_test(simulated.bench ${leaky}
+  allfold_test(simulated.bench PROCESSORS 2
                COMMAND ${run_ranks} --mpi 2 $<TARGET_FILE:simulated_bench> --device --sizes 8,64K
                        --collective all --turns 1 -n 1 -w 0)
   set_tests_properties(simulated.bench PROPERTIES FAIL_REGULAR_EXPRESSION "x +[1-9][0-9]*( |\n)")
