@@ -86,7 +86,10 @@ class CudaDevice final : public Device {
     checkCuda(cudaEventRecord(marks_[mark].get(), queues_[queue].get()), "record an event");
   }
 
-  bool reached(size_t mark) override { return hasHappened(marks_[mark]); }
+  bool reached(size_t mark) override {
+    const CurrentGpu current(gpu_);
+    return hasHappened(marks_[mark]);
+  }
 
   // The call has an error to report already, and a queue that has failed does no more work.
   void abandon() noexcept override {
@@ -138,7 +141,10 @@ class CudaMark final : public StreamMark {
     }
   }
 
-  bool reached() const override { return hasHappened(event_); }
+  bool reached() const override {
+    const CurrentGpu current(gpu_);
+    return hasHappened(event_);
+  }
 
  private:
   int gpu_ = 0;

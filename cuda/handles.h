@@ -47,19 +47,22 @@ inline bool hasHappened(const CudaEvent& event) {
 }
 
 /// While it lives, `gpu` is the thread's current one. An asynchronous call may run on a thread that
-/// has none, or whose owner has since chosen another.
+/// has none, or whose owner has since chosen another. It also lets the thread use CUDA while the
+/// program captures a graph on some other stream.
 class CurrentGpu {
  public:
   explicit CurrentGpu(int gpu) : gpu_(gpu) {
     checkCuda(cudaGetDevice(&before_), "find the current GPU");
     checkCuda(cudaSetDevice(gpu), "select a GPU");
+    checkCuda(cudaThreadExchangeStreamCaptureMode(&mode_), "relax the capture mode");
   }
   CurrentGpu(const CurrentGpu&) = delete;
   CurrentGpu& operator=(const CurrentGpu&) = delete;
 
   // A new thread reports GPU 0, and going back to that would create a context on it.
   ~CurrentGpu() {
-    if (before_ != gpu_ && isCallers && cudaSetDevice(before_) != cudaSuccess) {
+    if (cudaThreadExchangeStreamCaptureMode(&mode_) != cudaSuccess ||
+        (before_ != gpu_ && isCallers && cudaSetDevice(before_) != cudaSuccess)) {
       cudaGetLastError();
     }
   }
@@ -70,6 +73,7 @@ class CurrentGpu {
  private:
   int gpu_;
   int before_ = 0;
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
 
 }  // namespace allfold::detail

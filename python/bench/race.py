@@ -41,7 +41,7 @@ def median_seconds(
     before: Callable[[str], object] = lambda name: None,
     after: Callable[[str], object] = lambda name: None,
 ) -> dict[str, float]:
-    """The median, over all calls, of the slowest rank's time. `before` and `after` are not timed."""
+    """The median, over all calls, of the slowest rank's time, without `before` and `after`."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(1 + rounds):
         for name, contender in contenders.items():

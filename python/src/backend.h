@@ -2,6 +2,7 @@
 #pragma once
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/headeronly/version.h>
 
 #include <atomic>
 #include <memory>
@@ -65,7 +66,10 @@ class Backend final : public c10d::Backend {
 
   // NOLINTNEXTLINE(readability-const-return-type): torch's signature.
   const std::string getBackendName() const override { return "allfold"; }
-  bool supportsSplitting() const override { return true; }
+  // Older versions split a backend once for each of its devices, on the same keys of the store.
+  bool supportsSplitting() const override {
+    return TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 216;
+  }
   c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
                                           const std::vector<int>& ranks,
                                           const c10::intrusive_ptr<Options>& options) override;

@@ -75,6 +75,8 @@ void defineBackend(py::module_& module) {
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def(py::init(create))
       .def("describe", &Backend::describe)
+      // With a bound device, new_group() calls this on ranks that it leaves out. They have no part.
+      .def("perform_nocolor_split", [](Backend& /*backend*/, const py::object& /*device*/) {})
       .def("allocate", [](Backend& backend, int64_t count, at::ScalarType dtype) {
         return backend.allocateTensor(count, dtype);
       });

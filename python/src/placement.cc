@@ -3,8 +3,11 @@
 #ifdef ALLFOLD_HAS_CUDA
 #include <allfold/cuda.h>
 
+#include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
+
+#include <map>
 #endif
 
 namespace allfold::pytorch {
@@ -29,8 +32,14 @@ void Placement::run(Communicator& communicator,
     call(communicator);
     return;
   }
-  const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool(true, device_.index());
+  // Always the same one, since torch's allocator reuses a staging tensor only on its own stream.
+  thread_local std::map<c10::DeviceIndex, c10::cuda::CUDAStream> streams;
+  if (!streams.contains(device_.index())) {
+    streams.emplace(device_.index(), c10::cuda::getStreamFromPool(true, device_.index()));
+  }
+  const c10::cuda::CUDAStream stream = streams.at(device_.index());
   const c10::cuda::CUDAStreamGuard guard(stream);
+  const c10::cuda::CUDAStreamCaptureModeGuard besideCaptures(cudaStreamCaptureModeRelaxed);
   inputsReady_->block(stream);
   auto&& onGpu = cuda::on(communicator, stream.stream());
   call(onGpu);

@@ -71,9 +71,10 @@ bool BorrowedSocket::closed() const {
   return poll(&watch, 1, 0) > 0 || !isSame(fd_);
 }
 
-// On a copy, which cannot turn into another file between the check and the call.
+// On a copy, which cannot turn into another file between the check and the call. The original is
+// checked too, because closing a copy of some other file would drop the process's locks on it.
 void BorrowedSocket::shutDown(int how) const noexcept {
-  if (const int copy = fcntl(fd_, F_DUPFD_CLOEXEC, 0); copy >= 0) {
+  if (const int copy = isSame(fd_) ? fcntl(fd_, F_DUPFD_CLOEXEC, 0) : -1; copy >= 0) {
     if (isSame(copy)) {
       shutdown(copy, how);
     }

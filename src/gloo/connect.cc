@@ -2,6 +2,7 @@
 #include <allfold/gloo.h>
 
 #include <gloo/rendezvous/context.h>
+#include <gloo/transport/tcp/device.h>
 
 #include <algorithm>
 #include <future>
@@ -11,13 +12,14 @@
 #include "base/signals.h"
 #include "comm/adapter.h"
 #include "gloo/pairs.h"
+#include "gloo/tcp_members.h"
 
 namespace allfold {
 namespace detail {
 namespace {
 
 /// The least of all ranks' values.
-uint64_t leastOfAll(::gloo::Context& context, uint64_t own) {
+uint64_t leastOfAll(::gloo::Context& context, int slot, uint64_t own) {
   std::vector<uint64_t> values(static_cast<size_t>(context.size), own);
   std::vector<GlooBuffer> in(values.size());
   std::vector<GlooBuffer> out(values.size());
@@ -30,8 +32,8 @@ uint64_t leastOfAll(::gloo::Context& context, uint64_t own) {
   };
   try {
     withEachPeer([&](::gloo::transport::Pair& pair, size_t peer) {
-      in[peer] = pair.createRecvBuffer(kTermsSlot, &values[peer], sizeof(own));
-      out[peer] = pair.createSendBuffer(kTermsSlot, &own, sizeof(own));
+      in[peer] = pair.createRecvBuffer(slot, &values[peer], sizeof(own));
+      out[peer] = pair.createSendBuffer(slot, &own, sizeof(own));
       out[peer]->send();
     });
     withEachPeer([&](::gloo::transport::Pair& /*pair*/, size_t peer) {
@@ -46,6 +48,16 @@ uint64_t leastOfAll(::gloo::Context& context, uint64_t own) {
   return std::ranges::min(values);
 }
 
+/// Upstream's Gloo has these. Destroying any of their contexts would stop the caller's I/O thread.
+template <typename Device = ::gloo::transport::tcp::Device>
+bool connectsLazily(::gloo::Context& context) {
+  if constexpr (requires(Device& device) { device.isLazyInit(); }) {
+    auto* device = dynamic_cast<Device*>(context.getDevice().get());
+    return device != nullptr && device->isLazyInit();
+  }
+  return false;
+}
+
 /// The steps of set-up that block inside Gloo.
 struct Setup {
   std::shared_ptr<::gloo::Context> callers;
@@ -57,8 +69,14 @@ struct Setup {
   // context.
   void run() try {
     becomeBackgroundThread();
+    // An ibverbs pair never forgets a buffer, so short-lived ones are for TCP only.
+    const bool isTcp = tcpPairOf(*callers, (callers->rank + 1) % callers->size) != nullptr;
+    if (isTcp) {  // Waits for a late rank here, since new pairs may have a much shorter timeout.
+      leastOfAll(*callers, callers->nextSlot(), 0);
+    }
     own = ::gloo::rendezvous::ContextFactory(callers).makeContext(callers->getDevice());
-    const size_t pieceBytes = leastOfAll(*own, syncPairs ? prepareSockets(*own) : 0);
+    const size_t pieceBytes =
+        isTcp ? leastOfAll(*own, kTermsSlot, syncPairs ? prepareSockets(*own) : 0) : 0;
     transport.set_value(pieceBytes > 0 ? makeSyncTransport(own, pieceBytes)
                                        : makeStagedTransport(own));
   } catch (...) {
@@ -117,6 +135,9 @@ Communicator fromGloo(const std::shared_ptr<::gloo::Context>& context, const Opt
     detail::refuse("fromGloo: the context is null");
   }
   detail::checkRankCount(context->size);
+  if (detail::connectsLazily(*context)) {
+    detail::refuse("fromGloo: the device must come from CreateDevice, not CreateLazyDevice");
+  }
   const auto connect = [&](detail::Settings& settings) {
     settings.timeout = settings.timeout.value_or(context->getTimeout());
     const detail::BorrowedTimeout timeout(*context, *settings.timeout);

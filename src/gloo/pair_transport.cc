@@ -3,9 +3,14 @@
 namespace allfold::detail {
 
 bool PairTransport::abandon() noexcept {
+  watch_.linger();
+  signOff();
+  return close();
+}
+
+bool PairTransport::close() noexcept {
+  opening_.store(0, std::memory_order_relaxed);  // It carries no data.
   try {
-    watch_.linger();
-    signOff();
     context_->closeConnections();
     return true;
   } catch (const std::exception&) {

@@ -52,6 +52,9 @@ class PairTransport : public Transport {
   /// asks, every PeerWatch::kInterval or so.
   bool isHopeless();
 
+  /// Whether Gloo's I/O thread is now sure to leave the buffers alone.
+  bool close() noexcept;
+
   /// The last step before the connections close.
   virtual void signOff() noexcept {}
 

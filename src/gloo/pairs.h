@@ -22,7 +22,9 @@ enum GlooSlot : uint8_t { kTermsSlot, kDataSlot, kReturnSlot };
 
 /// Gloo has one exception type for this and for a lost connection.
 inline bool isTimeout(const std::exception& error) {
-  return std::string_view(error.what()).find("timeout") != std::string_view::npos;
+  const std::string_view text = error.what();
+  return text.find("timeout") != std::string_view::npos ||
+         text.find("timed out connecting") != std::string_view::npos;
 }
 
 /// Runs `action`, and turns Gloo's exceptions into an Error that blames `peer`.

@@ -42,6 +42,12 @@ class StagedTransport final : public PairTransport {
     watchdog_ = std::jthread([this](const std::stop_token& stop) { keepWatch(stop); });
   }
 
+  // A peer's next message may be arriving in the links' memory.
+  ~StagedTransport() override {
+    watchdog_ = {};
+    close();
+  }
+
   std::string_view name() const override { return "Gloo bound buffers"; }
 
   void post(std::span<const Message> sends, std::span<const Message> receives) override {
@@ -126,7 +132,7 @@ class StagedTransport final : public PairTransport {
     const size_t place = link.sent++ % kWindow * pieceBytes_;
     const size_t bytes = std::min(message.left(), pieceBytes_);
     std::memcpy(link.outbox + place, message.next(), bytes);
-    withoutSigpipe([&] { link.out->send(place, bytes, place); });
+    link.out->send(place, bytes, place);
     message.done += bytes;
   }
 
@@ -141,7 +147,7 @@ class StagedTransport final : public PairTransport {
     std::memcpy(message.next(), piece, bytes);
     message.done += bytes;
     flushAcks(link);
-    withoutSigpipe([&] { link.ackOut->send(); });
+    link.ackOut->send();
     ++link.received;
   }
 

@@ -4,6 +4,10 @@
 #include <allfold/options.h>
 #include <allfold/reduce.h>
 
+#include <link.h>
+
+#include <string_view>
+
 #include "base/device_pointer.h"
 #include "base/settings.h"
 
@@ -14,6 +18,18 @@ struct Environment {
   Options options;
   bool valid = false;
 };
+
+/// Whether AMD's or Intel's GPU runtime is loaded. allfold cannot tell their pointers from the
+/// host's.
+inline bool hasForeignGpus() {
+  const auto isRuntime = [](dl_phdr_info* library, size_t /*size*/, void* /*data*/) {
+    const std::string_view path = library->dlpi_name;
+    return static_cast<int>(path.find("/libamdhip64.") != std::string_view::npos ||
+                            path.find("/libze_loader.") != std::string_view::npos);
+  };
+  static const bool loaded = dl_iterate_phdr(isRuntime, nullptr) != 0;
+  return loaded;
+}
 
 /// Read once.
 inline const Environment& environment() {

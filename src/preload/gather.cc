@@ -59,7 +59,7 @@ Gather::Gather(const Ranks& ranks, const detail::Arguments& arguments, const Sta
             static_cast<uint8_t>(options.bcubeBase.value_or(0))},
            standing,
            environment().valid,
-           arguments.objection != nullptr || !inspectBuffers()};
+           arguments.objection != nullptr || hasForeignGpus() || !inspectBuffers()};
   if (!own.objects && inputBytes_ <= own.input.size()) {
     detail::copyUnlessSame(own.input.data(), arguments.in, inputBytes_);
   }

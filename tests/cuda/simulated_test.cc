@@ -88,6 +88,22 @@ TEST_F(Simulated, WorkThatRunsAtOnceOverwritesNothingInUse) {
   }
 }
 
+TEST_F(Simulated, ACaptureOnAnotherStreamDoesNotDisturbACall) {
+  Communicator comm = connect();
+  const DeviceBytes data(bytesOf(std::vector(100, 1)));
+  cudaStream_t other = nullptr;
+  cudaGraph_t graph = nullptr;
+  check(cudaStreamCreateWithPriority(&other, cudaStreamNonBlocking, 0));
+  check(cudaStreamBeginCapture(other, cudaStreamCaptureModeGlobal));
+  EXPECT_NO_THROW(cuda::on(comm, stream())
+                      .allreduceAsync(data.data(), data.data(), 100, {DataType::int32, Op::sum})
+                      .wait());
+  check(cudaStreamEndCapture(other, &graph));
+  check(cudaGraphDestroy(graph));
+  check(cudaStreamDestroy(other));
+  EXPECT_TRUE(data.peek() == bytesOf(std::vector(100, comm.size())));
+}
+
 // Rank 0's calls of CUDA fail, each in turn, until a collective makes too few to reach the failure.
 TEST_F(Simulated, NoFailureOfCudaGoesUnnoticed) {
   Communicator observer = connect();

@@ -223,6 +223,36 @@ TEST(Stops, WaitingForASlowRankIsNoErrorAndTakesLittleOfACore) {
   }
 }
 
+TEST(Stops, ALateRankIsAwaitedAtSetUpForTheContextsTimeout) {
+  Job(4, [](Rank& self) {
+    const auto context = self.connectContext();
+    std::this_thread::sleep_for(self.rank == 1 ? 3s : 0s);
+    Communicator comm = fromGloo(context, {.timeout = 500ms});
+    EXPECT_TRUE(sums(comm));
+  }).expectSuccess();
+}
+
+// The new communicator's segment may get a descriptor that was one of the old one's sockets.
+TEST(Aborts, OfAFailedCommunicatorLeaveItsSuccessorAlone) {
+  Job(2, [](Rank& self) {
+    const auto context = self.connectContext();
+    std::vector<Communicator> failed;
+    for (int i = 0; i < 4; ++i) {
+      failed.push_back(fromGloo(context, {.sharedMemory = false}));
+    }
+    self.reach(1);
+    self.awaitAll(1);
+    for (Communicator& comm : failed) {
+      comm.abort();
+      EXPECT_TRUE(fails(ErrorCode::aborted, {}, [&] { comm.barrier(); }));
+    }
+    Communicator successor = fromGloo(context);
+    std::ranges::for_each(failed, &Communicator::abort);
+    std::this_thread::sleep_for(self.rank * 300ms);
+    EXPECT_TRUE(sums(successor));
+  }).expectSuccess();
+}
+
 TEST(Aborts, WakeEveryWaiterAndTheSurvivorsGoOn) {
   for (const Route& route : routes()) {
     SCOPED_TRACE(route.name);

@@ -9,7 +9,10 @@ set_target_properties(preload_tests PROPERTIES ENABLE_EXPORTS ON)
 add_library(preload_fake_driver SHARED fake_cuda_driver.cc)
 set_target_properties(preload_fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake)
-add_dependencies(preload_tests allfold_preload preload_fake_driver)
+add_library(preload_fake_hip SHARED fake_cuda_driver.cc)
+set_target_properties(preload_fake_hip PROPERTIES OUTPUT_NAME amdhip64
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake)
+add_dependencies(preload_tests allfold_preload preload_fake_driver preload_fake_hip)
 
 list(APPEND run_ranks --mpi)
 set(preload $<TARGET_FILE:allfold_preload>)
@@ -36,6 +39,8 @@ allfold_preload_test(bad_setting 3 ApartSetting.* SPOIL_A_SETTING=quick)
 allfold_preload_test(unequal_settings 3 ApartSetting.* SPOIL_A_SETTING=relaxed)
 allfold_preload_test(device 3 ApartDevice.* OMPI_MCA_accelerator=null
                      LD_PRELOAD=${preload}:$<TARGET_FILE:preload_fake_driver>)
+allfold_preload_test(foreign_gpu 2 ApartForeignGpu.* OMPI_MCA_accelerator=null
+                     LD_PRELOAD=${preload}:$<TARGET_FILE:preload_fake_hip>)
 allfold_preload_test(fatal 2 ApartFatal.*)
 set_tests_properties(preload.fatal PROPERTIES PASS_REGULAR_EXPRESSION "disagree on the count"
                                               FAIL_REGULAR_EXPRESSION "went on")

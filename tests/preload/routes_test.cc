@@ -145,6 +145,16 @@ TEST(ApartDevice, OneRanksGpuPointerSendsAllToMpi) {
   });
 }
 
+TEST(ApartForeignGpu, EveryCallGoesToMpi) {
+  for (int call = 1; call <= 3; ++call) {
+    int value = 1;
+    const int before = passedOn;
+    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    EXPECT_EQ(passedOn, before + 1);
+    EXPECT_EQ(value, worldSize());
+  }
+}
+
 // The standard forbids this, but an MPI that allows it must get the call from all ranks or none.
 // It is empty, so that an MPI that refuses it on the one rank keeps no other waiting.
 TEST(Routes, ADerivedTypeOnOneRankIsPassedOnByAll) {

@@ -1,7 +1,9 @@
-"""Runs a function as the ranks of a job, with no launcher to end the others when one dies."""
+"""Starts the ranks of a job: by torchrun, or with no launcher to end them when one dies."""
 
 import multiprocessing
 import os
+import socket
+import sys
 import time
 from dataclasses import dataclass
 from datetime import timedelta
@@ -72,3 +74,11 @@ def run_ranks(scenario, size, folder, environments, *arguments):
     finally:
         for process in ranks:
             process.kill()
+
+
+def torchrun(ranks):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    options = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    return [sys.executable, "-m", "torch.distributed.run", *options]

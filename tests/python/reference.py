@@ -80,6 +80,8 @@ def reduced(op, tensors):
 
 def same_bits(a, b):
     def bits(tensor):
-        return torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor).flatten().view(torch.uint8)
+        return (
+            torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor).flatten().view(torch.uint8)
+        )
 
     return a.dtype == b.dtype and a.shape == b.shape and torch.equal(bits(a), bits(b))

@@ -278,7 +278,8 @@ def many_groups(job, count):
         dist.all_reduce(tensor, group=group, async_op=True)
         dist.destroy_process_group(group)
         assert tensor.eq(job.size).all()
-    assert "destroyed" in str(fails("invalid_argument", lambda: group.allreduce(tensor).wait()))
+    error = fails("invalid_argument", lambda: group.allreduce(torch.ones(1)).wait())
+    assert "destroyed" in str(error)
     del tensor
     deadline = time.monotonic() + 5
     while resources() != before and time.monotonic() < deadline:

@@ -1,12 +1,12 @@
 """Starts the tests of ranks/ as jobs."""
 
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from processes import torchrun
 
 import allfold
 
@@ -32,16 +32,9 @@ def run_suite(tmp_path_factory, pytestconfig):
     return run
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 @pytest.mark.parametrize("ranks", [2, 3, pytest.param(5, marks=pytest.mark.full)])
 def test_under_torchrun(run_suite, ranks):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-    assert run_suite([*torchrun, "--master-addr=127.0.0.1", f"--master-port={free_port()}"]) == 0
+    assert run_suite(torchrun(ranks)) == 0
 
 
 def test_on_two_hosts(run_suite):

@@ -13,6 +13,7 @@ cudaError_t call(const std::function<cudaError_t()>& body);
 
 std::recursive_mutex& mutex();
 
+/// Whether a capture forbids this thread to wait or allocate.
 bool isCapturing();
 cudaMemoryType typeOf(const void* pointer);
 

@@ -70,10 +70,12 @@ cudaError_t enqueue(cudaStream_t handle, const std::function<void()>& work) {
   });
 }
 
+thread_local cudaStreamCaptureMode captureMode = cudaStreamCaptureModeGlobal;
+
 }  // namespace
 
 bool isCapturing() {
-  return captures > 0;
+  return captures > 0 && captureMode == cudaStreamCaptureModeGlobal;
 }
 
 cudaError_t launch(const cudaLaunchConfig_t& config, void (*thread)(const void*),
@@ -163,6 +165,9 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 // Only the third poll runs the work, and only what lies before the event in its own stream.
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   return call([=] {
+    if (isCapturing()) {
+      return cudaErrorStreamCaptureUnsupported;
+    }
     if (event->stream && ++event->polls >= 3) {
       runUntil(*event->stream, event->after);
     }
@@ -173,6 +178,11 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
   *status = resolve(stream).capture ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
   return call([] { return cudaSuccess; });
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  std::swap(*mode, captureMode);
+  return cudaSuccess;
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {

@@ -227,7 +227,9 @@ def test_what_the_gloo_backend_runs(group, rank, size):
     assert same_bits(received, sample(previous, 9))
 
     output = torch.empty(size, dtype=torch.int64)
-    pending = dist.all_to_all_single(output, torch.arange(size) + 10 * rank, None, None, group, True)
+    pending = dist.all_to_all_single(
+        output, torch.arange(size) + 10 * rank, None, None, group, True
+    )
     dist.barrier(group)
     assert pending.is_completed()
     assert output.tolist() == [10 * other + rank for other in range(size)]

@@ -34,7 +34,9 @@ CASES = {
     "collective: rank 0 has allreduce, rank . has barrier": lambda t, odd, **k: (
         dist.barrier(**k) if odd else dist.all_reduce(t, **k)
     ),
-    "on rank .*overlap": lambda t, odd, **k: dist.all_reduce(t[:1].expand(8) if odd else t[:8], **k),
+    "on rank .*overlap": lambda t, odd, **k: dist.all_reduce(
+        t[:1].expand(8) if odd else t[:8], **k
+    ),
     "on rank .*storage has been freed": lambda t, odd, **k: dist.all_reduce(
         freed() if odd else t[:8], **k
     ),
