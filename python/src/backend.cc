@@ -44,7 +44,7 @@ Backend::Backend(int rank, int size, std::shared_ptr<Session> session)
 Backend::~Backend() {
   if (session_->inForkedChild()) {
     // Its threads are not here to be joined, and its epoll instance is still the parent's.
-    std::ignore = new std::shared_ptr(std::move(session_));
+    session_->keepForEver();
   } else {
     shutdown();
   }

@@ -54,10 +54,9 @@ void defineError(py::module_& module) {
       "allfold.Error", "`code` is the kind of failure, and `rank` the rank at fault or None.",
       base.ptr(), nullptr);
   module.attr("Error") = py::handle(errorType);
-  // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11's signature.
   py::register_exception_translator([](std::exception_ptr thrown) {
     try {
-      std::rethrow_exception(thrown);
+      std::rethrow_exception(std::move(thrown));
     } catch (const Failure& failure) {
       raiseInPython(failure);
     } catch (const Error& error) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/text.h"
 
@@ -21,7 +22,7 @@ Operand::Operand(const at::Tensor& tensor, const Reduction& reduction, Form form
     detail::refuse("the tensor's storage has been freed");
   }
   const bool viewable = form == Form::strided && tensor.itemsize() == elementSize_ &&
-                        static_cast<size_t>(tensor.dim()) <= Shape::kMaxDimensions;
+                        std::cmp_less_equal(tensor.dim(), Shape::kMaxDimensions);
   if (!(tensor.is_contiguous() || viewable) || tensor.is_conj() || tensor.is_neg()) {
     memory_ = tensor.clone(at::MemoryFormat::Contiguous);
   }

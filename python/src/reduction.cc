@@ -84,7 +84,7 @@ Reduction resolve(const NamedOp& named, const at::Tensor& tensor) {
   if (const Op* op = std::get_if<Op>(&named.meaning)) {
     return {typeOf(dtype), *op};
   }
-  const Reduction& custom = std::get<Reduction>(named.meaning);
+  const auto& custom = std::get<Reduction>(named.meaning);
   if (const std::optional<DataType> type = custom.type(); type && type != findType(dtype)) {
     refuse("the reducer '", custom.name(), "' is for ", name(*type), ", not for dtype ", dtype);
   }

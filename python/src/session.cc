@@ -56,14 +56,13 @@ std::shared_ptr<Session> Session::open(const std::function<GlooGroup()>& connect
   try {
     self->sockets_ = borrowNewConnections([&] {
       self->gloo_ = withPatientThreads(connect);
-      self->communicator_.emplace(detail::Adapter::create(makeNetwork, {}));
+      Communicator& made = self->communicator_.emplace(detail::Adapter::create(makeNetwork, {}));
+      self->description_ = made.describe();
+      detail::Adapter::setInterrupt(made, [raw = self.get()] { return raw->wasInterrupted(); });
     });
   } catch (const Error& error) {
     throw Failure(error);
   }
-  self->description_ = self->communicator_->describe();
-  detail::Adapter::setInterrupt(*self->communicator_,
-                                [session = self.get()] { return session->wasInterrupted(); });
 
   const std::scoped_lock lock(openSessions().mutex);
   std::erase_if(openSessions().list, [](const auto& session) { return session.expired(); });

@@ -43,6 +43,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   const std::string& description() const { return description_; }
   bool inForkedChild() const;
+  void keepForEver() { keeper_ = weak_from_this().lock(); }
   void setTimeout(Milliseconds timeout);
 
   /// Ends the running call, and closes the connections. Any thread may call it.
@@ -68,6 +69,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   pid_t process_ = getpid();
   std::list<detail::BorrowedSocket> sockets_;
+  std::shared_ptr<Session> keeper_;
   std::string description_;
   Milliseconds longestWait_{0};          // The communicator's own timeout.
   std::atomic<Milliseconds> timeout_{};  // From setTimeout(). Relaxed: it guards no data.

@@ -39,7 +39,7 @@ allfold_preload_test(bad_setting 3 ApartSetting.* SPOIL_A_SETTING=quick)
 allfold_preload_test(unequal_settings 3 ApartSetting.* SPOIL_A_SETTING=relaxed)
 allfold_preload_test(device 3 ApartDevice.* OMPI_MCA_accelerator=null
                      LD_PRELOAD=${preload}:$<TARGET_FILE:preload_fake_driver>)
-allfold_preload_test(foreign_gpu 2 ApartForeignGpu.* OMPI_MCA_accelerator=null
+allfold_preload_test(foreign_gpu 2 ApartForeignGpu.* NOTHING_IS_TAKEN=1 OMPI_MCA_accelerator=null
                      LD_PRELOAD=${preload}:$<TARGET_FILE:preload_fake_hip>)
 allfold_preload_test(fatal 2 ApartFatal.*)
 set_tests_properties(preload.fatal PROPERTIES PASS_REGULAR_EXPRESSION "disagree on the count"

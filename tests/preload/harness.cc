@@ -147,7 +147,8 @@ std::chrono::steady_clock::time_point std::chrono::steady_clock::now() noexcept 
 int main(int argc, char** argv) {
   int level = std::getenv("MPI_THREADS") != nullptr ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
   MPI_Init_thread(&argc, &argv, level, &level);
-  const bool spoiled = std::getenv("SPOIL_A_SETTING") != nullptr;
+  const bool spoiled =
+      std::getenv("SPOIL_A_SETTING") != nullptr || std::getenv("NOTHING_IS_TAKEN") != nullptr;
   int key = MPI_KEYVAL_INVALID;
   MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, test::reduceInFinalize, &key, nullptr);
   if (!spoiled) {

@@ -284,7 +284,9 @@ def many_groups(job, count):
     deadline = time.monotonic() + 5
     while resources() != before and time.monotonic() < deadline:
         time.sleep(0.05)
-    assert resources() == before
+    after = resources()
+    dist.barrier()  # A rank that left would close the others' connections.
+    assert after == before, (before, after)
 
 
 @pytest.mark.parametrize("count", [5, pytest.param(300, marks=pytest.mark.full)])
