@@ -55,6 +55,7 @@ class SyncTransport final : public PairTransport {
 
   void post(std::span<const Message> sends, std::span<const Message> receives) override {
     push(sends, receives);
+    sendIntoKnownRoom();
     // Hands the kernel all that it takes, to send while the caller folds.
     while (movePieces(false)) {
     }
@@ -87,12 +88,28 @@ class SyncTransport final : public PairTransport {
     int socket = -1;
     GlooBuffer out;
     GlooBuffer in;
+    size_t room = 0;  // What is left of the room that poll() last found for sending.
+    PeerWatch::Clock::time_point polled{};
   };
+
+  // More than the kernel's bookkeeping for one write.
+  static constexpr size_t kWriteOverhead = 4 * kKiB;
 
   // Closing resets the connections. An orderly end first gives the peers the time of this one.
   void signOff() noexcept override { watch().shutDown(SHUT_WR); }
 
   Link& link(const Message& message) { return links_[static_cast<size_t>(message.peer)]; }
+
+  // Saves a poll() before most small sends. The socket must have been seen open so lately that it
+  // cannot have closed in the wake of another, or a failed write would blame the wrong rank.
+  void sendIntoKnownRoom() {
+    const auto lately = PeerWatch::Clock::now() - PeerWatch::kInterval;
+    queue().forEachHead(Direction::send, queue().batches(), true, [&](PendingMessage& message) {
+      if (message.left() + kWriteOverhead <= link(message).room && link(message).polled > lately) {
+        talk(message.peer, [&] { sendPiece(message); });
+      }
+    });
+  }
 
   // One piece for each peer and direction that is ready. Returns whether there was any.
   bool movePieces(bool alsoReceive) {
@@ -123,6 +140,8 @@ class SyncTransport final : public PairTransport {
       } else if (closed) {
         throw watch().explain(lostConnection(message.peer));
       } else if (found != 0) {
+        link(message).room = pieceBytes_;
+        link(message).polled = PeerWatch::Clock::now();
         talk(message.peer, [&] { sendPiece(message); });
       }
     }
@@ -135,6 +154,7 @@ class SyncTransport final : public PairTransport {
     const size_t bytes = std::min(message.left(), pieceBytes_);
     withoutSigpipe([&] { out.send(message.done, bytes, message.done); });
     out.waitSend();
+    link(message).room -= std::min(link(message).room, bytes + kWriteOverhead);
     message.done += bytes;
   }
 

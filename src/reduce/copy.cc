@@ -18,14 +18,6 @@ HWY_BEFORE_NAMESPACE();
 namespace allfold::detail::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE void claimLine(const std::byte* line) {
-#ifdef __x86_64__
-  asm volatile("prefetchw %0" : : "m"(*line));  // The builtin needs a flag to emit this one.
-#else
-  __builtin_prefetch(line, 1);
-#endif
-}
-
 HWY_INLINE void copyLine(std::byte* to, const std::byte* from) {
   const hn::ScalableTag<uint64_t> d;
   constexpr size_t kVectorBytes = hn::MaxLanes(d) * sizeof(uint64_t);

@@ -33,6 +33,16 @@ using RowsKernel = void (*)(std::byte* to, ptrdiff_t toStride, const std::byte* 
 CopyKernel copyKernel();
 RowsKernel rowsKernel();
 
+/// Starts to fetch a cache line with the right to write it.
+inline void claimLine(const void* line) {
+#ifdef __x86_64__
+  // The builtin needs a flag to emit this one.
+  asm volatile("prefetchw %0" : : "m"(*static_cast<const std::byte*>(line)));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 /// The hardware's prefetchers lose the thread at every gap between rows, so this does their work.
 inline void fetchLaterRow(const std::byte* row, ptrdiff_t stride, size_t offset) {
   const uintptr_t later = reinterpret_cast<uintptr_t>(row) + static_cast<uintptr_t>(16 * stride);

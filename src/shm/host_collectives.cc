@@ -11,7 +11,12 @@ namespace allfold::detail {
 namespace {
 
 // What one rank stages for another at a time. The chunks in flight stay in L2.
-constexpr size_t kSliceBytes = 64 * kKiB;
+constexpr size_t kSliceBytes = 32 * kKiB;
+
+// One-shot reads every peer's whole input, up to this in all, to save one wait. A wait costs more
+// without a core for each rank.
+constexpr size_t kOneShotBytes = 4 * kKiB;
+constexpr size_t kCrowdedOneShotBytes = 96 * kKiB;
 
 /// Whether `member` needs the slices that others fold.
 bool collects(const Call& call, int member) {
@@ -27,8 +32,8 @@ size_t chunksFor(size_t count, size_t perChunk) {
 HostCollectives::HostCollectives(const HostGroup& group)
     : group_(group), shares_(static_cast<size_t>(group.size())), sources_(shares_.size()) {
   const auto peers = static_cast<size_t>(group.size() - 1);
-  // One-shot reads every peer's whole input to save one wait, which costs more without a core each.
-  oneShotBytes_ = std::min(Cell::kPayloadBytes, (group.crowded() ? 96 : 8) * kKiB / peers);
+  oneShotBytes_ = std::min(Cell::kPayloadBytes,
+                           (group.crowded() ? kCrowdedOneShotBytes : kOneShotBytes) / peers);
   sliceBytes_ = std::min(kSliceBytes, HostPart::kSlotBytes / peers / kApart * kApart);
   copies_.reserve(peers);
 }
@@ -59,6 +64,13 @@ void HostCollectives::open(const Description& description, const void* payload, 
     group_.forEachPeer(
         [&](int peer) { verdict.merge(Agreement::of(cellOf(peer).description, peer)); });
     throw Dispute(verdict);
+  }
+  // The peers are done with the other cell. Taking its lines back now spares the next call, if it
+  // is like this one, a trip between the cores.
+  const auto* next = reinterpret_cast<const std::byte*>(&nextCell());
+  const size_t used = offsetof(Cell, payload) + std::min(bytes, kOneShotBytes);
+  for (size_t offset = 0; offset < used; offset += kCacheLineBytes) {
+    claimLine(next + offset);
   }
 }
 
