@@ -110,7 +110,7 @@ class Trial {
 bool reportAccuracy(const Settings& settings, allfold::Communicator& comm,
                     std::span<const Contender> peers) {
   const bool prints = comm.rank() == 0;
-  JsonFile json(prints ? settings.jsonPath : "");
+  const JsonFile json(prints ? settings.jsonPath : "");
   nlohmann::ordered_json results{{"setup", comm.describe()}, {"ranks", comm.size()}};
   std::vector<Contender> contenders{{"allfold",
                                      [&](const Workload& workload, const void* in, void* out) {

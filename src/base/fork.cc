@@ -26,7 +26,7 @@ Sockets& sockets() {
 
 }  // namespace
 
-Birthplace::Birthplace() : generation_(generation) {
+Birthplace::Birthplace() {
   [[maybe_unused]] static const int installed =
       pthread_atfork(nullptr, nullptr, [] { ++generation; });
 }

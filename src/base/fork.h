@@ -17,7 +17,7 @@ class Birthplace {
 
  private:
   static inline unsigned generation = 0;  // Written only in a new child, which has one thread.
-  unsigned generation_;
+  unsigned generation_ = generation;
 };
 
 /// A socket that someone else owns and may close at any time. While this lives, forked children

@@ -18,7 +18,7 @@ void DeviceCalls::run(Call call, const Arguments& arguments) {
   const DeviceBuffers buffers(*device_, call, arguments.buffers);
   const Custom* custom = Reducer::customOf(arguments.reduction);
   const bool direct = topology_.hostCount() == 1 && settings_.algorithm <= Algorithm::direct &&
-                      static_cast<size_t>(topology_.size()) <= Device::kMaxSources &&
+                      std::cmp_less_equal(topology_.size(), Device::kMaxSources) &&
                       (custom == nullptr || custom->launch);
   if (direct && (peers_ || !triedPeers_)) {
     perform_({call.description});  // The first exchange, alone.

@@ -26,10 +26,10 @@ void reportThrown(const std::exception_ptr& thrown, std::string_view reducer) {
 
 }  // namespace
 
-Engine::Host::Host(Membership& membership, const Topology& topology, const WaitPolicy& policy,
-                   Transport& network)
+Engine::Host::Host(AttendedSegment segment, const Membership& membership, const Topology& topology,
+                   const WaitPolicy& policy, Transport& network)
     : group(
-          std::move(membership.segment).value(),
+          std::move(segment),
           [&] {
             const auto members = topology.members(topology.hostOf(network.rank()));
             return std::vector(members.begin(), members.end());
@@ -45,7 +45,8 @@ Engine::Engine(const Connector& connect, const Options& options)
     : membership_(rendezvous(connect, options, policy_)),
       network_(*membership_.network),
       topology_(membership_.hostLabels),
-      host_(membership_.segment ? std::make_unique<Host>(membership_, topology_, policy_, network_)
+      host_(membership_.segment ? std::make_unique<Host>(std::move(*membership_.segment),
+                                                         membership_, topology_, policy_, network_)
                                 : nullptr),
       checker_(network_.rank(), network_.size()),
       planner_(topology_, membership_.settings, membership_.settings.log && network_.rank() == 0),

@@ -35,8 +35,8 @@ class Engine {
 
  private:
   struct Host {
-    Host(Membership& membership, const Topology& topology, const WaitPolicy& policy,
-         Transport& network);
+    Host(AttendedSegment segment, const Membership& membership, const Topology& topology,
+         const WaitPolicy& policy, Transport& network);
 
     HostGroup group;
     RingTransport rings;

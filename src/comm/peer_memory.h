@@ -13,6 +13,7 @@
 
 namespace allfold::detail {
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): both are interfaces, with a few defaults.
 class PeerMemory final : public MemorySpace, public Transport {
  public:
   /// `workspaces` are by rank. `host` carries the notices, and is null for a single rank.
@@ -20,17 +21,6 @@ class PeerMemory final : public MemorySpace, public Transport {
              int rank, Transport* host, const WaitPolicy& policy);
 
   void run(const Call& call, const DeviceBuffers& buffers, const Reduction& reduction);
-
- private:
-  struct Notice {
-    uint64_t offset;
-    double factor;
-  };
-
-  struct Arrival {
-    Message message;
-    const std::byte* source;  // Null once a fold has taken it.
-  };
 
   bool reaches(const Call& /*call*/) const override { return false; }
   std::byte* reserve(size_t bytes) override;
@@ -45,6 +35,17 @@ class PeerMemory final : public MemorySpace, public Transport {
   bool test() override { return true; }
   int awaited() override { return Error::kNoRank; }
   bool abandon() noexcept override { return true; }
+
+ private:
+  struct Notice {
+    uint64_t offset;
+    double factor;
+  };
+
+  struct Arrival {
+    Message message;
+    const std::byte* source;  // Null once a fold has taken it.
+  };
 
   void runAlone(const Call& call);
   void finishWork();

@@ -83,6 +83,10 @@ class SyncTransport final : public PairTransport {
 
   void interrupt() noexcept override { watch().shutDown(SHUT_RDWR); }
 
+ protected:
+  // Closing resets the connections. An orderly end first gives the peers the time of this one.
+  void signOff() noexcept override { watch().shutDown(SHUT_WR); }
+
  private:
   struct Link {
     int socket = -1;
@@ -94,9 +98,6 @@ class SyncTransport final : public PairTransport {
 
   // More than the kernel's bookkeeping for one write.
   static constexpr size_t kWriteOverhead = 4 * kKiB;
-
-  // Closing resets the connections. An orderly end first gives the peers the time of this one.
-  void signOff() noexcept override { watch().shutDown(SHUT_WR); }
 
   Link& link(const Message& message) { return links_[static_cast<size_t>(message.peer)]; }
 

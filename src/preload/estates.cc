@@ -27,7 +27,7 @@ std::optional<Estate> inherit(const Group& group) {
   const auto precedence = [](const Estate& estate) { return estate.serial - 1; };
   const std::scoped_lock lock(mutex);
   std::optional<Estate>* best = nullptr;
-  Estate* leading = nullptr;
+  const Estate* leading = nullptr;
   for (std::optional<Estate>& estate : estates()) {
     if (estate && (leading == nullptr || precedence(*estate) < precedence(*leading)) &&
         estate->group == group) {
@@ -41,11 +41,10 @@ std::optional<Estate> inherit(const Group& group) {
 void bequeath(Estate estate) noexcept {
   const std::scoped_lock lock(mutex);
   auto& all = estates();
-  auto place = std::ranges::find_if(all, [](const auto& old) { return !old; });
+  auto* place = std::ranges::find_if(all, [](const auto& old) { return !old; });
   if (place == all.end()) {
-    do {
-      --place;
-    } while (*place && (*place)->heirloom);
+    const auto isHeirloom = [](const std::optional<Estate>& old) { return old && old->heirloom; };
+    place = &*std::find_if_not(all.rbegin(), all.rend(), isHeirloom);
   }
   *place = std::move(estate);
   std::rotate(all.begin(), place, place + 1);

@@ -212,7 +212,8 @@ TEST_F(Kernels, BadArgumentsAreNamed) {
   Bytes host(64);
   const DeviceBytes device(host);
   const Reduction sum = kFloatSum.on(0);
-  const auto onGpu = [&](void* out, std::vector<const void*> sources, const Reduction& reduction) {
+  const auto onGpu = [&](void* out, const std::vector<const void*>& sources,
+                         const Reduction& reduction) {
     return [=] { cuda::fold(out, sources, 4, reduction, stream()); };
   };
   std::byte* gpu = device.data();

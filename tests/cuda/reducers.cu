@@ -43,7 +43,8 @@ const Reduction& composeOnGpu() {
 std::vector<Affine> mapsOf(int rank, size_t count) {
   std::vector<Affine> maps(count);
   for (size_t i = 0; i < count; ++i) {
-    maps[i] = {static_cast<uint32_t>(2 * rank + 3), static_cast<uint32_t>(i + 7 * rank), 1};
+    maps[i] = {static_cast<uint32_t>(2 * rank + 3),
+               static_cast<uint32_t>(i) + static_cast<uint32_t>(7 * rank), 1};
   }
   return maps;
 }

@@ -9,6 +9,7 @@ namespace allfold::test {
 namespace {
 
 class ApartEstates : public testing::Test {
+ protected:
   void SetUp() override { inheriting = true; }
 };
 

@@ -28,10 +28,14 @@ std::vector<MpiPair> standardPairs() {
                        {MPI_INT64_T, int64},      {MPI_UINT64_T, uint64},
                        {MPI_LONG_LONG_INT, int64}};
   const Types multiLanguage{{MPI_AINT, int64}, {MPI_OFFSET, int64}, {MPI_COUNT, int64}};
-  Types floats{{MPI_FLOAT, float32}, {MPI_DOUBLE, float64}};
+  const Types floats{
+      {MPI_FLOAT, float32},
+      {MPI_DOUBLE, float64},
 #ifdef MPIX_BFLOAT16
-  floats.insert(floats.end(), {{MPIX_C_FLOAT16, float16}, {MPIX_BFLOAT16, bfloat16}});
+      {MPIX_C_FLOAT16, float16},
+      {MPIX_BFLOAT16, bfloat16},
 #endif
+  };
   const Types complexes{{MPI_C_COMPLEX, complex64},
                         {MPI_C_FLOAT_COMPLEX, complex64},
                         {MPI_C_DOUBLE_COMPLEX, complex128},
@@ -73,8 +77,9 @@ testing::AssertionResult reduces(MPI_Comm comm, const MpiPair& mpi, size_t count
   Bytes apart(bytes + 1, kGuard);
   std::byte* out = inPlace ? in.data() : apart.data();
   const int before = passedOn;
-  const int status = (scatters ? MPI_Reduce_scatter_block : MPI_Allreduce)(
-      inPlace ? MPI_IN_PLACE : in.data(), out, static_cast<int>(count), mpi.datatype, mpi.op, comm);
+  const auto collective = scatters ? &MPI_Reduce_scatter_block : &MPI_Allreduce;
+  const int status = collective(inPlace ? MPI_IN_PLACE : in.data(), out, static_cast<int>(count),
+                                mpi.datatype, mpi.op, comm);
   if (status != MPI_SUCCESS || passedOn != before) {
     return testing::AssertionFailure() << mpi.pair << " failed or was passed on";
   }

@@ -6,15 +6,16 @@
 
 #include <initializer_list>
 #include <string_view>
+#include <utility>
 
 namespace allfold::test {
 
 /// Whether `action` throws an Error with `code` whose message has all of `words`.
 template <typename Action>
 testing::AssertionResult fails(ErrorCode code, std::initializer_list<std::string_view> words,
-                               Action action) {
+                               Action&& action) {
   try {
-    action();
+    std::forward<Action>(action)();
   } catch (const Error& error) {
     const std::string_view message = error.what();
     bool matches = error.code() == code;
@@ -28,8 +29,8 @@ testing::AssertionResult fails(ErrorCode code, std::initializer_list<std::string
 }
 
 template <typename Action>
-testing::AssertionResult refuses(std::initializer_list<std::string_view> words, Action action) {
-  return fails(ErrorCode::invalidArgument, words, action);
+testing::AssertionResult refuses(std::initializer_list<std::string_view> words, Action&& action) {
+  return fails(ErrorCode::invalidArgument, words, std::forward<Action>(action));
 }
 
 }  // namespace allfold::test

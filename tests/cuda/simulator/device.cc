@@ -22,7 +22,9 @@ std::recursive_mutex& mutex() {
 cudaError_t call(const std::function<cudaError_t()>& body) {
   const std::scoped_lock lock(mutex());
   long& left = controls().callsUntilFailure;
-  const cudaError_t status = left >= 0 && left-- == 0 ? cudaErrorUnknown : body();
+  const bool fails = left == 0;
+  left -= left >= 0 ? 1 : 0;
+  const cudaError_t status = fails ? cudaErrorUnknown : body();
   if (status != cudaSuccess && status != cudaErrorNotReady) {
     lastError = status;
   }
