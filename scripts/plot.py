@@ -57,14 +57,14 @@ def draw_times(times: Axes, ratios: Axes, rows: Rows) -> None:
 
 
 def draw_accuracy(errors: Axes, changes: Axes, rows: Rows) -> None:
-    names = [NAMES.get(row["contender"], row["contender"]) for row in rows]
+    names = [NAMES.get(name, name) for name in (str(row["contender"]) for row in rows)]
     # A single rank's sum is exact.
-    errors.barh(names, [row["error"] / row["least"] if row["least"] else 1 for row in rows])
+    multiples = [row["error"] / row["least"] if row["least"] else 1 for row in rows]
     errors.set_xlabel("error, as a multiple of that of rounding the exact sum")
-    changes.barh(names, [100 * row["changed"] / row["count"] for row in rows])
+    shares = [100 * row["changed"] / row["count"] for row in rows]
     changes.set_xlabel("elements that change with the bucket size (%)")
-    for axes in errors, changes:
-        axes.bar_label(axes.containers[0], fmt="%.3g", padding=3)
+    for axes, values in (errors, multiples), (changes, shares):
+        axes.bar_label(axes.barh(names, values), fmt="%.3g", padding=3)
         axes.margins(x=0.1)
         axes.set_xlim(left=0)
         axes.invert_yaxis()

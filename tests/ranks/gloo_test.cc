@@ -259,6 +259,7 @@ TEST(GlooTransport, LeavesTheCallersContextAndOtherThreadsAlone) {
 }
 
 TEST(GlooTransport, WorksWithSmallSocketBuffers) {
+  ALLFOLD_NEED_RANKS(2);
   smallSockets = true;
   for (const bool sync : {true, false}) {
     Communicator comm = connect({.sharedMemory = false, .glooSyncPairs = sync});
