@@ -141,7 +141,7 @@ if(ALLFOLD_BENCH AND ALLFOLD_EXAMPLES)
   allfold_test(microbench COMMAND ${run_ranks} --mpi 1 $<TARGET_FILE:allfold-microbench>
                                   "--benchmark_filter=/8KiB|fold8.*/4096KiB|divmod")
   set_tests_properties(microbench PROPERTIES FAIL_REGULAR_EXPRESSION "is wrong|results differ")
-  endif()
+endif()
 
 if(ALLFOLD_MPI)
   add_subdirectory(preload)
