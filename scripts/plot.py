@@ -97,7 +97,7 @@ def main() -> None:
             tables += read_tables(path)
         except OSError as error:
             sys.exit(f"cannot read {path}: {error.strerror}")
-        except (ValueError, KeyError, TypeError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             sys.exit(f"{path} is not what allfold-bench --json writes: {error!r}")
     if not 0 < len(tables) <= 40:
         sys.exit(f"a picture holds 1 to 40 tables, and these files have {len(tables)}")
