@@ -44,7 +44,7 @@ void bequeath(Estate estate) noexcept {
   auto* place = std::ranges::find_if(all, [](const auto& old) { return !old; });
   if (place == all.end()) {
     const auto isHeirloom = [](const std::optional<Estate>& old) { return old && old->heirloom; };
-    place = &*std::find_if_not(all.rbegin(), all.rend(), isHeirloom);
+    place = &*std::ranges::find_if_not(all.rbegin(), all.rend(), isHeirloom);
   }
   *place = std::move(estate);
   std::rotate(all.begin(), place, place + 1);

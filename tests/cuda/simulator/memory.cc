@@ -31,6 +31,7 @@ cudaError_t map(void** memory, const Allocation& allocation) {
   if (base == MAP_FAILED) {
     return cudaErrorInvalidValue;
   }
+  // NOLINTNEXTLINE(misc-const-correctness): it is handed out as writable.
   char* start = static_cast<char*>(base) + kGuard;
   ASAN_POISON_MEMORY_REGION(base, kGuard);
   ASAN_POISON_MEMORY_REGION(start + allocation.bytes, kGuard);
