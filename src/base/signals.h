@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <csignal>
+#include <cstdint>
 
 namespace allfold::detail {
 
@@ -17,23 +18,42 @@ inline void becomeBackgroundThread() {
   pthread_setname_np(pthread_self(), "allfold");
 }
 
-/// Runs `write`, which may write to a broken socket without MSG_NOSIGNAL, and then throws.
-template <typename Write>
-void withoutSigpipe(Write write) {
+inline sigset_t onlySigpipe() {
   sigset_t pipe;
-  sigset_t before;
   sigemptyset(&pipe);
   sigaddset(&pipe, SIGPIPE);
+  return pipe;
+}
+
+/// On this thread. Returns the mask as it was.
+inline sigset_t blockSigpipe() {
+  const sigset_t pipe = onlySigpipe();
+  sigset_t before;
   pthread_sigmask(SIG_BLOCK, &pipe, &before);
+  return before;
+}
+
+/// Whether a failed write is sure to throw, which saves a system call when it does not.
+enum class FailedWrite : uint8_t { throws, mayPass };
+
+/// Runs `write`, which may write to a broken socket without MSG_NOSIGNAL.
+template <typename Write>
+void withoutSigpipe(FailedWrite failure, Write write) {
+  const auto restore = [before = blockSigpipe()](bool mayBePending) {
+    if (mayBePending) {
+      const sigset_t pipe = onlySigpipe();
+      const timespec now{};
+      sigtimedwait(&pipe, nullptr, &now);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  };
   try {
     write();
   } catch (...) {
-    const timespec now{};
-    sigtimedwait(&pipe, nullptr, &now);
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    restore(true);
     throw;
   }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  restore(failure == FailedWrite::mayPass);
 }
 
 }  // namespace allfold::detail

@@ -11,6 +11,7 @@
 
 #include "base/signals.h"
 #include "comm/adapter.h"
+#include "gloo/io_thread.h"
 #include "gloo/pairs.h"
 #include "gloo/tcp_members.h"
 
@@ -69,6 +70,7 @@ struct Setup {
   // context.
   void run() try {
     becomeBackgroundThread();
+    blockSigpipeOnIoThread(*callers);
     // An ibverbs pair never forgets a buffer, so short-lived ones are for TCP only.
     const bool isTcp = tcpPairOf(*callers, (callers->rank + 1) % callers->size) != nullptr;
     if (isTcp) {  // Waits for a late rank here, since new pairs may have a much shorter timeout.

@@ -132,7 +132,7 @@ class StagedTransport final : public PairTransport {
     const size_t place = link.sent++ % kWindow * pieceBytes_;
     const size_t bytes = std::min(message.left(), pieceBytes_);
     std::memcpy(link.outbox + place, message.next(), bytes);
-    link.out->send(place, bytes, place);
+    withoutSigpipe(FailedWrite::mayPass, [&] { link.out->send(place, bytes, place); });
     message.done += bytes;
   }
 
@@ -147,7 +147,7 @@ class StagedTransport final : public PairTransport {
     std::memcpy(message.next(), piece, bytes);
     message.done += bytes;
     flushAcks(link);
-    link.ackOut->send();
+    withoutSigpipe(FailedWrite::mayPass, [&] { link.ackOut->send(); });
     ++link.received;
   }
 

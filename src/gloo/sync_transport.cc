@@ -153,7 +153,7 @@ class SyncTransport final : public PairTransport {
     ::gloo::transport::Buffer& out = *link(message).out;
     BufferMembers::aim(out, message);
     const size_t bytes = std::min(message.left(), pieceBytes_);
-    withoutSigpipe([&] { out.send(message.done, bytes, message.done); });
+    withoutSigpipe(FailedWrite::throws, [&] { out.send(message.done, bytes, message.done); });
     out.waitSend();
     link(message).room -= std::min(link(message).room, bytes + kWriteOverhead);
     message.done += bytes;

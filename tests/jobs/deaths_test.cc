@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <fstream>
 #include <random>
 #include <thread>
 
@@ -121,6 +122,27 @@ TEST(Deaths, ARankThatComesLateBlamesTheFirstToGo) {
     job.awaitAll(1);
     killAndWatch(job, 3, {0, 1, 2}, limitOn(route) + 600ms);
   }
+}
+
+// Otherwise about one kill in 200 during set-up takes a survivor with it.
+TEST(Deaths, CannotRaiseSigpipeOnGloosThread) {
+  Job(2, [](Rank& self) {
+    const auto context = self.connectContext();
+    fromGloo(context).barrier();
+    int others = 0;
+    for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+      const bool isCaller = task.path().filename() == std::to_string(gettid());
+      std::ifstream status(task.path() / "status");
+      for (std::string line; std::getline(status, line);) {
+        if (line.starts_with("SigBlk:")) {
+          const uint64_t blocked = std::stoull(line.substr(7), nullptr, 16);
+          EXPECT_EQ((blocked >> (SIGPIPE - 1) & 1) == 0, isCaller);
+          others += isCaller ? 0 : 1;
+        }
+      }
+    }
+    EXPECT_GT(others, 0);
+  }).expectSuccess();
 }
 
 TEST(Deaths, BeforeSetUp) {

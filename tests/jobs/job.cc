@@ -35,9 +35,6 @@ namespace {
 }  // namespace
 
 Options Route::optionsOf(int rank) const {
-  if (!syncPairs) {  // As docs/errors.md asks of such programs.
-    static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
-  }
   return {.hostId = std::to_string(rank / ranksPerHost), .glooSyncPairs = syncPairs};
 }
 
