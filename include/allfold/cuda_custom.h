@@ -60,7 +60,10 @@ Custom makeCustomOnDevice(Commutes commutes, const Combine& combine) {
 template <typename T, typename Combine>
 void accumulateStateless(T* inOut, const T* in, size_t count, cudaStream_t stream) {
   static const Custom custom = makeCustomOnDevice<T>(Commutes::yes, Combine{});
-  cuda::fold(inOut, std::array<const void*, 2>{inOut, in}, count, Reduction(custom), stream);
+  // After Gloo's headers, nvcc garbles std::array<const void*, 2> unless it is deduced.
+  const void* const first = inOut;
+  const void* const second = in;
+  cuda::fold(inOut, std::array{first, second}, count, Reduction(custom), stream);
 }
 
 }  // namespace detail
