@@ -1,6 +1,8 @@
 #include <allfold/reduce.h>
 
+#include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <thread>
 
 #include "support/errors.h"
@@ -56,6 +58,29 @@ TEST(Custom, TakesTheLargestElementWithoutADefaultConstructor) {
   EXPECT_EQ(out.back().values.back(), 22);
   EXPECT_EQ(add.elementSize(), sizeof(Large));
   EXPECT_FALSE(add.type() || add.op());
+}
+
+TEST(Custom, AnAlignedStructMayLieAtAnyAddress) {
+  struct alignas(16) Mixed {
+    int whole = 1;
+    float x = 2;
+    float y = 3;
+    float z = 4;
+  };
+  const Reduction add = registerReducer<Mixed>("mixed", Commutes::yes, [](Mixed a, Mixed b) {
+    return Mixed{a.whole + b.whole, a.x + b.x, a.y + b.y, a.z + b.z};
+  });
+  const std::vector<Mixed> values(100);
+  const size_t bytes = values.size() * sizeof(Mixed);
+  for (size_t offset = 0; offset < alignof(Mixed); ++offset) {
+    Bytes in(offset + bytes);
+    Bytes out(offset + bytes);
+    std::memcpy(&in[offset], values.data(), bytes);
+    fold(&out[offset], std::array<const void*, 2>{&in[offset], &in[offset]}, values.size(), add);
+    std::vector<Mixed> sums(values.size());
+    std::memcpy(sums.data(), &out[offset], bytes);
+    EXPECT_TRUE(std::ranges::all_of(sums, [](Mixed sum) { return sum.whole == 2 && sum.z == 8; }));
+  }
 }
 
 TEST(Custom, ALocalFoldPassesTheExceptionOn) {

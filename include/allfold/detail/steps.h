@@ -54,6 +54,19 @@ ALLFOLD_API Reduction addReducer(std::string_view name, Custom custom);
 /// Whether the CPU has AVX2 and ALLFOLD_ISA allows it.
 ALLFOLD_API bool usesAvx2();
 
+#ifndef __clang__
+// An alias with aligned(1) is not enough: GCC still copies a struct with aligned moves.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wpacked-not-aligned"
+#pragma pack(push, 1)
+template <typename T>
+struct Unaligned {
+  T value;
+};
+#pragma pack(pop)
+#pragma GCC diagnostic pop
+#endif
+
 template <typename T>
 [[gnu::always_inline]] inline T readAt(const T* values, size_t index) {
 #ifdef __clang__
@@ -61,8 +74,8 @@ template <typename T>
   std::memcpy(&bytes, static_cast<const void*>(values + index), sizeof(T));
   return std::bit_cast<T>(bytes);
 #else  // GCC does not vectorise a struct that is read as bytes.
-  using Unaligned [[gnu::aligned(1)]] = T;
-  return static_cast<const Unaligned*>(values)[index];
+  alignas(T) const Unaligned<T> copy = reinterpret_cast<const Unaligned<T>*>(values)[index];
+  return copy.value;
 #endif
 }
 
@@ -87,8 +100,8 @@ template <typename Out, typename Function, typename... In>
 #pragma GCC ivdep
 #pragma GCC unroll 4
       for (size_t j = 0; j < kGroup; ++j) {
-        using Unaligned [[gnu::aligned(1)]] = Out;
-        static_cast<Unaligned*>(output)[i + j] = static_cast<Out>(function(readAt(in, i + j)...));
+        alignas(Out) const Unaligned<Out> result{static_cast<Out>(function(readAt(in, i + j)...))};
+        static_cast<Unaligned<Out>*>(output)[i + j] = result;
       }
 #endif
     }
