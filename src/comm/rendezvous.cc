@@ -173,12 +173,12 @@ void shareMemory(Transport& network, const WaitPolicy& policy, const std::vector
     }
     membership.courier.emplace(std::move(*mailbox), rank == leader, followers,
                                hellos[leader].token);
-    membership.courier->offer(parts * sizeof(HostPart));
+    membership.courier->offer(parts * kHostPartBytes);
   });
   gatherFromAll(network, policy, uint8_t{0});
   attempt([&] {
-    membership.segment.emplace(membership.courier->take(), sizeof(HostPart), parts, position);
-    reinterpret_cast<HostPart*>(membership.segment->data())[position].startCounters();
+    membership.segment.emplace(membership.courier->take(), kHostPartBytes, parts, position);
+    hostPartOf(membership.segment->data(), position).startCounters();
   });
   const auto attached =
       gatherFromAll(network, policy, static_cast<uint8_t>(membership.segment ? 1 : 0));

@@ -17,7 +17,7 @@ HostGroup::HostGroup(AttendedSegment segment, std::vector<int> ranks, std::span<
       policy_(policy),
       network_(network) {
   for (const size_t part : parts) {
-    parts_.push_back(reinterpret_cast<HostPart*>(segment_.data()) + part);
+    parts_.push_back(&hostPartOf(segment_.data(), part));
   }
 }
 
@@ -71,7 +71,8 @@ void HostGroup::checkMembers() const {
   forEachPeer([&](int peer) {
     std::atomic<uint64_t>& left = part(peer).left.value;
     const auto place =
-        static_cast<size_t>(&part(peer) - reinterpret_cast<HostPart*>(segment_.data()));
+        static_cast<size_t>(reinterpret_cast<std::byte*>(&part(peer)) - segment_.data()) /
+        kHostPartBytes;
     // In this order, since a rank that leaves in good health says so before it drops its lock.
     if (!segment_.isAttended(place) && observe(left) == kPresent) {
       publish(left, kDied);

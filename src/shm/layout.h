@@ -1,6 +1,8 @@
 // One rank's part of a host's segment. It starts as zeros.
 #pragma once
 
+#include <allfold/index.h>
+
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -51,7 +53,7 @@ struct alignas(kApart) Board {
 
 enum Departure : uint8_t { kPresent, kDestroyed, kDied };
 
-struct alignas(kPartAlignment) HostPart {
+struct HostPart {
   static constexpr size_t kSlots = 3;
   static constexpr size_t kSlotBytes = 512 * kKiB;
   static constexpr size_t kRingBytes = kMiB;
@@ -88,6 +90,13 @@ struct alignas(kPartAlignment) HostPart {
     }
   }
 };
-static_assert(sizeof(HostPart) <= 3 * kMiB);
+
+/// From one part to the next.
+inline constexpr size_t kHostPartBytes = roundUp(sizeof(HostPart), kPartAlignment);
+static_assert(kHostPartBytes <= 3 * kMiB);
+
+inline HostPart& hostPartOf(std::byte* segment, size_t place) {
+  return *reinterpret_cast<HostPart*>(segment + place * kHostPartBytes);
+}
 
 }  // namespace allfold::detail
