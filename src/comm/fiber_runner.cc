@@ -12,8 +12,44 @@
 #include "comm/adapter.h"
 #include "comm/runner.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/common_interface_defs.h>
+#endif
+
 namespace allfold::detail {
 namespace {
+
+struct Stack {
+  const void* bottom = nullptr;
+  size_t bytes = 0;
+};
+
+// AddressSanitizer must know which stack is in use, or an exception leaves stale marks on it.
+#ifdef __SANITIZE_ADDRESS__
+void leaveFor(Stack next, void** frames) {
+  __sanitizer_start_switch_fiber(frames, next.bottom, next.bytes);
+}
+
+Stack arrive(void* frames) {
+  Stack previous;
+  __sanitizer_finish_switch_fiber(frames, &previous.bottom, &previous.bytes);
+  return previous;
+}
+#else
+void leaveFor(Stack /*next*/, void** /*frames*/) {}
+
+Stack arrive(void* /*frames*/) {
+  return {};
+}
+#endif
+
+/// Returns the stack that switched back.
+Stack switchTo(const ucontext_t& next, Stack stack, ucontext_t& own) {
+  void* frames = nullptr;
+  leaveFor(stack, &frames);
+  swapcontext(&own, &next);
+  return arrive(frames);
+}
 
 class FiberRunner final : public Runner {
  public:
@@ -75,18 +111,20 @@ class FiberRunner final : public Runner {
     nap_ = Nanoseconds::zero();
     // A context brings its own signal mask back, but the program may have changed it since.
     pthread_sigmask(SIG_SETMASK, nullptr, &fiber_.uc_sigmask);
-    swapcontext(&caller_, &fiber_);
+    switchTo(fiber_, {stack_.get(), kStackBytes}, caller_);
   }
 
   void work() {
-    engine_.policy().suspend = [this](Nanoseconds nap) {
+    Stack callers = arrive(nullptr);
+    engine_.policy().suspend = [&](Nanoseconds nap) {
       nap_ = nap;
-      swapcontext(&fiber_, &caller_);
+      callers = switchTo(caller_, callers, fiber_);
     };
     for (; !jobs_.empty(); jobs_.pop_front()) {
       jobs_.front()->run(engine_);
     }
     engine_.policy().suspend = nullptr;
+    leaveFor(callers, nullptr);
   }
 
   static inline FiberRunner* firstBusy = nullptr;
