@@ -21,7 +21,6 @@ class Visit final : public tcp::Handler {
   Visit() = default;
   Visit(const Visit&) = delete;
   Visit& operator=(const Visit&) = delete;
-  ~Visit() override { close(event_); }
 
   static std::future<void> start(tcp::Device& device) {
     auto visit = std::make_unique<Visit>();
@@ -31,7 +30,9 @@ class Visit final : public tcp::Handler {
     return done;
   }
 
-  // NOLINTBEGIN(modernize-use-override): one overrides in Debian's Gloo, the other in upstream's.
+  // Debian's Gloo calls the one handler and upstream's the other, and Clang wants all marked or
+  // none. NOLINTBEGIN(modernize-use-override)
+  ~Visit() { close(event_); }
   void handleEvents(int /*events*/) { run(); }
   void handleEvents(tcp::Loop& /*loop*/, int /*events*/) { run(); }
   // NOLINTEND(modernize-use-override)
