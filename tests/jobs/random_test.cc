@@ -26,13 +26,15 @@ struct Footprint {
     return std::ranges::distance(std::filesystem::directory_iterator(folder));
   }
 
-  void expectNoGrowth(size_t slack) const {
+  void expectNoGrowth(Rank& self, size_t slack) const {
     std::this_thread::sleep_for(100ms);  // A thread that was joined stays listed for a moment.
     const Footprint now;
     EXPECT_EQ(now.descriptors, descriptors);
     EXPECT_LE(now.threads, threads);
     EXPECT_EQ(now.segments, segments);
     EXPECT_LE(now.heap, heap + slack);
+    self.reach(1);
+    self.awaitAll(1);  // A rank that exits closes sockets that another may still be counting.
   }
 };
 
@@ -69,7 +71,7 @@ void mixGroups(long calls) {
     const Footprint warm;
     run(calls / 2);
     if (calls > 100'000) {  // A short run is not warm by half time.
-      warm.expectNoGrowth(64 << 10);
+      warm.expectNoGrowth(self, 64 << 10);
     }
   }).expectSuccess(50min);
 }
@@ -88,7 +90,7 @@ void createAndDestroy(int communicators) {
     run(6);
     const Footprint warm;
     run(communicators);
-    warm.expectNoGrowth(32 << 10);
+    warm.expectNoGrowth(self, 32 << 10);
   }).expectSuccess(50min);
 }
 
