@@ -56,7 +56,7 @@ class MpiTransport final : public Transport {
   ~MpiTransport() override {
     // After a failure late messages may still come, and would land in the next communicator that
     // MPI gives this one's context to.
-    if (mpiIsRunning() && !abandoned_) {
+    if (mpiIsRunning() && !abandoned_ && !hasUnreadMessage()) {
       MPI_Comm_free(&comm_);
     }
   }
@@ -146,6 +146,15 @@ class MpiTransport final : public Transport {
     std::vector<MPI_Request> requests;
     std::vector<int> peers;
   };
+
+  // From a peer that gave up waiting for this rank. MPICH 5 would end the job in MPI_Comm_free.
+  bool hasUnreadMessage() const {
+    int found = 0;
+    for (int look = 0; look < 2 && found == 0; ++look) {  // The first may only fetch it.
+      MPI_Iprobe(MPI_ANY_SOURCE, kTag, comm_, &found, MPI_STATUS_IGNORE);
+    }
+    return found != 0;
+  }
 
   Batch& oldest() { return batches_[retired_ % batches_.size()]; }
 
