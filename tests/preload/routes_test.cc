@@ -68,9 +68,11 @@ TEST(Routes, BadArgumentsGetMpisOwnErrors) {
   inBothStages([&](MPI_Comm comm) {
     EXPECT_TRUE(passesOn(comm, 1.5F, 2, MPI_FLOAT, MPI_BXOR));
     EXPECT_TRUE(passesOn(comm, 1.5F, 2, MPI_C_FLOAT_COMPLEX, MPI_MAX));
-    EXPECT_TRUE(passesOn(comm, 1, -1, MPI_INT, MPI_SUM));
     EXPECT_TRUE(passesOn(comm, 1, 2, MPI_INT, MPI_OP_NULL));
+#ifndef MPICH_VERSION  // MPICH 5 crashes on these two, with or without the preload.
+    EXPECT_TRUE(passesOn(comm, 1, -1, MPI_INT, MPI_SUM));
     EXPECT_TRUE(passesOn(comm, 1, 2, MPI_DATATYPE_NULL, MPI_SUM));
+#endif
     EXPECT_TRUE(takes(comm));
   });
 }
