@@ -160,6 +160,9 @@ TEST(ApartForeignGpu, EveryCallGoesToMpi) {
 // The standard forbids this, but an MPI that allows it must get the call from all ranks or none.
 // It is empty, so that an MPI that refuses it on the one rank keeps no other waiting.
 TEST(Routes, ADerivedTypeOnOneRankIsPassedOnByAll) {
+#ifdef MPICH_VERSION
+  GTEST_SKIP() << "MPICH 5 refuses it on the one rank, and the others wait even in an empty call";
+#endif
   MPI_Datatype twoInts = MPI_DATATYPE_NULL;
   MPI_Type_contiguous(2, MPI_INT, &twoInts);
   MPI_Type_commit(&twoInts);
