@@ -3,11 +3,11 @@
 #include <gloo/transport/tcp/device.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 #include <future>
 #include <memory>
 
+#include "base/descriptor.h"
 #include "base/signals.h"
 
 namespace allfold::detail {
@@ -18,21 +18,15 @@ namespace tcp = ::gloo::transport::tcp;
 /// An event that is ready from the start, so the I/O thread runs its handler. That deletes it.
 class Visit final : public tcp::Handler {
  public:
-  Visit() = default;
-  Visit(const Visit&) = delete;
-  Visit& operator=(const Visit&) = delete;
-
   static std::future<void> start(tcp::Device& device) {
     auto visit = std::make_unique<Visit>();
     std::future<void> done = visit->done_.get_future();
-    device.registerDescriptor(visit->event_, EPOLLIN | EPOLLONESHOT, visit.get());
+    device.registerDescriptor(visit->event_.get(), EPOLLIN | EPOLLONESHOT, visit.get());
     std::ignore = visit.release();
     return done;
   }
 
-  // Debian's Gloo calls the one handler and upstream's the other, and Clang wants all marked or
-  // none. NOLINTBEGIN(modernize-use-override)
-  ~Visit() { close(event_); }
+  // NOLINTBEGIN(modernize-use-override): one overrides in Debian's Gloo, the other in upstream's.
   void handleEvents(int /*events*/) { run(); }
   void handleEvents(tcp::Loop& /*loop*/, int /*events*/) { run(); }
   // NOLINTEND(modernize-use-override)
@@ -45,7 +39,7 @@ class Visit final : public tcp::Handler {
     done.set_value();
   }
 
-  int event_ = eventfd(1, EFD_CLOEXEC);
+  Descriptor event_{eventfd(1, EFD_CLOEXEC)};
   std::promise<void> done_;
 };
 

@@ -84,12 +84,6 @@ struct Letter {
 
 }  // namespace
 
-Descriptor::~Descriptor() {
-  if (fd_ >= 0) {
-    close(fd_);
-  }
-}
-
 Descriptor createSegment(size_t bytes) {
   checkFitsInMemory(bytes);
   rlimit limit{};

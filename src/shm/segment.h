@@ -10,23 +10,9 @@
 #include <memory>
 #include <utility>
 
+#include "base/descriptor.h"
+
 namespace allfold::detail {
-
-class Descriptor {
- public:
-  explicit Descriptor(int fd = -1) noexcept : fd_(fd) {}
-  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~Descriptor();
-
-  int get() const { return fd_; }
-
- private:
-  int fd_;
-};
 
 /// The last copy unmaps it.
 using Mapping = std::shared_ptr<std::byte>;
