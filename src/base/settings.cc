@@ -69,9 +69,6 @@ constexpr auto kMillisecondsPer = std::to_array<Named<double>>({
     {"hours", 3.6e6},
 });
 
-// Longer timeouts would overflow a clock's nanoseconds, here or in Gloo.
-constexpr std::chrono::milliseconds kLongestTimeout = std::chrono::days(3650);
-
 /// The trimmed value. A blank variable counts as unset.
 std::optional<std::string_view> variable(const char* name) {
   const char* value = std::getenv(name);
@@ -117,8 +114,12 @@ void readAlgorithm(std::string_view text, std::string_view what, Options& option
     std::istringstream digits{std::string(text.substr(separated ? split + 1 : split))};
     int base = 0;
     std::string rest;
-    if (algorithm != Algorithm::bcube || !(digits >> base) || digits >> rest) {
+    if (algorithm != Algorithm::bcube) {
       refuse(what, " is '", text, "'; only bcube takes a base, as in bcube:8");
+    }
+    if (!(digits >> base) || digits >> rest) {
+      refuse(what, " is '", text, "'; the base after 'bcube' is missing, or not a whole number ",
+             "from 2 to ", kMaxBcubeBase);
     }
     options.bcubeBase = base;
   }
@@ -167,6 +168,7 @@ Settings resolveSettings(const Options& options) {
   resolveAlgorithm(options, settings);
   settings.sharedMemory = choose(options.sharedMemory, "ALLFOLD_SHM", kSwitches, true);
   settings.glooSyncPairs = choose(options.glooSyncPairs, "ALLFOLD_GLOO_SYNC", kSwitches, true);
+  settings.cudaIpc = choose<bool>(std::nullopt, "ALLFOLD_CUDA_IPC", kSwitches, true);
   settings.log = choose(options.log, "ALLFOLD_LOG", kSwitches, false);
   settings.hostId = options.hostId.value_or(std::string(variable("ALLFOLD_HOST_ID").value_or("")));
   if (options.timeout) {

@@ -23,6 +23,9 @@ inline constexpr int kMaxBcubeBase = 64;
 /// For a transport that has no timeout of its own.
 inline constexpr std::chrono::milliseconds kDefaultTimeout = std::chrono::minutes(30);
 
+/// Longer timeouts would overflow a clock's nanoseconds, here or in Gloo.
+inline constexpr std::chrono::milliseconds kLongestTimeout = std::chrono::days(3650);
+
 /// Options, completed from the environment and the defaults.
 struct Settings {
   Mode mode = Mode::exact;
@@ -32,6 +35,7 @@ struct Settings {
   std::string hostId;
   std::optional<std::chrono::milliseconds> timeout;  // Its default is the transport's.
   bool glooSyncPairs = true;
+  bool cudaIpc = true;
   bool log = false;
 };
 
