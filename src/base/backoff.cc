@@ -35,6 +35,9 @@ Nanoseconds Backoff::rest(int awaited) {
   }
   Nanoseconds nap = waited < kYieldFor ? 0ns : std::min(waited / 8, kLongestNap);
   policy_.throwIfAborted();
+  if (nap > 0ns && policy_.checkHost) {
+    policy_.checkHost();
+  }
   if (nap > 0ns && policy_.interrupted && policy_.interrupted()) {
     throw Error(ErrorCode::aborted, "the call was interrupted");
   }

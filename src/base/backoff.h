@@ -29,6 +29,9 @@ struct WaitPolicy {
   std::atomic<bool> aborted{false};
   std::function<bool()> interrupted;
 
+  /// Throws if a rank of this host has failed, which the network may be unable to tell.
+  std::function<void()> checkHost;
+
   void throwIfAborted() const {
     if (aborted.load(std::memory_order_relaxed)) {  // Relaxed: it carries no data.
       throw Error(ErrorCode::aborted, "the communicator was aborted");

@@ -8,11 +8,14 @@
 #include <string>
 #include <string_view>
 
+#include "base/errors.h"
+
 namespace allfold::detail {
 
 template <typename... Parts>
 std::string concat(const Parts&... parts) {
   std::ostringstream text;
+  text.exceptions(std::ios::badbit);  // Or a failed allocation would only cut the text short.
   (text << ... << parts);
   return text.str();
 }
@@ -20,8 +23,10 @@ std::string concat(const Parts&... parts) {
 /// Out of line and cold, so that a check costs its caller only a branch.
 template <typename... Parts>
 // NOLINTNEXTLINE(performance-unnecessary-value-param): references would force values to memory.
-[[noreturn, gnu::cold, gnu::noinline]] void refuse(Parts... parts) {
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(Parts... parts) try {
   throw Error(ErrorCode::invalidArgument, concat(parts...));
+} catch (const std::bad_alloc&) {
+  throw currentError();
 }
 
 /// An error's message without the library's prefix, to quote inside another.

@@ -60,6 +60,9 @@ class ALLFOLD_API Transport {
   /// Called now and then during other waits, for traffic that needs this rank's attention.
   virtual void progress() {}
 
+  /// For a transport whose test() blocks. No batch is in flight.
+  virtual void setTimeout(std::chrono::milliseconds /*timeout*/) {}
+
   /// From any thread: ends a test() that is blocked, and lets peers know if it can.
   virtual void interrupt() noexcept {}
 

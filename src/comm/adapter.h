@@ -41,6 +41,16 @@ struct Adapter {
   /// while it is polled. The communicator must make no asynchronous calls.
   ALLFOLD_API static void stayAwake(Communicator& communicator);
 
+  /// The longest wait for another rank; zero is for ever. Returns the one before. No call may be
+  /// running.
+  ALLFOLD_API static std::chrono::milliseconds setTimeout(Communicator& communicator,
+                                                          std::chrono::milliseconds timeout);
+
+  /// For a rank that could not make a call that the others make, and would answer it with its next
+  /// one. The communicator fails: with ErrorCode::system here, and ErrorCode::remote elsewhere. Any
+  /// thread may call it, and it allocates nothing.
+  ALLFOLD_API static void failCall(Communicator& communicator) noexcept;
+
   static void drain(Communicator& communicator) { communicator.drain(); }
 
   static void run(Communicator& communicator, const Arguments& arguments) {

@@ -1,5 +1,6 @@
 #include <allfold/communicator.h>
 
+#include "base/errors.h"
 #include "base/fork.h"
 #include "comm/adapter.h"
 #include "comm/engine.h"
@@ -19,15 +20,28 @@ struct Collectives::State {
     }
   }
 
+  /// Runs what comes before the engine has the call. The other ranks go ahead if that throws.
+  template <typename Prepare>
+  auto orFail(Prepare prepare) try {
+    return prepare();
+  } catch (...) {
+    engine.abort(ErrorCode::system);
+    throw detail::currentError(engine.network().rank());
+  }
+
+  // Before the engine, so that nothing can fail once the other ranks have their communicators.
+  std::shared_ptr<void> places = std::make_shared<char>();  // Each open request has a copy.
   detail::Engine engine;
   std::unique_ptr<detail::Runner> runner;  // Made by the first asynchronous call.
   std::shared_ptr<detail::Job> lastJob;
-  std::shared_ptr<void> places = std::make_shared<char>();  // Each open request has a copy.
   detail::Birthplace birthplace;
 };
 
-Communicator::Communicator(const detail::Connector& connect, const Options& options)
-    : Collectives(new State(connect, options)) {}
+Communicator::Communicator(const detail::Connector& connect, const Options& options) try
+    : Collectives(new State(connect, options)) {
+} catch (...) {
+  throw detail::currentError();
+}
 
 Communicator::Communicator(Communicator&& other) noexcept
     : Collectives(std::exchange(other.state_, nullptr)) {}
@@ -63,8 +77,8 @@ int Collectives::size() const {
 Mode Communicator::mode() const {
   return state().engine.mode();
 }
-std::string Communicator::describe() const {
-  return state().engine.describe();
+std::string Communicator::describe() const try { return state().engine.describe(); } catch (...) {
+  throw detail::currentError();
 }
 
 SharedBuffer Communicator::allocate(size_t bytes) {
@@ -74,8 +88,19 @@ SharedBuffer Communicator::allocate(size_t bytes) {
 
 void Communicator::abort() noexcept {
   if (state_ != nullptr && state_->birthplace.isHere()) {
-    state_->engine.abort();
+    state_->engine.abort(ErrorCode::aborted);
   }
+}
+
+void detail::Adapter::failCall(Communicator& communicator) noexcept {
+  if (communicator.state_ != nullptr && communicator.state_->birthplace.isHere()) {
+    communicator.state_->engine.abort(ErrorCode::system);
+  }
+}
+
+std::chrono::milliseconds detail::Adapter::setTimeout(Communicator& communicator,
+                                                      std::chrono::milliseconds timeout) {
+  return communicator.state().engine.setTimeout(timeout);
 }
 
 void detail::Adapter::setInterrupt(Communicator& communicator, std::function<bool()> interrupted) {
@@ -97,7 +122,7 @@ void Collectives::run(const detail::Arguments& arguments) {
     self.engine.run(arguments);
     return;
   }
-  const auto mark = stream_.mark(stream_.handle);
+  const auto mark = self.orFail([&] { return stream_.mark(stream_.handle); });
   detail::Arguments onDevice = arguments;
   onDevice.after = mark.get();
   self.engine.run(onDevice);
@@ -105,15 +130,24 @@ void Collectives::run(const detail::Arguments& arguments) {
 
 Request Collectives::start(const detail::Arguments& arguments) {
   State& self = state();
-  if (std::cmp_greater(self.places.use_count(), kMaxRequests)) {
-    detail::refuse(kMaxRequests, " asynchronous calls are open already; wait for some first");
+  const bool full = std::cmp_greater(self.places.use_count(), kMaxRequests);
+  static_assert(kMaxRequests == 65536);
+  constexpr const char* kFull = "65536 asynchronous calls are open already; wait for some first";
+  self.orFail([&] {
+    if (!self.runner) {
+      self.runner = self.engine.network().allowsBackgroundThread() ? makeThreadRunner(self.engine)
+                                                                   : makeFiberRunner(self.engine);
+    }
+    // A refusal takes the call's place in the order, so the other ranks hear of it in theirs.
+    self.lastJob =
+        full
+            ? self.runner->submit({.collective = arguments.collective, .objection = kFull}, nullptr)
+            : self.runner->submit(arguments,
+                                  stream_.mark != nullptr ? stream_.mark(stream_.handle) : nullptr);
+  });
+  if (full) {
+    detail::refuse(kFull);
   }
-  if (!self.runner) {
-    self.runner = self.engine.network().allowsBackgroundThread() ? makeThreadRunner(self.engine)
-                                                                 : makeFiberRunner(self.engine);
-  }
-  self.lastJob = self.runner->submit(
-      arguments, stream_.mark != nullptr ? stream_.mark(stream_.handle) : nullptr);
   return {self.lastJob, self.places};
 }
 

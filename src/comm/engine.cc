@@ -4,7 +4,7 @@
 
 #include <allfold/reduce.h>
 
-#include "comm/note.h"
+#include "base/errors.h"
 
 namespace allfold::detail {
 
@@ -57,6 +57,10 @@ Engine::Engine(const Connector& connect, const Options& options)
   if (membership_.settings.log) {
     logLine(concat("rank ", network_.rank(), ": ", describe()));
   }
+  if (host_ && !host_->collectives) {
+    policy_.checkHost = [&group = host_->group] { group.throwIfFailed(); };
+  }
+  membership_.network.get_deleter().abandons = false;
 }
 
 std::string Engine::describe() const {
@@ -73,17 +77,37 @@ std::string Engine::describe() const {
                 algorithmText(settings.algorithm, settings.bcubeBase));
 }
 
-void Engine::run(const Arguments& arguments) {
+// Any exception may leave this rank out of step with the others, so it ends the communicator.
+template <typename Action>
+void Engine::guard(Action action) {
   if (failure_) {
-    throw Error(failure_->code(), concat("the communicator has failed: ", reasonOf(*failure_)),
-                failure_->rank());
+    throw reworded(*failure_, "the communicator has failed: ");
   }
+  CommonError common;
+  try {
+    common = action();
+  } catch (...) {
+    fail(currentError(network_.rank()));
+  }
+  if (common) {
+    throw Error(*common);
+  }
+}
+
+void Engine::run(const Arguments& arguments) {
+  guard([&] { return call(arguments); });
+}
+
+Engine::CommonError Engine::call(const Arguments& arguments) {
   std::string refusal;
   const Call call = [&] {
     try {
       return checker_.check(
           arguments, arguments.after != nullptr ? &deviceCalls_.attach(*arguments.after) : nullptr);
     } catch (const Error& error) {
+      if (isOutOfMemory(error)) {
+        throw;
+      }
       refusal = concat(name(arguments.collective), ": ", reasonOf(error));
       return Call{{Description::refused}};
     }
@@ -93,39 +117,30 @@ void Engine::run(const Arguments& arguments) {
     host_->group.finishCall();
   }
   if (dispute) {
-    if (dispute->refused()) {
-      raiseEverywhere(ErrorCode::invalidArgument, dispute->greatestRank, refusal);
-    }
-    throw dispute->mismatch();
+    return dispute->refused()
+               ? fetchError(ErrorCode::invalidArgument, dispute->greatestRank, Note(refusal))
+               : dispute->mismatch();
   }
   // A reducer that threw did not stop the call, so the ranks are in step to compare notes.
   if (call.reducer.thrown != nullptr) {
-    together([&] { reportThrown(checker_.takeThrown(), arguments.reduction.name()); });
+    return together([&] { reportThrown(checker_.takeThrown(), arguments.reduction.name()); });
   }
+  return std::nullopt;
 }
 
-// Returns the verdict if the ranks do not agree, which leaves them in step. Any other exception may
-// not, so it ends the communicator.
-std::optional<Agreement> Engine::attempt(const Call& call, const Arguments& arguments) {
-  try {
-    policy_.throwIfAborted();
-    if (arguments.after != nullptr && call.description.kind != Description::refused) {
-      deviceCalls_.run(call, arguments);
-    } else if (call.description.collective == Collective::fusedAllreduce) {
-      fusion_.run(call, arguments.buffers, [&](const Call& part) { perform(part); });
-    } else {
-      perform(call);
-    }
-    return std::nullopt;
-  } catch (const Dispute& dispute) {
-    return dispute.agreement;
-  } catch (const Error& error) {
-    fail(error);
-  } catch (const std::exception& error) {
-    fail(Error(ErrorCode::system, error.what(), network_.rank()));
-  } catch (...) {
-    fail(Error(ErrorCode::system, "a reduce function threw", network_.rank()));
+// Returns the verdict if the ranks do not agree.
+std::optional<Agreement> Engine::attempt(const Call& call, const Arguments& arguments) try {
+  policy_.throwIfAborted();
+  if (arguments.after != nullptr && call.description.kind != Description::refused) {
+    deviceCalls_.run(call, arguments);
+  } else if (call.description.collective == Collective::fusedAllreduce) {
+    fusion_.run(call, arguments.buffers, [&](const Call& part) { perform(part); });
+  } else {
+    perform(call);
   }
+  return std::nullopt;
+} catch (const Dispute& dispute) {
+  return dispute.agreement;
 }
 
 void Engine::perform(const Call& call) {
@@ -163,27 +178,41 @@ void Engine::perform(const Call& call) {
 }
 
 // All ranks know that `rank` has a complaint, so they can fetch its words with one more call.
-void Engine::raiseEverywhere(ErrorCode code, int rank, std::string_view reason) {
-  Note note(reason);
-  run({Collective::broadcast, &note, &note, sizeof(note), {DataType::uint8, Op::sum}, rank});
-  throw Error(code, concat("on rank ", rank, ", ", note.text()), rank);
+Error Engine::fetchError(ErrorCode code, int rank, Note reason) {
+  const CommonError other = call(
+      {Collective::broadcast, &reason, &reason, sizeof(reason), {DataType::uint8, Op::sum}, rank});
+  return other ? *other : Error(code, concat("on rank ", rank, ", ", reason.text()), rank);
 }
 
-void Engine::abort() noexcept {
-  policy_.aborted.store(true);  // Sequentially consistent, so that fail() sees it after a wake-up.
+void Engine::abort(ErrorCode code) noexcept {
+  // Sequentially consistent, so that fail() sees both after a wake-up.
+  if (!policy_.aborted.load()) {
+    abortCode_.store(code);
+  }
+  policy_.aborted.store(true);
   if (host_) {
     host_->group.markFailed(network_.rank());
   }
   network_.interrupt();
 }
 
+std::chrono::milliseconds Engine::setTimeout(std::chrono::milliseconds timeout) {
+  timeout = std::clamp(timeout, std::chrono::milliseconds::zero(), kLongestTimeout);
+  network_.setTimeout(timeout);
+  return std::exchange(policy_.timeout, timeout);
+}
+
 void Engine::fail(Error error) {
+  const int rank = network_.rank();
   if (policy_.aborted.load()) {  // Whatever broke, abort() broke it.
-    error = Error(ErrorCode::aborted, "the communicator was aborted", network_.rank());
+    error =
+        abortCode_.load() == ErrorCode::aborted
+            ? makeError(ErrorCode::aborted, "the communicator was aborted", rank)
+            : makeError(ErrorCode::system, "this rank lacked the resources to start a call", rank);
   }
   failure_ = error;
   deviceCalls_.abandon();
-  const int culprit = error.rank() == Error::kNoRank ? network_.rank() : error.rank();
+  const int culprit = error.rank() == Error::kNoRank ? rank : error.rank();
   if (host_) {
     host_->group.markFailed(culprit);
   }
@@ -193,49 +222,61 @@ void Engine::fail(Error error) {
     memory_.leak();
     deviceCalls_.leakBuffers();
     fusion_.leakBuffers();
-    throw Error(error.code(),
-                concat(reasonOf(error), "; ", network_.name(),
-                       " could not cancel every message, so keep the call's buffers allocated"),
-                error.rank());
+    throw reworded(
+        error, "",
+        "; the network could not cancel every message, so keep the call's buffers allocated");
   }
   throw std::move(error);
 }
 
-// Runs a local step on every rank. If it fails on any, all throw.
+// Runs a local step on every rank. If it throws an Error on any, all return it.
 template <typename Step>
-void Engine::together(Step step) {
+Engine::CommonError Engine::together(Step step) {
   int32_t firstFailed = topology_.size();
-  std::string reason;
+  Note reason;
   try {
     step();
   } catch (const Error& error) {
     firstFailed = network_.rank();
-    reason = reasonOf(error);
+    reason = Note(reasonOf(error));
   }
-  run({Collective::allreduce, &firstFailed, &firstFailed, 1, {DataType::int32, Op::min}});
-  if (firstFailed < topology_.size()) {
-    raiseEverywhere(ErrorCode::system, firstFailed, reason);
+  if (CommonError error = call(
+          {Collective::allreduce, &firstFailed, &firstFailed, 1, {DataType::int32, Op::min}})) {
+    return error;
   }
+  return firstFailed < topology_.size() ? fetchError(ErrorCode::system, firstFailed, reason)
+                                        : CommonError();
 }
 
 std::shared_ptr<void> Engine::allocate(size_t bytes) {
-  run({.collective = Collective::allocate, .count = bytes});
-  if (bytes == 0) {
-    return nullptr;
-  }
-  Mapping mapping;
-  if (!host_ || !host_->collectives || !membership_.courier) {
-    together([&] { mapping = mapPrivate(bytes); });
-    return mapping;
-  }
+  Mapping memory;
+  guard([&] {
+    CommonError error = call({.collective = Collective::allocate, .count = bytes});
+    if (error || bytes == 0) {
+      return error;
+    }
+    return host_ && host_->collectives && membership_.courier
+               ? allocateShared(bytes, memory)
+               : together([&] { memory = mapPrivate(bytes); });
+  });
+  return memory;
+}
+
+Engine::CommonError Engine::allocateShared(size_t bytes, Mapping& memory) {
   Courier& courier = *membership_.courier;
   const size_t partBytes = roundUp(bytes, kPartAlignment);
   const auto parts = static_cast<size_t>(topology_.size());
   const auto own = static_cast<size_t>(network_.rank());
-  together([&] { courier.offer(partBytes * parts); });
-  together([&] { mapping = mapSegment(courier.take(), partBytes, parts, own); });
-  host_->collectives->sharedBuffers().add(++allocations_, mapping, partBytes);
-  return {mapping, mapping.get() + own * partBytes};
+  Mapping mapping;
+  CommonError error = together([&] { courier.offer(partBytes * parts); });
+  if (!error) {
+    error = together([&] { mapping = mapSegment(courier.take(), partBytes, parts, own); });
+  }
+  if (!error) {
+    host_->collectives->sharedBuffers().add(++allocations_, mapping, partBytes);
+    memory = {mapping, mapping.get() + own * partBytes};
+  }
+  return error;
 }
 
 }  // namespace allfold::detail

@@ -9,6 +9,7 @@
 #include "comm/device_calls.h"
 #include "comm/executor.h"
 #include "comm/fusion.h"
+#include "comm/note.h"
 #include "comm/opening.h"
 #include "comm/rendezvous.h"
 #include "shm/host_collectives.h"
@@ -27,8 +28,11 @@ class Engine {
 
   void run(const Arguments& arguments);
 
-  /// From any thread.
-  void abort() noexcept;
+  /// From any thread. The calls of this rank then throw `code`: aborted, or system if it could not
+  /// make a call.
+  void abort(ErrorCode code) noexcept;
+
+  std::chrono::milliseconds setTimeout(std::chrono::milliseconds timeout);
 
   /// This rank's part of a new shared buffer.
   std::shared_ptr<void> allocate(size_t bytes);
@@ -43,13 +47,20 @@ class Engine {
     std::optional<HostCollectives> collectives;  // If every rank is on this host.
   };
 
+  /// An error that all ranks have reached together, and which so leaves them in step.
+  using CommonError = std::optional<Error>;
+
+  template <typename Action>
+  void guard(Action action);
+  template <typename Step>
+  CommonError together(Step step);
+
+  CommonError call(const Arguments& arguments);
+  CommonError allocateShared(size_t bytes, Mapping& memory);
   std::optional<Agreement> attempt(const Call& call, const Arguments& arguments);
   void perform(const Call& call);
-  [[noreturn]] void raiseEverywhere(ErrorCode code, int rank, std::string_view reason);
+  Error fetchError(ErrorCode code, int rank, Note reason);
   [[noreturn]] void fail(Error error);
-
-  template <typename Step>
-  void together(Step step);
 
   WaitPolicy policy_;
   Membership membership_;
@@ -64,6 +75,7 @@ class Engine {
   Fusion fusion_;
   DeviceCalls deviceCalls_;
   uint64_t allocations_ = 0;
+  std::atomic<ErrorCode> abortCode_{ErrorCode::aborted};
   std::optional<Error> failure_;
 };
 

@@ -224,10 +224,13 @@ Membership rendezvous(const Connector& connect, const Options& options, WaitPoli
     settings = resolveSettings(options);
     instructionSet();  // Reads ALLFOLD_ISA.
   } catch (const Error& error) {
+    if (isOutOfMemory(error)) {
+      throw;
+    }
     hello.refusal = Note(reasonOf(error));
   }
   findCudaDriver();
-  membership.network = connect(settings);
+  membership.network.reset(connect(settings).release());
   Transport& network = *membership.network;
   checkRankCount(network.size());
   policy.timeout = settings.timeout.value_or(kDefaultTimeout);
@@ -240,7 +243,12 @@ Membership rendezvous(const Connector& connect, const Options& options, WaitPoli
   std::string obstacle;
   locate(hello, settings, mailbox, obstacle);
   const std::vector<Hello> hellos = gatherFromAll(network, policy, hello);
-  checkAgreement(hellos);
+  try {
+    checkAgreement(hellos);
+  } catch (const Error&) {
+    membership.network.get_deleter().abandons = false;  // All ranks find the same.
+    throw;
+  }
   policy.crowded = isCrowded(hellos, hello.machine);
 
   membership.hostLabels = proposeLeaders(hellos);

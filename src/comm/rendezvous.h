@@ -38,8 +38,20 @@ class Courier {
   Descriptor offered_;
 };
 
+/// A rank whose set-up fails must tell the others, who may be waiting for it or have finished.
+struct CloseNetwork {
+  bool abandons = true;
+
+  void operator()(Transport* network) const {
+    if (abandons) {
+      network->abandon();
+    }
+    delete network;
+  }
+};
+
 struct Membership {
-  std::unique_ptr<Transport> network;
+  std::unique_ptr<Transport, CloseNetwork> network;
   Settings settings;
   std::vector<int> hostLabels;  // By rank: the first rank that it shares memory with.
 

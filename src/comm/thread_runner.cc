@@ -14,29 +14,33 @@ class ThreadRunner final : public Runner {
   explicit ThreadRunner(Engine& engine) : engine_(engine), thread_([this] { work(); }) {}
 
   ~ThreadRunner() override {
-    push(nullptr);
+    change([&] { closed_ = true; });
     thread_.join();
   }
 
   std::shared_ptr<Job> submit(const Arguments& arguments,
                               std::shared_ptr<StreamMark> after) override {
     auto job = std::make_shared<Job>(arguments, std::move(after), nullptr);
-    push(job);
+    change([&] { jobs_.push_back(job); });
     return job;
   }
 
  private:
-  void push(std::shared_ptr<Job> job) {
+  template <typename Change>
+  void change(Change apply) {
     {
       const std::scoped_lock lock(mutex_);
-      jobs_.push_back(std::move(job));
+      apply();
     }
     arrived_.notify_one();
   }
 
   std::shared_ptr<Job> pop() {
     std::unique_lock lock(mutex_);
-    arrived_.wait(lock, [&] { return !jobs_.empty(); });
+    arrived_.wait(lock, [&] { return closed_ || !jobs_.empty(); });
+    if (jobs_.empty()) {
+      return nullptr;
+    }
     std::shared_ptr<Job> job = std::move(jobs_.front());
     jobs_.pop_front();
     return job;
@@ -52,7 +56,8 @@ class ThreadRunner final : public Runner {
   Engine& engine_;
   std::mutex mutex_;
   std::condition_variable arrived_;
-  std::deque<std::shared_ptr<Job>> jobs_;  // Null ends the thread.
+  std::deque<std::shared_ptr<Job>> jobs_;
+  bool closed_ = false;
   std::thread thread_;
 };
 

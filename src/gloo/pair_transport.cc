@@ -3,8 +3,10 @@
 namespace allfold::detail {
 
 bool PairTransport::abandon() noexcept {
-  watch_.linger();
-  signOff();
+  if (!std::exchange(abandoned_, true)) {
+    watch_.linger();
+    signOff();
+  }
   return close();
 }
 

@@ -62,6 +62,7 @@ class PairTransport : public Transport {
   std::shared_ptr<::gloo::Context> context_;
   PeerWatch watch_;
   MessageQueue queue_;
+  bool abandoned_ = false;
   uint64_t openings_ = 0;
   std::atomic<uint64_t> opening_{0};  // The number of the call's first exchange, while in one.
   uint64_t doubted_ = 0;

@@ -52,12 +52,15 @@ bool HostGroup::gone(int member) const {
          observe(part(member).left.value) != kPresent;
 }
 
-void HostGroup::raiseGone(int member) const {
-  // Relaxed: gone() has synchronised already.
+void HostGroup::throwIfFailed() const {
+  // Relaxed: it guards no data.
   if (const uint32_t failed = board().failedRank.load(std::memory_order_relaxed); failed != 0) {
-    const auto rank = static_cast<int>(failed - 1);
-    throw Error(ErrorCode::remote, concat("rank ", rank, " has failed or does not answer"), rank);
+    throw failureOf(static_cast<int>(failed - 1));
   }
+}
+
+void HostGroup::raiseGone(int member) const {
+  throwIfFailed();
   const bool died = observe(part(member).left.value) == kDied;
   throw Error(
       ErrorCode::remote,

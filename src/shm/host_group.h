@@ -67,6 +67,8 @@ class HostGroup {
   bool gone(int member) const;
   [[noreturn]] void raiseGone(int member) const;
 
+  void throwIfFailed() const;
+
   /// Sleeps for `limit` at most, or until a member publishes something. It throws if any member
   /// has left or died before the end of this call.
   void nap(Nanoseconds limit, const std::atomic<uint64_t>* counter = nullptr,

@@ -12,7 +12,7 @@
 namespace allfold {
 
 void fold(const View<void>& out, std::span<const View<const void>> sources,
-          const Reduction& reduction) {
+          const Reduction& reduction) try {
   if (sources.empty()) {
     detail::refuse("fold needs at least one source");
   }
@@ -35,6 +35,8 @@ void fold(const View<void>& out, std::span<const View<const void>> sources,
     reducer.fold(blocks.data(), packed, count);
     output.scatter(first, blocks.data(), count);
   }
+} catch (const std::bad_alloc&) {
+  throw detail::currentError();
 }
 
 }  // namespace allfold

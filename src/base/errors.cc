@@ -1,0 +1,58 @@
+#include "base/errors.h"
+
+#include <system_error>
+
+#include "base/text.h"
+
+namespace allfold::detail {
+namespace {
+
+// Made at load, since copying it allocates nothing. Never destroyed, since a static communicator
+// may outlive it.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
+const Error& outOfMemory = *new Error(ErrorCode::system, "out of memory");
+
+}  // namespace
+
+Error currentError(int rank) noexcept try {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return {ErrorCode::system, std::string(reasonOf(outOfMemory)), rank};
+  } catch (const std::exception& error) {
+    return {ErrorCode::system, error.what(), rank};
+  } catch (...) {
+    return {ErrorCode::system, "a function threw an exception of unknown type", rank};
+  }
+} catch (...) {
+  return outOfMemory;
+}
+
+bool isOutOfMemory(const Error& error) noexcept {
+  return std::string_view(error.what()) == outOfMemory.what();
+}
+
+Error makeError(ErrorCode code, const char* message, int rank) noexcept try {
+  return {code, message, rank};
+} catch (...) {
+  return outOfMemory;
+}
+
+Error reworded(const Error& error, std::string_view before, std::string_view after) noexcept try {
+  return {error.code(), concat(before, reasonOf(error), after), error.rank()};
+} catch (...) {
+  return error;
+}
+
+Error failureOf(int rank) {
+  return {ErrorCode::remote, concat("rank ", rank, " has failed or does not answer"), rank};
+}
+
+Error systemError(std::string_view action, int number) {
+  return {ErrorCode::system,
+          concat("cannot ", action, ": ", std::generic_category().message(number))};
+}
+
+}  // namespace allfold::detail
