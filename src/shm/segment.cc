@@ -11,16 +11,15 @@
 
 #include <cerrno>
 #include <cstring>
-#include <system_error>
 
+#include "base/limits.h"
 #include "base/text.h"
 
 namespace allfold::detail {
 namespace {
 
 [[noreturn]] void fail(const char* action, int error) {
-  throw Error(ErrorCode::system,
-              concat("cannot ", action, ": ", std::generic_category().message(error)));
+  throw systemError(action, error);
 }
 
 template <typename Function>
@@ -35,11 +34,12 @@ auto check(const char* action, Function call) {
   return result;
 }
 
-// Committing more than the machine has would wake the OOM killer instead of failing.
-void checkFitsInMemory(size_t bytes) {
-  if (bytes / static_cast<size_t>(sysconf(_SC_PAGESIZE)) >
-      static_cast<size_t>(sysconf(_SC_PHYS_PAGES))) {
-    fail("allocate more than the machine's memory", ENOMEM);
+// Using more than there is would wake the OOM killer instead of failing.
+void checkFits(size_t bytes, size_t room, const char* kind) {
+  if (bytes > room) {
+    throw Error(ErrorCode::system, concat("cannot allocate ", bytes,
+                                          " bytes: the machine's memory, or the limit of the ",
+                                          "container, ", kind, ' ', room));
   }
 }
 
@@ -85,7 +85,8 @@ struct Letter {
 }  // namespace
 
 Descriptor createSegment(size_t bytes) {
-  checkFitsInMemory(bytes);
+  // Not the container's limit, since each rank's part may count against another.
+  checkFits(bytes, static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)), "is");
   rlimit limit{};
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
     fail("create shared memory", EFBIG);  // Trying would raise SIGXFSZ.
@@ -108,7 +109,12 @@ Mapping mapSegment(const Descriptor& segment, size_t partBytes, size_t parts, si
   }
   // In steps, because a signal undoes the whole of an interrupted call.
   constexpr size_t kStep = 16 * kPartAlignment;
-  for (size_t done = 0; done < partBytes; done += kStep) {
+  for (size_t done = 0, checkedTo = 0; done < partBytes; done += kStep) {
+    if (done >= checkedTo) {  // The other ranks may be committing theirs out of the same memory.
+      const size_t available = memoryAvailable();
+      checkFits(partBytes - done + parts * kStep, available, "leaves");
+      checkedTo = done + available / parts / 2;
+    }
     check("commit shared memory", [&] {
       return fallocate(segment.get(), 0, static_cast<off_t>(own * partBytes + done),
                        static_cast<off_t>(std::min(kStep, partBytes - done)));
@@ -118,7 +124,7 @@ Mapping mapSegment(const Descriptor& segment, size_t partBytes, size_t parts, si
 }
 
 Mapping mapPrivate(size_t bytes) {
-  checkFitsInMemory(bytes);
+  checkFits(bytes, memoryLimit(), "is");
   return map(bytes, MAP_PRIVATE | MAP_ANONYMOUS, -1);
 }
 
