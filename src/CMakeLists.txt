@@ -12,7 +12,7 @@ target_include_directories(allfold_private INTERFACE ${PROJECT_SOURCE_DIR}/inclu
 # An object library, so that tests can link what the shared one hides.
 add_library(allfold_objects OBJECT
   reduce/kernels.cc
-  base/backoff.cc base/device_pointer.cc base/errors.cc base/fork.cc base/limits.cc
+  base/backoff.cc base/device_pointer.cc base/errors.cc base/fork.cc base/limits.cc base/memory.cc
   base/settings.cc base/text.cc base/types.cc
   reduce/composed.cc reduce/copy.cc reduce/dispatch.cc reduce/float8.cc reduce/reduce.cc
   reduce/reducer.cc reduce/registry.cc reduce/steps.cc

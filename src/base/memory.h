@@ -30,12 +30,21 @@ inline uintptr_t addressOf(const void* pointer) {
   return reinterpret_cast<uintptr_t>(pointer);
 }
 
+/// Asking the kernel about a buffer costs nothing beside this many bytes.
+inline constexpr size_t kHugeBytes = 1024 * kMiB;
+
+/// Throws if part of the buffer at `start` is not there, as when a count is absurd.
+ALLFOLD_API void checkMapped(const void* part, size_t bytes, const void* start, const char* role);
+
 inline void checkBuffer(const void* pointer, size_t bytes, const char* role) {
   if (bytes > 0 && pointer == nullptr) {
     refuse("the ", role, " is null");
   }
   if (addressOf(pointer) + bytes < bytes) {
     refuse("the ", role, " overflows the address space");
+  }
+  if (bytes >= kHugeBytes) [[unlikely]] {
+    checkMapped(pointer, bytes, pointer, role);
   }
 }
 

@@ -43,6 +43,12 @@ void checkFactor(DataType type, Op op, double factor) {
   if (!std::isfinite(factor)) {
     refuse("the factor is ", factor, "; it must be finite");
   }
+  // From here on, a double rounds to a float's infinity.
+  constexpr double kFloatOverflow = 0x1.ffffffp127;
+  if (type > DataType::uint64 && type != DataType::float64 && type != DataType::complex128 &&
+      std::abs(factor) >= kFloatOverflow) {
+    refuse("the factor is ", factor, "; for ", allfold::name(type), " it must be a finite float32");
+  }
   if (type <= DataType::uint64 && (factor != std::trunc(factor) || std::abs(factor) > 0x1p53)) {
     refuse("the factor is ", factor, "; for ", allfold::name(type),
            " it must be a whole number up to 2^53");

@@ -54,6 +54,7 @@ Layout::Layout(const void* first, const Shape& shape, size_t elementSize, const 
   }
   size_t run = 1;
   Int128 span = 0;
+  Int128 below = 0;  // The part of the span that lies before the first element.
   for (size_t i = shape.dimensions; i-- > 0;) {
     const size_t size = shape.sizes[i];
     const Int128 stride = size > 1 ? Int128{shape.strides[i]} * elementSize : 0;
@@ -62,6 +63,7 @@ Layout::Layout(const void* first, const Shape& shape, size_t elementSize, const 
     if (span >= kMaxSpan) {
       refuse("the strides of the ", role, " view overflow the address space");
     }
+    below += stride < 0 ? -stride * (size - 1) : 0;
     Dimension& inner = outer_[outerCount_ > 0 ? outerCount_ - 1 : 0];
     if (size == 1 || (outerCount_ == 0 && stride == Int128{run} * elementSize)) {
       run *= size;
@@ -72,6 +74,13 @@ Layout::Layout(const void* first, const Shape& shape, size_t elementSize, const 
     }
   }
   checkBuffer(first, elementSize, role);
+  if (span >= kHugeBytes) {  // Only its ends, since the gaps of a view need not be memory.
+    for (const Int128 offset : {-below, span - below}) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie anywhere.
+      checkMapped(reinterpret_cast<const void*>(addressOf(first) + static_cast<uintptr_t>(offset)),
+                  elementSize, first, role);
+    }
+  }
   run_ = FastDivmod<size_t>(run);
   size_t rows = 1;
   for (size_t i = 0; i < outerCount_; ++i) {
