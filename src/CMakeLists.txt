@@ -15,7 +15,7 @@ add_library(allfold_objects OBJECT
   base/backoff.cc base/device_pointer.cc base/errors.cc base/fork.cc base/limits.cc base/memory.cc
   base/settings.cc base/text.cc base/types.cc
   reduce/composed.cc reduce/copy.cc reduce/dispatch.cc reduce/float8.cc reduce/reduce.cc
-  reduce/reducer.cc reduce/registry.cc reduce/steps.cc
+  reduce/reducer.cc reduce/registry.cc reduce/steps.cc reduce/type_conflict.cc
   view/fold.cc view/layout.cc view/overlap.cc
   call/agreement.cc call/call.cc call/checker.cc
   schedule/algorithms.cc schedule/direct.cc schedule/hierarchical.cc schedule/planner.cc

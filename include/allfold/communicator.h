@@ -47,7 +47,7 @@ enum class Collective : uint8_t {
   allocate,
 };
 
-/// The arguments of any collective, as the caller gave them.
+/// The arguments of any collective, as the caller gave them. Programs compile its layout in.
 struct Arguments {
   Collective collective;
   const void* in = nullptr;
@@ -132,15 +132,16 @@ class SharedBuffer {
 /// keep the buffers allocated until MPI_Finalize.
 ///
 /// Counts are in elements. Each collective has a typed form, a form for untyped pointers, one for
-/// strided views, and an `Async` form of each. Ranks may use different forms. Asynchronous calls
-/// run in the order they were made, and report their errors through the Request; a blocking call
-/// first waits for them.
+/// strided views, and an `Async` form of each. Ranks may use different forms. A typed pointer or
+/// view that contradicts its Reduction is refused. Asynchronous calls run in the order they were
+/// made, and report their errors through the Request; a blocking call first waits for them.
 ///
 /// A Communicator has these calls for host memory, and cuda::on() gives them for GPU memory. A
 /// Collectives alone owns nothing, and must not outlive its communicator.
 class ALLFOLD_API Collectives {
  public:
-  /// An asynchronous call throws if this many have not yet been seen to end.
+  /// An asynchronous call throws if this many have not yet been seen to end. The other ranks'
+  /// requests for that call then end with the same error.
   static constexpr size_t kMaxRequests = 65536;
 
   /// From 0 to size() - 1, as in the Gloo context or MPI communicator.
@@ -286,6 +287,58 @@ class ALLFOLD_API Collectives {
 
   Request barrierAsync() { return start({Kind::barrier}); }
 
+  // The forms that take a Reduction, for pointers and views whose type can be checked against it.
+
+  template <typename In, typename Out>
+  void allreduce(In* in, Out* out, size_t count, const Reduction& reduction) {
+    run(typed<In, Out>({Kind::allreduce, in, out, count, reduction}));
+  }
+  template <typename In, typename Out>
+  void allreduce(const View<In>& in, const View<Out>& out, const Reduction& reduction) {
+    run(typed<In, Out>(onViews(Kind::allreduce, in, out, reduction)));
+  }
+  template <typename In, typename Out>
+  void reduceScatter(In* in, Out* out, size_t count, const Reduction& reduction) {
+    run(typed<In, Out>({Kind::reduceScatter, in, out, count, reduction}));
+  }
+  template <typename In, typename Out>
+  void reduceScatter(const View<In>& in, const View<Out>& out, const Reduction& reduction) {
+    run(typed<In, Out>(onViews(Kind::reduceScatter, in, out, reduction)));
+  }
+  template <typename In, typename Out>
+  void reduce(In* in, Out* out, size_t count, const Reduction& reduction, int root) {
+    run(typed<In, Out>({Kind::reduce, in, out, count, reduction, root}));
+  }
+  template <typename In, typename Out>
+  void reduce(const View<In>& in, const View<Out>& out, const Reduction& reduction, int root) {
+    run(typed<In, Out>(onViews(Kind::reduce, in, out, reduction, root)));
+  }
+  template <typename In, typename Out>
+  Request allreduceAsync(In* in, Out* out, size_t count, const Reduction& reduction) {
+    return start(typed<In, Out>({Kind::allreduce, in, out, count, reduction}));
+  }
+  template <typename In, typename Out>
+  Request allreduceAsync(const View<In>& in, const View<Out>& out, const Reduction& reduction) {
+    return start(typed<In, Out>(onViews(Kind::allreduce, in, out, reduction)));
+  }
+  template <typename In, typename Out>
+  Request reduceScatterAsync(In* in, Out* out, size_t count, const Reduction& reduction) {
+    return start(typed<In, Out>({Kind::reduceScatter, in, out, count, reduction}));
+  }
+  template <typename In, typename Out>
+  Request reduceScatterAsync(const View<In>& in, const View<Out>& out, const Reduction& reduction) {
+    return start(typed<In, Out>(onViews(Kind::reduceScatter, in, out, reduction)));
+  }
+  template <typename In, typename Out>
+  Request reduceAsync(In* in, Out* out, size_t count, const Reduction& reduction, int root) {
+    return start(typed<In, Out>({Kind::reduce, in, out, count, reduction, root}));
+  }
+  template <typename In, typename Out>
+  Request reduceAsync(const View<In>& in, const View<Out>& out, const Reduction& reduction,
+                      int root) {
+    return start(typed<In, Out>(onViews(Kind::reduce, in, out, reduction, root)));
+  }
+
  private:
   using Kind = detail::Collective;
   friend class Communicator;
@@ -294,9 +347,18 @@ class ALLFOLD_API Collectives {
 
   explicit Collectives(State* state) noexcept : state_(state) {}
 
-  static detail::Arguments onViews(Kind collective, const View<const void>& in,
-                                   const View<void>& out, const Reduction& reduction,
-                                   int root = 0) {
+  template <typename In, typename Out>
+  static detail::Arguments typed(detail::Arguments arguments) {
+    arguments.objection = detail::typeConflict<In>(arguments.reduction);
+    if (!std::is_same_v<const In, const Out> && arguments.objection == nullptr) {
+      arguments.objection = detail::typeConflict<Out>(arguments.reduction);
+    }
+    return arguments;
+  }
+
+  template <typename In, typename Out>
+  static detail::Arguments onViews(Kind collective, const View<In>& in, const View<Out>& out,
+                                   const Reduction& reduction, int root = 0) {
     return {.collective = collective,
             .in = in.data,
             .out = out.data,
@@ -338,8 +400,7 @@ class ALLFOLD_API Communicator : public Collectives {
   SharedBuffer allocate(size_t bytes);
 
   /// Makes this rank's waiting and later calls throw ErrorCode::aborted. The other ranks get
-  /// ErrorCode::remote, except that MPI cannot tell those on other hosts. Any thread may call it
-  /// while another is in a call. Not collective.
+  /// ErrorCode::remote. Any thread may call it while another is in a call. Not collective.
   void abort() noexcept;
 
  private:

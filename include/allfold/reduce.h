@@ -40,6 +40,31 @@ void fold(T* out, std::initializer_list<const std::type_identity_t<T>*> sources,
 ALLFOLD_API void fold(const View<void>& out, std::span<const View<const void>> sources,
                       const Reduction& reduction);
 
+namespace detail {
+
+template <typename T>
+void checkType(const Reduction& reduction) {
+  if (const char* conflict = typeConflict<T>(reduction)) {
+    throw Error(ErrorCode::invalidArgument, conflict);
+  }
+}
+
+}  // namespace detail
+
+/// These two refuse an output whose type contradicts the reduction.
+template <detail::Typed T>
+void fold(T* out, std::span<const void* const> sources, size_t count, const Reduction& reduction) {
+  detail::checkType<T>(reduction);
+  fold(static_cast<void*>(out), sources, count, reduction);
+}
+
+template <detail::Typed T>
+void fold(const View<T>& out, std::span<const View<const void>> sources,
+          const Reduction& reduction) {
+  detail::checkType<T>(reduction);
+  fold(View<void>(out), sources, reduction);
+}
+
 /// out[i] = a[i] op b[i]: a fold of two sources.
 ALLFOLD_API void combine(void* out, const void* a, const void* b, size_t count, DataType type,
                          Op op);
