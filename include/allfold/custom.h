@@ -43,10 +43,16 @@ Reduction registerReducer(std::string_view name, Commutes commutes, Load load, C
 ALLFOLD_API Reduction findReducer(std::string_view name);
 
 /// Loads a shared library that defines ALLFOLD_REDUCERS(), and returns what it registers. The
-/// library stays loaded, and loading it again only returns the same list.
+/// library stays loaded, and loading it again only returns the same list. One that was built for
+/// another layout of reducers is refused.
 ALLFOLD_API std::vector<Reduction> loadReducers(const std::filesystem::path& library);
 
 }  // namespace allfold
+
+/// For loadReducers(), which asks each library's own copy.
+extern "C" [[gnu::used]] ALLFOLD_API inline uint64_t allfoldReducerLayout() {
+  return allfold::detail::kReducerLayout;
+}
 
 /// Starts the function of a shared library that registers its reducers: ALLFOLD_REDUCERS() { ... }
 #define ALLFOLD_REDUCERS() extern "C" ALLFOLD_API void allfoldRegisterReducers()

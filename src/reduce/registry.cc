@@ -48,9 +48,23 @@ uint32_t idOf(const Custom& custom) {
   return shortDigestOf(std::as_bytes(std::span(text))) | 1;  // 0 is for those without a name.
 }
 
+void checkLayout(void* handle, const std::filesystem::path& library) {
+  // Libraries built with allfold 0.1 do not say, and have the first layout.
+  static_assert(kReducerLayout >> 48 == 1, "refuse those that do not say");
+  void* ask = dlsym(handle, "allfoldReducerLayout");
+  if (const uint64_t layout =
+          ask != nullptr ? reinterpret_cast<uint64_t (*)()>(ask)() : kReducerLayout;
+      layout != kReducerLayout) {
+    refuse("cannot load reducers from ", library, ": it was built for another layout, with ",
+           layout >> 48 != kReducerLayout >> 48 ? "the headers of another version of allfold"
+                                                : "another C++ standard library or ABI",
+           "; build it again as this allfold was built");
+  }
+}
+
 }  // namespace
 
-Reduction addReducer(std::string_view name, Custom custom) {
+Reduction addReducer(std::string_view name, Custom custom) try {
   Registry& all = registry();
   const std::scoped_lock lock(all.mutex);
   if (normalize(name).empty()) {
@@ -65,6 +79,8 @@ Reduction addReducer(std::string_view name, Custom custom) {
   custom.name = name;
   custom.id = idOf(custom);
   return Reduction(all.reducers.emplace_back(std::move(custom)));
+} catch (const std::bad_alloc&) {
+  throw currentError();
 }
 
 std::string describeReducer(uint32_t id) {
@@ -80,7 +96,7 @@ std::string describeReducer(uint32_t id) {
 
 }  // namespace detail
 
-Reduction findReducer(std::string_view name) {
+Reduction findReducer(std::string_view name) try {
   detail::Registry& all = detail::registry();
   const std::scoped_lock lock(all.mutex);
   if (const detail::Custom* custom = all.find(name)) {
@@ -91,9 +107,11 @@ Reduction findReducer(std::string_view name) {
     known.append(known.empty() ? "" : ", ").append(custom.name);
   }
   detail::refuse("no reducer is named '", name, "'; registered: ", known.empty() ? "none" : known);
+} catch (const std::bad_alloc&) {
+  throw detail::currentError();
 }
 
-std::vector<Reduction> loadReducers(const std::filesystem::path& library) {
+std::vector<Reduction> loadReducers(const std::filesystem::path& library) try {
   // With a slash, or dlopen would search the system's folders and not the current one.
   const std::filesystem::path path = library.has_parent_path() ? library : "." / library;
   void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
@@ -102,6 +120,7 @@ std::vector<Reduction> loadReducers(const std::filesystem::path& library) {
     detail::refuse("cannot load reducers from ", library, ": ",
                    handle == nullptr ? dlerror() : "it does not define ALLFOLD_REDUCERS()");
   }
+  detail::checkLayout(handle, library);
   detail::Registry& all = detail::registry();
   const std::scoped_lock lock(all.mutex);
   if (!all.libraries.contains(handle)) {
@@ -113,6 +132,8 @@ std::vector<Reduction> loadReducers(const std::filesystem::path& library) {
     }
   }
   return all.libraries[handle];
+} catch (const std::bad_alloc&) {
+  throw detail::currentError();
 }
 
 }  // namespace allfold
