@@ -7,6 +7,8 @@
 
 #include <gloo/algorithm.h>
 #include <gloo/allreduce.h>
+#include <gloo/common/error.h>
+#include <gloo/common/logging.h>
 #include <gloo/context.h>
 #include <gloo/rendezvous/context.h>
 #include <gloo/rendezvous/store.h>
@@ -76,13 +78,31 @@ inline std::shared_ptr<::gloo::Context> connectGloo(
 ///
 /// It makes connections of its own on the context's device. After this call it neither uses the
 /// context nor disturbs it. During the call, no other thread may use the context, and a late rank
-/// is awaited for the context's own timeout. If a rank is lost meanwhile, give up the context too.
+/// is awaited for the context's own timeout. If a rank is lost or fails meanwhile, give up the
+/// context too: a rank that fails may close it, to tell the others.
 ALLFOLD_API Communicator fromGloo(const std::shared_ptr<::gloo::Context>& context,
                                   const Options& options = {});
 
 /// Takes the place of gloo::allreduce(options), with allfold's algorithms and the reduce function
-/// in `options`. Their algorithm, tag, segment size and timeout give way to the communicator's.
+/// in `options`. Their algorithm, tag and segment size give way to the communicator's. So does
+/// their timeout, unless it has been set to differ from their context's.
 ALLFOLD_API void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& options);
+
+/// Returns what `call` returns, and turns its allfold::Error into what Gloo would throw:
+/// gloo::EnforceNotMet for invalidArgument and mismatch, and gloo::IoException for the rest.
+template <typename Call>
+decltype(auto) withGlooExceptions(Call&& call) {
+  try {
+    return std::forward<Call>(call)();
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::invalidArgument || error.code() == ErrorCode::mismatch) {
+      throw ::gloo::EnforceNotMet(__FILE__, __LINE__, "a valid call", error.what());
+    }
+    // Programs tell Gloo's timeouts by these words.
+    throw ::gloo::IoException((error.code() == ErrorCode::timeout ? "Timed out: " : "") +
+                              std::string(error.what()));
+  }
+}
 
 // Gloo's own algorithms swap operands and keep nothing but elements. So the functions below refuse
 // a reducer that does not commute, and one with load and finish steps, such as Op::avg.
