@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <iostream>
+#include <thread>
 
 #include "accuracy.h"
 #include "contenders.h"
@@ -44,6 +45,13 @@ bool runAll(const Settings& settings) {
   if (settings.accuracy) {
     return reportAccuracy(settings, comm, peers);
   }
+  std::jthread busy;
+  if (settings.busy) {
+    busy = std::jthread([](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+      }
+    });
+  }
   std::optional<Report> report;
   if (world.rank() == 0) {
     report.emplace(settings, world.size(), comm.describe() + ", " + gpus);
@@ -81,6 +89,9 @@ int main(int argc, char** argv) try {
     // The first rank speaks for all. If the others failed too, mpirun could end it before it has.
     return bench::launcherRank() == 0 && app.exit(error) != 0 ? 2 : 0;
   }
+} catch (const std::bad_alloc&) {
+  std::cerr << "allfold-bench: out of memory; try smaller sizes or fewer ranks\n";
+  return 2;
 } catch (const std::exception& error) {
   std::cerr << std::string("allfold-bench: ") + error.what() + "\n";
   return 2;

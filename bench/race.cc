@@ -149,6 +149,7 @@ class Race {
   }
 
   Microseconds timeCalls(const Entry& entry, int calls) {
+    const std::chrono::microseconds skew(settings_.skew);
     Microseconds total{};
     const int together = settings_.rewrite ? 1 : calls;
     for (int done = 0; done < calls; done += together) {
@@ -162,11 +163,15 @@ class Race {
       }
       const auto start = Clock::now();
       for (int i = 0; i < together; ++i) {
+        if (skew.count() > 0 && comm_.rank() == comm_.size() - 1) {
+          for (const auto due = Clock::now() + skew; Clock::now() < due;) {
+          }
+        }
         entry.call();
       }
       total += Clock::now() - start;
     }
-    return total;
+    return total - calls * skew;
   }
 
   Measurement finish(Entry& entry) {

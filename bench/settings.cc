@@ -3,8 +3,10 @@
 #include <allfold/custom.h>
 
 #include <CLI/CLI.hpp>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "contenders.h"
 
@@ -49,6 +51,32 @@ const CLI::Validator& sizeInBytes() {
       },
       "SIZE");
   return validator;
+}
+
+// CLI11's own range would call 1e3 out of it.
+CLI::Validator wholeNumber(int least, int most) {
+  const std::string range = std::to_string(least) + " to " + std::to_string(most);
+  return {[=](std::string& text) {
+            double number = 0;
+            if (!CLI::detail::lexical_cast(CLI::detail::trim_copy(text), number) ||
+                number != std::floor(number) || number < least || number > most) {
+              return "'" + text + "' is not a whole number from " + range;
+            }
+            text = std::to_string(static_cast<int>(number));
+            return std::string();
+          },
+          range};
+}
+
+// CLI11 takes one for 0, false or the default, and it is mostly a shell variable that is not set.
+void refuseEmptyValues(CLI::App& app) {
+  for (CLI::Option* option : app.get_options()) {
+    if (option->get_expected_min() > 0) {
+      option->transform([](const std::string& text) {
+        return squeezed(text).empty() ? throw CLI::ValidationError("its value is empty") : text;
+      });
+    }
+  }
 }
 
 template <typename T>
@@ -119,6 +147,15 @@ Collective parseCollective(std::string_view text) {
 }
 
 void checkCombination(const Settings& settings) {
+  // Each rank has at least the input and a buffer.
+  const size_t largest = std::ranges::max(settings.sizes);
+  if (const auto memory = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+      2 * largest > memory) {
+    throw CLI::ValidationError("--sizes or --maxbytes",
+                               "two buffers of " + std::to_string(largest) +
+                                   " bytes do not fit in this machine's memory of " +
+                                   std::to_string(memory));
+  }
   const bool onlyAllreduce = settings.collectives == std::vector{Collective::allreduce};
   if (settings.viewRow > 0 && !onlyAllreduce) {
     throw CLI::ValidationError("--view", "it is for allreduce only");
@@ -167,7 +204,7 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
       app.add_option("-b,--minbytes", first, "Smallest size (8)")->transform(sizeInBytes());
   auto* to = app.add_option("-e,--maxbytes", last, "Largest size (32M)")->transform(sizeInBytes());
   auto* times = app.add_option("-f,--stepfactor", factor, "Factor between sizes (2)")
-                    ->check(CLI::Range(2, 65536));
+                    ->transform(wholeNumber(2, 65536));
   auto* plus = app.add_option("-i,--stepbytes", step, "Difference between sizes, instead of -f")
                    ->transform(sizeInBytes())
                    ->excludes(times);
@@ -186,17 +223,21 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
   app.add_option("--reducers", libraries, "Shared libraries to load reducers from");
   app.add_option("--view", settings.viewRow,
                  "Give allfold rows of this many elements, with gaps as long")
-      ->check(CLI::Range(1, 1'000'000'000));
+      ->transform(wholeNumber(1, 1'000'000'000));
   app.add_option("-n,--iters", settings.iterations, "Calls timed per turn (20; fewer if large)")
-      ->check(CLI::Range(1, 1'000'000'000));
+      ->transform(wholeNumber(1, 1'000'000'000));
   app.add_option("-w,--warmup_iters", settings.warmups, "Calls before the first turn (5)")
-      ->check(CLI::Range(0, 1'000'000'000));
+      ->transform(wholeNumber(0, 1'000'000'000));
   app.add_option("-c,--check", settings.check, "1 checks every contender's result, 0 none (1)");
   app.add_option("--turns", settings.turns, "Turns per contender (7, or more within 0.5 s)")
-      ->check(CLI::Range(1, 1'000'000));
+      ->transform(wholeNumber(1, 1'000'000));
   app.add_option("-p,--peers", peers, "What to compare with (mpi,gloo): " + peerNames())
       ->delimiter(',');
   app.add_flag("--rewrite", settings.rewrite, "Write the input afresh before every call");
+  app.add_flag("--busy", settings.busy, "Run a busy thread beside each rank, as a data loader is");
+  app.add_option("--skew", settings.skew,
+                 "Microseconds by which the last rank is late for each call; they are not counted")
+      ->transform(wholeNumber(0, 1'000'000));
   app.add_flag("--out-of-place", settings.outOfPlace, "Use separate input and output buffers");
   auto* shared = app.add_flag("--shared-buffers", settings.sharedBuffers,
                               "Give allfold buffers from Communicator::allocate");
@@ -213,6 +254,7 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
                  "Run without MPI: ranks read RANK and WORLD_SIZE, and meet in this empty folder")
       ->check(CLI::ExistingDirectory);
   app.add_option("--interface", settings.interface, "The network interface for Gloo");
+  refuseEmptyValues(app);
   app.parse(argc, argv);
 
   if (settings.sizes.empty()) {

@@ -21,6 +21,8 @@ struct Settings {
   int iterations = 0;  // 0 chooses by size.
   int warmups = 5;
   int turns = 0;  // 0 chooses by time.
+  int skew = 0;   // In microseconds.
+  bool busy = false;
   bool check = true;
   bool rewrite = false;
   bool outOfPlace = false;
