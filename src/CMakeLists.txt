@@ -12,8 +12,8 @@ target_include_directories(allfold_private INTERFACE ${PROJECT_SOURCE_DIR}/inclu
 # An object library, so that tests can link what the shared one hides.
 add_library(allfold_objects OBJECT
   reduce/kernels.cc
-  base/backoff.cc base/device_pointer.cc base/errors.cc base/fork.cc base/limits.cc base/memory.cc
-  base/settings.cc base/text.cc base/types.cc
+  base/backoff.cc base/device_pointer.cc base/errors.cc base/fork.cc base/libraries.cc
+  base/limits.cc base/memory.cc base/settings.cc base/text.cc base/types.cc
   reduce/composed.cc reduce/copy.cc reduce/dispatch.cc reduce/float8.cc reduce/reduce.cc
   reduce/reducer.cc reduce/registry.cc reduce/steps.cc reduce/type_conflict.cc
   view/fold.cc view/layout.cc view/overlap.cc
@@ -74,7 +74,7 @@ if(ALLFOLD_GLOO)
 endif()
 
 if(ALLFOLD_MPI)
-  allfold_library(allfold_mpi mpi mpi/ops.cc mpi/transport.cc)
+  allfold_library(allfold_mpi mpi mpi/connect.cc mpi/ops.cc mpi/private_comm.cc mpi/transport.cc)
   target_link_libraries(allfold_mpi PUBLIC allfold MPI::MPI_CXX)
   add_subdirectory(preload)
 endif()

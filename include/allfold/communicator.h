@@ -167,7 +167,8 @@ class ALLFOLD_API Collectives {
   }
 
   /// `in` has size() blocks of `count` elements. Rank r's `out` becomes the reduction of all ranks'
-  /// block r, with the bits of allreduce. `out` may be the rank's own block of `in`.
+  /// block r, with the bits of allreduce. `out` may be the rank's own block of `in`, or the
+  /// first.
   template <Element T>
   void reduceScatter(detail::Pointer<const T> in, T* out, size_t count, Op op) {
     reduceScatter(in, out, count, Reduction(dataTypeOf<T>, op));

@@ -17,23 +17,61 @@ constexpr Nanoseconds kYieldFor = 2ms;
 // Some sleeps cannot be ended by the peer. They add an eighth to the wait at most, and this.
 constexpr Nanoseconds kLongestNap = 4ms;
 
+// Under a quota, about what a sleep and a wake-up cost.
+constexpr Nanoseconds kThrottledYieldFor = 20us;
+
+// Under a quota, even a rank that has other traffic to keep moving sleeps this long.
+constexpr Nanoseconds kThrottledNap = 100us;
+
+// A yield that takes this long gave the core to work that keeps it for a whole time slice.
+constexpr Nanoseconds kSlowYield = 500us;
+
+// The thread then goes without yields for so many times as long, which bounds what they cost.
+constexpr int kAbstainFactor = 128;
+constexpr Nanoseconds kLongestAbstention = 1s;
+
+thread_local std::chrono::steady_clock::time_point nextYield;
+
 }  // namespace
 
-Nanoseconds Backoff::rest(int awaited) {
+// A peer on the same core needs the yield, and on an idle core it is free. But a busy thread, such
+// as a data loader, takes milliseconds from a wait that would have ended in microseconds.
+void yieldIfHarmless() {
+  const auto before = std::chrono::steady_clock::now();
+  if (before < nextYield) {
+    pauseCore();
+    return;
+  }
+  sched_yield();
+  const auto after = std::chrono::steady_clock::now();
+  if (after - before > kSlowYield) {
+    nextYield = after + std::min((after - before) * kAbstainFactor, kLongestAbstention);
+  }
+}
+
+Error timeoutOf(std::chrono::milliseconds timeout, int awaited) {
+  const std::string whom = awaited == Backoff::kOwnDevice ? "the GPU"
+                           : awaited == Error::kNoRank    ? "the other ranks"
+                                                          : concat("rank ", awaited);
+  return {ErrorCode::timeout, concat("timed out after ", timeout.count(), " ms waiting for ", whom),
+          std::max(awaited, Error::kNoRank)};
+}
+
+Nanoseconds Backoff::rest(int awaited, bool sharesCore) {
   const auto now = Clock::now();
   if (start_ == Clock::time_point{}) {
     start_ = now;
   }
   const Nanoseconds waited = now - start_;
   if (policy_.timeout > 0ms && waited > policy_.timeout) {
-    const std::string whom = awaited == kOwnDevice       ? "the GPU"
-                             : awaited == Error::kNoRank ? "the other ranks"
-                                                         : concat("rank ", awaited);
-    throw Error(ErrorCode::timeout,
-                concat("timed out after ", policy_.timeout.count(), " ms waiting for ", whom),
-                std::max(awaited, Error::kNoRank));
+    throw timeoutOf(policy_.timeout, awaited);
   }
-  Nanoseconds nap = waited < kYieldFor ? 0ns : std::min(waited / 8, kLongestNap);
+  static const Nanoseconds kTune =
+      std::chrono::microseconds(getenv("TUNE") ? atoi(getenv("TUNE")) : 2000);
+  const Nanoseconds awake = policy_.throttled ? kThrottledYieldFor
+                            : now < nextYield ? kTune
+                                              : kYieldFor;
+  Nanoseconds nap = waited < awake ? 0ns : std::min(waited / 8, kLongestNap);
   policy_.throwIfAborted();
   if (nap > 0ns && policy_.checkHost) {
     policy_.checkHost();
@@ -49,10 +87,16 @@ Nanoseconds Backoff::rest(int awaited) {
     return 0ns;
   }
   if (policy_.assist != nullptr) {
-    nap = std::min(nap, policy_.assist());
+    const Nanoseconds allowed = policy_.assist();
+    nap = policy_.throttled ? std::min(nap, std::max(allowed, kThrottledNap))
+                            : std::min(nap, allowed);
   }
   if (nap == 0ns) {
-    sched_yield();
+    if (policy_.crowded || sharesCore || waited >= kYieldFor) {
+      sched_yield();
+    } else {
+      yieldIfHarmless();
+    }
   }
   return nap;
 }

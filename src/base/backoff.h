@@ -1,4 +1,4 @@
-// How a rank waits for another: spin, then yield, then sleep, then give up.
+// How a rank waits for another: spin, then yield if that does no harm, then sleep, then give up.
 #pragma once
 
 #include <allfold/config.h>
@@ -18,8 +18,11 @@ struct WaitPolicy {
   /// More ranks than cores: the awaited rank may need this core, so spinning only delays it.
   bool crowded = true;
 
+  /// More ranks than their container's quota has cores: even a yield burns what the others need.
+  bool throttled = false;
+
   /// If set, takes the place of yielding and sleeping. It is told how long the sleep would be.
-  std::function<void(Nanoseconds)> suspend;
+  std::function<void(Nanoseconds)> suspend{};
 
   /// Otherwise this, if set, runs before each rest, and returns how long it can be left alone. The
   /// awaited rank may itself be waiting for that work.
@@ -27,10 +30,10 @@ struct WaitPolicy {
 
   /// Either ends the wait: the flag from any thread, and the function when asked before a sleep.
   std::atomic<bool> aborted{false};
-  std::function<bool()> interrupted;
+  std::function<bool()> interrupted{};
 
   /// Throws if a rank of this host has failed, which the network may be unable to tell.
-  std::function<void()> checkHost;
+  std::function<void()> checkHost{};
 
   void throwIfAborted() const {
     if (aborted.load(std::memory_order_relaxed)) {  // Relaxed: it carries no data.
@@ -38,6 +41,19 @@ struct WaitPolicy {
     }
   }
 };
+
+inline void pauseCore() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");
+#endif
+}
+
+/// Between polls: yields the core, unless other work has lately kept it for long when it did.
+ALLFOLD_API void yieldIfHarmless();
+
+ALLFOLD_API Error timeoutOf(std::chrono::milliseconds timeout, int awaited);
 
 /// One wait. Between polls, call spin(); once that returns false, call rest().
 class ALLFOLD_API Backoff {
@@ -57,17 +73,14 @@ class ALLFOLD_API Backoff {
       return false;
     }
     --spinsLeft_;
-#ifdef __x86_64__
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("isb");
-#endif
+    pauseCore();
     return true;
   }
 
-  /// Yields the core and returns zero, or returns how long the caller should sleep. It throws if
-  /// the wait is aborted, and at the timeout, naming `awaited`.
-  Nanoseconds rest(int awaited);
+  /// Returns how long the caller should sleep, or zero after a yield or a pause. It throws if the
+  /// wait is aborted, and at the timeout, naming `awaited`. `sharesCore` says that this is known
+  /// to have run on the caller's core last.
+  Nanoseconds rest(int awaited, bool sharesCore = false);
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -4,7 +4,6 @@
 
 #include <array>
 #include <cstdint>
-#include <mutex>
 
 namespace allfold::detail {
 namespace {
@@ -15,21 +14,22 @@ constexpr int kIsManagedAttribute = 8;
 constexpr unsigned kDeviceMemoryType = 2;
 using GetAttributes = int (*)(unsigned count, int* attributes, void** values, uint64_t pointer);
 
-GetAttributes getAttributes = nullptr;
+std::atomic<GetAttributes> getAttributes{nullptr};  // Relaxed: hasCudaDriver orders it.
 
 }  // namespace
 
 std::atomic<bool> hasCudaDriver{false};
+constinit LibraryWatch cudaDriverWatch;
 
+// It takes no lock of its own, since a library's constructor may call it with the loader's.
 void findCudaDriver(bool load) {
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  if (getAttributes != nullptr) {
+  if (hasCudaDriver.load(std::memory_order_acquire)) {  // As in mayBeDeviceMemory().
     return;
   }
-  if (void* driver = dlopen("libcuda.so.1", RTLD_LAZY | (load ? 0 : RTLD_NOLOAD))) {
-    getAttributes = reinterpret_cast<GetAttributes>(dlsym(driver, "cuPointerGetAttributes"));
-    hasCudaDriver.store(getAttributes != nullptr, std::memory_order_release);  // Publishes it.
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | (load ? 0 : RTLD_NOLOAD));
+  if (void* query = driver != nullptr ? dlsym(driver, "cuPointerGetAttributes") : nullptr) {
+    getAttributes.store(reinterpret_cast<GetAttributes>(query), std::memory_order_relaxed);
+    hasCudaDriver.store(true, std::memory_order_release);  // Publishes it.
   }
   dlerror();  // The program's own next dlerror() must not report this search.
 }
@@ -40,8 +40,8 @@ bool askCudaDriver(const void* pointer) {
   unsigned managed = 0;
   std::array attributes{kMemoryTypeAttribute, kIsManagedAttribute};
   std::array<void*, 2> values{&type, &managed};
-  return getAttributes(2, attributes.data(), values.data(), reinterpret_cast<uintptr_t>(pointer)) ==
-             0 &&
+  const GetAttributes query = getAttributes.load(std::memory_order_relaxed);
+  return query(2, attributes.data(), values.data(), reinterpret_cast<uintptr_t>(pointer)) == 0 &&
          type == kDeviceMemoryType && managed == 0;
 }
 

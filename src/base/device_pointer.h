@@ -5,23 +5,33 @@
 
 #include <atomic>
 
+#include "base/libraries.h"
 #include "base/text.h"
 
 namespace allfold::detail {
 
 /// Set once a CUDA driver has been found in the process.
 ALLFOLD_API extern std::atomic<bool> hasCudaDriver;
+ALLFOLD_API extern LibraryWatch cudaDriverWatch;
 
 /// Looks for a driver that is already loaded, or with `load` loads one. It searches the file
-/// system, so it is for set-up only.
+/// system.
 ALLFOLD_API void findCudaDriver(bool load = false);
 
 ALLFOLD_API bool askCudaDriver(const void* pointer);
 
+/// Whether there is a driver that `pointer` could be from.
+inline bool mayBeDeviceMemory(const void* pointer) {
+  // Acquire: pairs with findCudaDriver(), which stores the driver's function first.
+  if (!hasCudaDriver.load(std::memory_order_acquire)) {
+    cudaDriverWatch.update(pointer, [] { findCudaDriver(); });
+  }
+  return hasCudaDriver.load(std::memory_order_acquire);
+}
+
 /// Whether it is memory that the host cannot read. Managed and pinned memory are not.
 inline bool isDeviceMemory(const void* pointer) {
-  // Acquire: pairs with findCudaDriver(), which stores the driver's function first.
-  return hasCudaDriver.load(std::memory_order_acquire) && askCudaDriver(pointer);
+  return mayBeDeviceMemory(pointer) && askCudaDriver(pointer);
 }
 
 inline void checkOnHost(const void* pointer, const char* role) {

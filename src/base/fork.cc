@@ -10,6 +10,8 @@
 #include <mutex>
 #include <set>
 
+#include "base/descriptor.h"
+
 namespace allfold::detail {
 namespace {
 
@@ -74,11 +76,12 @@ bool BorrowedSocket::closed() const {
 // On a copy, which cannot turn into another file between the check and the call. The original is
 // checked too, because closing a copy of some other file would drop the process's locks on it.
 void BorrowedSocket::shutDown(int how) const noexcept {
-  if (const int copy = isSame(fd_) ? fcntl(fd_, F_DUPFD_CLOEXEC, 0) : -1; copy >= 0) {
-    if (isSame(copy)) {
-      shutdown(copy, how);
-    }
-    close(copy);
+  if (!isSame(fd_)) {
+    return;
+  }
+  const Descriptor copy(fcntl(fd_, F_DUPFD_CLOEXEC, 0));
+  if (const int fd = copy.get() >= 0 ? copy.get() : fd_; isSame(fd)) {  // There may be none left.
+    shutdown(fd, how);
   }
 }
 

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <fstream>
 #include <optional>
 #include <string>
@@ -13,38 +12,38 @@
 namespace allfold::detail {
 namespace {
 
-namespace fs = std::filesystem;
-
 // No limit is "max" in version 2. In version 1 it is -1, or a number of about this size.
 constexpr int64_t kNoLimit = int64_t{1} << 60;
 
 /// The folders of the process's group for a controller, and of the groups above it. In a container
 /// only the upper ones may exist, since its own group is mounted as the root.
-std::vector<fs::path> groupsFor(const std::string& controller) {
-  std::vector<fs::path> folders;
+std::vector<std::string> groupsFor(const std::string& controller) {
+  std::vector<std::string> folders;
   std::ifstream groups("/proc/self/cgroup");
   for (std::string id, controllers, path; std::getline(groups, id, ':') &&
                                           std::getline(groups, controllers, ':') &&
                                           std::getline(groups, path);) {
     if (controllers.empty() ||
         (',' + controllers + ',').find(',' + controller + ',') != std::string::npos) {
-      folders.push_back(fs::path("/sys/fs/cgroup") / (controllers.empty() ? "" : controller));
-      for (const fs::path& name : fs::path(path).relative_path()) {
-        folders.push_back(folders.back() / name);
+      // Not std::filesystem::path, which GCC 12's library corrupts when an allocation fails.
+      const std::string root = "/sys/fs/cgroup/" + (controllers.empty() ? "" : controller);
+      path += path.ends_with('/') ? "" : "/";
+      for (size_t end = path.find('/'); end != std::string::npos; end = path.find('/', end + 1)) {
+        folders.push_back(root + path.substr(0, end + 1));
       }
     }
   }
   return folders;
 }
 
-std::optional<int64_t> numberIn(const fs::path& file) {
+std::optional<int64_t> numberIn(const std::string& file) {
   int64_t number = 0;
   return std::ifstream(file) >> number && number >= 0 && number < kNoLimit ? std::optional(number)
                                                                            : std::nullopt;
 }
 
 /// The sum of some lines of a file that has a name and a number on each.
-int64_t sumIn(const fs::path& file, std::initializer_list<std::string_view> names) {
+int64_t sumIn(const std::string& file, std::initializer_list<std::string_view> names) {
   int64_t sum = 0;
   std::ifstream lines(file);
   std::string name;
@@ -64,8 +63,8 @@ struct Room {
 };
 
 // The kernel drops cached files, and then swaps, before it kills.
-Room roomIn(const fs::path& group) {
-  const auto number = [&](const char* name) { return numberIn(group / name); };
+Room roomIn(const std::string& group) {
+  const auto number = [&](const char* name) { return numberIn(group + name); };
   const std::optional<int64_t> version1 = number("memory.limit_in_bytes");
   const std::optional<int64_t> limit = version1 ? version1 : number("memory.max");
   if (!limit) {
@@ -73,8 +72,8 @@ Room roomIn(const fs::path& group) {
   }
   const int64_t used = number(version1 ? "memory.usage_in_bytes" : "memory.current").value_or(0);
   const int64_t cached =
-      version1 ? sumIn(group / "memory.stat", {"total_active_file", "total_inactive_file"})
-               : sumIn(group / "memory.stat", {"active_file", "inactive_file"});
+      version1 ? sumIn(group + "memory.stat", {"total_active_file", "total_inactive_file"})
+               : sumIn(group + "memory.stat", {"active_file", "inactive_file"});
   const int64_t swap =
       std::min(version1 ? number("memory.memsw.limit_in_bytes").value_or(kNoLimit) - *limit
                         : number("memory.swap.max").value_or(kNoLimit),
@@ -83,7 +82,7 @@ Room roomIn(const fs::path& group) {
 }
 
 int64_t leastRoom(int64_t Room::* kind, int64_t least) {
-  for (const fs::path& group : groupsFor("memory")) {
+  for (const std::string& group : groupsFor("memory")) {
     least = std::min(least, roomIn(group).*kind);
   }
   return least;
@@ -103,12 +102,12 @@ size_t memoryAvailable() {
 
 CpuQuota cpuQuota() {
   CpuQuota tightest;
-  for (const fs::path& group : groupsFor("cpu")) {
+  for (const std::string& group : groupsFor("cpu")) {
     double quota = 0;
     double period = 0;
-    if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
-      quota = static_cast<double>(numberIn(group / "cpu.cfs_quota_us").value_or(0));
-      period = static_cast<double>(numberIn(group / "cpu.cfs_period_us").value_or(0));
+    if (!(std::ifstream(group + "cpu.max") >> quota >> period)) {
+      quota = static_cast<double>(numberIn(group + "cpu.cfs_quota_us").value_or(0));
+      period = static_cast<double>(numberIn(group + "cpu.cfs_period_us").value_or(0));
     }
     if (struct stat status{}; quota > 0 && period > 0 && quota / period < tightest.cores &&
                               stat(group.c_str(), &status) == 0) {

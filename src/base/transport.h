@@ -45,6 +45,12 @@ class ALLFOLD_API Transport {
   /// Whether a thread other than the caller's may drive it.
   virtual bool allowsBackgroundThread() const { return true; }
 
+  /// Whether all ranks must post the same number of batches, empty ones too.
+  virtual bool isCollective() const { return false; }
+
+  /// Says that all ranks share memory, so no call will post anything.
+  virtual void setIdle() {}
+
   virtual void post(std::span<const Message> sends, std::span<const Message> receives) = 0;
 
   /// Makes progress. True if the oldest batch is complete, which retires it. It may block, up to
@@ -53,6 +59,9 @@ class ALLFOLD_API Transport {
 
   /// A rank that the oldest batch is waiting for.
   virtual int awaited() = 0;
+
+  /// Whether that rank is known to need this thread's core.
+  virtual bool awaitedSharesCore() { return false; }
 
   /// Sleeps for `limit` at most, or less if test() may have something to do.
   virtual void nap(Nanoseconds limit) { std::this_thread::sleep_for(limit); }
@@ -77,7 +86,8 @@ class ALLFOLD_API Transport {
   void wait(const WaitPolicy& policy) {
     for (Backoff backoff(policy, Backoff::kSpinsOnTransport); !test();) {
       if (!backoff.spin()) {
-        if (const Nanoseconds limit = backoff.rest(awaited()); limit.count() > 0) {
+        if (const Nanoseconds limit = backoff.rest(awaited(), awaitedSharesCore());
+            limit.count() > 0) {
           nap(limit);
         }
       }

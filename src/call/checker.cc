@@ -114,7 +114,8 @@ void CallChecker::checkBuffers(const Call& call) const {
   checkBuffer(call.out, outBytes, "output");
   checkPlace(call.in, inBytes, call.out, outBytes);
   checkOverlap(call.in, inBytes, call.out, outBytes,
-               outBytes == 0 || addressOf(call.out) == inPlaceOut);
+               outBytes == 0 || addressOf(call.out) == inPlaceOut ||
+                   (call.collective == Collective::reduceScatter && call.out == call.in));
 }
 
 void CallChecker::checkFused(std::span<const Buffer> buffers, Call& call) {

@@ -9,6 +9,9 @@
 
 namespace allfold::detail {
 
+/// Raise it when anything that ranks exchange or share changes: layouts, schedules or the model.
+inline constexpr uint16_t kProtocol = 2;
+
 /// A WaitPolicy::assist for transports that allow no background thread: it moves the asynchronous
 /// calls of all their communicators on.
 ALLFOLD_API Nanoseconds driveFibers();

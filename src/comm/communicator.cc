@@ -22,11 +22,17 @@ struct Collectives::State {
 
   /// Runs what comes before the engine has the call. The other ranks go ahead if that throws.
   template <typename Prepare>
-  auto orFail(Prepare prepare) try {
-    return prepare();
-  } catch (...) {
-    engine.abort(ErrorCode::system);
-    throw detail::currentError(engine.network().rank());
+  void orFail(Prepare prepare) {
+    std::optional<Error> error;
+    try {
+      prepare();
+      return;
+    } catch (...) {
+      error = detail::currentError(engine.network().rank());
+    }
+    engine.abort(ErrorCode::system);  // Ends the earlier calls, so that the engine is free.
+    drain();
+    engine.fail(*error);
   }
 
   // Before the engine, so that nothing can fail once the other ranks have their communicators.
@@ -122,7 +128,8 @@ void Collectives::run(const detail::Arguments& arguments) {
     self.engine.run(arguments);
     return;
   }
-  const auto mark = self.orFail([&] { return stream_.mark(stream_.handle); });
+  std::shared_ptr<detail::StreamMark> mark;
+  self.orFail([&] { mark = stream_.mark(stream_.handle); });
   detail::Arguments onDevice = arguments;
   onDevice.after = mark.get();
   self.engine.run(onDevice);

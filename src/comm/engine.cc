@@ -57,7 +57,9 @@ Engine::Engine(const Connector& connect, const Options& options)
   if (membership_.settings.log) {
     logLine(concat("rank ", network_.rank(), ": ", describe()));
   }
-  if (host_ && !host_->collectives) {
+  if (host_ && host_->collectives) {
+    network_.setIdle();
+  } else if (host_) {
     policy_.checkHost = [&group = host_->group] { group.throwIfFailed(); };
   }
   membership_.network.get_deleter().abandons = false;
@@ -205,12 +207,13 @@ std::chrono::milliseconds Engine::setTimeout(std::chrono::milliseconds timeout) 
 void Engine::fail(Error error) {
   const int rank = network_.rank();
   if (policy_.aborted.load()) {  // Whatever broke, abort() broke it.
-    error =
-        abortCode_.load() == ErrorCode::aborted
-            ? makeError(ErrorCode::aborted, "the communicator was aborted", rank)
-            : makeError(ErrorCode::system, "this rank lacked the resources to start a call", rank);
+    if (abortCode_.load() == ErrorCode::aborted) {
+      error = makeError(ErrorCode::aborted, "the communicator was aborted", rank);
+    } else if (error.code() != ErrorCode::system) {
+      error = makeError(ErrorCode::system, "this rank lacked the resources to start a call", rank);
+    }
   }
-  failure_ = error;
+  failure_ = failure_.value_or(error);
   deviceCalls_.abandon();
   const int culprit = error.rank() == Error::kNoRank ? rank : error.rank();
   if (host_) {

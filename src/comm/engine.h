@@ -32,6 +32,9 @@ class Engine {
   /// make a call.
   void abort(ErrorCode code) noexcept;
 
+  /// Ends the communicator, tells the other ranks, and throws. No call may be running.
+  [[noreturn]] void fail(Error error);
+
   std::chrono::milliseconds setTimeout(std::chrono::milliseconds timeout);
 
   /// This rank's part of a new shared buffer.
@@ -60,7 +63,6 @@ class Engine {
   std::optional<Agreement> attempt(const Call& call, const Arguments& arguments);
   void perform(const Call& call);
   Error fetchError(ErrorCode code, int rank, Note reason);
-  [[noreturn]] void fail(Error error);
 
   WaitPolicy policy_;
   Membership membership_;

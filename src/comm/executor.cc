@@ -125,7 +125,7 @@ void Executor::post(Lane& lane, const Reducer& reducer) {
   convert(round.sends, sends_);
   convert(round.receives, receives_);
   lane.busy = nullptr;
-  if (!sends_.empty() || !receives_.empty()) {
+  if (!sends_.empty() || !receives_.empty() || (!local && network_.isCollective())) {
     lane.busy = local ? host_ : &network_;
     lane.busy->post(sends_, receives_);
   }

@@ -86,13 +86,21 @@ class FiberRunner final : public Runner {
  private:
   static constexpr size_t kStackBytes = 2 * kMiB;
 
+  static bool anyCrowded() {
+    FiberRunner* runner = firstBusy;
+    while (runner != nullptr && !runner->engine_.policy().crowded) {
+      runner = runner->nextBusy_;
+    }
+    return runner != nullptr;
+  }
+
   static void driveAll(bool block) {
     const Nanoseconds nap = resumeAll();
     if (block && firstBusy != nullptr) {
       if (nap.count() > 0) {
         std::this_thread::sleep_for(nap);
       } else {
-        sched_yield();
+        anyCrowded() ? static_cast<void>(sched_yield()) : yieldIfHarmless();
       }
     }
   }

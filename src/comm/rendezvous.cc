@@ -10,8 +10,8 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "base/device_pointer.h"
 #include "base/digest.h"
+#include "base/limits.h"
 #include "comm/adapter.h"
 #include "comm/note.h"
 #include "shm/layout.h"
@@ -19,15 +19,14 @@
 namespace allfold::detail {
 namespace {
 
-/// Raise it when anything that ranks exchange or share changes: layouts, schedules or the model.
-constexpr uint32_t kProtocol = 1;
-
+/// Ranks of any two versions must be able to exchange it, so its size and first member are fixed.
 struct Hello {
   uint32_t protocol = kProtocol;
   int32_t bcubeBase = 0;
   Mode mode{};
   Algorithm algorithm{};
-  std::array<uint8_t, 6> unused{};
+  uint16_t quotaCores = 0;  // Of its control group, rounded down, plus one. 0 without a quota.
+  uint32_t quotaGroup = 0;
   uint64_t machine = 0;
   uint64_t host = 0;  // Ranks with the same value, if not 0, try to share memory.
   uint64_t mailbox = 0;
@@ -35,6 +34,7 @@ struct Hello {
   cpu_set_t cores{};
   Note refusal;
 };
+static_assert(sizeof(Hello) == 432 && offsetof(Hello, protocol) == 0);
 
 template <typename T>
 std::vector<T> gatherFromAll(Transport& network, const WaitPolicy& policy, const T& own) {
@@ -72,6 +72,10 @@ void locate(Hello& hello, const Settings& settings, std::optional<Mailbox>& mail
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   hello.machine = digestOfText(boot);
   sched_getaffinity(0, sizeof(hello.cores), &hello.cores);
+  if (const CpuQuota quota = cpuQuota(); quota.cores < Communicator::kMaxRanks) {
+    hello.quotaCores = static_cast<uint16_t>(quota.cores + 1);
+    hello.quotaGroup = static_cast<uint32_t>(quota.group);
+  }
   if (!settings.sharedMemory) {
     return;
   }
@@ -97,6 +101,8 @@ void checkAgreement(const std::vector<Hello>& hellos) {
   };
   for (size_t rank = 0; rank < hellos.size(); ++rank) {
     differ("protocol version of allfold", hellos[0].protocol, rank, hellos[rank].protocol);
+  }
+  for (size_t rank = 0; rank < hellos.size(); ++rank) {
     if (!hellos[rank].refusal.text().empty()) {
       throw Error(ErrorCode::invalidArgument,
                   concat("on rank ", rank, ", ", hellos[rank].refusal.text()),
@@ -121,6 +127,13 @@ bool isCrowded(const std::vector<Hello>& hellos, uint64_t machine) {
     }
   }
   return ranks > CPU_COUNT(&cores);
+}
+
+bool isThrottled(const std::vector<Hello>& hellos, const Hello& own) {
+  return own.quotaCores > 0 && std::ranges::count_if(hellos, [&](const Hello& hello) {
+                                 return hello.machine == own.machine &&
+                                        hello.quotaGroup == own.quotaGroup;
+                               }) >= own.quotaCores;
 }
 
 /// By rank: the first rank of those that it will try to share memory with.
@@ -229,7 +242,6 @@ Membership rendezvous(const Connector& connect, const Options& options, WaitPoli
     }
     hello.refusal = Note(reasonOf(error));
   }
-  findCudaDriver();
   membership.network.reset(connect(settings).release());
   Transport& network = *membership.network;
   checkRankCount(network.size());
@@ -250,6 +262,7 @@ Membership rendezvous(const Connector& connect, const Options& options, WaitPoli
     throw;
   }
   policy.crowded = isCrowded(hellos, hello.machine);
+  policy.throttled = isThrottled(hellos, hello);
 
   membership.hostLabels = proposeLeaders(hellos);
   std::vector<int> alone(hellos.size());

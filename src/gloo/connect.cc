@@ -3,12 +3,14 @@
 
 #include <gloo/rendezvous/context.h>
 #include <gloo/transport/tcp/device.h>
+#include <sys/eventfd.h>
 
 #include <algorithm>
 #include <future>
 #include <thread>
 #include <vector>
 
+#include "base/descriptor.h"
 #include "base/signals.h"
 #include "comm/adapter.h"
 #include "gloo/io_thread.h"
@@ -41,9 +43,13 @@ uint64_t leastOfAll(::gloo::Context& context, int slot, uint64_t own) {
       in[peer]->waitRecv();
       out[peer]->waitSend();
     });
-  } catch (const Error&) {
-    PeerWatch(context).linger();
-    context.closeConnections();  // Stops the I/O thread before the buffers go.
+  } catch (const Error& error) {
+    const auto closing = [](::gloo::Context* open) { closeConnections(*open); };
+    // Stops the I/O thread before the buffers go, whatever happens.
+    const std::unique_ptr<::gloo::Context, decltype(closing)> closer(&context, closing);
+    if (error.code() != ErrorCode::system) {
+      PeerWatch(context).linger();
+    }
     throw;
   }
   return std::ranges::min(values);
@@ -59,6 +65,26 @@ bool connectsLazily(::gloo::Context& context) {
   return false;
 }
 
+// Gloo may run out of them on its I/O thread, where that looks like a lost peer, or ends the
+// process.
+void checkDescriptors(int count) {
+  std::vector<Descriptor> taken(static_cast<size_t>(count));
+  for (Descriptor& descriptor : taken) {
+    descriptor = Descriptor(eventfd(0, EFD_CLOEXEC));
+    if (const int error = errno; descriptor.get() < 0) {
+      throw systemError(concat("open the ", count, " descriptors that connecting takes"), error);
+    }
+  }
+}
+
+/// Whether this rank ran out of something. Gloo's exceptions have the cause only in words.
+bool isLocal(const Error& error) {
+  return isOutOfMemory(error) ||
+         std::ranges::any_of(std::array{EMFILE, ENFILE, ENOMEM, ENOBUFS, EAGAIN}, [&](int number) {
+           return reasonOf(error).ends_with(std::generic_category().message(number));
+         });
+}
+
 /// The steps of set-up that block inside Gloo.
 struct Setup {
   std::shared_ptr<::gloo::Context> callers;
@@ -70,6 +96,7 @@ struct Setup {
   // context.
   void run() try {
     becomeBackgroundThread();
+    checkDescriptors(callers->size);
     blockSigpipeOnIoThread(*callers);
     // An ibverbs pair never forgets a buffer, so short-lived ones are for TCP only.
     const bool isTcp = tcpPairOf(*callers, (callers->rank + 1) % callers->size) != nullptr;
@@ -105,11 +132,19 @@ std::unique_ptr<Transport> connectWatching(const std::shared_ptr<::gloo::Context
   thread.join();
   try {
     return transport.get();
-  } catch (const std::exception& error) {
-    watch.linger();
+  } catch (...) {
+    const Error error = currentError();
     const std::string reason = concat("cannot connect the ranks over Gloo: ", reasonOf(error));
+    if (isLocal(error)) {
+      throw Error(ErrorCode::system, reason, context->rank);
+    }
+    // A rank that gives up drops its new connections a moment before the old ones.
+    for (int look = 0; look < 10 && !isTimeout(error) && watch.look() == Error::kNoRank; ++look) {
+      std::this_thread::sleep_for(PeerWatch::kInterval);
+    }
+    watch.linger();
     throw isTimeout(error) ? Error(ErrorCode::timeout, reason)
-                           : watch.explain({ErrorCode::remote, reason});
+                           : watch.explain({ErrorCode::remote, reason, error.rank()});
   }
 }
 
@@ -140,12 +175,23 @@ Communicator fromGloo(const std::shared_ptr<::gloo::Context>& context, const Opt
   if (detail::connectsLazily(*context)) {
     detail::refuse("fromGloo: the device must come from CreateDevice, not CreateLazyDevice");
   }
+  bool connected = false;  // From then on, the transport tells the others of a failure.
   const auto connect = [&](detail::Settings& settings) {
     settings.timeout = settings.timeout.value_or(context->getTimeout());
     const detail::BorrowedTimeout timeout(*context, *settings.timeout);
-    return detail::connectWatching(context, settings.glooSyncPairs);
+    auto transport = detail::connectWatching(context, settings.glooSyncPairs);
+    connected = true;
+    return transport;
   };
-  return detail::Adapter::create(connect, options);
+  try {
+    return detail::Adapter::create(connect, options);
+  } catch (...) {
+    Error error = detail::currentError(context->rank);
+    if (!connected && error.code() == ErrorCode::system) {
+      detail::closeConnections(*context);
+    }
+    throw std::move(error);
+  }
 }
 
 }  // namespace allfold

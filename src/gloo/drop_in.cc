@@ -41,10 +41,33 @@ const char* objectionTo(const Fields& fields, const Communicator& communicator) 
   return nullptr;
 }
 
+/// Options start with their context's timeout, so only another one was meant for this call.
+class CallTimeout {
+ public:
+  CallTimeout(Communicator& communicator, const Fields& fields) : communicator_(communicator) {
+    if (fields.timeout != fields.context->getTimeout()) {
+      original_ = detail::Adapter::setTimeout(communicator, fields.timeout);
+    }
+  }
+  CallTimeout(const CallTimeout&) = delete;
+  CallTimeout& operator=(const CallTimeout&) = delete;
+  ~CallTimeout() {
+    if (original_) {
+      detail::Adapter::setTimeout(communicator_, *original_);
+    }
+  }
+
+ private:
+  Communicator& communicator_;
+  std::optional<std::chrono::milliseconds> original_;
+};
+
 }  // namespace
 
-void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& options) {
+void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& options) try {
   const Fields& fields = OptionsReader::read(options);
+  detail::Adapter::drain(communicator);  // An asynchronous call may be writing the inputs.
+  const CallTimeout timeout(communicator, fields);
   detail::Arguments call{.collective = detail::Collective::allreduce,
                          .objection = objectionTo(fields, communicator)};
   if (call.objection != nullptr) {
@@ -74,7 +97,6 @@ void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& optio
   } else if (inputs.size() > 1) {
     folded = copy.reserve(kLargeBytes);
   }
-  detail::Adapter::drain(communicator);  // An asynchronous call may be writing the inputs.
   std::string complaint;
   try {
     for (size_t i = 1; i < inputs.size(); ++i) {
@@ -91,6 +113,9 @@ void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& optio
   for (const auto& output : fields.out) {
     detail::copyUnlessSame(output->ptr, call.out, bytes);
   }
+} catch (const std::bad_alloc&) {
+  detail::Adapter::failCall(communicator);
+  throw detail::currentError(communicator.rank());
 }
 
 }  // namespace allfold

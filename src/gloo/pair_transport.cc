@@ -12,12 +12,7 @@ bool PairTransport::abandon() noexcept {
 
 bool PairTransport::close() noexcept {
   opening_.store(0, std::memory_order_relaxed);  // It carries no data.
-  try {
-    context_->closeConnections();
-    return true;
-  } catch (const std::exception&) {
-    return false;
-  }
+  return closeConnections(*context_);
 }
 
 // A rank may finish its last call and exit while others are still in it. But then all have entered

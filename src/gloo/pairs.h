@@ -27,21 +27,41 @@ inline bool isTimeout(const std::exception& error) {
          text.find("timed out connecting") != std::string_view::npos;
 }
 
-/// Runs `action`, and turns Gloo's exceptions into an Error that blames `peer`.
-template <typename Action>
-void talkTo(int peer, Action action) {
+/// Inside a catch block: Gloo's exception as an Error that blames `peer`, unless memory ran out.
+inline Error errorWith(int peer) noexcept try {
   try {
-    action();
-  } catch (const Error&) {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
     throw;
   } catch (const std::exception& error) {
     const std::string_view reason = error.what();
     if (isTimeout(error)) {
-      throw Error(ErrorCode::timeout, concat("timed out waiting for rank ", peer, ": ", reason),
-                  peer);
+      return {ErrorCode::timeout, concat("timed out waiting for rank ", peer, ": ", reason), peer};
     }
-    throw lostConnection(peer, reason);
+    return lostConnection(peer, reason);
   }
+} catch (...) {
+  return currentError();
+}
+
+/// Runs `action`, and throws nothing but Error.
+template <typename Action>
+void talkTo(int peer, Action action) {
+  try {
+    action();
+  } catch (...) {
+    throw errorWith(peer);
+  }
+}
+
+/// Whether Gloo's I/O thread is now sure to leave the context's buffers alone.
+inline bool closeConnections(::gloo::Context& context) noexcept try {
+  context.closeConnections();
+  return true;
+} catch (const std::exception&) {
+  return false;
 }
 
 /// While it lives, Gloo leaves the send buffers of the context's sockets alone. One short message

@@ -70,12 +70,16 @@ class StagedTransport final : public PairTransport {
     return true;
   }
 
+  void setTimeout(std::chrono::milliseconds timeout) override { timeout_.store(timeout, kRelaxed); }
+
   // Gloo's I/O thread then reads the end of each stream, and fails the waits.
   void interrupt() noexcept override { watch().shutDown(SHUT_RD); }
 
  private:
   static constexpr size_t kWindow = 4;  // An ibverbs pair has room for 8 pending writes.
   static constexpr size_t kStagingBytes = 8 * kMiB;
+
+  static constexpr auto kRelaxed = std::memory_order_relaxed;  // The watchdog reads only hints.
 
   struct Link {
     Scratch memory;
@@ -97,13 +101,38 @@ class StagedTransport final : public PairTransport {
     becomeBackgroundThread();
     std::mutex mutex;
     std::unique_lock lock(mutex);
-    std::condition_variable_any stopped;
-    while (!stopped.wait_for(lock, stop, PeerWatch::kInterval,
-                             [&] { return stop.stop_requested(); })) {
-      if (isHopeless()) {
+    uint64_t seen = 0;
+    auto seenSince = PeerWatch::Clock::now();
+    while (!stopped_.wait_for(lock, stop, PeerWatch::kInterval,
+                              [&] { return stop.stop_requested(); })) {
+      // Gloo's own timeout is fixed, so a shorter one is kept here.
+      const auto now = PeerWatch::Clock::now();
+      const uint64_t edges = edges_.load(kRelaxed);
+      seenSince = std::exchange(seen, edges) == edges ? seenSince : now;
+      const std::chrono::milliseconds timeout = timeout_.load(kRelaxed);
+      if (edges % 2 == 1 && timeout.count() > 0 && now - seenSince > timeout) {
+        timedOut_.store(true);  // Sequentially consistent, so that the woken wait sees it.
+      }
+      if (timedOut_.load() || isHopeless()) {
         interrupt();
       }
     }
+  }
+
+  /// Runs a step that may block on `peer`, under the watchdog's eye.
+  template <typename Step>
+  void await(int peer, Step step) {
+    edges_.fetch_add(1, kRelaxed);
+    try {
+      talk(peer, step);
+    } catch (const Error&) {
+      edges_.fetch_add(1, kRelaxed);
+      if (timedOut_.load()) {
+        throw timeoutOf(timeout_.load(kRelaxed), peer);
+      }
+      throw;
+    }
+    edges_.fetch_add(1, kRelaxed);
   }
 
   void fillWindows() {
@@ -115,7 +144,7 @@ class StagedTransport final : public PairTransport {
   void sweep(Direction direction) {
     queue().forEachHead(direction, 1, false, [&](PendingMessage& message) {
       Link& link = links_[static_cast<size_t>(message.peer)];
-      talk(message.peer, [&] {
+      await(message.peer, [&] {
         if (direction == Direction::send) {
           sendPiece(link, message);
         } else {
@@ -170,14 +199,14 @@ class StagedTransport final : public PairTransport {
     for (int peer = 0; peer < size(); ++peer) {
       Link& link = links_[static_cast<size_t>(peer)];
       try {
-        talkTo(peer, [&] {
+        await(peer, [&] {
           flushAcks(link);
           while (link.acknowledged != link.sent) {
             awaitAck(link);
           }
         });
       } catch (const Error& error) {
-        if (error.code() == ErrorCode::timeout) {
+        if (error.code() != ErrorCode::remote) {
           throw;
         }
         link.acknowledged = link.sent;
@@ -188,6 +217,10 @@ class StagedTransport final : public PairTransport {
 
   size_t pieceBytes_;
   std::vector<Link> links_;
+  std::atomic<std::chrono::milliseconds> timeout_{};
+  std::atomic<uint64_t> edges_{0};  // Counts the starts and ends of waits, so it is odd in one.
+  std::atomic<bool> timedOut_{false};
+  std::condition_variable_any stopped_;
   std::jthread watchdog_;
 };
 

@@ -194,22 +194,28 @@ MPI_Op mpiOp(Op op) {
   return mpiOp({supports(DataType::int32, op) ? DataType::int32 : DataType::float32, op});
 }
 
-MPI_Op mpiOp(const Reduction& reduction) {
+MPI_Op mpiOp(const Reduction& reduction) try {
   detail::requireRunningMpi();
   const detail::Custom* custom = detail::requirePairwise(reduction, false);
   detail::Handles& handles = detail::Handles::get();
   return custom != nullptr ? handles.op(*custom) : handles.op(reduction.op().value_or(Op::sum));
+} catch (const std::bad_alloc&) {
+  throw detail::currentError();
 }
 
-MPI_Datatype mpiDatatype(const Reduction& reduction) {
+MPI_Datatype mpiDatatype(const Reduction& reduction) try {
   detail::requireRunningMpi();
   const std::optional<DataType> type = reduction.type();
   return type ? mpiDatatype(*type) : detail::Handles::get().bytes(reduction.elementSize());
+} catch (const std::bad_alloc&) {
+  throw detail::currentError();
 }
 
-MPI_Datatype mpiDatatype(DataType type) {
+MPI_Datatype mpiDatatype(DataType type) try {
   detail::requireRunningMpi();
   return detail::Handles::get().datatype(type);
+} catch (const std::bad_alloc&) {
+  throw detail::currentError();
 }
 
 }  // namespace allfold

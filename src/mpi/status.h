@@ -3,7 +3,9 @@
 #include <mpi.h>
 
 #include <array>
+#include <atomic>
 
+#include "base/digest.h"
 #include "base/text.h"
 
 namespace allfold::detail {
@@ -17,13 +19,31 @@ inline void checkMpi(int status, const char* call) {
   }
 }
 
+/// MPI cannot say whether a session is open, so the preload counts them. Relaxed: it guards no
+/// data.
+ALLFOLD_API extern std::atomic<int> mpiSessions;
+
 /// Calling into MPI at any other time ends the process.
 inline bool mpiIsRunning() noexcept {
   int initialized = 0;
   int finalized = 0;
   MPI_Initialized(&initialized);
   MPI_Finalized(&finalized);
-  return initialized != 0 && finalized == 0;
+  return (initialized != 0 && finalized == 0) || mpiSessions.load(std::memory_order_relaxed) > 0;
+}
+
+inline int mpiThreadLevel() noexcept {
+  int level = MPI_THREAD_SINGLE;
+  MPI_Query_thread(&level);
+  return level;
+}
+
+/// Of the name that MPI has for this machine.
+inline uint64_t nodeDigest() {
+  std::array<char, MPI_MAX_PROCESSOR_NAME> name{};
+  int length = 0;
+  checkMpi(MPI_Get_processor_name(name.data(), &length), "MPI_Get_processor_name");
+  return digestOf(std::as_bytes(std::span(name.data(), static_cast<size_t>(length))));
 }
 
 inline void requireRunningMpi() {

@@ -1,44 +1,31 @@
-// fromMpi(): nonblocking point-to-point messages on a private communicator.
-#include <allfold/mpi.h>
+#include "mpi/transport.h"
 
 #include <algorithm>
 #include <vector>
 
-#include "base/digest.h"
 #include "base/memory.h"
 #include "base/message_queue.h"
-#include "comm/adapter.h"
 #include "mpi/collective.h"
+#include "mpi/private_comm.h"
 #include "mpi/status.h"
 
-namespace allfold {
-namespace detail {
+namespace allfold::detail {
 namespace {
 
-bool allowsThreads() {
-  int level = MPI_THREAD_SINGLE;
-  MPI_Query_thread(&level);
-  return level == MPI_THREAD_MULTIPLE;
-}
-
-// Everything in the set-up is nonblocking, so that a rank that never arrives is a timeout.
-MPI_Comm duplicate(MPI_Comm comm, const WaitPolicy& policy) {
-  Scratch memory;
-  auto* copy = reinterpret_cast<MPI_Comm*>(memory.reserve(kCacheLineBytes));
-  runCollective("MPI_Comm_idup", memory, policy,
-                [&](MPI_Request* request) { return MPI_Comm_idup(comm, copy, request); });
-  MPI_Comm_set_errhandler(*copy, MPI_ERRORS_RETURN);
-  return *copy;
+/// Whether MPI can be called here, whatever the program's other threads are doing.
+bool mayCallMpi() {
+  if (!mpiIsRunning()) {
+    return false;
+  }
+  int isMain = 0;
+  MPI_Is_thread_main(&isMain);
+  const int level = mpiThreadLevel();
+  return level == MPI_THREAD_MULTIPLE || (level != MPI_THREAD_SERIALIZED && isMain != 0);
 }
 
 // Only the size of messages depends on it, so the nodes' names are proof enough.
-bool spansNodes(MPI_Comm comm, const WaitPolicy& policy) {
-  std::array<char, MPI_MAX_PROCESSOR_NAME> name{};
-  int length = 0;
-  checkMpi(MPI_Get_processor_name(name.data(), &length), "MPI_Get_processor_name");
-  Scratch memory;
-  auto* bits = reinterpret_cast<uint64_t*>(memory.reserve(kCacheLineBytes));
-  bits[0] = digestOf(std::as_bytes(std::span(name.data(), static_cast<size_t>(length))));
+bool spansNodes(MPI_Comm comm, uint64_t* bits, Scratch& memory, const WaitPolicy& policy) {
+  bits[0] = nodeDigest();
   bits[1] = ~bits[0];
   runCollective("MPI_Iallreduce", memory, policy, [&](MPI_Request* request) {
     return MPI_Iallreduce(MPI_IN_PLACE, bits, 2, MPI_UINT64_T, MPI_BOR, comm, request);
@@ -48,21 +35,23 @@ bool spansNodes(MPI_Comm comm, const WaitPolicy& policy) {
 
 class MpiTransport final : public Transport {
  public:
-  MpiTransport(MPI_Comm comm, int rank, int size, const WaitPolicy& policy)
+  MpiTransport(int rank, int size, const std::function<MPI_Comm()>& makePrivate, Scratch& memory,
+               const WaitPolicy& policy)
       : Transport(rank, size),
-        comm_(duplicate(comm, policy)),
-        spansNodes_(spansNodes(comm_, policy)) {}
+        comm_(makePrivate()),
+        spansNodes_(
+            spansNodes(comm_.get(), reinterpret_cast<uint64_t*>(memory.data()), memory, policy)),
+        culprit_(rank) {}
 
   ~MpiTransport() override {
-    // After a failure late messages may still come, and would land in the next communicator that
-    // MPI gives this one's context to.
-    if (mpiIsRunning() && !abandoned_ && !hasUnreadMessage()) {
-      MPI_Comm_free(&comm_);
+    if (interrupted_.load()) {
+      reportFailure(rank());
     }
   }
 
   std::string_view name() const override { return "MPI"; }
-  bool allowsBackgroundThread() const override { return allowsThreads(); }
+  bool allowsBackgroundThread() const override { return mpiThreadLevel() == MPI_THREAD_MULTIPLE; }
+  void setIdle() override { idle_ = true; }
 
   void post(std::span<const Message> sends, std::span<const Message> receives) override {
     requireRunningMpi();
@@ -102,6 +91,9 @@ class MpiTransport final : public Transport {
   }
 
   int awaited() override {
+    if (++rests_ % kRestsPerCheck == 0) {
+      comm_.checkForFailure();
+    }
     Batch& batch = oldest();
     for (size_t i = 0; i < batch.requests.size(); ++i) {
       int done = 0;
@@ -113,15 +105,25 @@ class MpiTransport final : public Transport {
     return Error::kNoRank;
   }
 
-  void progress() override {
-    int found = 0;  // Never: nothing is sent with this tag, so MPI has to look at the network.
-    if (mpiIsRunning()) {
-      MPI_Iprobe(MPI_ANY_SOURCE, kTag + 1, comm_, &found, MPI_STATUS_IGNORE);
+  void nap(Nanoseconds limit) override {
+    comm_.checkForFailure();
+    Transport::nap(limit);
+  }
+
+  void progress() override { comm_.checkForFailure(); }
+
+  // Otherwise the next call, or the destructor, tells the others.
+  void interrupt() noexcept override {
+    interrupted_.store(true);
+    if (!idle_ && mayCallMpi()) {
+      reportFailure(rank());
     }
   }
 
+  void blame(int culprit) noexcept override { culprit_ = culprit; }
+
   bool abandon() noexcept override {
-    abandoned_ = true;
+    reportFailure(culprit_);
     bool quiet = true;
     for (; retired_ < posted_ && mpiIsRunning(); ++retired_) {
       for (MPI_Request& request : oldest().requests) {
@@ -140,20 +142,15 @@ class MpiTransport final : public Transport {
   }
 
  private:
-  static constexpr int kTag = 0;
+  static constexpr unsigned kRestsPerCheck = 64;  // So that short waits never pay for one.
 
   struct Batch {
     std::vector<MPI_Request> requests;
     std::vector<int> peers;
   };
 
-  // From a peer that gave up waiting for this rank. MPICH 5 would end the job in MPI_Comm_free.
-  bool hasUnreadMessage() const {
-    int found = 0;
-    for (int look = 0; look < 2 && found == 0; ++look) {  // The first may only fetch it.
-      MPI_Iprobe(MPI_ANY_SOURCE, kTag, comm_, &found, MPI_STATUS_IGNORE);
-    }
-    return found != 0;
+  void reportFailure(int culprit) noexcept {
+    idle_ ? comm_.markFailed() : comm_.reportFailure(culprit);
   }
 
   Batch& oldest() { return batches_[retired_ % batches_.size()]; }
@@ -173,7 +170,8 @@ class MpiTransport final : public Transport {
     if (from < to) {
       batch.peers.push_back(message.peer);
       checkMpi(function(message.data + from, static_cast<int>(to - from), MPI_BYTE, message.peer,
-                        kTag, comm_, &batch.requests.emplace_back(MPI_REQUEST_NULL)),
+                        PrivateComm::kDataTag, comm_.get(),
+                        &batch.requests.emplace_back(MPI_REQUEST_NULL)),
                "starting an MPI message");
     }
   }
@@ -194,39 +192,34 @@ class MpiTransport final : public Transport {
     return done != 0;
   }
 
-  MPI_Comm comm_;
+  PrivateComm comm_;
   std::array<Batch, kMaxBatches> batches_;
   std::vector<Message> unsized_;  // Receives whose length is not known yet.
   bool spansNodes_;
-  bool abandoned_ = false;
+  int culprit_;
+  bool idle_ = false;
+  std::atomic<bool> interrupted_{false};  // Sequentially consistent: it is rarely touched.
+  unsigned rests_ = 0;
   size_t posted_ = 0;
   size_t retired_ = 0;
 };
 
 }  // namespace
-}  // namespace detail
 
-Communicator fromMpi(MPI_Comm comm, const Options& options) {
-  detail::requireRunningMpi();
-  if (comm == MPI_COMM_NULL) {
-    detail::refuse("fromMpi: the communicator is MPI_COMM_NULL");
-  }
-  int inter = 0;
-  detail::checkMpi(MPI_Comm_test_inter(comm, &inter), "MPI_Comm_test_inter");
-  if (inter != 0) {
-    detail::refuse("fromMpi: an intercommunicator is not supported");
-  }
-  int rank = 0;
-  int size = 0;
-  MPI_Comm_rank(comm, &rank);
-  MPI_Comm_size(comm, &size);
-  const auto connect = [&](const detail::Settings& settings) {
-    detail::WaitPolicy policy;
-    policy.timeout = settings.timeout.value_or(detail::kDefaultTimeout);
-    policy.assist = detail::allowsThreads() ? nullptr : detail::driveFibers;
-    return std::make_unique<detail::MpiTransport>(comm, rank, size, policy);
-  };
-  return detail::Adapter::create(connect, options);
+std::unique_ptr<Transport> makeMpiTransport(int rank, int size, const WaitPolicy& policy,
+                                            const std::function<MPI_Comm()>& makePrivate) {
+  Scratch memory;
+  memory.reserve(kCacheLineBytes);
+  return std::make_unique<MpiTransport>(rank, size, makePrivate, memory, policy);
 }
 
-}  // namespace allfold
+void reportFailedSetUp(MPI_Comm own, std::span<uint64_t, 2> memory, const WaitPolicy& policy) {
+  PrivateComm comm(own);
+  Scratch none;
+  int rank = 0;
+  MPI_Comm_rank(own, &rank);
+  comm.reportFailure(rank);
+  spansNodes(own, memory.data(), none, policy);
+}
+
+}  // namespace allfold::detail

@@ -22,21 +22,30 @@ class Companion {
   Companion& operator=(const Companion&) = delete;
   ~Companion();
 
-  size_t rank() const { return ranks_.own; }
+  /// Stands in for one that could not be allocated, and refuses every call.
+  static Companion& failed();
+
+  /// The program is starting MPI_Comm_idup on the communicator.
+  void noteDuplication() { duplicated_ = true; }
 
   /// Collective. False on every rank, with nothing written, if any objects or has a bad argument.
   bool run(detail::Collective collective, const void* in, void* out, size_t count,
            const Reduction& reduction, const char* objection = nullptr) {
+    if (comm_.size == 0) [[unlikely]] {
+      throw std::bad_alloc();  // It is failed(), which threads share.
+    }
     arguments_.collective = collective;
     arguments_.in = in;
     arguments_.out = out;
     arguments_.count = count;
     arguments_.reduction = reduction;
     arguments_.objection = objection;
-    return communicator_ ? runOn(*communicator_) : runEarly();
+    return communicator_ && !duplicated_ ? runOn(*communicator_) : runSlowly();
   }
 
  private:
+  Companion() = default;
+
   bool runOn(Communicator& communicator) {
     try {
       detail::Adapter::run(communicator, arguments_);
@@ -51,15 +60,20 @@ class Companion {
   }
 
   void remember(const Error& error);
-  bool runEarly();
+  bool runSlowly();
+  void checkDuplications();
   bool gatherOrSetUp();
+  void exchangeCards(Gather& gather, const Standing& standing = {});
+  Communicator setUp(Gather& gather);
 
   // The current call's. Clearing new ones would add a tenth to a small call.
   detail::Arguments arguments_{};
   std::optional<Communicator> communicator_;
-  Ranks ranks_;
+  bool duplicated_ = false;  // Since all ranks last had no duplication pending.
+  ProgramComm comm_;
   Estate estate_;
-  bool isHeir_ = false;  // Communicators of these ranks have been freed before.
+  bool cardIsNext_ = false;  // Whether the other ranks' next step is an exchange of cards.
+  bool isHeir_ = false;      // Communicators of these ranks have been freed before.
   std::optional<Error> failure_;
 };
 

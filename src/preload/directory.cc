@@ -1,5 +1,6 @@
 #include "preload/directory.h"
 
+#include <mutex>
 #include <utility>
 
 #include "mpi/status.h"
@@ -13,18 +14,20 @@ thread_local Farewell* innermost = nullptr;
 
 int release(MPI_Comm /*comm*/, int /*key*/, void* companion, void* /*extra*/) {
   Recent::currentEra.fetch_add(1, std::memory_order_relaxed);  // See companionOf().
-  delete static_cast<Companion*>(companion);
+  DeleteCompanion()(static_cast<Companion*>(companion));
   return MPI_SUCCESS;
 }
 
+std::mutex keyMutex;
+int currentKey = MPI_KEYVAL_INVALID;
+
 // A duplicate does not inherit the companion: threads may use the two at once.
 int attributeKey() {
-  static const int key = [] {
-    int made = MPI_KEYVAL_INVALID;
-    PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, release, &made, nullptr);
-    return made;
-  }();
-  return key;
+  const std::scoped_lock lock(keyMutex);
+  if (currentKey == MPI_KEYVAL_INVALID) {
+    PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, release, &currentKey, nullptr);
+  }
+  return currentKey;
 }
 
 // A communicator that is not served gets a null attribute, so that its end is noticed too.
@@ -41,18 +44,34 @@ bool isUsable(MPI_Comm comm) {
 }
 
 // A single rank has nothing to reduce.
-std::unique_ptr<Companion> companionIfServed(MPI_Comm comm) {
+OwnedCompanion companionIfServed(MPI_Comm comm, Purpose purpose) {
   int inter = 0;
   int size = 0;
   PMPI_Comm_test_inter(comm, &inter);
   PMPI_Comm_size(comm, &size);
-  const bool served = inter == 0 && size > 1 && size <= Communicator::kMaxRanks;
-  return served ? std::make_unique<Companion>(comm) : nullptr;
+  if (inter != 0 || size == 1 || size > Communicator::kMaxRanks) {
+    return nullptr;
+  }
+  try {
+    return OwnedCompanion(new Companion(comm));
+  } catch (const std::exception&) {
+    if (purpose != Purpose::reduction) {
+      throw;
+    }
+    Gather::reportFailure(ProgramComm(comm));
+    return OwnedCompanion(&Companion::failed());
+  }
 }
 
 }  // namespace
 
-Companion* lookUp(MPI_Comm comm) {
+void forgetAttributeKey() {
+  const std::scoped_lock lock(keyMutex);
+  currentKey = MPI_KEYVAL_INVALID;
+  Recent::currentEra.fetch_add(1, std::memory_order_relaxed);  // See companionOf().
+}
+
+Companion* lookUp(MPI_Comm comm, Purpose purpose) {
   // MPI_Finalize may be deleting the attributes of MPI_COMM_SELF.
   if (comm == MPI_COMM_SELF || !isUsable(comm)) {
     return nullptr;
@@ -60,14 +79,14 @@ Companion* lookUp(MPI_Comm comm) {
   for (Farewell* farewell = innermost; farewell != nullptr; farewell = farewell->outer_) {
     if (farewell->comm_ == comm) {
       if (!farewell->last_) {
-        farewell->last_ = companionIfServed(comm);
+        farewell->last_ = companionIfServed(comm, purpose);
       }
       return farewell->last_.get();
     }
   }
   std::optional<Companion*> companion = attachedTo(comm);
   if (!companion) {
-    auto made = companionIfServed(comm);
+    auto made = companionIfServed(comm, purpose);
     checkMpi(PMPI_Comm_set_attr(comm, attributeKey(), made.get()), "MPI_Comm_set_attr");
     companion = made.release();
   }

@@ -11,6 +11,15 @@
 
 namespace allfold::preload {
 
+struct DeleteCompanion {
+  void operator()(Companion* companion) const {
+    if (companion != &Companion::failed()) {
+      delete companion;
+    }
+  }
+};
+using OwnedCompanion = std::unique_ptr<Companion, DeleteCompanion>;
+
 /// A thread's last look-ups, since asking MPI takes a lock and a tenth of a small call.
 struct Recent {
   struct Entry {
@@ -28,10 +37,16 @@ struct Recent {
 
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local Recent recent{};
 
-Companion* lookUp(MPI_Comm comm);
+/// Whether the other ranks are about to wait for this one, and so must hear if it has no memory.
+enum class Purpose : uint8_t { reduction, other };
+
+Companion* lookUp(MPI_Comm comm, Purpose purpose);
+
+/// For a session that starts MPI afresh.
+void forgetAttributeKey();
 
 /// Makes one at first sight. Null for a communicator whose calls are all passed on.
-inline Companion* companionOf(MPI_Comm comm) {
+inline Companion* companionOf(MPI_Comm comm, Purpose purpose = Purpose::reduction) {
   // Relaxed: the program synchronises when it hands this thread a new communicator.
   if (recent.era == Recent::currentEra.load(std::memory_order_relaxed)) {
     for (const Recent::Entry& entry : recent.entries) {
@@ -40,7 +55,7 @@ inline Companion* companionOf(MPI_Comm comm) {
       }
     }
   }
-  return lookUp(comm);
+  return lookUp(comm, purpose);
 }
 
 /// Spans the freeing of a communicator. Its companion ends first, and the program's attribute
@@ -54,11 +69,11 @@ class Farewell {
   ~Farewell();
 
  private:
-  friend Companion* lookUp(MPI_Comm comm);
+  friend Companion* lookUp(MPI_Comm comm, Purpose purpose);
 
   MPI_Comm comm_;
   Farewell* outer_;  // A callback may free another communicator.
-  std::unique_ptr<Companion> last_;
+  OwnedCompanion last_;
 };
 
 }  // namespace allfold::preload

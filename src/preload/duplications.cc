@@ -2,45 +2,60 @@
 
 #include <algorithm>
 #include <mutex>
-#include <vector>
+
+#include "mpi/status.h"
 
 namespace allfold::preload {
 namespace {
 
-struct Duplication {
-  MPI_Comm original;
-  MPI_Request request;
-  MPI_Fint index;
-
-  // The program frees the request unseen, but Open MPI then takes it out of its Fortran table.
-  bool isFreed() const { return PMPI_Request_f2c(index) != request; }
-};
-
 std::mutex mutex;
 
-std::vector<Duplication>& duplications() {
-  static auto& all = *new std::vector<Duplication>;  // Destructors may still call MPI at exit.
-  return all;
+// Never destroyed: destructors may still call MPI at exit.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is made at load so that no call can
+// fail.
+std::list<Duplication>& duplications = *new std::list<Duplication>;
+
+// The program frees the request unseen, but Open MPI then takes it out of its Fortran table.
+bool isFreed(const Duplication& duplication) {
+  return PMPI_Request_f2c(duplication.index) != duplication.request;
 }
 
-}  // namespace
-
-void noteDuplication(MPI_Comm original, MPI_Request request) {
+/// Of any communicator, if `comm` is null.
+bool isPending(MPI_Comm comm) {
   const std::scoped_lock lock(mutex);
-  // First, since the new request may have an old one's address and then get its index.
-  std::erase_if(duplications(), [](const Duplication& old) { return old.isFreed(); });
-  duplications().push_back({original, request, PMPI_Request_c2f(request)});
-}
-
-bool isBeingDuplicated(MPI_Comm comm) {
-  const std::scoped_lock lock(mutex);
-  return std::ranges::any_of(duplications(), [&](const Duplication& duplication) {
+  return std::ranges::any_of(duplications, [&](const Duplication& duplication) {
     int done = 1;
-    if (duplication.original == comm && !duplication.isFreed()) {
+    if ((comm == MPI_COMM_NULL || duplication.original == comm) && !isFreed(duplication)) {
       PMPI_Request_get_status(duplication.request, &done, MPI_STATUS_IGNORE);
     }
     return done == 0;
   });
+}
+
+}  // namespace
+
+void noteDuplication(MPI_Comm original, MPI_Request request,
+                     std::list<Duplication>& room) noexcept {
+  const std::scoped_lock lock(mutex);
+  // First, since the new request may have an old one's address and then get its index.
+  duplications.remove_if(isFreed);
+  room.front() = {original, request, PMPI_Request_c2f(request)};
+  duplications.splice(duplications.end(), room, room.begin());
+}
+
+bool isBeingDuplicated(MPI_Comm comm) {
+  return isPending(comm);
+}
+
+bool mayCreateFrom([[maybe_unused]] MPI_Comm comm) {
+#ifdef OPEN_MPI
+  // None is older than the world. For any other, another thread may get in the way at any moment.
+  return comm == MPI_COMM_WORLD
+             ? !isPending(comm)
+             : detail::mpiThreadLevel() != MPI_THREAD_MULTIPLE && !isPending(MPI_COMM_NULL);
+#else
+  return true;
+#endif
 }
 
 }  // namespace allfold::preload

@@ -1,17 +1,32 @@
-// The program's pending calls of MPI_Comm_idup.
+// The program's pending calls of MPI_Comm_idup, which matter to Open MPI in two ways.
 //
-// Open MPI's starts a chain of nonblocking collectives on the original, each when the last has
-// ended. One that the preload started meanwhile would take another place in that chain on each
-// rank, and meet the wrong messages. Other MPIs need none of this.
+// It starts a chain of nonblocking collectives on the original, each when the last has ended. One
+// that the preload started meanwhile would take another place in that chain on each rank, and meet
+// the wrong messages. Waiting for the chain will not do, because of the second.
+//
+// It also makes one communicator at a time, those from older ones first. So a duplication that the
+// other ranks have not yet joined holds up any that the preload would make.
 #pragma once
 
 #include <mpi.h>
 
+#include <list>
+
 namespace allfold::preload {
 
-void noteDuplication(MPI_Comm original, MPI_Request request);
+struct Duplication {
+  MPI_Comm original = MPI_COMM_NULL;
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Fint index = 0;
+};
+
+/// Takes the first of `room`, which was allocated before the duplication began.
+void noteDuplication(MPI_Comm original, MPI_Request request, std::list<Duplication>& room) noexcept;
 
 /// Makes progress, and leaves the program's requests as they are.
 bool isBeingDuplicated(MPI_Comm comm);
+
+/// Whether this process can make a communicator from `comm` now, whatever else it is doing.
+bool mayCreateFrom(MPI_Comm comm);
 
 }  // namespace allfold::preload

@@ -9,7 +9,9 @@
 
 #include "preload/directory.h"
 #include "preload/duplications.h"
+#include "preload/environment.h"
 #include "preload/errors.h"
+#include "preload/foreign_gpus.h"
 #include "preload/reductions.h"
 
 namespace allfold::preload {
@@ -26,6 +28,21 @@ struct MpiCall {
   MPI_Comm comm;
 };
 
+/// An objection, or null.
+const char* checkForeignGpus(const void* in, const void* out) noexcept {
+  const char* objection = foreignGpuObjection(in);
+  objection = objection == nullptr && out != in ? foreignGpuObjection(out) : objection;
+  static std::atomic_flag logged;  // Relaxed: it guards no data.
+  try {
+    if (objection != nullptr && environment().log &&
+        !logged.test_and_set(std::memory_order_relaxed)) {
+      detail::logLine(detail::concat("a call goes to MPI, because ", objection));
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the other ranks are waiting.
+  }
+  return objection;
+}
+
 /// Whether the call was done. If not, nothing is written, and every rank passes it on.
 template <Collective kCollective>
 bool attempt(Companion& companion, const MpiCall& call, const detail::PredefinedType* known,
@@ -36,20 +53,11 @@ bool attempt(Companion& companion, const MpiCall& call, const detail::Predefined
     return companion.run(kCollective, nullptr, nullptr, 0, {DataType::uint8, op},
                          "the call is MPI's to serve or refuse");
   }
-  const Reduction reduction(known->type, op);
-  if (kCollective == Collective::allreduce || call.send != MPI_IN_PLACE) {
-    const void* in = call.send == MPI_IN_PLACE ? call.receive : call.send;
-    return companion.run(kCollective, in, call.receive, count, reduction);
-  }
-  // In place, allfold leaves the result in the rank's own block, and MPI in the first.
-  const size_t bytes = count * sizeOf(known->type);
-  auto* first = static_cast<std::byte*>(call.receive);
-  std::byte* own = first != nullptr ? first + companion.rank() * bytes : nullptr;
-  const bool done = companion.run(kCollective, first, own, count, reduction);
-  if (done) {
-    detail::copyUnlessSame(first, own, bytes);
-  }
-  return done;
+  const void* in = call.send == MPI_IN_PLACE ? call.receive : call.send;
+  const char* objection = count > 0 && hasForeignGpuRuntime(in, call.receive)
+                              ? checkForeignGpus(in, call.receive)
+                              : nullptr;
+  return companion.run(kCollective, in, call.receive, count, {known->type, op}, objection);
 }
 
 /// The call's status, or nothing if it is to be passed on.
@@ -90,10 +98,18 @@ int route(const void* send, void* receive, Count count, MPI_Datatype datatype, M
   return status ? *status : kPassOn(send, receive, count, datatype, op, comm);
 }
 
-[[maybe_unused]] int noted(int status, MPI_Comm original, const MPI_Request* request) {
+template <typename Start>
+[[maybe_unused]] int duplicate(MPI_Comm original, const MPI_Request* request, Start start) {
+  int status = MPI_SUCCESS;
   try {
+    std::list<Duplication> room(1);
+    Companion* companion = companionOf(original, Purpose::other);
+    status = start();
     if (status == MPI_SUCCESS) {
-      noteDuplication(original, *request);
+      noteDuplication(original, *request, room);
+      if (companion != nullptr && companion != &Companion::failed()) {
+        companion->noteDuplication();
+      }
     }
     return status;
   } catch (const std::exception& error) {
@@ -140,14 +156,15 @@ ALLFOLD_API int MPI_Reduce_scatter_block_c(const void* sendbuf, void* recvbuf, M
 
 #ifdef OPEN_MPI
 ALLFOLD_API int MPI_Comm_idup(MPI_Comm comm, MPI_Comm* newcomm, MPI_Request* request) {
-  return allfold::preload::noted(PMPI_Comm_idup(comm, newcomm, request), comm, request);
+  return allfold::preload::duplicate(comm, request,
+                                     [&] { return PMPI_Comm_idup(comm, newcomm, request); });
 }
 
 #if OMPI_MAJOR_VERSION >= 5
 ALLFOLD_API int MPI_Comm_idup_with_info(MPI_Comm comm, MPI_Info info, MPI_Comm* newcomm,
                                         MPI_Request* request) {
-  return allfold::preload::noted(PMPI_Comm_idup_with_info(comm, info, newcomm, request), comm,
-                                 request);
+  return allfold::preload::duplicate(
+      comm, request, [&] { return PMPI_Comm_idup_with_info(comm, info, newcomm, request); });
 }
 #endif
 #endif

@@ -8,14 +8,24 @@
 #include <mutex>
 #include <string>
 
+#include "base/text.h"
+
 namespace allfold::preload {
 namespace {
+
+std::mutex mutex;
+
+// Never destroyed: destructors may still call MPI at exit.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is made at load so that no call can
+// fail.
+std::map<std::string, int>& codes = *new std::map<std::string, int>;
 
 int classOf(const std::exception& error) {
   if (const auto* own = dynamic_cast<const Error*>(&error)) {
     return own->code() == ErrorCode::mismatch          ? MPI_ERR_NOT_SAME
            : own->code() == ErrorCode::invalidArgument ? MPI_ERR_ARG
-                                                       : MPI_ERR_OTHER;
+           : detail::reasonOf(*own).find("out of memory") != std::string_view::npos ? MPI_ERR_NO_MEM
+                                                                                    : MPI_ERR_OTHER;
   }
   return dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? MPI_ERR_NO_MEM : MPI_ERR_INTERN;
 }
@@ -23,9 +33,6 @@ int classOf(const std::exception& error) {
 // A program may ask for a code's text at any later time, so a code is never used for another.
 int codeFor(int errorClass, std::string message) {
   constexpr size_t kMostCodes = 1024;  // MPICH has 8,192 for the whole process.
-  static std::mutex mutex;
-  static auto& codes = *new std::map<std::string, int>;  // Destructors may still call MPI at exit.
-
   message.resize(std::min<size_t>(message.size(), MPI_MAX_ERROR_STRING - 1));
   const std::scoped_lock lock(mutex);
   if (const auto known = codes.find(message); known != codes.end()) {
@@ -40,6 +47,11 @@ int codeFor(int errorClass, std::string message) {
 }
 
 }  // namespace
+
+void forgetErrorCodes() {
+  const std::scoped_lock lock(mutex);
+  codes.clear();
+}
 
 int statusOf(const std::exception& error) noexcept {
   try {

@@ -8,6 +8,7 @@
 
 #include <optional>
 
+#include "preload/collective_transport.h"
 #include "preload/group.h"
 
 namespace allfold::preload {
@@ -19,7 +20,14 @@ struct Estate {
   /// A Communicator that is handed down, and what all its ranks call it; 0 without one.
   std::optional<Communicator> heirloom{};
   uint64_t serial = 0;
+
+  /// The Communicator's, if it has that kind.
+  CollectiveTransport* transport = nullptr;
 };
+
+/// From the first session on, nothing is handed down. MPI cannot say which session a group is from,
+/// and forbids comparing those of two.
+void stopInheriting() noexcept;
 
 /// Takes an estate of the group's, if there is one. Local, so ranks must compare serials.
 std::optional<Estate> inherit(const Group& group);

@@ -3,9 +3,10 @@
 #include <allfold/reduce.h>
 
 #include <array>
-#include <vector>
+#include <atomic>
 
 #include "base/device_pointer.h"
+#include "comm/adapter.h"
 #include "mpi/collective.h"
 #include "preload/duplications.h"
 #include "preload/environment.h"
@@ -23,55 +24,109 @@ struct Summary {
   Mode mode;
   Algorithm algorithm;
   uint8_t bcubeBase;
-  uint16_t unused = 0;
+  uint16_t protocol;
 
   bool operator==(const Summary&) const = default;
 };
 
-/// One size whatever the call, so that ranks that disagree still meet. Small inputs ride in it.
+/// One size whatever the call and the version, so that ranks that disagree still meet. Small inputs
+/// ride in it.
 struct Card {
   Summary summary;
   Standing standing;
   bool validSettings;
   bool objects;
-  std::array<std::byte, 6> unused{};
+  bool failed;
+  bool mayCreate;
+  uint32_t host;
   std::array<std::byte, 88> input{};
 };
-static_assert(std::has_unique_object_representations_v<Card>);
+static_assert(sizeof(Card) == 128 && std::has_unique_object_representations_v<Card>);
 
-size_t askMpi(int (*function)(MPI_Comm, int*), MPI_Comm comm) {
-  int answer = 0;
-  function(comm, &answer);
-  return static_cast<size_t>(answer);
+/// A sleeping rank would move none of the program's messages.
+detail::Nanoseconds neverSleep() {
+  return detail::Nanoseconds::zero();
+}
+
+void allgather(const ProgramComm& comm, void* all, size_t bytesPerRank, detail::Scratch& memory,
+               std::chrono::milliseconds timeout) {
+  const auto bytes = static_cast<int>(bytesPerRank);
+  if (comm.blocking) {
+    detail::checkMpi(PMPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, all, bytes, MPI_BYTE, comm.handle),
+                     "MPI_Allgather");
+    return;
+  }
+  detail::WaitPolicy policy;
+  policy.timeout = timeout;
+  policy.assist = neverSleep;
+#ifdef OPEN_MPI
+  policy.crowded = false;  // It knows when there are more ranks than cores, and then yields itself.
+#endif
+  detail::runCollective("MPI_Iallgather", memory, policy, [&](MPI_Request* request) {
+    return PMPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all, bytes, MPI_BYTE, comm.handle, request);
+  });
 }
 
 }  // namespace
 
-Ranks::Ranks(MPI_Comm of)
-    : comm(of), own(askMpi(PMPI_Comm_rank, of)), count(askMpi(PMPI_Comm_size, of)) {}
+Gather::Gather(const ProgramComm& comm, const detail::Arguments& arguments, size_t limit)
+    : comm_(comm),
+      arguments_(arguments),
+      objects_(arguments.objection != nullptr || !inspectBuffers()) {
+  const size_t gathered = inputBytes_ <= limit / comm.count() ? inputBytes_ : 0;
+  memory_.reserve(comm.count() * (sizeof(Card) + sizeof(void*) + gathered));
+}
 
-Gather::Gather(const Ranks& ranks, const detail::Arguments& arguments, const Standing& standing)
-    : ranks_(ranks), arguments_(arguments), standing_(standing) {
+void Gather::exchangeCards(const Standing& standing) {
   const Options& options = environment().options;
-  Card own{{arguments.count, arguments.collective, arguments.reduction.type().value_or(DataType{}),
-            arguments.reduction.op().value_or(Op{}), options.mode.value_or(Mode{}),
-            options.algorithm.value_or(Algorithm{}),
-            static_cast<uint8_t>(options.bcubeBase.value_or(0))},
-           standing,
-           environment().valid,
-           arguments.objection != nullptr || hasForeignGpus() || !inspectBuffers()};
+  Card own{
+      {arguments_.count, arguments_.collective, arguments_.reduction.type().value_or(DataType{}),
+       arguments_.reduction.op().value_or(Op{}), options.mode.value_or(Mode{}),
+       options.algorithm.value_or(Algorithm{}), static_cast<uint8_t>(options.bcubeBase.value_or(0)),
+       detail::kProtocol},
+      standing,
+      environment().valid,
+      objects_,
+      false,
+      mayCreateFrom(comm_.handle),
+      environment().host};
   if (!own.objects && inputBytes_ <= own.input.size()) {
-    detail::copyUnlessSame(own.input.data(), arguments.in, inputBytes_);
+    detail::copyUnlessSame(own.input.data(), arguments_.in, inputBytes_);
   }
-  auto* cards = reinterpret_cast<Card*>(memory_.reserve(ranks.count * sizeof(Card)));
-  cards[ranks.own] = own;
-  exchange(sizeof(Card));
-  for (const Card& card : std::span(cards, ranks.count)) {
+  const std::span cards(reinterpret_cast<Card*>(memory_.data()), comm_.count());
+  cards[comm_.own()] = own;
+  exchange(memory_.data(), sizeof(Card));
+  standing_ = standing;
+  for (const Card& card : cards) {
+    if (card.failed && failedRank_ == Error::kNoRank) {
+      failedRank_ = static_cast<int>(&card - cards.data());
+    }
     anyObjects_ = anyObjects_ || card.objects;
     standing_.serial = card.standing.serial == standing_.serial ? standing_.serial : 0;
     standing_.spent = std::max(standing_.spent, card.standing.spent);
     standing_.full = standing_.full || card.standing.full;
     agreed_ = agreed_ && card.validSettings && card.summary == own.summary;
+    sameVersion_ = sameVersion_ && card.summary.protocol == own.summary.protocol;
+    oneHost_ = oneHost_ && card.host == own.host && card.host != 0;
+    allMayCreate_ = allMayCreate_ && card.mayCreate;
+  }
+}
+
+// The others may be far behind, so it waits only a while. MPI finishes it in the program's later
+// calls.
+void Gather::reportFailure(const ProgramComm& comm) noexcept {
+  static std::array<Card, Communicator::kMaxRanks> cards;  // There may be no memory to allocate.
+  static std::atomic_flag inUse;                           // Sequentially consistent: it is a lock.
+  if (inUse.test_and_set()) {
+    return;
+  }
+  cards[comm.own()] = {};
+  cards[comm.own()].failed = true;
+  try {
+    detail::Scratch none;
+    allgather(comm, cards.data(), sizeof(Card), none, std::chrono::seconds(1));
+    inUse.clear();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the caller has its own error.
   }
 }
 
@@ -80,53 +135,45 @@ bool Gather::inspectBuffers() {
   try {
     const size_t bytes = detail::checkedBytes(arguments_.count, arguments_.reduction.elementSize());
     const bool scatters = arguments_.collective == Collective::reduceScatter;
-    inputBytes_ = detail::checkedBytes(bytes, scatters ? ranks_.count : 1);
+    inputBytes_ = detail::checkedBytes(bytes, scatters ? comm_.count() : 1);
     detail::checkBuffer(arguments_.in, inputBytes_, "input");
     detail::checkBuffer(arguments_.out, bytes, "output");
     if (bytes > 0) {
       detail::checkOnHost(arguments_.in, "input");
       detail::checkOnHost(arguments_.out, "output");
     }
-    const uintptr_t ownBlock =
-        detail::addressOf(arguments_.in) + (scatters ? ranks_.own * bytes : 0);
-    detail::checkOverlap(arguments_.in, inputBytes_, arguments_.out, bytes,
-                         detail::addressOf(arguments_.out) == ownBlock);
+    detail::checkOverlap(
+        arguments_.in, inputBytes_, arguments_.out, bytes,
+        arguments_.out == arguments_.in ||
+            detail::addressOf(arguments_.out) ==
+                detail::addressOf(arguments_.in) + (scatters ? comm_.own() * bytes : 0));
     return true;
   } catch (const Error&) {
     return false;
   }
 }
 
-// Nonblocking whether or not this rank has a timeout, since the two forms do not match each other.
-void Gather::exchange(size_t bytesPerRank) {
-  detail::WaitPolicy policy;
-  policy.timeout = environment().options.timeout.value_or(policy.timeout);
-  policy.assist = [] { return detail::Nanoseconds::zero(); };  // A sleeping rank moves no messages.
-  // Every rank starts its collectives in one order, so a duplication needs nothing more to end.
-  for (detail::Backoff backoff(policy, 0); isBeingDuplicated(ranks_.comm);) {
-    backoff.rest(Error::kNoRank);
-  }
-  detail::runCollective("MPI_Iallgather", memory_, policy, [&](MPI_Request* request) {
-    return PMPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, memory_.data(),
-                           static_cast<int>(bytesPerRank), MPI_BYTE, ranks_.comm, request);
-  });
+void Gather::exchange(std::byte* all, size_t bytesPerRank) {
+  allgather(comm_, all, bytesPerRank, memory_,
+            environment().options.timeout.value_or(std::chrono::milliseconds::zero()));
 }
 
 void Gather::finish() {
-  size_t first = offsetof(Card, input);
+  const std::span inputs(
+      reinterpret_cast<const void**>(memory_.data() + comm_.count() * sizeof(Card)), comm_.count());
+  std::byte* first = memory_.data() + offsetof(Card, input);
   size_t pitch = sizeof(Card);
   if (inputBytes_ > sizeof(Card::input)) {
-    first = 0;
+    first = reinterpret_cast<std::byte*>(inputs.data() + inputs.size());
     pitch = inputBytes_;
-    std::memcpy(memory_.reserve(ranks_.count * pitch) + ranks_.own * pitch, arguments_.in, pitch);
-    exchange(pitch);
+    std::memcpy(first + comm_.own() * pitch, arguments_.in, pitch);
+    exchange(first, pitch);
   }
   if (arguments_.collective == Collective::reduceScatter) {
-    first += inputBytes_ / ranks_.count * ranks_.own;
+    first += inputBytes_ / comm_.count() * comm_.own();
   }
-  std::vector<const void*> inputs(ranks_.count);
   for (size_t rank = 0; rank < inputs.size(); ++rank) {
-    inputs[rank] = memory_.data() + first + rank * pitch;
+    inputs[rank] = first + rank * pitch;
   }
   fold(arguments_.out, inputs, arguments_.count, arguments_.reduction);
 }

@@ -3,21 +3,12 @@
 
 #include <allfold/communicator.h>
 
-#include <mpi.h>
-
 #include <array>
 
 #include "base/memory.h"
+#include "preload/program_comm.h"
 
 namespace allfold::preload {
-
-struct Ranks {
-  explicit Ranks(MPI_Comm of);
-
-  MPI_Comm comm;
-  size_t own;
-  size_t count;
-};
 
 /// Where a rank stands with setting the communicator up.
 struct Standing {
@@ -27,10 +18,22 @@ struct Standing {
   std::array<std::byte, 3> unused{};
 };
 
+/// Until a communicator is set up, every step starts with an exchange of cards. So a rank that
+/// fails can always say so with its next card.
 class Gather {
  public:
+  /// Local. It takes all the memory that it may need, if finish() would gather no more than
+  /// `limit`.
+  Gather(const ProgramComm& comm, const detail::Arguments& arguments, size_t limit);
+
   /// Collective: the ranks describe their calls to each other.
-  Gather(const Ranks& ranks, const detail::Arguments& arguments, const Standing& standing);
+  void exchangeCards(const Standing& standing);
+
+  /// Takes the place of a rank's next exchange of cards, after it has failed.
+  static void reportFailure(const ProgramComm& comm) noexcept;
+
+  /// A rank that has reported a failure, or Error::kNoRank.
+  int failedRank() const { return failedRank_; }
 
   bool anyObjects() const { return anyObjects_; }
 
@@ -40,22 +43,32 @@ class Gather {
   /// Whether all made the same call, under the same valid settings.
   bool agreed() const { return agreed_; }
 
+  bool sameVersion() const { return sameVersion_; }
+
+  /// Whether the ranks need a network, and all can make a communicator for it.
+  bool shouldCreate() const { return !oneHost_ && allMayCreate_; }
+
   size_t inputBytes() const { return inputBytes_; }
 
-  /// Collective, for a call that is agreed and has no objection. It takes memory for all inputs.
+  /// Collective, for a call that is agreed, within the limit, and has no objection.
   void finish();
 
  private:
   bool inspectBuffers();
-  void exchange(size_t bytesPerRank);
+  void exchange(std::byte* all, size_t bytesPerRank);
 
-  const Ranks& ranks_;
+  const ProgramComm& comm_;
   const detail::Arguments& arguments_;
-  Standing standing_;
-  detail::Scratch memory_;
+  Standing standing_{};
+  detail::Scratch memory_;  // The cards, a pointer for each rank, and larger inputs.
   size_t inputBytes_ = 0;
+  bool objects_;
+  int failedRank_ = Error::kNoRank;
   bool anyObjects_ = false;
   bool agreed_ = true;
+  bool sameVersion_ = true;
+  bool oneHost_ = true;
+  bool allMayCreate_ = true;
 };
 
 }  // namespace allfold::preload

@@ -11,6 +11,7 @@ namespace allfold::preload {
 
 class Group {
  public:
+  Group() = default;
   explicit Group(MPI_Comm comm) {
     detail::checkMpi(PMPI_Comm_group(comm, &handle_), "MPI_Comm_group");
   }
@@ -41,8 +42,6 @@ class Group {
   }
 
  private:
-  Group() = default;
-
   int size() const {
     int count = 0;
     PMPI_Group_size(handle_, &count);

@@ -16,8 +16,7 @@ namespace {
     detail::checkBuffer(source, bytes, "input");
     detail::checkOverlap(source, bytes, out, bytes, source == out);
   }
-  // Relaxed: only a short cut past checks that synchronise for themselves.
-  if (detail::hasCudaDriver.load(std::memory_order_relaxed) && count > 0) [[unlikely]] {
+  if (count > 0 && detail::mayBeDeviceMemory(out)) [[unlikely]] {
     detail::checkOnHost(out, "output");
     for (const void* source : sources) {
       detail::checkOnHost(source, "input");

@@ -113,7 +113,7 @@ Reduction findReducer(std::string_view name) try {
 
 std::vector<Reduction> loadReducers(const std::filesystem::path& library) try {
   // With a slash, or dlopen would search the system's folders and not the current one.
-  const std::filesystem::path path = library.has_parent_path() ? library : "." / library;
+  const std::string path = (library.has_parent_path() ? "" : "./") + library.string();
   void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   void* entry = handle != nullptr ? dlsym(handle, "allfoldRegisterReducers") : nullptr;
   if (entry == nullptr) {

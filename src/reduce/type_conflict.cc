@@ -77,7 +77,9 @@ const char* typeConflict(std::optional<DataType> type, size_t size,
   }
   bool suits = true;
   if (type && element) {
-    suits = canHold(*type, size, *element);
+    // A caller that names a type of the same size means the bits to be read as that.
+    suits = canHold(*type, size, *element) ||
+            (custom == nullptr && size == kElementSizes[static_cast<size_t>(*element)]);
   } else if (custom != nullptr && !(type && isUnsigned(*type))) {
     // A struct may be made of the other type, or be its twin under another name.
     const size_t elementSize = custom->steps.elementSize;

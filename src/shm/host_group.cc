@@ -36,14 +36,18 @@ void HostGroup::awaitSlowly(int member, const std::atomic<uint64_t>& counter,
     if (gone(member) && isBefore(observe(counter), value)) {
       raiseGone(member);
     }
-    const Nanoseconds limit = backoff.rest(rankOf(member));
+    const Nanoseconds limit = backoff.rest(rankOf(member), sharesCore(member));
     if (limit.count() > 0 || ++rests % kRestsPerProgress == 0) {
       progress();
     }
     if (limit.count() > 0) {
-      nap(limit, &counter, value);
+      nap(limit, [&] { return !isBefore(observe(counter), value); });
     }
   }
+}
+
+bool HostGroup::sharesCore(int member) const {
+  return part(member).core.value.load(std::memory_order_relaxed) == noteCore();  // Only a hint.
 }
 
 bool HostGroup::gone(int member) const {
@@ -97,14 +101,18 @@ void HostGroup::markFailed(int rank) const noexcept {
 // The doorbell and the count of sleepers carry no data. They are sequentially consistent because
 // that makes a missed wake-up rare, and costs nothing beside the system call.
 
-void HostGroup::nap(Nanoseconds limit, const std::atomic<uint64_t>* counter, uint64_t value) const {
+uint32_t HostGroup::announceNap() const {
   if (const auto now = std::chrono::steady_clock::now(); now >= nextCheck_) {
     nextCheck_ = now + std::chrono::milliseconds(50);
     checkMembers();
   }
   const uint32_t rings = board().doorbell.load();
   board().sleepers.fetch_add(1);
-  if (counter == nullptr || isBefore(observe(*counter), value)) {
+  return rings;
+}
+
+void HostGroup::takeNap(uint32_t rings, Nanoseconds limit) const {
+  if (limit.count() > 0) {
     const timespec timeout{0, limit.count()};
     syscall(SYS_futex, &board().doorbell, FUTEX_WAIT, rings, &timeout, nullptr, 0);
   }

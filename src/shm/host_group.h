@@ -1,6 +1,8 @@
 // The ranks of one host: their segment, and how they wait for each other.
 #pragma once
 
+#include <sched.h>
+
 #include <vector>
 
 #include "base/backoff.h"
@@ -60,7 +62,11 @@ class HostGroup {
   void finishCall() {
     // Release: a peer that reads it after this rank has left then sees all that the call published.
     own().finished.value.store(++finished_, std::memory_order_release);
+    noteCore();
   }
+
+  /// Whether `member` last ran on this thread's core, and so may be waiting for it.
+  bool sharesCore(int member) const;
 
   /// Whether `member` will never answer: it has left, or the group has failed. What it published
   /// before is visible by then, so poll once more before calling raiseGone().
@@ -69,10 +75,19 @@ class HostGroup {
 
   void throwIfFailed() const;
 
-  /// Sleeps for `limit` at most, or until a member publishes something. It throws if any member
-  /// has left or died before the end of this call.
-  void nap(Nanoseconds limit, const std::atomic<uint64_t>* counter = nullptr,
-           uint64_t value = 0) const;
+  /// Sleeps for `limit` at most, or until a member publishes something, unless `isReady` finds that
+  /// it has. It throws if any member has left or died before the end of this call.
+  template <typename IsReady>
+  void nap(Nanoseconds limit, IsReady isReady) const {
+    const uint32_t rings = announceNap();
+    // publish() has no fence, so a store that missed the announcement may take a moment to arrive.
+    bool ready = false;
+    for (int poll = 0; poll < kPollsBeforeNap && !ready; ++poll) {
+      ready = isReady();
+      pauseCore();
+    }
+    takeNap(rings, ready ? Nanoseconds::zero() : limit);
+  }
 
   /// Keeps the network moving: a peer may be held up by the program's own messages to this rank.
   void progress() const { network_.progress(); }
@@ -81,6 +96,18 @@ class HostGroup {
   void markFailed(int rank) const noexcept;
 
  private:
+  static constexpr int kPollsBeforeNap = 16;
+
+  uint64_t noteCore() const {
+    // Relaxed: it is only a hint.
+    if (const auto core = static_cast<uint64_t>(sched_getcpu() + 1); core != core_) {
+      own().core.value.store(core_ = core, std::memory_order_relaxed);
+    }
+    return core_;
+  }
+
+  uint32_t announceNap() const;
+  void takeNap(uint32_t rings, Nanoseconds limit) const;
   Board& board() const { return part(0).board; }
   void awaitSlowly(int member, const std::atomic<uint64_t>& counter, uint64_t value) const;
   void wake() const noexcept;
@@ -92,6 +119,7 @@ class HostGroup {
   int index_;
   int size_;
   uint64_t finished_ = kFirstCount;
+  mutable uint64_t core_ = 0;
   mutable std::chrono::steady_clock::time_point nextCheck_;
   const WaitPolicy& policy_;
   Transport& network_;

@@ -60,6 +60,7 @@ struct HostPart {
 
   Board board;
   Counter left;      // A Departure.
+  Counter core;      // Where the rank last ran, plus one. Written only when it changes.
   Counter finished;  // Calls. Peers read it only once the rank has left.
 
   /// Calls alternate between the two. A rank that writes call n + 2 has seen every peer's n + 1,

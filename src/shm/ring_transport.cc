@@ -41,7 +41,12 @@ int RingTransport::awaited() {
 
 void RingTransport::nap(Nanoseconds limit) {
   group_.progress();
-  group_.nap(limit);
+  // What moved since the last test() rang no doorbell, since this rank was not yet asleep.
+  group_.nap(limit, [&] { return move(Direction::send) || move(Direction::receive); });
+}
+
+bool RingTransport::awaitedSharesCore() {
+  return group_.sharesCore(queue_.awaited());
 }
 
 bool RingTransport::move(Direction direction) {

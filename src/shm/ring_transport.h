@@ -15,6 +15,7 @@ class RingTransport final : public Transport {
   void post(std::span<const Message> sends, std::span<const Message> receives) override;
   bool test() override;
   int awaited() override;
+  bool awaitedSharesCore() override;
   void nap(Nanoseconds limit) override;
   bool abandon() noexcept override { return true; }
 

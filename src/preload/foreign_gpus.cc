@@ -1,0 +1,89 @@
+#include "preload/foreign_gpus.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <climits>
+#include <cstdint>
+#include <string_view>
+
+#include "base/libraries.h"
+
+namespace allfold::preload {
+namespace {
+
+using HipQuery = int (*)(void* attributes, const void* pointer);
+using HipLastError = int (*)();
+
+// Relaxed: they point to code, and the watch orders them.
+std::atomic<HipQuery> hipQuery{nullptr};
+std::atomic<HipLastError> hipLastError{nullptr};
+std::atomic<bool> hasLevelZero{false};
+
+/// Null unless a loaded library has `name` in its path and defines `symbol`. It then stays loaded.
+void* findSymbol(std::string_view name, const char* symbol) {
+  struct Search {
+    std::string_view name;
+    std::array<char, PATH_MAX> path{};
+  } search{name};
+  const auto matches = [](dl_phdr_info* library, size_t /*size*/, void* data) {
+    auto& [wanted, found] = *static_cast<Search*>(data);
+    const std::string_view path = library->dlpi_name;
+    return static_cast<int>(path.find(wanted) != std::string_view::npos &&
+                            path.copy(found.data(), found.size() - 1) > 0);
+  };
+  if (dl_iterate_phdr(matches, &search) == 0) {
+    return nullptr;
+  }
+  void* library = dlopen(search.path.data(), RTLD_LAZY | RTLD_NOLOAD);
+  void* address = library != nullptr ? dlsym(library, symbol) : nullptr;
+  dlerror();  // The program's own next dlerror() must not report this search.
+  return address;
+}
+
+void findRuntimes() {
+  constexpr auto kRelaxed = std::memory_order_relaxed;
+  hipLastError.store(reinterpret_cast<HipLastError>(findSymbol("/libamdhip64", "hipGetLastError")),
+                     kRelaxed);
+  hipQuery.store(reinterpret_cast<HipQuery>(findSymbol("/libamdhip64", "hipPointerGetAttributes")),
+                 kRelaxed);
+  hasLevelZero.store(
+      findSymbol("/libze_loader.", "zeMemAllocDevice") != nullptr && access("/dev/dri", F_OK) == 0,
+      kRelaxed);
+}
+
+}  // namespace
+
+bool hasForeignGpuRuntime(const void* in, const void* out) {
+  static constinit detail::LibraryWatch watch;
+  watch.update(in, findRuntimes);
+  watch.update(out, findRuntimes);
+  return hipQuery.load(std::memory_order_relaxed) != nullptr ||
+         hasLevelZero.load(std::memory_order_relaxed);
+}
+
+const char* foreignGpuObjection(const void* pointer) {
+  // Level Zero answers only for a context, and the program's is not known here.
+  if (hasLevelZero.load(std::memory_order_relaxed)) {
+    return "Intel's GPU runtime is loaded, and allfold cannot tell its pointers from the host's";
+  }
+  const HipQuery query = hipQuery.load(std::memory_order_relaxed);
+  if (query == nullptr) {
+    return nullptr;
+  }
+  // The attributes start with the kind of memory. Versions number the kinds differently, but in all
+  // of them 0 is the host's; older ones fail on memory that they do not know.
+  alignas(8) std::array<int32_t, 32> attributes{};
+  if (query(attributes.data(), pointer) == 0) {
+    return attributes[0] != 0 ? "a buffer belongs to AMD's GPU runtime" : nullptr;
+  }
+  if (const HipLastError clear = hipLastError.load(std::memory_order_relaxed)) {
+    clear();
+  }
+  return nullptr;
+}
+
+}  // namespace allfold::preload

@@ -1,0 +1,12 @@
+// Buffers that may be on AMD's or Intel's GPUs, and so are MPI's to reduce.
+#pragma once
+
+namespace allfold::preload {
+
+/// Why the buffer is not known to be host memory, or null if it is.
+const char* foreignGpuObjection(const void* pointer);
+
+/// Whether foreignGpuObjection() can be anything but null for these buffers.
+bool hasForeignGpuRuntime(const void* in, const void* out);
+
+}  // namespace allfold::preload

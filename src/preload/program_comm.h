@@ -1,0 +1,29 @@
+// A communicator of the program's, on which the preload may run collectives but send no messages.
+#pragma once
+
+#include <mpi.h>
+
+#include <cstddef>
+
+namespace allfold::preload {
+
+struct ProgramComm {
+  ProgramComm() = default;
+  explicit ProgramComm(MPI_Comm comm) : handle(comm) {
+    PMPI_Comm_rank(comm, &rank);
+    PMPI_Comm_size(comm, &size);
+  }
+
+  size_t own() const { return static_cast<size_t>(rank); }
+  size_t count() const { return static_cast<size_t>(size); }
+
+  MPI_Comm handle = MPI_COMM_NULL;
+  int rank = 0;
+  int size = 0;
+
+  /// Whether the collectives must be blocking ones, which have no timeout; see duplications.h. The
+  /// same on all ranks, since the two forms do not match each other.
+  bool blocking = false;
+};
+
+}  // namespace allfold::preload
