@@ -19,14 +19,27 @@ function(allfold_test name)
   endif()
 endfunction()
 
+# In a folder of its own, where nothing finds it unasked.
+add_library(fake_cuda_driver SHARED support/fake_cuda_driver.cc)
+set_target_properties(fake_cuda_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake)
+
+add_library(other_layout MODULE unit/reducer_library.cc)
+target_include_directories(other_layout PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(other_layout PRIVATE _GLIBCXX_USE_CXX11_ABI=0)
+
 add_executable(unit_tests
-  unit/custom_test.cc unit/half_test.cc unit/index_test.cc unit/planner_test.cc unit/reduce_test.cc
-  unit/settings_test.cc unit/view_test.cc
+  unit/custom_test.cc unit/half_test.cc unit/index_test.cc unit/late_driver_test.cc
+  unit/planner_test.cc unit/reduce_test.cc unit/settings_test.cc unit/view_test.cc
   verifier/schedules_test.cc verifier/verifier.cc verifier/verifier_test.cc)
 target_link_libraries(unit_tests PRIVATE allfold_objects allfold_test_support GTest::gtest_main)
-target_compile_definitions(unit_tests PRIVATE ALLFOLD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_definitions(unit_tests PRIVATE ALLFOLD_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                           FAKE_DRIVER="$<TARGET_FILE:fake_cuda_driver>"
+                           OTHER_LAYOUT="$<TARGET_FILE:other_layout>")
+add_dependencies(unit_tests fake_cuda_driver other_layout)
 
-allfold_test(unit COMMAND unit_tests --gtest_filter=-Full*:Reducers.*:Schedules.*)
+allfold_test(unit COMMAND unit_tests --gtest_filter=-Full*:Apart*:Reducers.*:Schedules.*)
+allfold_test(late_driver COMMAND unit_tests --gtest_filter=ApartLateDriver.*)
 allfold_test(schedules COMMAND unit_tests --gtest_filter=Schedules.*)
 allfold_test(schedules.4096 FULL COMMAND unit_tests --gtest_filter=FullSchedules.*)
 foreach(isa portable neon avx2 avx512 avx512fp16)
@@ -49,15 +62,16 @@ set(run_ranks ${PROJECT_SOURCE_DIR}/scripts/run-ranks)
 add_library(allfold_world STATIC ranks/world.cc)
 target_link_libraries(allfold_world PUBLIC allfold::allfold allfold_test_support)
 add_library(allfold_rank_tests OBJECT
-  ranks/agreement_test.cc ranks/allreduce_test.cc ranks/async_test.cc ranks/collectives_test.cc
-  ranks/custom_test.cc ranks/faults_test.cc ranks/resources_test.cc ranks/views_test.cc)
+  ranks/agreement_test.cc ranks/allocation_test.cc ranks/allreduce_test.cc ranks/async_test.cc
+  ranks/collectives_test.cc ranks/custom_test.cc ranks/faults_test.cc ranks/resources_test.cc
+  ranks/views_test.cc support/allocations.cc)
 target_link_libraries(allfold_rank_tests PUBLIC allfold_world)
 
 # Runs an engine's suite on a layout of scripts/run-ranks.
 function(allfold_ranks_test name engine layout)
   cmake_parse_arguments(PARSE_ARGV 3 test FULL FILTER ENVIRONMENT)
   if(NOT test_FILTER)
-    set(test_FILTER "-Full*")
+    set(test_FILTER "-Full*:Allocations*")
   endif()
   string(REPLACE "+" ";" hosts ${layout})
   list(LENGTH hosts host_count)
@@ -94,12 +108,15 @@ if(ALLFOLD_GLOO)
   foreach(layout 5 2+2)
     allfold_ranks_test(gloo.bound_buffers gloo ${layout} FULL ENVIRONMENT ALLFOLD_GLOO_SYNC=0)
   endforeach()
+  allfold_ranks_test(gloo.allocations gloo 2 FILTER Allocations.*)
+  allfold_ranks_test(gloo.bound_buffers.allocations gloo 2 FULL FILTER Allocations.*
+                     ENVIRONMENT ALLFOLD_GLOO_SYNC=0)
   allfold_ranks_test(gloo.huge gloo 2 FULL FILTER Full*)
 
   add_executable(job_tests jobs/containers_test.cc jobs/deaths_test.cc jobs/job.cc jobs/mixer.cc
-                           jobs/random_test.cc)
+                           jobs/random_test.cc jobs/set_up_test.cc support/allocations.cc)
   target_link_libraries(job_tests PRIVATE allfold::gloo allfold_test_support GTest::gtest_main)
-  foreach(suite Deaths Stops Aborts Limits Containers Random Threads)
+  foreach(suite Deaths Stops Aborts Limits Containers Random Threads SetUp)
     string(TOLOWER ${suite} name)
     allfold_test(jobs.${name} PROCESSORS 2 COMMAND job_tests --gtest_filter=${suite}.*)
   endforeach()
@@ -118,17 +135,16 @@ if(ALLFOLD_MPI AND ALLFOLD_GLOO)
   endforeach()
   allfold_ranks_test(mpi.tcp mpi 2 ENVIRONMENT OMPI_MCA_btl=tcp,self)
   allfold_ranks_test(mpi.threads mpi 3 FILTER Async* ENVIRONMENT MPI_THREADS=1)
+  allfold_ranks_test(mpi.allocations mpi 3 FILTER Allocations*)
   allfold_ranks_test(mpi.huge mpi 2 FULL FILTER Full*)
 endif()
 
 if(ALLFOLD_EXAMPLES)
-  foreach(example IN LISTS ALLFOLD_EXAMPLE_NAMES)
+  set(run_example ${CMAKE_CURRENT_SOURCE_DIR}/tools/run_example.sh)
+  foreach(example IN LISTS ALLFOLD_EXAMPLE_NAMES ITEMS recover)
     allfold_test(example.${example} PROCESSORS 2
-                 COMMAND ${run_ranks} --mpi 3 $<TARGET_FILE:example_${example}>)
+                 COMMAND ${run_example} $<TARGET_FILE:example_${example}>)
   endforeach()
-  allfold_test(example.recover PROCESSORS 2 COMMAND ${run_ranks} 3 $<TARGET_FILE:example_recover>)
-  set_tests_properties(example.recover PROPERTIES PASS_REGULAR_EXPRESSION "step 3: 2 workers")
-  set_tests_properties(example.allreduce PROPERTIES PASS_REGULAR_EXPRESSION " 3 = 6\n")
 endif()
 
 if(ALLFOLD_BENCH AND ALLFOLD_EXAMPLES)
@@ -151,6 +167,7 @@ if(ALLFOLD_GLOO AND ALLFOLD_MPI)
 endif()
 if(ALLFOLD_BENCH)
   add_subdirectory(packages)
+  add_subdirectory(release)
 endif()
 
 # Whole builds of other kinds, each in a folder of its own.

@@ -156,6 +156,78 @@ TEST_F(Containers, SegmentsArePrivateAndHaveNoName) {
   }).expectSuccess();
 }
 
+/// Covers the real control groups with files that say `lines`, in this mount namespace only.
+class FakeControlGroup {
+ public:
+  explicit FakeControlGroup(const std::map<std::string, std::string>& lines) {
+    EXPECT_EQ(mount("tmpfs", kRoot, "tmpfs", 0, ""), 0);
+    for (const auto& [name, line] : lines) {
+      const std::filesystem::path file = std::filesystem::path(kRoot) / name;
+      std::filesystem::create_directories(file.parent_path());
+      std::ofstream(file) << line << '\n';
+    }
+    std::ofstream(std::string(kRoot) + "/membership") << "3:memory:/\n2:cpu,cpuacct:/\n0::/job\n";
+  }
+  FakeControlGroup(const FakeControlGroup&) = delete;
+  FakeControlGroup& operator=(const FakeControlGroup&) = delete;
+  ~FakeControlGroup() { umount2(kRoot, MNT_DETACH); }
+
+  /// For a rank.
+  static void join() {
+    EXPECT_EQ(mount((std::string(kRoot) + "/membership").c_str(), "/proc/self/cgroup", nullptr,
+                    MS_BIND, nullptr),
+              0);
+  }
+
+ private:
+  static constexpr const char* kRoot = "/sys/fs/cgroup";
+};
+
+using GroupFiles = std::map<std::string, std::string>;
+
+TEST_F(Containers, MemoryBeyondTheLimitIsAnError) {
+  for (const GroupFiles& files :
+       {GroupFiles{{"job/memory.max", "268435456"}, {"job/memory.swap.max", "0"}},
+        GroupFiles{
+            {"memory.max", "268435456"}, {"memory.swap.max", "0"}, {"job/memory.max", "max"}},
+        GroupFiles{{"memory/memory.limit_in_bytes", "268435456"},
+                   {"memory/memory.memsw.limit_in_bytes", "268435456"}}}) {
+    const FakeControlGroup group(files);
+    for (const bool sharedMemory : {true, false}) {
+      Job(2, [&](Rank& self) {
+        FakeControlGroup::join();
+        Communicator comm = self.connect({.sharedMemory = sharedMemory});
+        EXPECT_TRUE(fails(ErrorCode::system, {"container", "268435456"},
+                          [&] { comm.allocate(size_t{300} << 20); }));
+        EXPECT_NE(comm.allocate(1 << 20).data(), nullptr);
+        EXPECT_TRUE(sums(comm));
+      }).expectSuccess();
+    }
+  }
+}
+
+// Without a quota, a rank stays awake through waits as short as these.
+TEST_F(Containers, WaitsSleepUnderAQuotaOfFewerCoresThanRanks) {
+  for (const GroupFiles& files :
+       {GroupFiles{{"job/cpu.max", "150000 100000"}},
+        GroupFiles{{"cpu/cpu.cfs_quota_us", "50000"}, {"cpu/cpu.cfs_period_us", "100000"}}}) {
+    const FakeControlGroup group(files);
+    Job(2, [](Rank& self) {
+      FakeControlGroup::join();
+      Communicator comm = self.connect();
+      rusage before{};
+      rusage after{};
+      getrusage(RUSAGE_THREAD, &before);
+      for (int call = 0; call < 100; ++call) {
+        std::this_thread::sleep_for(self.rank == 1 ? 1ms : 0ms);
+        comm.barrier();
+      }
+      getrusage(RUSAGE_THREAD, &after);
+      EXPECT_GT(after.ru_nvcsw - before.ru_nvcsw, 50);
+    }).expectSuccess();
+  }
+}
+
 TEST_F(Containers, ACutLinkIsATimeout) {
   for (const bool syncPairs : {true, false}) {
     Job job(2, [&](Rank& self) {

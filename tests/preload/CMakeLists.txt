@@ -1,18 +1,21 @@
 add_executable(preload_tests
-  communicators_test.cc errors_test.cc estates_test.cc harness.cc results_test.cc routes_test.cc
-  ../ranks/world.cc)
+  allocation_test.cc communicators_test.cc errors_test.cc estates_test.cc harness.cc results_test.cc
+  routes_test.cc ../ranks/world.cc ../support/allocations.cc)
 target_link_libraries(preload_tests PRIVATE allfold::allfold allfold_test_support MPI::MPI_CXX
                                             ${CMAKE_DL_LIBS})
 set_target_properties(preload_tests PROPERTIES ENABLE_EXPORTS ON)
 
-# In a folder of its own, where nothing finds it unasked.
-add_library(preload_fake_driver SHARED fake_cuda_driver.cc)
-set_target_properties(preload_fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
-                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake)
-add_library(preload_fake_hip SHARED fake_cuda_driver.cc)
-set_target_properties(preload_fake_hip PROPERTIES OUTPUT_NAME amdhip64
-                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake)
-add_dependencies(preload_tests allfold_preload preload_fake_driver preload_fake_hip)
+# In folders of their own, where nothing finds them unasked.
+foreach(fake fake_hip empty_hip)
+  add_library(${fake} SHARED fake_hip.cc)
+  set_target_properties(${fake} PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 6
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${fake})
+endforeach()
+target_compile_definitions(empty_hip PRIVATE EMPTY)
+
+add_executable(preload_sessions sessions_test.cc)
+target_link_libraries(preload_sessions PRIVATE MPI::MPI_CXX)
+add_dependencies(preload_tests allfold_preload empty_hip fake_cuda_driver fake_hip preload_sessions)
 
 list(APPEND run_ranks --mpi)
 set(preload $<TARGET_FILE:allfold_preload>)
@@ -37,10 +40,19 @@ allfold_preload_test(estates 3 ApartEstates.* MPI_THREADS=1)
 allfold_preload_test(timeout 2 ApartTimeout.* ALLFOLD_TIMEOUT=10min)
 allfold_preload_test(bad_setting 3 ApartSetting.* SPOIL_A_SETTING=quick)
 allfold_preload_test(unequal_settings 3 ApartSetting.* SPOIL_A_SETTING=relaxed)
-allfold_preload_test(device 3 ApartDevice.* OMPI_MCA_accelerator=null
-                     LD_PRELOAD=${preload}:$<TARGET_FILE:preload_fake_driver>)
-allfold_preload_test(foreign_gpu 2 ApartForeignGpu.* NOTHING_IS_TAKEN=1 OMPI_MCA_accelerator=null
-                     LD_PRELOAD=${preload}:$<TARGET_FILE:preload_fake_hip>)
+foreach(fake fake_cuda_driver fake_hip)
+  allfold_preload_test(${fake} 3 ApartDevice.* OMPI_MCA_accelerator=null
+                       LATE_LIBRARY=$<TARGET_FILE:${fake}>)
+endforeach()
+allfold_preload_test(empty_hip 2 Results.AtAnyCount* OMPI_MCA_accelerator=null
+                     LD_PRELOAD=${preload}:$<TARGET_FILE:empty_hip>)
+allfold_preload_test(threads.2+1 2+1 Progress.*:Threads.*:Results.AtAnyCount* MPI_THREADS=1)
+foreach(layout 3 2+1)
+  allfold_preload_test(world.${layout} ${layout} ApartWorld.*)
+  allfold_preload_test(allocations.${layout} ${layout} ApartAllocations.* ALLFOLD_TIMEOUT=20s)
+endforeach()
+allfold_test(preload.sessions PROCESSORS 2
+             COMMAND ${run_ranks} 3 env LD_PRELOAD=${preload} $<TARGET_FILE:preload_sessions>)
 allfold_preload_test(fatal 2 ApartFatal.*)
 set_tests_properties(preload.fatal PROPERTIES PASS_REGULAR_EXPRESSION "disagree on the count"
                                               FAIL_REGULAR_EXPRESSION "went on")

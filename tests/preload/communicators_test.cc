@@ -187,6 +187,7 @@ TEST(Progress, NonblockingCollectivesOnTheSameCommunicatorMoveToo) {
 
 // See src/preload/duplications.h. One rank gets further with it than the others.
 TEST(Progress, ADuplicationMayBePending) {
+  duplicating = true;
   for (int round = 0; round < 20; ++round) {
     const Duplicate comm;
     MPI_Comm copy = MPI_COMM_NULL;
@@ -204,6 +205,55 @@ TEST(Progress, ADuplicationMayBePending) {
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     EXPECT_TRUE(takes(copy));
     MPI_Comm_free(&copy);
+  }
+  duplicating = false;
+}
+
+/// Rank 0 starts to duplicate `other` before the set-up of `comm`, and the rest after it.
+void setUpAroundADuplication(MPI_Comm comm, MPI_Comm other) {
+  MPI_Comm copy = MPI_COMM_NULL;
+  MPI_Request request = MPI_REQUEST_NULL;
+  if (worldRank() == 0) {
+    MPI_Comm_idup(other, &copy, &request);
+  }
+  warm(comm);
+  EXPECT_TRUE(takes(comm, 100'000));
+  if (worldRank() != 0) {
+    MPI_Comm_idup(other, &copy, &request);
+  }
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  EXPECT_TRUE(takes(comm));
+  MPI_Comm_free(&copy);
+}
+
+TEST(Progress, ASetUpDoesNotWaitForAnotherCommunicatorsDuplication) {
+  duplicating = true;
+  setUpAroundADuplication(Duplicate(), MPI_COMM_WORLD);
+  EXPECT_TRUE(takes(MPI_COMM_WORLD));
+  const Duplicate older;
+  setUpAroundADuplication(Duplicate(), older);
+  duplicating = false;
+}
+
+TEST(ApartWorld, ItsSetUpDoesNotWaitForAnotherCommunicatorsDuplication) {
+  setUpAroundADuplication(MPI_COMM_WORLD, Duplicate());
+}
+
+TEST(Threads, ASetUpDoesNotWaitForAnotherThreadsDuplication) {
+  int level = MPI_THREAD_SINGLE;
+  MPI_Query_thread(&level);
+  if (level != MPI_THREAD_MULTIPLE) {
+    GTEST_SKIP() << "it takes MPI_THREAD_MULTIPLE";
+  }
+  const Duplicate comm;
+  std::jthread other;
+  if (worldRank() == 0) {
+    other = std::jthread([] { const Duplicate copy; });
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+  warm(comm);
+  if (worldRank() != 0) {
+    const Duplicate copy;
   }
 }
 

@@ -1,6 +1,9 @@
 #include "preload/harness.h"
 
 #include <dlfcn.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <cstdlib>
@@ -110,7 +113,7 @@ namespace test = allfold::test;
 // NOLINTBEGIN(readability-identifier-naming): MPI fixes the names.
 int PMPI_Allreduce(const void* sendbuf, void* recvbuf, int count, MPI_Datatype datatype, MPI_Op op,
                    MPI_Comm comm) {
-  ++test::passedOn;
+  test::passedOn += test::duplicating && op == MPI_LOR ? 0 : 1;
   return test::inMpi(PMPI_Allreduce, __func__)(sendbuf, recvbuf, count, datatype, op, comm);
 }
 
@@ -121,17 +124,21 @@ int PMPI_Reduce_scatter_block(const void* sendbuf, void* recvbuf, int recvcount,
                                                           comm);
 }
 
-int PMPI_Comm_create(MPI_Comm comm, MPI_Group group, MPI_Comm* newcomm) {
-  ++test::setUps;
-  return test::inMpi(PMPI_Comm_create, __func__)(comm, group, newcomm);
-}
-
 int PMPI_Group_compare(MPI_Group group1, MPI_Group group2, int* result) {
   *result = MPI_UNEQUAL;
   return test::inheriting ? test::inMpi(PMPI_Group_compare, __func__)(group1, group2, result)
                           : MPI_SUCCESS;
 }
 // NOLINTEND(readability-identifier-naming)
+
+// Each set-up opens one socket with such a name.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" int bind(int socket, const sockaddr* address, socklen_t length) noexcept {
+  using namespace std::string_view_literals;
+  const std::string_view name(reinterpret_cast<const char*>(address), length);
+  test::setUps += name.find("\0allfold-"sv) != std::string_view::npos ? 1 : 0;
+  return static_cast<int>(syscall(SYS_bind, socket, address, length));
+}
 
 // MPI is written in C, so this reaches only allfold.
 std::chrono::steady_clock::time_point std::chrono::steady_clock::now() noexcept {
@@ -147,8 +154,7 @@ std::chrono::steady_clock::time_point std::chrono::steady_clock::now() noexcept 
 int main(int argc, char** argv) {
   int level = std::getenv("MPI_THREADS") != nullptr ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
   MPI_Init_thread(&argc, &argv, level, &level);
-  const bool spoiled =
-      std::getenv("SPOIL_A_SETTING") != nullptr || std::getenv("NOTHING_IS_TAKEN") != nullptr;
+  const bool spoiled = std::getenv("SPOIL_A_SETTING") != nullptr;
   int key = MPI_KEYVAL_INVALID;
   MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, test::reduceInFinalize, &key, nullptr);
   if (!spoiled) {

@@ -83,7 +83,9 @@ testing::AssertionResult reduces(MPI_Comm comm, const MpiPair& mpi, size_t count
   if (status != MPI_SUCCESS || passedOn != before) {
     return testing::AssertionFailure() << mpi.pair << " failed or was passed on";
   }
-  if (!inPlace && (in != own(inputs) || apart.back() != kGuard)) {
+  const auto written = static_cast<ptrdiff_t>(inPlace ? bytes : 0);
+  if (!std::equal(in.begin() + written, in.end(), own(inputs).begin() + written) ||
+      apart.back() != kGuard) {
     return testing::AssertionFailure() << mpi.pair << " wrote outside the output";
   }
   return sameValues(type, out, {expected.begin(), expected.end()})

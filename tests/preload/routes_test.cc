@@ -124,9 +124,11 @@ TEST(Routes, AHandleMayChangeRoute) {
   }
 }
 
-// Under fake_cuda_driver.cc, whose GPU memory MPI can read.
+// LATE_LIBRARY stands in for a GPU's runtime, whose memory MPI can read.
 TEST(ApartDevice, OneRanksGpuPointerSendsAllToMpi) {
-  auto* device = static_cast<int*>(dlsym(RTLD_DEFAULT, "fakeDeviceMemory"));
+  EXPECT_TRUE(takes(MPI_COMM_WORLD));
+  void* library = dlopen(std::getenv("LATE_LIBRARY"), RTLD_NOW);
+  auto* device = static_cast<int*>(dlsym(library, "fakeDeviceMemory"));
   ASSERT_NE(device, nullptr);
   inBothStages([&](MPI_Comm comm) {
     for (const auto function : {MPI_Allreduce, MPI_Reduce_scatter_block}) {
@@ -145,16 +147,6 @@ TEST(ApartDevice, OneRanksGpuPointerSendsAllToMpi) {
     }
     EXPECT_TRUE(takes(comm));
   });
-}
-
-TEST(ApartForeignGpu, EveryCallGoesToMpi) {
-  for (int call = 1; call <= 3; ++call) {
-    int value = 1;
-    const int before = passedOn;
-    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
-    EXPECT_EQ(passedOn, before + 1);
-    EXPECT_EQ(value, worldSize());
-  }
 }
 
 // The standard forbids this, but an MPI that allows it must get the call from all ranks or none.

@@ -1,4 +1,6 @@
 // Disagreements and bad arguments raise on every rank, write nothing, and leave things usable.
+#include <allfold/custom.h>
+
 #include "ranks/world.h"
 
 namespace allfold::test {
@@ -85,6 +87,41 @@ TEST_F(Agreement, OneRanksBadArgumentRaisesOnAll) {
   });
   expect(ErrorCode::system, {"memory"},
          [](Communicator& comm, float*) { comm.allocate(size_t{1} << 50); });
+}
+
+TEST_F(Agreement, AbsurdArgumentsAreRefused) {
+  expect(ErrorCode::invalidArgument, {lastRank(), "input"}, [](Communicator& comm, float* data) {
+    auto* bytes = reinterpret_cast<char*>(data);
+    comm.allreduce(bytes, bytes, isLast() ? size_t{1} << 62 : 1, {DataType::int8, Op::sum});
+  });
+  expect(ErrorCode::invalidArgument, {"factor"}, [](Communicator& comm, float* data) {
+    comm.allreduce(data, data, 1, {DataType::float32, Op::scaledSum, 1e300});
+  });
+}
+
+TEST_F(Agreement, ATypedPointerMustSuitTheReduction) {
+  static const Reduction onFloats =
+      registerReducer<float>("on floats", Commutes::yes, std::plus<>());
+  for (const Reduction& reduction : {onFloats, Reduction(DataType::float32, Op::sum)}) {
+    expect(ErrorCode::invalidArgument, {"float64", "float32"},
+           [&](Communicator& comm, float* data) {
+             auto* doubles = reinterpret_cast<double*>(data);
+             isLast() ? comm.allreduce(doubles, doubles, 4, reduction)
+                      : comm.allreduce(data, data, 4, reduction);
+           });
+    expect(ErrorCode::invalidArgument, {"float64"}, [&](Communicator& comm, float* data) {
+      const View<double> doubles(reinterpret_cast<double*>(data), {4}, {1});
+      comm.reduceAsync(doubles, doubles, reduction, 0).wait();
+    });
+    // Untyped pointers and storage are taken at their word.
+    Communicator comm = connect();
+    float value = 1;
+    const auto through = [&](auto* pointer) { comm.allreduce(pointer, pointer, 1, reduction); };
+    through(static_cast<void*>(&value));
+    through(reinterpret_cast<std::byte*>(&value));
+    through(reinterpret_cast<uint32_t*>(&value));
+    EXPECT_EQ(value, static_cast<float>(worldSize() * worldSize() * worldSize()));
+  }
 }
 
 TEST(Creation, RefusesAnAlgorithmThatBreaksThePromises) {

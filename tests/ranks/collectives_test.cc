@@ -44,7 +44,9 @@ TEST(Collectives, ReduceScatterHasTheBitsOfAllreduce) {
           std::ranges::copy(rotated(own(inputs), block), std::back_inserter(in));
         }
         Bytes apart(sum.size());
-        for (std::byte* out : {apart.data(), in.data() + ownBlock(sum)}) {
+        const Bytes original = in;
+        for (std::byte* out : {apart.data(), in.data() + ownBlock(sum), in.data()}) {
+          std::ranges::copy(original, in.begin());
           comm.reduceScatter(in.data(), out, count, {kPair.type, kPair.op});
           EXPECT_TRUE(sameValues(kPair.type, out, rotated(sum, comm.rank())));
         }

@@ -40,6 +40,21 @@ TEST(Faults, LateMessagesNeverReachTheNextCommunicator) {
   }
 }
 
+TEST(Faults, AnAbortReachesEveryRank) {
+  ALLFOLD_NEED_RANKS(2);
+  Communicator observer = connect();
+  for (const auto& [name, options] : placements()) {
+    Communicator comm = connect(options);
+    observer.barrier();
+    if (comm.rank() == 1) {
+      comm.abort();
+    } else {
+      EXPECT_TRUE(fails(ErrorCode::remote, {"rank 1"}, [&] { comm.barrier(); })) << name;
+    }
+    observer.barrier();
+  }
+}
+
 TEST(Faults, ARankThatLeavesItsHostIsAnError) {
   ALLFOLD_NEED_RANKS(2);
   Communicator observer = connect();

@@ -15,6 +15,7 @@
 #include <bit>
 #include <thread>
 
+#include "ranks/allocation_trials.h"
 #include "ranks/gloo_world.h"
 #include "support/reducers.h"
 
@@ -230,6 +231,61 @@ TEST(GlooDropIn, AnExceptionInOneRanksOwnFoldIsAnErrorOnAll) {
   options.setReduceFunction(glooReduceFunction(throwsOnPoison()));
   EXPECT_TRUE(refuses({"rank 0", "poisoned"}, [&] { allreduce(comm, options); }));
   EXPECT_TRUE(works(comm));
+}
+
+TEST(GlooDropIn, TheCallsTimeoutHoldsAndCanBeGloosException) {
+  ALLFOLD_NEED_RANKS(2);
+  const auto context = connectContext();
+  Communicator observer = fromGloo(context);
+  for (const bool sharedMemory : {true, false}) {
+    Communicator comm = fromGloo(context, {.sharedMemory = sharedMemory});
+    int value = 1;
+    ::gloo::AllreduceOptions options(context);
+    options.setOutput(&value, 1);
+    options.setReduceFunction(sum<int>);
+    options.setTimeout(10ms);
+    observer.barrier();
+    if (worldRank() == 0) {
+      EXPECT_TRUE(fails(ErrorCode::timeout, {}, [&] { allreduce(comm, options); }));
+      EXPECT_THROW(withGlooExceptions([&] { allreduce(comm, options); }), ::gloo::IoException);
+    }
+    observer.barrier();
+  }
+  EXPECT_THROW(withGlooExceptions([&] { observer.broadcast<int>(nullptr, 1, 0); }),
+               ::gloo::EnforceNotMet);
+  EXPECT_EQ(withGlooExceptions([&] { return observer.size(); }), worldSize());
+}
+
+TEST(GlooDropIn, TheCallsTimeoutEndsWithTheCall) {
+  if (worldSize() != 2) {
+    GTEST_SKIP() << "it is slow, and two ranks show it";
+  }
+  const auto context = connectContext();
+  Communicator comm = fromGloo(context);
+  int value = 1;
+  ::gloo::AllreduceOptions options(context);
+  options.setOutput(&value, 1);
+  options.setReduceFunction(sum<int>);
+  options.setTimeout(1s);
+  comm.barrier();
+  allreduce(comm, options);
+  std::this_thread::sleep_for(worldRank() == 1 ? 1200ms : 0ms);
+  EXPECT_TRUE(works(comm));
+}
+
+TEST(Allocations, GlooDropIn) {
+  const auto context = connectContext();
+  std::array<int, 2> values{};
+  ::gloo::AllreduceOptions options(context);
+  options.setOutputs(std::vector{values.data(), &values[1]}, 1);
+  options.setReduceFunction(sum<int>);
+  for (const bool sharedMemory : {true, false}) {
+    failEachAllocation({.sharedMemory = sharedMemory}, [&](Communicator& comm, int value) {
+      values.fill(value);
+      allreduce(comm, options);
+      return values[1] == 2 * value * comm.size();
+    });
+  }
 }
 
 TEST(GlooTransport, LeavesTheCallersContextAndOtherThreadsAlone) {

@@ -1,47 +1,12 @@
-// Memory and processor use. This file counts the whole process's C++ allocations.
+// Memory and processor use.
 #include <malloc.h>
 
-#include <atomic>
 #include <ctime>
 #include <fstream>
 #include <thread>
 
 #include "ranks/world.h"
-
-namespace {
-
-thread_local size_t allocations = 0;
-
-void* counted(size_t bytes, size_t alignment) {
-  ++allocations;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, alignment, bytes) != 0) {
-    throw std::bad_alloc();
-  }
-  return memory;
-}
-
-}  // namespace
-
-// Not inlined, or the compiler sees free() meet new.
-[[gnu::noinline]] void* operator new(size_t bytes) {
-  return counted(bytes, alignof(std::max_align_t));
-}
-[[gnu::noinline]] void* operator new(size_t bytes, std::align_val_t alignment) {
-  return counted(bytes, static_cast<size_t>(alignment));
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept {
-  std::free(memory);
-}
-[[gnu::noinline]] void operator delete(void* memory, size_t) noexcept {
-  std::free(memory);
-}
-[[gnu::noinline]] void operator delete(void* memory, std::align_val_t) noexcept {
-  std::free(memory);
-}
-[[gnu::noinline]] void operator delete(void* memory, size_t, std::align_val_t) noexcept {
-  std::free(memory);
-}
+#include "support/allocations.h"
 
 namespace allfold::test {
 namespace {
@@ -84,9 +49,9 @@ TEST(Resources, AWarmCallAllocatesNothing) {
     for (int i = 0; i < 8; ++i) {
       calls();
     }
-    const size_t before = allocations;
+    const size_t before = allocationsOfThisThread();
     calls();
-    EXPECT_EQ(allocations - before, 0U) << name;
+    EXPECT_EQ(allocationsOfThisThread() - before, 0U) << name;
   }
 }
 

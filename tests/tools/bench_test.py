@@ -90,6 +90,7 @@ class Bench(unittest.TestCase):
 
     def test_reads_flags_as_people_type_them(self):
         flags = ["--sizes", "4096,4k,4 KiB, 4KB,0.00390625M", "-d", " Half", "-o", "PROD"]
+        flags += ["--busy", "--skew", "1e1"]
         table = self.succeeds(bench(*flags, "-p", "None"))
         self.assertEqual([row[:4] for row in table], [["4096", "2048", "float16", "product"]] * 5)
 
@@ -106,6 +107,9 @@ class Bench(unittest.TestCase):
             (["--collective", "All Gather", "--view", "4"], "allreduce only"),
             (["--accuracy", "-d", "int32"], "floating"),
             (["-f", "1"], "--stepfactor"),
+            (["--sizes", "64T"], "do not fit in this machine's memory"),
+            (["-n", "1.5"], "not a whole number"),
+            (["-c", ""], "empty"),
             (["-p", "nccl"], "gloo-ring"),
             (["--json", "/dev/null/results.json"], "cannot write"),
         ]:

@@ -89,6 +89,18 @@ TEST(Custom, ALocalFoldPassesTheExceptionOn) {
                std::domain_error);
 }
 
+TEST(Custom, ALibraryOfAnotherLayoutIsRefused) {
+  EXPECT_TRUE(refuses({"another layout", "build it again"}, [] { loadReducers(OTHER_LAYOUT); }));
+}
+
+TEST(Custom, ALocalFoldRefusesAPointerOfAnotherType) {
+  const Reduction add = registerReducer<float>("add floats", Commutes::yes, std::plus<>());
+  std::array<double, 4> values{1, 2, 3, 4};
+  const std::array<const void*, 2> sources{values.data(), values.data()};
+  EXPECT_TRUE(refuses({"float64", "float32"}, [&] { fold(values.data(), sources, 4, add); }));
+  EXPECT_EQ(values[0], 1);
+}
+
 TEST(Custom, NamesAreUniqueHoweverTheyAreTyped) {
   const auto add = [](const char* name) {
     return registerReducer<int>(name, Commutes::yes, std::plus<>());

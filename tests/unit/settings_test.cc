@@ -55,6 +55,7 @@ TEST(Settings, ABadValueNamesTheVariableAndTheChoices) {
        {"tree", "ring:2", "bcube:", "bcube:1", "bcube:8x", "bcube:99999999999"}) {
     EXPECT_TRUE(refuses({"ALLFOLD_ALGORITHM"}, [&] { with("ALLFOLD_ALGORITHM", text); })) << text;
   }
+  EXPECT_TRUE(refuses({"base", "2 to 64"}, [] { with("ALLFOLD_ALGORITHM", "bcube:"); }));
   for (const char* text : {"soon", "-1", "5 parsecs", "nan", "1,5"}) {
     EXPECT_TRUE(refuses({"ALLFOLD_TIMEOUT", "500ms"}, [&] { with("ALLFOLD_TIMEOUT", text); }))
         << text;
