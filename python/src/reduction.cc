@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "base/text.h"
+#include "complex_views.h"
 #include "failure.h"
 
 namespace allfold::pytorch {
@@ -66,11 +67,6 @@ double factorOf(const c10d::ReduceOp& op) {
                                          : premul->double_factor;
 }
 
-bool isComplexInDisguise(const at::Tensor& tensor) {
-  return !tensor.is_complex() && tensor.is_view() && tensor._base().is_complex() &&
-         tensor.dim() > 0 && tensor.size(-1) == 2 && tensor.stride(-1) == 1;
-}
-
 Reduction resolve(const NamedOp& named, const at::Tensor& tensor) {
   at::ScalarType dtype = tensor.scalar_type();
   if (named.asComplex && !tensor.is_complex()) {
@@ -78,7 +74,7 @@ Reduction resolve(const NamedOp& named, const at::Tensor& tensor) {
       refuse("as_complex does not suit tensors of dtype ", dtype);
     }
     dtype = c10::toComplexType(dtype);
-  } else if (isComplexInDisguise(tensor)) {
+  } else if (isComplexViewedAsReal(tensor)) {
     refuse("torch passes this complex tensor as reals, so allfold.op() needs as_complex=True");
   }
   if (const Op* op = std::get_if<Op>(&named.meaning)) {
@@ -108,6 +104,9 @@ std::variant<Op, Reduction> findMeaning(std::string_view name) {
 }  // namespace
 
 c10d::ReduceOp namedOp(std::string_view name, bool asComplex) {
+  if (!asComplex) {
+    markComplexViews();
+  }
   c10d::ReduceOp op(c10d::ReduceOp::UNUSED);  // Other backends refuse it.
   op.supplement_ = c10::make_intrusive<NamedOp>(findMeaning(name), asComplex);
   return op;

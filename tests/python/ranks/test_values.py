@@ -1,11 +1,13 @@
 """Every dtype and operation, and the inputs that other backends get wrong."""
 
+import copy
 import os
 
 import pytest
 import torch
 import torch.distributed as dist
 from reference import COMPLEX, DTYPES, factor, fold, has_meaning, reduced, same_bits, sample, total
+from torch._subclasses import FakeTensorMode
 
 import allfold
 
@@ -116,6 +118,41 @@ def test_operations_that_torch_lacks(group, rank, size):
     torch.testing.assert_close(tensor, torch.stack(inputs).norm(dim=0))
     with pytest.raises(allfold.Error, match="as_complex=True"):
         dist.all_reduce(sample(rank, 4, torch.complex64), allfold.op("norm2"), group)
+
+
+COMPLEX_TENSORS = {
+    "plain": lambda: torch.tensor([1j]),
+    "a view of reals": lambda: torch.view_as_complex(torch.tensor([[0.0, 1.0]])),
+}
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("kind", COMPLEX_TENSORS)
+def test_autograd_state_does_not_change_a_complex_product(group, size, mode, kind):
+    with mode():
+        tensor = COMPLEX_TENSORS[kind]()
+        with pytest.raises(allfold.Error, match="as_complex=True"):
+            dist.all_reduce(tensor, allfold.op("product"), group)
+    with pytest.raises(allfold.Error, match="as_complex=True"), dist._coalescing_manager(group):
+        dist.all_reduce(tensor, allfold.op("product"), group)
+    with mode():
+        dist.all_reduce(tensor, allfold.op("product", as_complex=True), group)
+        assert tensor.tolist() == [1j**size]
+        pairs = torch.tensor([2.0, 3.0]).view(1, 2)
+        dist.all_reduce(pairs, allfold.op("product"), group)
+        assert pairs.tolist() == [[2**size, 3**size]]
+
+
+def test_marking_complex_views_leaves_them_as_they_were():
+    allfold.op("product")
+    leaf = torch.tensor([1 + 2j], requires_grad=True)
+    reals = torch.view_as_real(leaf)
+    reals.square().sum().backward()
+    assert (reals.data_ptr(), leaf.grad.tolist()) == (leaf.data_ptr(), [2 + 4j])
+    assert copy.deepcopy(reals.detach()).tolist() == [[1, 2]]
+    assert torch.vmap(torch.view_as_real)(leaf).tolist() == [[1, 2]]
+    with FakeTensorMode():
+        assert torch.view_as_real(torch.empty(3, dtype=torch.complex64)).shape == (3, 2)
 
 
 def test_custom_reducers(group, rank, size):
