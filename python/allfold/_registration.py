@@ -5,6 +5,7 @@ import signal
 import sys
 from datetime import timedelta
 
+import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import ProcessGroupGloo, _DistributedBackendOptions
 
@@ -13,15 +14,15 @@ from . import _native
 
 def register() -> None:
     if "allfold" not in dist.Backend.backend_list:
-        dist.Backend.register_backend(
-            "allfold", _create, extended_api=True, devices=["cpu", "cuda"]
-        )
+        # torch puts its own tensors on any GPU that a backend names. Unlike is_available(), the
+        # count leaves the driver alone, so the process can still fork.
+        devices = ["cpu", "cuda"] if torch.cuda.device_count() > 0 else ["cpu"]
+        dist.Backend.register_backend("allfold", _create, extended_api=True, devices=devices)
         atexit.register(_settle)
 
 
 def _create(group: _DistributedBackendOptions, pg_options: object) -> _native.Backend:
-    if pg_options is not None:
-        raise ValueError("allfold takes no pg_options; its settings are ALLFOLD_* variables")
+    """Ignores pg_options, as the gloo backend does: all backends of a group get the same ones."""
     timeout: timedelta = group.timeout
 
     def connect() -> ProcessGroupGloo:
