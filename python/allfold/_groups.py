@@ -1,5 +1,6 @@
 """What an allfold process group offers beyond torch.distributed."""
 
+import contextlib
 import math
 import operator
 from collections.abc import Sequence
@@ -25,11 +26,30 @@ def shared_zeros(
     On one host, an all_reduce of it, or of a contiguous part, skips the staging copies.
     Collective, with the same number of bytes on every rank.
     """
-    shape = [operator.index(n) for n in (size if isinstance(size, Sequence) else [size])]
-    if any(n < 0 for n in shape):
-        raise ValueError(f"allfold: the size {shape} has a negative dimension")
-    dtype = torch.get_default_dtype() if dtype is None else dtype
-    return _backend_of(group).allocate(math.prod(shape), dtype).view(shape)
+    backend = _backend_of(group)
+    try:
+        return _allocate(backend, size, torch.get_default_dtype() if dtype is None else dtype)
+    except MemoryError:
+        backend.abort()  # The call may not have reached the other ranks.
+        raise
+
+
+def _allocate(
+    backend: _native.Backend, size: int | Sequence[int], dtype: torch.dtype
+) -> torch.Tensor:
+    try:
+        shape = [operator.index(n) for n in (size if isinstance(size, Sequence) else [size])]
+        if any(n < 0 for n in shape):
+            raise ValueError(f"allfold: the size {shape} has a negative dimension")
+        if math.prod(shape) >= 2**63:
+            raise ValueError(f"allfold: the size {shape} has too many elements")
+        if not isinstance(dtype, torch.dtype):
+            raise TypeError(f"allfold: {dtype!r} is not a torch.dtype")
+    except Exception as error:
+        with contextlib.suppress(_native.Error):  # The other ranks raise that one.
+            backend.refuse_allocation(str(error).removeprefix("allfold: "))
+        raise
+    return backend.allocate(math.prod(shape), dtype).view(shape)
 
 
 def _backend_of(group: dist.ProcessGroup | None) -> _native.Backend:

@@ -1,6 +1,9 @@
 #include "backend.h"
 
+#include <c10/core/DeviceGuard.h>
+
 #include <algorithm>
+#include <functional>
 
 #include "base/text.h"
 #include "failure.h"
@@ -11,21 +14,8 @@ namespace allfold::pytorch {
 namespace {
 
 using c10d::OpType;
+using Gloo = c10d::Backend;
 using Handle = Backend::Handle;
-
-bool isOurs(const at::Tensor& tensor) {
-  return tensor.layout() == at::kStrided && !tensor.is_quantized() &&
-         Placement::supports(tensor.device());
-}
-
-bool allAreOurs(const Tensors& tensors) {
-  return std::ranges::all_of(tensors, isOurs);
-}
-
-/// Several tensors for each rank are a form that only the gloo backend has.
-bool isOneOfOurs(const Tensors& tensors) {
-  return tensors.size() == 1 && isOurs(tensors.front());
-}
 
 int checkedTag(int tag) {
   if (isReservedTag(tag)) {
@@ -60,197 +50,262 @@ void Backend::shutdown() {
   session_->close();
 }
 
-template <typename CallOptions>
-Handle Backend::submit(OpType type, const char* title, const Tensors& outputs,
-                       const CallOptions& options, Session::Body body) {
-  auto work = c10::make_intrusive<Work>(rank_, type, title, ++calls_, outputs);
-  const c10::Device device = outputs.empty() ? c10::Device(at::kCPU) : outputs.front().device();
-  if (options.asyncOp) {
-    session_->start(std::move(body), device, options.timeout, work);
-  } else {  // The caller is about to wait, so it saves two trips between threads.
-    session_->run(body, device, options.timeout);
-    work->complete(nullptr);
+bool Backend::areOurs(at::TensorList tensors) {
+  return std::ranges::all_of(tensors, [&](const at::Tensor& tensor) {
+    return tensor.layout() == at::kStrided && !tensor.is_quantized() &&
+           session_->takes(tensor.device());
+  });
+}
+
+// Several tensors for each rank are a form that only the gloo backend has.
+bool Backend::isOneOfOurs(const Tensors& tensors) {
+  return tensors.size() == 1 && areOurs(tensors);
+}
+
+// The other ranks are making this call. If this one went on, its next call would meet that one.
+void Backend::failGroup() {
+  {
+    const WithoutGil released;
+    session_->failCall();
   }
+  throw currentFailure();
+}
+
+template <typename Step>
+auto Backend::orFailGroup(Step step) {
+  try {
+    return step();
+  } catch (const Failure&) {
+    throw;
+  } catch (...) {
+    failGroup();
+  }
+}
+
+// Gloo checks arguments without telling the other ranks. The ranks are still in step only if all
+// were refused, and then all come here. Checking at once would delay a lone rank's own error.
+void Backend::checkRefusalWasShared() {
+  if (!refusedByGloo_.load(std::memory_order_relaxed) ||
+      !refusedByGloo_.exchange(false, std::memory_order_relaxed)) {
+    return;
+  }
+  try {
+    session_->run([](TensorCollectives& all) { all.compare(TensorCollectives::Topic::refusal, 0); },
+                  {});
+  } catch (const Failure& failure) {
+    session_->failCall();
+    if (failure.code() != ErrorCode::mismatch) {
+      throw;
+    }
+    throw Failure(Error(ErrorCode::system,
+                        "the gloo backend refused this rank's last call, which other ranks made",
+                        rank_));
+  }
+}
+
+template <typename CallOptions, typename Collective, typename... Arguments>
+Handle Backend::submit(const WorkInfo& info, const CallOptions& options, Collective collective,
+                       const Arguments&... arguments) {
+  return orFailGroup([&]() -> Handle {
+    checkRefusalWasShared();
+    const Session::CallOptions how{
+        info.outputs.empty() ? c10::Device(at::kCPU) : info.outputs.front().device(),
+        options.timeout,
+        info.type == OpType::BARRIER ? CallQueue::Completion::afterEarlier
+                                     : CallQueue::Completion::independent};
+    // Torch's events switch back to the current GPU in a way that creates a context on it.
+    const c10::OptionalDeviceGuard onOwnDevice(how.device.is_cpu() ? std::nullopt
+                                                                   : std::optional(how.device));
+    if (options.asyncOp) {
+      auto work = c10::make_intrusive<AsyncWork>(rank_, ++calls_, info, session_->queue());
+      session_->start([=](TensorCollectives& all) { std::invoke(collective, all, arguments...); },
+                      how, work);
+      return work;
+    }
+    // The caller is about to wait, so it saves two trips between threads.
+    auto work = c10::make_intrusive<Work>(rank_, ++calls_, info);
+    session_->run([&](TensorCollectives& all) { std::invoke(collective, all, arguments...); }, how);
+    work->complete(nullptr);
+    return work;
+  });
+}
+
+template <typename Collective, typename... Arguments>
+Handle Backend::passOn(Collective collective, Arguments&... arguments) {
+  const GlooGroup gloo = orFailGroup([&] {
+    const WithoutGil released;
+    checkRefusalWasShared();
+    return session_->glooInOrder();
+  });
+  Handle work;
+  try {
+    work = std::invoke(collective, *gloo, arguments...);
+  } catch (const std::bad_alloc&) {
+    failGroup();
+  } catch (...) {
+    refusedByGloo_.store(true, std::memory_order_relaxed);
+    throw;
+  }
+  ++calls_;
+  orFailGroup([&] {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(passed_, [](const auto& entry) { return entry.expired(); });
+    passed_.emplace_back(work);
+  });
   return work;
 }
 
 Handle Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
   if (!isOneOfOurs(tensors)) {
-    return passed(session_->gloo()->allreduce(tensors, options));
+    return passOn(&Gloo::allreduce, tensors, options);
   }
-  return submit(OpType::ALLREDUCE, "allfold:all_reduce", tensors, options,
-                [tensor = tensors[0], op = options.reduceOp](TensorCollectives& collectives) {
-                  collectives.allreduce(tensor, op);
-                });
+  return submit({OpType::ALLREDUCE, "allfold:all_reduce", tensors, tensors}, options,
+                &TensorCollectives::allreduce, tensors[0], options.reduceOp);
 }
 
 Handle Backend::allreduce_coalesced(Tensors& tensors,
                                     const c10d::AllreduceCoalescedOptions& options) {
-  if (!allAreOurs(tensors)) {
-    return passed(session_->gloo()->allreduce_coalesced(tensors, options));
+  if (!areOurs(tensors)) {
+    return passOn(&Gloo::allreduce_coalesced, tensors, options);
   }
-  return submit(OpType::ALLREDUCE_COALESCED, "allfold:all_reduce_coalesced", tensors, options,
-                [tensors, op = options.reduceOp](TensorCollectives& collectives) {
-                  collectives.allreduce(tensors, op);
-                });
+  return submit({OpType::ALLREDUCE_COALESCED, "allfold:all_reduce_coalesced", tensors, tensors},
+                options, &TensorCollectives::allreduceCoalesced, tensors, options.reduceOp);
 }
 
 Handle Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
   if (!isOneOfOurs(tensors)) {
-    return passed(session_->gloo()->reduce(tensors, options));
+    return passOn(&Gloo::reduce, tensors, options);
   }
-  return submit(OpType::REDUCE, "allfold:reduce", tensors, options,
-                [tensor = tensors[0], options](TensorCollectives& collectives) {
-                  collectives.reduce(tensor, options.reduceOp, options.rootRank);
-                });
+  return submit({OpType::REDUCE, "allfold:reduce", tensors, tensors}, options,
+                &TensorCollectives::reduce, tensors[0], options.reduceOp,
+                Root{options.rootRank, options.rootTensor});
 }
 
 Handle Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) {
   if (!isOneOfOurs(tensors)) {
-    return passed(session_->gloo()->broadcast(tensors, options));
+    return passOn(&Gloo::broadcast, tensors, options);
   }
-  return submit(OpType::BROADCAST, "allfold:broadcast", tensors, options,
-                [tensor = tensors[0], root = options.rootRank](TensorCollectives& collectives) {
-                  collectives.broadcast(tensor, root);
-                });
+  return submit({OpType::BROADCAST, "allfold:broadcast", tensors, tensors}, options,
+                &TensorCollectives::broadcast, tensors[0],
+                Root{options.rootRank, options.rootTensor});
 }
 
 Handle Backend::allgather(std::vector<Tensors>& outputs, Tensors& inputs,
                           const c10d::AllgatherOptions& options) {
-  if (!isOneOfOurs(inputs) || outputs.size() != 1 || !allAreOurs(outputs[0])) {
-    return passed(session_->gloo()->allgather(outputs, inputs, options));
+  if (!isOneOfOurs(inputs) || outputs.size() != 1 || !areOurs(outputs[0])) {
+    return passOn(&Gloo::allgather, outputs, inputs, options);
   }
-  return submit(OpType::ALLGATHER, "allfold:all_gather", outputs[0], options,
-                [list = outputs[0], input = inputs[0]](TensorCollectives& collectives) {
-                  collectives.allgather(list, input);
-                });
+  return submit({OpType::ALLGATHER, "allfold:all_gather", inputs, outputs[0]}, options,
+                &TensorCollectives::allgatherList, outputs[0], inputs[0]);
 }
 
 Handle Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
                                 const c10d::AllgatherOptions& options) {
-  if (!isOurs(output) || !isOurs(input)) {
-    return passed(session_->gloo()->_allgather_base(output, input, options));
+  if (!areOurs(output) || !areOurs(input)) {
+    return passOn(&Gloo::_allgather_base, output, input, options);
   }
-  return submit(
-      OpType::_ALLGATHER_BASE, "allfold:all_gather", {output}, options,
-      [output, input](TensorCollectives& collectives) { collectives.allgather(output, input); });
+  return submit({OpType::_ALLGATHER_BASE, "allfold:all_gather", input, output}, options,
+                &TensorCollectives::allgather, output, input);
 }
 
 Handle Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                                 const c10d::AllgatherOptions& options) {
-  if (!allAreOurs(outputs) || !allAreOurs(inputs)) {
-    return passed(session_->gloo()->allgather_into_tensor_coalesced(outputs, inputs, options));
+  if (!areOurs(outputs) || !areOurs(inputs)) {
+    return passOn(&Gloo::allgather_into_tensor_coalesced, outputs, inputs, options);
   }
-  return submit(OpType::COALESCED, "allfold:all_gather_coalesced", outputs, options,
-                [outputs, inputs](TensorCollectives& collectives) {
-                  collectives.checkPaired(outputs, inputs);
-                  for (size_t i = 0; i < inputs.size(); ++i) {
-                    collectives.allgather(outputs[i], inputs[i]);
-                  }
-                });
+  return submit({OpType::COALESCED, "allfold:all_gather_coalesced", inputs, outputs}, options,
+                &TensorCollectives::allgatherCoalesced, outputs, inputs);
 }
 
 Handle Backend::reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
                                const c10d::ReduceScatterOptions& options) {
-  if (!isOneOfOurs(outputs) || inputs.size() != 1 || !allAreOurs(inputs[0])) {
-    return passed(session_->gloo()->reduce_scatter(outputs, inputs, options));
+  if (!isOneOfOurs(outputs) || inputs.size() != 1 || !areOurs(inputs[0])) {
+    return passOn(&Gloo::reduce_scatter, outputs, inputs, options);
   }
-  return submit(
-      OpType::REDUCE_SCATTER, "allfold:reduce_scatter", outputs, options,
-      [output = outputs[0], list = inputs[0], op = options.reduceOp](
-          TensorCollectives& collectives) { collectives.reduceScatter(output, list, op); });
+  return submit({OpType::REDUCE_SCATTER, "allfold:reduce_scatter", inputs[0], outputs}, options,
+                &TensorCollectives::reduceScatterList, outputs[0], inputs[0], options.reduceOp);
 }
 
 Handle Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input,
                                      const c10d::ReduceScatterOptions& options) {
-  if (!isOurs(output) || !isOurs(input)) {
-    return passed(session_->gloo()->_reduce_scatter_base(output, input, options));
+  if (!areOurs(output) || !areOurs(input)) {
+    return passOn(&Gloo::_reduce_scatter_base, output, input, options);
   }
-  return submit(OpType::_REDUCE_SCATTER_BASE, "allfold:reduce_scatter", {output}, options,
-                [output, input, op = options.reduceOp](TensorCollectives& collectives) {
-                  collectives.reduceScatter(output, input, op);
-                });
+  return submit({OpType::_REDUCE_SCATTER_BASE, "allfold:reduce_scatter", input, output}, options,
+                &TensorCollectives::reduceScatter, output, input, options.reduceOp);
 }
 
 Handle Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                                 const c10d::ReduceScatterOptions& options) {
-  if (!allAreOurs(outputs) || !allAreOurs(inputs)) {
-    return passed(session_->gloo()->reduce_scatter_tensor_coalesced(outputs, inputs, options));
+  if (!areOurs(outputs) || !areOurs(inputs)) {
+    return passOn(&Gloo::reduce_scatter_tensor_coalesced, outputs, inputs, options);
   }
-  return submit(OpType::COALESCED, "allfold:reduce_scatter_coalesced", outputs, options,
-                [outputs, inputs, op = options.reduceOp](TensorCollectives& collectives) {
-                  collectives.checkPaired(outputs, inputs);
-                  for (size_t i = 0; i < inputs.size(); ++i) {
-                    collectives.reduceScatter(outputs[i], inputs[i], op);
-                  }
-                });
+  return submit({OpType::COALESCED, "allfold:reduce_scatter_coalesced", inputs, outputs}, options,
+                &TensorCollectives::reduceScatterCoalesced, outputs, inputs, options.reduceOp);
 }
 
 // As the gloo backend's does, it completes the collectives that came before it.
 Handle Backend::barrier(const c10d::BarrierOptions& options) {
   std::unique_lock lock(mutex_);
-  const auto earlier = std::exchange(passed_, {});
+  const PassedWorks earlier = std::exchange(passed_, {});
   lock.unlock();
-  return submit(OpType::BARRIER, "allfold:barrier", {}, options,
-                [earlier](TensorCollectives& collectives) {
-                  for (const auto& entry : earlier) {
-                    if (const Handle work = entry.lock(); work && !work->isCompleted()) {
-                      work->wait();
-                    }
-                  }
-                  collectives.barrier();
-                });
+  const auto afterGloo = [session = session_.get()](TensorCollectives& all,
+                                                    const PassedWorks& works) {
+    for (const auto& entry : works) {
+      if (const Handle work = entry.lock(); work && !work->isCompleted()) {
+        session->awaitGloo(*work);
+      }
+    }
+    all.barrier();
+  };
+  return submit({OpType::BARRIER, "allfold:barrier"}, options, afterGloo, earlier);
 }
 
 at::Tensor Backend::allocateTensor(long count, at::TensorOptions options) {
-  if (!options.device().is_cpu()) {
-    throw Failure(ErrorCode::invalidArgument, "only CPU tensors can be in shared memory");
-  }
   const WithoutGil released;
   at::Tensor tensor;
-  session_->run(
-      [&](TensorCollectives& collectives) {
-        tensor = collectives.allocate(count, options.dtype().toScalarType());
-      },
-      at::kCPU, c10d::kUnsetTimeout);
+  orFailGroup([&] {
+    session_->run([&](TensorCollectives& all) { tensor = all.allocate(count, options); }, {});
+  });
   return tensor;
 }
 
-Handle Backend::passed(Handle work) {
-  ++calls_;
-  const std::scoped_lock lock(mutex_);
-  std::erase_if(passed_, [](const auto& entry) { return entry.expired(); });
-  passed_.emplace_back(work);
-  return work;
+void Backend::refuseAllocation(const std::string& reason) {
+  const WithoutGil released;
+  orFailGroup([&] {
+    session_->run(
+        [&](TensorCollectives& all) { all.refuseOnAllRanks(detail::Collective::allocate, reason); },
+        {});
+  });
 }
 
 Handle Backend::allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) {
-  return passed(session_->gloo()->allreduce_sparse(tensors, options));
+  return passOn(&Gloo::allreduce_sparse, tensors, options);
 }
 
 Handle Backend::allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inputs,
                                     const c10d::AllgatherOptions& options) {
-  return passed(session_->gloo()->allgather_coalesced(outputs, inputs, options));
+  return passOn(&Gloo::allgather_coalesced, outputs, inputs, options);
 }
 
 Handle Backend::gather(std::vector<Tensors>& outputs, Tensors& inputs,
                        const c10d::GatherOptions& options) {
-  return passed(session_->gloo()->gather(outputs, inputs, options));
+  return passOn(&Gloo::gather, outputs, inputs, options);
 }
 
 Handle Backend::scatter(Tensors& outputs, std::vector<Tensors>& inputs,
                         const c10d::ScatterOptions& options) {
-  return passed(session_->gloo()->scatter(outputs, inputs, options));
+  return passOn(&Gloo::scatter, outputs, inputs, options);
 }
 
 Handle Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) {
-  return passed(session_->gloo()->alltoall(outputs, inputs, options));
+  return passOn(&Gloo::alltoall, outputs, inputs, options);
 }
 
 Handle Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
                               std::vector<int64_t>& outputSizes, std::vector<int64_t>& inputSizes,
                               const c10d::AllToAllOptions& options) {
-  return passed(session_->gloo()->alltoall_base(output, input, outputSizes, inputSizes, options));
+  return passOn(&Gloo::alltoall_base, output, input, outputSizes, inputSizes, options);
 }
 
 Handle Backend::send(Tensors& tensors, int receiver, int tag) {

@@ -46,6 +46,9 @@ class Backend final : public c10d::Backend {
   at::Tensor allocateTensor(long count, at::TensorOptions options) override;
   bool supportsTensorAlloc(c10::DeviceIndex device) override { return device < 0; }
 
+  /// In the place of allocateTensor(), for a rank whose arguments are bad. All ranks throw.
+  void refuseAllocation(const std::string& reason);
+
   // The gloo backend's.
   Handle allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override;
   Handle allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inputs,
@@ -81,17 +84,34 @@ class Backend final : public c10d::Backend {
   void shutdown() override;
 
  private:
-  template <typename CallOptions>
-  Handle submit(c10d::OpType type, const char* title, const Tensors& outputs,
-                const CallOptions& options, Session::Body body);
+  using PassedWorks = std::vector<c10::weak_intrusive_ptr<c10d::Work>>;
 
-  /// Notes a collective of the gloo backend, for the next barrier to wait for.
-  Handle passed(Handle work);
+  bool areOurs(at::TensorList tensors);
+  bool isOneOfOurs(const Tensors& tensors);
+
+  /// Runs `collective` of TensorCollectives, now or later. Only an asynchronous call copies the
+  /// arguments. Callers must allocate nothing first, since a failure there would go unnoticed.
+  template <typename CallOptions, typename Collective, typename... Arguments>
+  Handle submit(const WorkInfo& info, const CallOptions& options, Collective collective,
+                const Arguments&... arguments);
+
+  /// Starts a collective of the gloo backend, and notes it for the next barrier to wait for.
+  template <typename Collective, typename... Arguments>
+  Handle passOn(Collective collective, Arguments&... arguments);
+
+  template <typename Step>
+  auto orFailGroup(Step step);
+
+  /// Inside a catch block. It throws that exception as a Failure.
+  [[noreturn]] void failGroup();
+
+  void checkRefusalWasShared();
 
   std::shared_ptr<Session> session_;
   std::atomic<uint64_t> calls_ = 0;
+  std::atomic<bool> refusedByGloo_ = false;  // Relaxed: it guards no data.
   std::mutex mutex_;
-  std::vector<c10::weak_intrusive_ptr<c10d::Work>> passed_;
+  PassedWorks passed_;
 };
 
 }  // namespace allfold::pytorch

@@ -7,6 +7,8 @@
 
 #include <string>
 
+#include "base/errors.h"
+
 namespace allfold::pytorch {
 
 /// A message of allfold's without its prefix, to quote inside another.
@@ -29,5 +31,22 @@ class Failure : public c10::DistBackendError {
   ErrorCode code_;
   int rank_;
 };
+
+/// Torch's CPU allocator has no type of its own for it.
+inline bool isOutOfMemory(const c10::Error& error) {
+  return dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr ||
+         error.msg().find("DefaultCPUAllocator") != std::string::npos;
+}
+
+/// Inside a catch block: the exception as a Failure.
+inline Failure currentFailure() {
+  try {
+    throw;
+  } catch (const c10::Error& error) {
+    return {ErrorCode::system, error.what_without_backtrace()};
+  } catch (...) {
+    return Failure(detail::currentError());
+  }
+}
 
 }  // namespace allfold::pytorch

@@ -2,6 +2,7 @@
 // would not see its parent die.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <list>
 
@@ -9,8 +10,8 @@
 
 namespace allfold::pytorch {
 
-/// Runs `connect`, and borrows the TCP connections that the process opened meanwhile: torch does
-/// not say which are Gloo's.
-std::list<detail::BorrowedSocket> borrowNewConnections(const std::function<void()>& connect);
+/// Runs `connect`, and borrows the connections that it made with Gloo and this timeout.
+std::list<detail::BorrowedSocket> borrowGlooConnections(std::chrono::milliseconds timeout,
+                                                        const std::function<void()>& connect);
 
 }  // namespace allfold::pytorch

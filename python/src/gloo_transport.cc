@@ -29,6 +29,7 @@ using GlooWork = c10::intrusive_ptr<c10d::Work>;
 
 // With several network interfaces, the remainder of a tag picks one. These pick the same, so a
 // farewell arrives before its connection closes.
+constexpr int kMostInterfaces = 16;
 constexpr int kMultipleOfAllTo16 = 720'720;
 constexpr int kDataTag = 2'978 * kMultipleOfAllTo16;
 constexpr int kFarewellTag = 2'979 * kMultipleOfAllTo16;
@@ -128,7 +129,7 @@ class GlooTransport final : public detail::Transport {
   ~GlooTransport() override {
     if (!abandoned_) {
       blamed_ = kGoodbye;
-      const std::vector<GlooWork> sends = bidFarewell();
+      bidFarewell();
       gloo_.reset();
     }
   }
@@ -196,8 +197,11 @@ class GlooTransport final : public detail::Transport {
 
   bool abandon() noexcept override {
     if (!std::exchange(abandoned_, true)) {
-      for (const GlooWork& send : bidFarewell()) {
-        succeeds([&] { send->wait(5 * kTick); });
+      bidFarewell();
+      for (const Farewell& farewell : farewells_) {
+        if (farewell.departure) {
+          succeeds([&] { farewell.departure->wait(5 * kTick); });
+        }
       }
       closeConnections();
       batches_.clear();  // Gloo lets go of a buffer when its work is destroyed.
@@ -216,6 +220,7 @@ class GlooTransport final : public detail::Transport {
   struct Farewell {
     int32_t blamed = kNotArrived;
     GlooWork arrival;
+    GlooWork departure;  // Of this rank's own, to the peer.
     Clock::time_point lostAt = Clock::time_point::max();
 
     // Relaxed: Gloo's thread writes it, and it guards no data.
@@ -236,6 +241,8 @@ class GlooTransport final : public detail::Transport {
   void talkTo(int peer, Action action) {
     try {
       action();
+    } catch (const std::bad_alloc&) {
+      throw;  // No fault of the peer's.
     } catch (const std::exception& error) {
       throw lossOf(peer, error.what());
     }
@@ -259,27 +266,22 @@ class GlooTransport final : public detail::Transport {
     return finished;
   }
 
-  std::vector<GlooWork> bidFarewell() noexcept {
-    std::vector<GlooWork> sends;
+  void bidFarewell() noexcept {
     for (int peer = 0; peer < size(); ++peer) {
       if (peer != rank()) {
-        succeeds([&] {
-          auto tensors = asTensors(&blamed_, sizeof(blamed_));
-          sends.push_back(gloo_->send(tensors, peer, kFarewellTag));
-        });
+        Farewell& farewell = farewells_[static_cast<size_t>(peer)];
+        succeeds([&] { farewell.departure = gloo_->send(ownFarewell_, peer, kFarewellTag); });
       }
     }
-    return sends;
   }
 
-  // A wait that times out closes them all, and no peer ever sends a second farewell.
+  // A wait that times out closes all those of one interface, and nothing more comes on these tags.
   void closeConnections() noexcept {
-    for (int peer = 0; peer < size(); ++peer) {
-      if (peer != rank()) {
-        succeeds([&] {
-          std::vector<at::Tensor> tensors{at::empty({sizeof(int32_t)}, at::kByte)};
-          gloo_->recv(tensors, peer, kFarewellTag)->wait(1ms);
-        });
+    for (int tag = kFarewellTag; tag < kFarewellTag + kMostInterfaces; ++tag) {
+      for (int peer = 0; peer < size(); ++peer) {
+        if (peer != rank()) {
+          succeeds([&] { gloo_->recv(neverReceived_, peer, tag)->wait(1ms); });
+        }
       }
     }
   }
@@ -287,6 +289,9 @@ class GlooTransport final : public detail::Transport {
   c10::intrusive_ptr<c10d::Backend> gloo_;
   std::vector<Farewell> farewells_;  // By peer.
   int32_t blamed_;
+  // Made beforehand, since this rank may be failing for lack of memory.
+  std::vector<at::Tensor> ownFarewell_ = asTensors(&blamed_, sizeof(blamed_));
+  std::vector<at::Tensor> neverReceived_{at::empty({sizeof(blamed_)}, at::kByte)};
   Clock::time_point nextRollCall_;
   bool abandoned_ = false;
   std::deque<Batch> batches_;
@@ -296,7 +301,7 @@ class GlooTransport final : public detail::Transport {
 }  // namespace
 
 bool isReservedTag(int tag) {
-  return tag == kDataTag || tag == kFarewellTag;
+  return tag == kDataTag || (tag >= kFarewellTag && tag < kFarewellTag + kMostInterfaces);
 }
 
 std::unique_ptr<detail::Transport> makeGlooTransport(c10::intrusive_ptr<c10d::Backend> gloo) {

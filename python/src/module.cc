@@ -9,6 +9,7 @@
 #include "backend.h"
 #include "failure.h"
 #include "interrupt.h"
+#include "ordered_future.h"
 #include "reduction.h"
 
 namespace allfold::pytorch {
@@ -74,6 +75,8 @@ void defineBackend(py::module_& module) {
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def(py::init(create))
       .def("describe", &Backend::describe)
+      .def("_set_default_timeout", &Backend::setTimeout, py::arg("timeout"))
+      .def("refuse_allocation", &Backend::refuseAllocation)
       // With a bound device, new_group() calls this on ranks that it leaves out. They have no part.
       .def("perform_nocolor_split", [](Backend& /*backend*/, const py::object& /*device*/) {})
       .def("allocate", [](Backend& backend, int64_t count, at::ScalarType dtype) {
@@ -94,6 +97,7 @@ std::vector<std::string> loadNames(const std::filesystem::path& library) {
 PYBIND11_MODULE(_native, module) {
   defineError(module);
   defineBackend(module);
+  defineOrderedFuture(module);
   module.def("op", namedOp, py::arg("name"), py::kw_only(), py::arg("as_complex") = false,
              "A ReduceOp for one of allfold's operations, or for a registered reducer.");
   module.def("load_reducers", loadNames, py::arg("path"),

@@ -1,5 +1,7 @@
 #include "operand.h"
 
+#include <ATen/ops/empty.h>
+
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -8,7 +10,8 @@
 
 namespace allfold::pytorch {
 
-Operand::Operand(const at::Tensor& tensor, const Reduction& reduction, Form form)
+Operand::Operand(const at::Tensor& tensor, const Reduction& reduction, c10::Device device,
+                 Form form)
     : tensor_(tensor), memory_(tensor), elementSize_(reduction.elementSize()) {
   if (tensor.layout() != at::kStrided || tensor.is_nested()) {
     detail::refuse("this collective takes only dense tensors");
@@ -23,8 +26,9 @@ Operand::Operand(const at::Tensor& tensor, const Reduction& reduction, Form form
   }
   const bool viewable = form == Form::strided && tensor.itemsize() == elementSize_ &&
                         std::cmp_less_equal(tensor.dim(), Shape::kMaxDimensions);
-  if (!(tensor.is_contiguous() || viewable) || tensor.is_conj() || tensor.is_neg()) {
-    memory_ = tensor.clone(at::MemoryFormat::Contiguous);
+  if (!(tensor.is_contiguous() || viewable) || tensor.is_conj() || tensor.is_neg() ||
+      form == Form::copy || tensor.device() != device) {
+    memory_ = at::empty(tensor.sizes(), tensor.options().device(device)).copy_(tensor);
   }
 }
 

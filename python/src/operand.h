@@ -11,10 +11,11 @@ namespace allfold::pytorch {
 /// Refers to the tensor's own memory where allfold can address it, and to a copy otherwise.
 class Operand {
  public:
-  enum class Form : uint8_t { strided, contiguous };
+  enum class Form : uint8_t { strided, contiguous, copy };
 
   /// Throws unless the tensor is dense, and holds a whole number of the reduction's elements.
-  Operand(const at::Tensor& tensor, const Reduction& reduction, Form form = Form::strided);
+  /// The memory is on `device`.
+  Operand(const at::Tensor& tensor, const Reduction& reduction, c10::Device device, Form form);
 
   bool isContiguous() const { return memory_.is_contiguous(); }
   void* data() const { return memory_.data_ptr(); }

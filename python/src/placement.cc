@@ -1,5 +1,7 @@
 #include "placement.h"
 
+#include <c10/core/impl/VirtualGuardImpl.h>
+
 #ifdef ALLFOLD_HAS_CUDA
 #include <allfold/cuda.h>
 
@@ -8,55 +10,82 @@
 #include <c10/cuda/CUDAStream.h>
 
 #include <map>
+
+#include "cuda/support.h"
 #endif
 
 namespace allfold::pytorch {
 
-#ifdef ALLFOLD_HAS_CUDA
-
-bool Placement::supports(c10::Device device) {
-  return device.is_cpu() || device.is_cuda();
-}
-
-Placement::Placement(c10::Device device) : device_(device) {
-  if (device.is_cuda()) {
-    inputsReady_ = std::make_shared<c10::Event>(c10::kCUDA);
-    inputsReady_->record(c10::cuda::getCurrentCUDAStream(device.index()));
+Placement::Placement(c10::Device tensors, c10::Device working)
+    : tensors_(tensors), working_(working) {
+  if (!tensors.is_cpu()) {
+    inputsReady_ = std::make_shared<c10::Event>(tensors.type());
+    inputsReady_->record(c10::impl::VirtualGuardImpl(tensors.type()).getStream(tensors));
   }
 }
 
-// On a stream of its own, so that an asynchronous call does not wait for the caller's later work.
-void Placement::run(Communicator& communicator,
-                    const std::function<void(Collectives&)>& call) const {
-  if (device_.is_cpu()) {
+void Placement::bindThread() const {
+  if (!tensors_.is_cpu()) {
+    c10::impl::VirtualGuardImpl(tensors_.type()).setDevice(tensors_);
+  }
+}
+
+#ifdef ALLFOLD_HAS_CUDA
+
+namespace {
+
+// Always the same one, since torch's allocator reuses a staging tensor only on its own stream.
+c10::cuda::CUDAStream ownStream(c10::Device device) {
+  thread_local std::map<c10::DeviceIndex, c10::cuda::CUDAStream> streams;
+  if (!streams.contains(device.index())) {
+    streams.emplace(device.index(), c10::cuda::getStreamFromPool(true, device.index()));
+  }
+  return streams.at(device.index());
+}
+
+}  // namespace
+
+bool Placement::builtForCuda() {
+  return true;
+}
+
+bool Placement::kernelsRunOn(int gpu) {
+  return detail::kernelsRunOn(gpu);
+}
+
+// On streams of its own, so that an asynchronous call does not wait for the caller's later work.
+void Placement::run(Communicator& communicator, c10::function_ref<void(Collectives&)> call) const {
+  if (tensors_.is_cpu()) {
     call(communicator);
     return;
   }
-  // Always the same one, since torch's allocator reuses a staging tensor only on its own stream.
-  thread_local std::map<c10::DeviceIndex, c10::cuda::CUDAStream> streams;
-  if (!streams.contains(device_.index())) {
-    streams.emplace(device_.index(), c10::cuda::getStreamFromPool(true, device_.index()));
-  }
-  const c10::cuda::CUDAStream stream = streams.at(device_.index());
-  const c10::cuda::CUDAStreamGuard guard(stream);
+  // Usually one stream. If not, torch's copies between the two GPUs order both.
+  const c10::cuda::CUDAStream tensorStream = ownStream(tensors_);
+  const c10::cuda::CUDAStream workingStream = ownStream(working_);
+  const c10::cuda::CUDAStreamGuard onTensorStream(tensorStream);
+  const c10::cuda::CUDAStreamGuard onWorkingStream(workingStream);
   const c10::cuda::CUDAStreamCaptureModeGuard besideCaptures(cudaStreamCaptureModeRelaxed);
-  inputsReady_->block(stream);
-  auto&& onGpu = cuda::on(communicator, stream.stream());
+  inputsReady_->block(tensorStream);
+  auto&& onGpu = cuda::on(communicator, workingStream.stream());
   call(onGpu);
-  stream.synchronize();  // For torch's copies out of staging tensors.
+  workingStream.synchronize();  // For torch's copies out of staging tensors.
+  if (tensorStream != workingStream) {
+    tensorStream.synchronize();
+  }
 }
 
 #else
 
-bool Placement::supports(c10::Device device) {
-  return device.is_cpu();
+bool Placement::builtForCuda() {
+  return false;
 }
 
-Placement::Placement(c10::Device device) : device_(device) {}
+bool Placement::kernelsRunOn(int /*gpu*/) {
+  return false;
+}
 
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static): it is not static with CUDA.
-void Placement::run(Communicator& communicator,
-                    const std::function<void(Collectives&)>& call) const {
+void Placement::run(Communicator& communicator, c10::function_ref<void(Collectives&)> call) const {
   call(communicator);
 }
 

@@ -4,6 +4,8 @@
 #include <c10/util/ScopeExit.h>
 #include <sched.h>
 
+#include <algorithm>
+#include <thread>
 #include <vector>
 
 #include "base/text.h"
@@ -16,6 +18,9 @@ namespace allfold::pytorch {
 namespace {
 
 constexpr const char* kClosed = "the process group has been destroyed";
+
+// Anything much longer would overflow a clock's nanoseconds.
+constexpr std::chrono::milliseconds kLongestTimeout = std::chrono::years(100);
 
 struct OpenSessions {
   std::mutex mutex;
@@ -47,18 +52,25 @@ std::shared_ptr<Session> Session::open(const std::function<GlooGroup()>& connect
                                        Milliseconds timeout) {
   auto self = std::make_shared<Session>();
   const auto makeNetwork = [&](detail::Settings& settings) {
-    self->longestWait_ = settings.timeout.value_or(timeout);
-    settings.timeout = self->longestWait_;
+    self->storeTimeout(settings.timeout.value_or(timeout));
+    self->watch_ = self->makeWatch(c10d::kUnsetTimeout);
+    settings.timeout = self->watch_.timeout;
     auto network = makeGlooTransport(self->gloo_);
     self->network_ = network.get();
     return network;
   };
   try {
-    self->sockets_ = borrowNewConnections([&] {
+    self->sockets_ = borrowGlooConnections(timeout, [&] {
       self->gloo_ = withPatientThreads(connect);
       Communicator& made = self->communicator_.emplace(detail::Adapter::create(makeNetwork, {}));
       self->description_ = made.describe();
       detail::Adapter::setInterrupt(made, [raw = self.get()] { return raw->wasInterrupted(); });
+      // Whether the kernels run is left until there is a CUDA tensor: asking starts the driver.
+      uint8_t builtForCuda = Placement::builtForCuda() ? 1 : 0;
+      made.allreduce(&builtForCuda, &builtForCuda, 1, Op::min);
+      if (builtForCuda == 0) {
+        self->gpuRoute_.chooseGloo();
+      }
     });
   } catch (const Error& error) {
     throw Failure(error);
@@ -101,28 +113,82 @@ GlooGroup Session::gloo() const {
   return gloo_;
 }
 
-void Session::run(const Body& body, c10::Device device, Milliseconds timeout) {
+GlooGroup Session::glooInOrder() {
   checkProcess();
-  const Watch watch = makeWatch(timeout);
-  const Placement placement(device);
-  const CallQueue::Turn turn(*queue_);
+  queue_->awaitCallbacks();
+  if (stopped_ || queue_->timedOut()) {
+    run([](TensorCollectives& all) { all.barrier(); }, {});  // It throws the cause.
+  }
+  return gloo();
+}
+
+void Session::run(c10::function_ref<Body> body, const CallOptions& options) {
+  checkProcess();
+  const Watch watch = makeWatch(options.timeout);
+  const Placement placement = place(options.device);
+  const CallQueue::Turn turn(*queue_, options.completion);
   perform(body, watch, placement);
 }
 
-void Session::start(Body body, c10::Device device, Milliseconds timeout,
+void Session::start(std::function<Body> body, const CallOptions& options,
                     c10::intrusive_ptr<Work> work) {
   checkProcess();
   const auto error = std::make_shared<std::exception_ptr>();
   queue_->post(
-      [self = shared_from_this(), body = std::move(body), watch = makeWatch(timeout),
-       placement = Placement(device), error] {
+      [self = shared_from_this(), body = std::move(body), watch = makeWatch(options.timeout),
+       placement = place(options.device), error] {
         try {
+          placement.bindThread();
           self->perform(body, watch, placement);
+        } catch (const Failure&) {
+          *error = std::current_exception();
         } catch (...) {
+          self->failInTurn();
           *error = std::current_exception();
         }
       },
-      [work = std::move(work), error] { work->complete(*error); });
+      [work = std::move(work), error] { work->complete(*error); }, options.completion);
+}
+
+// It polls, because the work's own wait sees neither an abort nor Ctrl-C.
+void Session::awaitGloo(c10d::Work& work) {
+  using std::chrono::steady_clock;
+  for (const auto start = steady_clock::now(); !work.isCompleted();) {
+    if (wasInterrupted() && communicator_) {
+      communicator_->abort();
+      return;
+    }
+    if (stopped_) {
+      return;
+    }
+    const auto waited = steady_clock::now() - start;
+    if (waited > watch_.timeout) {
+      failInTurn();
+      throw Failure(ErrorCode::timeout,
+                    detail::concat("timed out after ", watch_.timeout.count(),
+                                   " ms waiting for an earlier call of the gloo backend"));
+    }
+    std::this_thread::sleep_for(std::min<steady_clock::duration>(waited / 8, Milliseconds(4)));
+  }
+  try {
+    work.wait();
+  } catch (const std::exception& error) {
+    failInTurn();
+    throw Failure(ErrorCode::remote,
+                  detail::concat("an earlier call of the gloo backend failed: ", error.what()));
+  }
+}
+
+bool Session::takesGpu(c10::Device device) {
+  if (!gpuRoute_.isChosen()) {
+    const auto choose = [&](TensorCollectives& all) {
+      gpuRoute_.choose(device.index(), Placement::kernelsRunOn, [&](bool here) {
+        return all.compare(TensorCollectives::Topic::kernels, here ? 1 : 0).least == 1;
+      });
+    };
+    run(choose, {});
+  }
+  return gpuRoute_.gpu().has_value();
 }
 
 void Session::checkProcess() const {
@@ -133,58 +199,91 @@ void Session::checkProcess() const {
 }
 
 Session::Watch Session::makeWatch(Milliseconds timeout) const {
-  return {interruptCount(),
-          timeout.count() > 0 ? timeout : timeout_.load(std::memory_order_relaxed)};
+  return {interruptCount(), timeout.count() > 0 ? std::min(timeout, kLongestTimeout)
+                                                : timeout_.load(std::memory_order_relaxed)};
 }
 
-void Session::perform(const Body& body, const Watch& watch, const Placement& placement) {
+Placement Session::place(c10::Device device) const {
+  const std::optional<int> gpu = device.is_cuda() ? gpuRoute_.gpu() : std::nullopt;
+  return {device, gpu ? c10::Device(at::kCUDA, static_cast<c10::DeviceIndex>(*gpu)) : device};
+}
+
+void Session::perform(c10::function_ref<Body> body, const Watch& watch,
+                      const Placement& placement) {
   if (!communicator_) {
     throw Failure(ErrorCode::invalidArgument, kClosed);
   }
-  watch_ = watch;
-  // Collectives write parameters and inference tensors alike, unseen by autograd.
-  const at::AutoDispatchBelowADInplaceOrView unseen;
   Communicator& communicator = *communicator_;
+  if (queue_->timedOut()) {
+    failInTurn();
+    throw Failure(ErrorCode::timeout,
+                  "timed out waiting for a future's callback; none may wait for a later call");
+  }
   try {
+    if (watch.timeout != watch_.timeout) {
+      detail::Adapter::setTimeout(communicator, watch.timeout);
+    }
+    watch_ = watch;
+    // Collectives write parameters and inference tensors alike, unseen by autograd.
+    const at::AutoDispatchBelowADInplaceOrView unseen;
     placement.run(communicator, [&](Collectives& device) {
-      TensorCollectives collectives(communicator, device);
+      TensorCollectives collectives(communicator, device, placement);
       body(collectives);
     });
   } catch (const Error& error) {
     throw Failure(error);
+  } catch (const Failure&) {
+    throw;
+  } catch (...) {
+    failInTurn();  // Before the next call has its turn.
+    throw currentFailure();
   }
 }
 
-// The communicator's own timeout is fixed, so a shorter one is kept here.
-bool Session::wasInterrupted() {
-  const Clock::time_point now = Clock::now();
-  watch_.waitingSince = watch_.waitingSince.value_or(now);
-  if (watch_.timeout.count() > 0 && now - *watch_.waitingSince > watch_.timeout) {
-    throw Error(ErrorCode::timeout, detail::concat("timed out after ", watch_.timeout.count(),
-                                                   " ms waiting for the other ranks"));
-  }
+bool Session::wasInterrupted() const {
   return interruptCount() != watch_.interrupts;
 }
 
 void Session::setTimeout(Milliseconds timeout) {
-  if (longestWait_.count() > 0 && timeout > longestWait_) {
-    TORCH_WARN("allfold: a group's timeout cannot grow beyond the ", longestWait_.count(),
-               " ms that it was created with");
-  }
   gloo()->setTimeout(timeout);
-  timeout_.store(timeout, std::memory_order_relaxed);
+  storeTimeout(timeout);
+}
+
+void Session::storeTimeout(Milliseconds timeout) {
+  const auto limit = timeout.count() > 0 ? std::min(timeout, kLongestTimeout) : kLongestTimeout;
+  timeout_.store(limit, std::memory_order_relaxed);
+  queue_->setTimeout(limit);
 }
 
 void Session::abort() {
+  stop([](Communicator& communicator) { communicator.abort(); });
+}
+
+void Session::failCall() {
+  stop(detail::Adapter::failCall);
+}
+
+void Session::stop(void (*how)(Communicator&)) {
   if (inForkedChild()) {
     return;
   }
   if (const std::scoped_lock lock(mutex_); communicator_) {
-    communicator_->abort();
+    how(*communicator_);
   }
+  stopped_ = true;
+  queue_->cancelReservations();
   // Also ends what was passed to the gloo backend, here and on the other ranks.
   const CallQueue::Turn turn(*queue_);
   if (network_ != nullptr) {
+    network_->abandon();
+  }
+}
+
+void Session::failInTurn() {
+  if (communicator_) {
+    detail::Adapter::failCall(*communicator_);
+    stopped_ = true;
+    queue_->cancelReservations();
     network_->abandon();
   }
 }

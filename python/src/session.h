@@ -3,6 +3,7 @@
 
 #include <allfold/communicator.h>
 
+#include <c10/util/FunctionRef.h>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <unistd.h>
 
@@ -17,6 +18,7 @@
 #include "call_queue.h"
 #include "collectives.h"
 #include "fork_guard.h"
+#include "gpu_route.h"
 #include "placement.h"
 #include "work.h"
 
@@ -24,10 +26,18 @@ namespace allfold::pytorch {
 
 using GlooGroup = c10::intrusive_ptr<c10d::Backend>;
 
+/// A call that ends in a Failure has either left the ranks in step, or failed the group. After any
+/// other exception, the caller must use failCall().
 class Session : public std::enable_shared_from_this<Session> {
  public:
   using Milliseconds = std::chrono::milliseconds;
-  using Body = std::function<void(TensorCollectives&)>;
+  using Body = void(TensorCollectives&);
+
+  struct CallOptions {
+    c10::Device device = at::kCPU;
+    Milliseconds timeout = c10d::kUnsetTimeout;
+    CallQueue::Completion completion = CallQueue::Completion::independent;
+  };
 
   /// Collective.
   static std::shared_ptr<Session> open(const std::function<GlooGroup()>& connect,
@@ -38,43 +48,64 @@ class Session : public std::enable_shared_from_this<Session> {
 
   /// These three throw once the session is closed, and in a forked child.
   GlooGroup gloo() const;
-  void run(const Body& body, c10::Device device, Milliseconds timeout);
-  void start(Body body, c10::Device device, Milliseconds timeout, c10::intrusive_ptr<Work> work);
+  void run(c10::function_ref<Body> body, const CallOptions& options);
+  void start(std::function<Body> body, const CallOptions& options, c10::intrusive_ptr<Work> work);
 
+  /// As gloo(), for a collective: it first waits for the callbacks whose calls come earlier.
+  GlooGroup glooInOrder();
+
+  /// Within a body: waits for a collective of the gloo backend. If the group is aborted it returns
+  /// early, and the body's next collective throws.
+  void awaitGloo(c10d::Work& work);
+
+  /// Whether allfold takes tensors on this device. Collective, the first time that it is a GPU.
+  bool takes(c10::Device device) {
+    return device.is_cpu() || (device.is_cuda() && takesGpu(device));
+  }
+
+  const std::shared_ptr<CallQueue>& queue() const { return queue_; }
   const std::string& description() const { return description_; }
   bool inForkedChild() const;
   void keepForEver() { keeper_ = weak_from_this().lock(); }
+
+  /// For later calls. Zero waits for ever.
   void setTimeout(Milliseconds timeout);
 
   /// Ends the running call, and closes the connections. Any thread may call it.
   void abort();
 
+  /// As abort(), for a rank that could not make a call. It allocates nothing.
+  void failCall();
+
   /// Lets earlier calls finish, and frees the connections, memory and threads.
   void close();
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   /// What may end the running call.
   struct Watch {
     uint32_t interrupts = 0;  // The count when the call was made.
     Milliseconds timeout{0};
-    std::optional<Clock::time_point> waitingSince{};
   };
 
+  bool takesGpu(c10::Device device);
   void checkProcess() const;
+  void storeTimeout(Milliseconds timeout);
   Watch makeWatch(Milliseconds timeout) const;
-  void perform(const Body& body, const Watch& watch, const Placement& placement);
-  bool wasInterrupted();
+  Placement place(c10::Device device) const;
+  void perform(c10::function_ref<Body> body, const Watch& watch, const Placement& placement);
+  bool wasInterrupted() const;
+  void stop(void (*how)(Communicator&));
+  void failInTurn();
 
   pid_t process_ = getpid();
   std::list<detail::BorrowedSocket> sockets_;
   std::shared_ptr<Session> keeper_;
   std::string description_;
-  Milliseconds longestWait_{0};          // The communicator's own timeout.
-  std::atomic<Milliseconds> timeout_{};  // From setTimeout(). Relaxed: it guards no data.
+  std::atomic<Milliseconds> timeout_{};  // Relaxed: it guards no data.
+  std::atomic<bool> stopped_ = false;    // Set after the communicator has been told.
   std::shared_ptr<CallQueue> queue_ = std::make_shared<CallQueue>();
-  Watch watch_;
+  GpuRoute gpuRoute_;
+  Watch watch_;  // Of the call that has the turn. Its timeout is the communicator's.
 
   mutable std::mutex mutex_;  // Changing the following takes both this and a turn.
   GlooGroup gloo_;

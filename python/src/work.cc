@@ -1,6 +1,7 @@
 #include "work.h"
 
 #include <ATen/record_function.h>
+#include <c10/core/DeviceGuard.h>
 
 #include <mutex>
 
@@ -8,11 +9,11 @@
 
 namespace allfold::pytorch {
 
-Work::Work(int rank, c10d::OpType type, const char* title, uint64_t sequence,
-           std::vector<at::Tensor> outputs)
-    : c10d::Work(rank, type, at::hasCallbacks() ? title : nullptr),
+Work::Work(int rank, uint64_t sequence, const WorkInfo& info)
+    : c10d::Work(rank, info.type, at::hasCallbacks() ? info.title : nullptr,
+                 at::hasCallbacks() ? std::optional(info.inputs.vec()) : std::nullopt),
       sequence_(sequence),
-      outputs_(std::move(outputs)) {}
+      outputs_(info.outputs.vec()) {}
 
 void Work::complete(const std::exception_ptr& error) noexcept {
   std::unique_lock lock(mutex_);
@@ -57,12 +58,30 @@ c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
   return future_;
 }
 
+// Whatever happens, the future completes: a wait for it has no timeout.
 void Work::fulfil(c10::ivalue::Future& future) const {
-  if (error_) {
-    future.setError(error_);
-  } else {
-    future.markCompleted(outputs_);
+  try {
+    // The future's callbacks run with the device that is current now.
+    const c10::OptionalDeviceGuard onOwnDevice(
+        future.devices().empty() ? std::nullopt : std::optional(future.devices().front()));
+    if (error_) {
+      future.setError(error_);
+    } else {
+      future.markCompleted(outputs_);
+    }
+  } catch (...) {
+    if (!future.completed()) {
+      future.setError(error_ ? error_ : std::current_exception());
+    }
+    throw;
   }
+}
+
+const std::shared_ptr<AsyncWork::Callbacks>& AsyncWork::callbacks() {
+  if (!callbacks_) {
+    callbacks_ = std::make_shared<Callbacks>(Callbacks{queue_});
+  }
+  return callbacks_;
 }
 
 }  // namespace allfold::pytorch

@@ -4,15 +4,24 @@
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include <exception>
+#include <memory>
 #include <vector>
+
+#include "call_queue.h"
 
 namespace allfold::pytorch {
 
-class Work final : public c10d::Work {
+/// What torch wants to know about a call. The title and the inputs are for the profiler.
+struct WorkInfo {
+  c10d::OpType type;
+  const char* title;
+  at::TensorList inputs{};
+  at::TensorList outputs{};
+};
+
+class Work : public c10d::Work {
  public:
-  /// `title` is for the profiler.
-  Work(int rank, c10d::OpType type, const char* title, uint64_t sequence,
-       std::vector<at::Tensor> outputs);
+  Work(int rank, uint64_t sequence, const WorkInfo& info);
 
   /// Runs the future's callbacks, and then wakes those who wait.
   void complete(const std::exception_ptr& error) noexcept;
@@ -29,6 +38,28 @@ class Work final : public c10d::Work {
   bool settled_ = false;
   std::exception_ptr error_;
   c10::intrusive_ptr<c10::ivalue::Future> future_;  // Made on demand: most calls need none.
+};
+
+/// Of a call that may end after it has returned. Python gets an ordered future from it.
+class AsyncWork final : public Work {
+ public:
+  /// Shared by the futures that descend from this call's. The GIL guards it.
+  struct Callbacks {
+    std::shared_ptr<CallQueue> queue;
+
+    /// The result of the latest callback that could not run at once.
+    c10::weak_intrusive_ptr<c10::ivalue::Future> last{c10::intrusive_ptr<c10::ivalue::Future>()};
+  };
+
+  AsyncWork(int rank, uint64_t sequence, const WorkInfo& info, std::shared_ptr<CallQueue> queue)
+      : Work(rank, sequence, info), queue_(std::move(queue)) {}
+
+  /// With the GIL.
+  const std::shared_ptr<Callbacks>& callbacks();
+
+ private:
+  std::shared_ptr<CallQueue> queue_;
+  std::shared_ptr<Callbacks> callbacks_;
 };
 
 }  // namespace allfold::pytorch

@@ -1,7 +1,9 @@
 """Ranks that die, stop, fork or are interrupted. Each scenario runs in every rank's process."""
 
+import contextlib
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -160,6 +162,85 @@ def test_timeouts_of_a_call_a_group_and_a_wait(run):
     assert run(shortened_timeouts) == [0, 0, 0]
 
 
+def lengthened_timeouts(job):
+    job.connect()
+    groups = [dist.new_group(timeout=timedelta(seconds=1)) for _ in range(3)]
+    groups[0].set_timeout(timedelta(seconds=20))
+    groups[1]._get_backend(torch.device("cpu"))._set_default_timeout(timedelta(seconds=20))
+    options = [dist.AllreduceOptions() for _ in groups]
+    options[2].timeout = timedelta(seconds=20)
+    time.sleep(1.5 * job.rank)
+    tensors = list(torch.ones(3, 4))
+    works = [g.allreduce([t], o) for g, t, o in zip(groups, tensors, options, strict=True)]
+    works.append(dist.all_to_all_single(*torch.ones(2, 2), group=groups[0], async_op=True))
+    assert all(work.wait() for work in works)
+    assert all(tensor.eq(2).all() for tensor in tensors)
+
+
+@pytest.mark.parametrize("placement", ["one host", "network"])
+def test_timeouts_can_grow(tmp_path, placement):
+    assert run_ranks(lengthened_timeouts, 2, tmp_path, PLACEMENTS[placement]) == [0, 0]
+
+
+def callback_awaits_a_later_call(job):
+    job.connect()
+    released = threading.Event()
+    if job.rank == 0:
+        dist.barrier(async_op=True).get_future().then(lambda _: released.wait(30))
+        job.note("added")
+        job.await_note("joined")
+        dist.group.WORLD.set_timeout(timedelta(milliseconds=300))
+        assert "callback" in str(fails("timeout"))
+        released.set()
+    else:
+        job.await_note("added")
+        dist.barrier()
+        job.note("joined")
+        assert fails("remote").rank == 0
+    dist.destroy_process_group()
+
+
+def test_a_callback_that_holds_up_a_call_times_out(tmp_path):
+    assert run_ranks(callback_awaits_a_later_call, 2, tmp_path, PLACEMENTS["network"]) == [0, 0]
+
+
+def refused_alone(job):
+    job.connect()
+    output = torch.zeros(2)
+    if job.rank == 0:
+        pending = dist.all_to_all_single(output, torch.ones(2), async_op=True)
+        fails("mismatch")
+        with pytest.raises(RuntimeError):
+            pending.wait()
+    else:
+        with pytest.raises(RuntimeError, match="divide equally"):
+            dist.all_to_all_single(torch.ones(3), torch.ones(3))
+        fails("system", lambda: dist.all_to_all_single(output, torch.full((2,), 100.0)))
+    assert 100 not in output
+
+
+def test_a_rank_that_the_gloo_backend_refuses_does_not_fall_behind(tmp_path):
+    assert run_ranks(refused_alone, 2, tmp_path, PLACEMENTS["one host"]) == [0, 0]
+
+
+def out_of_memory(job, async_op):
+    job.connect()
+    tensor = torch.ones(1).expand(2**50 if job.rank == 1 else 1)  # The root needs a dense copy.
+
+    def broadcast():
+        if work := dist.broadcast(tensor, 1, async_op=async_op):
+            work.wait()
+
+    error = fails("system" if job.rank == 1 else "remote", broadcast)
+    assert "allocate" in str(error) if job.rank == 1 else error.rank == 1
+    fails(error.code)
+
+
+@pytest.mark.parametrize("async_op", [False, True], ids=["blocking", "async"])
+def test_a_tensor_that_torch_cannot_allocate_fails_the_group(run, async_op):
+    assert run(out_of_memory, async_op, size=2) == [0, 0]
+
+
 def slow(job):
     job.connect()
     assert_sums(job)
@@ -193,6 +274,41 @@ def test_abort_wakes_all_waiters(run):
     assert run(aborted) == [0, 0, 0]
 
 
+def aborted_while_waiting(job, waiting_for):
+    job.connect()
+    released = threading.Event()
+    if job.rank == 1:
+        job.await_note("added")
+        dist.barrier()
+        job.await_note("done")
+        return
+    first = dist.barrier(async_op=True)
+    if waiting_for == "a callback":
+        first.get_future().then(lambda _: released.wait(30))
+    job.note("added")
+    count = 2 if waiting_for == "gloo" else 0  # One on each interface.
+    works = [dist.all_to_all_single(*torch.ones(2, 2), async_op=True) for _ in range(count)]
+    start = time.monotonic()
+    timer = threading.Timer(0.5, dist.group.WORLD.abort)
+    timer.start()
+    fails("aborted", dist.barrier)
+    timer.join()
+    for work in works:
+        with pytest.raises(RuntimeError):
+            work.wait()
+    assert time.monotonic() - start < 15  # Not the timeout.
+    released.set()
+    job.note("done")
+
+
+@pytest.mark.parametrize("waiting_for", ["gloo", "a callback"])
+def test_abort_ends_a_wait_for_earlier_work(tmp_path, waiting_for):
+    def two_interfaces(rank):
+        return {"GLOO_SOCKET_IFNAME": "lo,lo"}
+
+    assert run_ranks(aborted_while_waiting, 2, tmp_path, two_interfaces, waiting_for) == [0, 0]
+
+
 def interrupted(job, waiting_in):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     job.connect()
@@ -204,6 +320,10 @@ def interrupted(job, waiting_in):
         "a call": dist.barrier,
         "a wait": lambda: dist.barrier(async_op=True).wait(),
         "backward": model(torch.ones(4)).sum().backward,
+        "a barrier behind gloo": lambda: (
+            dist.all_to_all_single(*torch.ones(2, 2), async_op=True),
+            dist.barrier(),
+        ),
     }
     threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
     start = time.monotonic()
@@ -214,7 +334,7 @@ def interrupted(job, waiting_in):
     job.note("done")
 
 
-@pytest.mark.parametrize("waiting_in", ["a call", "a wait", "backward"])
+@pytest.mark.parametrize("waiting_in", ["a call", "a wait", "backward", "a barrier behind gloo"])
 def test_ctrl_c_ends_a_wait(tmp_path, waiting_in):
     for name in "one host", "network":
         (tmp_path / name).mkdir()
@@ -262,6 +382,60 @@ def loading(job):
 
 def test_forked_children_neither_break_a_rank_nor_hide_its_death(run):
     assert run(loading) == [0, 0, KILLED]
+
+
+def connecting_meanwhile(job):
+    server = socket.create_server(("127.0.0.1", 0))
+    ends = []
+    connect = _registration.ProcessGroupGloo
+
+    def connect_both(*arguments):
+        ends.extend([socket.create_connection(server.getsockname(), 5), server.accept()[0]])
+        ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        ends[0].set_inheritable(True)
+        return connect(*arguments)
+
+    _registration.ProcessGroupGloo = connect_both
+    job.connect()
+    assert ends[0].get_inheritable()
+    if (child := os.fork()) == 0:
+        try:
+            ends[0].send(b"from the child")
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+    ends[1].settimeout(5)
+    assert ends[1].recv(100) == b"from the child"
+
+
+def test_a_child_keeps_connections_that_are_not_gloos(tmp_path):
+    assert run_ranks(connecting_meanwhile, 2, tmp_path, PLACEMENTS["network"]) == [0, 0]
+
+
+def connections():
+    count = 0
+    for link in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(OSError):  # Not a socket, or not connected.
+            end = socket.socket(fileno=int(link.name))
+            try:
+                count += end.family != socket.AF_UNIX and bool(end.getpeername())
+            finally:
+                end.detach()
+    return count
+
+
+def forking_with_groups(job):
+    job.connect()
+    dist.new_group(timeout=timedelta(days=1000, milliseconds=1))
+    assert connections() == 2 * (job.size - 1)
+    if (child := os.fork()) == 0:
+        os._exit(connections())
+    assert os.waitpid(child, 0)[1] == 0
+    dist.barrier()
+
+
+def test_a_child_has_none_of_gloos_connections(tmp_path):
+    assert run_ranks(forking_with_groups, 3, tmp_path, PLACEMENTS["network"]) == [0, 0, 0]
 
 
 def resources():

@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from reference import fold, same_bits, sample, total
+from torch.distributed._shard.sharded_tensor import Shard, init_from_local_shards
 
 import allfold
 
@@ -86,6 +87,15 @@ def test_all_reduce_coalesced(call, rank, size):
     tensors = [sample(rank, shape).t() for shape in shapes]
     call(dist.all_reduce_coalesced, tensors)
     assert all(same_bits(t.t(), total(size, s)) for t, s in zip(tensors, shapes, strict=True))
+
+
+def test_coalesced_tensors_may_share_memory(call, rank, size):
+    tensor = sample(rank, 8)
+    call(dist.all_reduce_coalesced, [tensor, tensor])
+    assert same_bits(tensor, total(size, 8))
+    tensor = sample(rank, 8)
+    call(dist.all_reduce_coalesced, [tensor[3:], tensor[::2], tensor[:5]])
+    assert same_bits(tensor, total(size, 8))
 
 
 def test_coalescing_manager(group, rank, size):
@@ -211,10 +221,26 @@ def test_helpers_refuse_another_backend(gloo):
         allfold.describe(gloo)
 
 
-def test_the_profiler_sees_calls():
-    with torch.autograd.profiler.profile() as profile:
-        dist.all_reduce(torch.ones(4))
-    assert "allfold:all_reduce" in [event.name for event in profile.function_events]
+def test_the_profiler_sees_calls_and_their_inputs(size):
+    with torch.autograd.profiler.profile(record_shapes=True) as profile:
+        dist.all_reduce(torch.ones(4, 5))
+        dist.all_gather_into_tensor(torch.empty(3 * size), torch.ones(3), async_op=True).wait()
+    shapes = {event.name: event.input_shapes for event in profile.function_events}
+    assert (shapes["allfold:all_reduce"], shapes["allfold:all_gather"]) == ([[4, 5]], [[3]])
+
+
+def test_it_accepts_the_gloo_backends_options(size):
+    group = dist.new_group(backend="cpu:allfold", pg_options=dist.ProcessGroupGloo._Options())
+    assert allfold.describe(group).startswith(f"{size} rank")
+    dist.destroy_process_group(group)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() > 0, reason="it is about machines without a GPU")
+def test_torch_is_not_sent_to_a_missing_gpu(rank, size):
+    shard = Shard.from_tensor_and_offsets(torch.full((2,), float(rank)), [2 * rank], rank)
+    whole = torch.empty(2 * size) if rank == 0 else None
+    init_from_local_shards([shard], 2 * size).gather(0, whole)
+    assert rank != 0 or whole.tolist() == [index // 2 for index in range(2 * size)]
 
 
 def test_what_the_gloo_backend_runs(group, rank, size):

@@ -16,6 +16,18 @@ def freed():
     return tensor
 
 
+def with_root_tensor(collective, options, tensor, index, group, async_op=False):
+    options.rootTensor, options.asyncOp = index, async_op
+    return getattr(group, collective)([tensor], options)
+
+
+def gather_parts(tensor, parts, group, async_op=False):
+    options = dist.distributed_c10d.AllgatherOptions()
+    options.asyncOp = async_op
+    outputs = list(tensor[: parts * group.size()].view(parts, group.size()))
+    return group.allgather_into_tensor_coalesced(outputs, [torch.zeros(1)] * parts, options)
+
+
 # The last rank is the odd one. `t` is 2^20 ones.
 CASES = {
     "type: rank 0 has float32, rank . has int32": lambda t, odd, **k: dist.all_reduce(
@@ -49,6 +61,15 @@ CASES = {
     "on rank .*the list has": lambda t, odd, **k: dist.all_gather(
         list(t[: dist.get_world_size() + odd]), torch.zeros(()), **k
     ),
+    "on rank .*output's elements overlap": lambda t, odd, **k: dist.all_gather(
+        [t[:1].expand(2) if odd else t[:2]] * dist.get_world_size(), torch.zeros(2), **k
+    ),
+    "on rank .*rootTensor is 1": lambda t, odd, **k: with_root_tensor(
+        "broadcast", dist.BroadcastOptions(), t, int(odd), **k
+    ),
+    "on rank .*rootTensor is -1": lambda t, odd, **k: with_root_tensor(
+        "reduce", dist.ReduceOptions(), t, -int(odd), **k
+    ),
 }
 
 
@@ -69,6 +90,40 @@ def test_all_raise_and_nothing_is_written(group, rank, size, message):
 
     dist.all_reduce(tensor, group=group)
     assert tensor.eq(size).all()
+
+
+def assert_in_step(group):
+    tensor = torch.ones(3)
+    dist.all_reduce(tensor, group=group)
+    assert tensor.eq(group.size()).all()
+
+
+@pytest.mark.parametrize("fewer", [1, 2])
+def test_ranks_disagree_on_the_number_of_coalesced_calls(group, rank, fewer):
+    tensor = torch.ones(100)
+    with pytest.raises(allfold.Error, match="disagree") as raised:
+        gather_parts(tensor, fewer if rank == 0 else 3, group)
+    assert raised.value.code == "mismatch"
+    assert tensor.eq(1).all()
+    assert_in_step(group)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind"),
+    [((-4,), ValueError), ((2**64,), ValueError), ((4.0,), TypeError), ((4, "int8"), TypeError)],
+)
+def test_all_hear_of_a_bad_shared_tensor(group, rank, arguments, kind):
+    with pytest.raises(kind if rank == 1 else allfold.Error) as raised:
+        allfold.shared_zeros(*(arguments if rank == 1 else [4]), group=group)
+    assert rank == 1 or (raised.value.code, raised.value.rank) == ("invalid_argument", 1)
+    assert_in_step(group)
+
+
+def test_ranks_go_on_if_the_gloo_backend_refuses_all(group, size):
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="divide equally"):
+            dist.all_to_all_single(torch.ones(size + 1), torch.ones(size + 1), group=group)
+    assert_in_step(group)
 
 
 def test_settings_are_checked_on_creation(rank, monkeypatch):

@@ -4,7 +4,7 @@ import pytest
 import same_weights
 import torch
 import torch.distributed as dist
-from reference import same_bits
+from reference import same_bits, sample
 from same_weights import Transformer, train
 from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
 from torch.distributed.device_mesh import DeviceMesh
@@ -49,12 +49,26 @@ def test_buckets_in_shared_memory_give_the_same_bits(monkeypatch):
     assert same_bits(with_ddp(dist.group.WORLD), ordinary)
 
 
-def test_a_hook_that_waits_in_its_callbacks(size):
+def assert_same_everywhere(tensor):
+    everyones = [torch.empty_like(tensor) for _ in range(dist.get_world_size())]
+    dist.all_gather(everyones, tensor)
+    assert all(same_bits(other, tensor) for other in everyones)
+
+
+def test_a_hook_with_calls_in_the_callbacks_of_equal_buckets(group, rank):
+    layers = torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(4)))
+    model = DistributedDataParallel(layers, process_group=group, bucket_cap_mb=0.01)
+    state = powerSGD_hook.PowerSGDState(group, start_powerSGD_iter=2)
+    model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
+    for step in range(20):
+        model.zero_grad()
+        model(sample(100 * rank + step, (8, 64))).square().sum().backward()
+        assert_same_everywhere(parameters_to_vector(p.grad for p in model.parameters()))
+
+
+def test_a_hook_that_waits_in_its_callbacks():
     model = DistributedDataParallel(Transformer())
     state = powerSGD_hook.PowerSGDState(None, matrix_approximation_rank=4, start_powerSGD_iter=2)
     model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
     assert_learns(model)
-    weights = parameters_to_vector(model.parameters()).detach()
-    everyones = [torch.empty_like(weights) for _ in range(size)]
-    dist.all_gather(everyones, weights)
-    assert all(same_bits(other, weights) for other in everyones)
+    assert_same_everywhere(parameters_to_vector(model.parameters()).detach())

@@ -1,0 +1,89 @@
+#include "ordered_future.h"
+
+#include <torch/csrc/jit/python/pybind_utils.h>
+
+#include <memory>
+
+#include "work.h"
+
+namespace allfold::pytorch {
+namespace {
+
+using TorchFuture = torch::jit::PythonFutureWrapper;
+
+// GCC 12 sees an uninitialized read where that one's constructor moves an empty optional.
+#ifndef __clang__
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
+/// A call's own future, or one that then() has made from it. The second base is never used: it
+/// hides the first one's enable_shared_from_this from pybind11, which would need a virtual function
+/// there.
+// NOLINTNEXTLINE(misc-multiple-inheritance)
+class OrderedFuture : public TorchFuture, public std::enable_shared_from_this<void> {
+ public:
+  static std::shared_ptr<OrderedFuture> make(c10::intrusive_ptr<c10::ivalue::Future> future,
+                                             std::shared_ptr<AsyncWork::Callbacks> callbacks) {
+    // Owned as the base, which is what sets up that one's shared_from_this().
+    TorchFuture* const base = new OrderedFuture(std::move(future), std::move(callbacks));
+    const auto destroy = [](TorchFuture* owned) { delete static_cast<OrderedFuture*>(owned); };
+    return std::static_pointer_cast<OrderedFuture>(std::shared_ptr<TorchFuture>(base, destroy));
+  }
+
+  std::shared_ptr<OrderedFuture> orderedThen(py::function callback) {
+    const auto result = trigger()->then(inReservedPlace(std::move(callback)))->fut;
+    if (!result->completed()) {
+      callbacks_->last = result;
+    }
+    return make(result, callbacks_);
+  }
+
+  void addOrderedCallback(py::function callback) {
+    trigger()->add_done_callback(inReservedPlace(std::move(callback)));
+  }
+
+ private:
+  OrderedFuture(c10::intrusive_ptr<c10::ivalue::Future> future,
+                std::shared_ptr<AsyncWork::Callbacks> callbacks)
+      : TorchFuture(std::move(future)), callbacks_(std::move(callbacks)) {}
+
+  // Torch runs a tree of callbacks depth first. One that ran before its place would wait for ever
+  // for an earlier one that needs the same thread, so each follows the one added before it.
+  std::shared_ptr<TorchFuture> trigger() const {
+    const auto last = callbacks_->last.lock();
+    const bool follows = last && !last->completed() && !fut->completed();
+    return std::make_shared<TorchFuture>(follows ? last : fut);
+  }
+
+  py::function inReservedPlace(py::function callback) {
+    return py::cpp_function(
+        [reservation = std::make_shared<CallQueue::Reservation>(callbacks_->queue),
+         self = std::static_pointer_cast<OrderedFuture>(TorchFuture::shared_from_this()),
+         callback = std::move(callback)](const py::object& /*trigger*/) {
+          self->fut->wait();  // It is complete. This makes the current CUDA streams follow it.
+          py::object result;
+          reservation->run([&] { result = callback(self); });
+          return result;
+        });
+  }
+
+  std::shared_ptr<AsyncWork::Callbacks> callbacks_;
+};
+
+#ifndef __clang__
+#pragma GCC diagnostic pop
+#endif
+
+}  // namespace
+
+void defineOrderedFuture(py::module_& module) {
+  py::class_<OrderedFuture, TorchFuture, std::shared_ptr<OrderedFuture>>(module, "Future")
+      .def("then", &OrderedFuture::orderedThen)
+      .def("add_done_callback", &OrderedFuture::addOrderedCallback);
+  py::class_<AsyncWork, c10d::Work, c10::intrusive_ptr<AsyncWork>>(module, "Work")
+      .def("get_future",
+           [](AsyncWork& work) { return OrderedFuture::make(work.getFuture(), work.callbacks()); });
+}
+
+}  // namespace allfold::pytorch
