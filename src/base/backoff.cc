@@ -17,6 +17,9 @@ constexpr Nanoseconds kYieldFor = 2ms;
 // Some sleeps cannot be ended by the peer. They add an eighth to the wait at most, and this.
 constexpr Nanoseconds kLongestNap = 4ms;
 
+// Beside a busy thread, polling uses up the share of the core that the rank needs for its own work.
+constexpr Nanoseconds kContendedPollFor = 200us;
+
 // Under a quota, about what a sleep and a wake-up cost.
 constexpr Nanoseconds kThrottledYieldFor = 20us;
 
@@ -66,10 +69,8 @@ Nanoseconds Backoff::rest(int awaited, bool sharesCore) {
   if (policy_.timeout > 0ms && waited > policy_.timeout) {
     throw timeoutOf(policy_.timeout, awaited);
   }
-  static const Nanoseconds kTune =
-      std::chrono::microseconds(getenv("TUNE") ? atoi(getenv("TUNE")) : 2000);
   const Nanoseconds awake = policy_.throttled ? kThrottledYieldFor
-                            : now < nextYield ? kTune
+                            : now < nextYield ? kContendedPollFor
                                               : kYieldFor;
   Nanoseconds nap = waited < awake ? 0ns : std::min(waited / 8, kLongestNap);
   policy_.throwIfAborted();
