@@ -6,10 +6,19 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cub/device/device_transform.cuh>
 #include <functional>
 #include <iostream>
 #include <vector>
+
+// Older toolkits have their transform only in Thrust.
+#if __has_include(<cub/device/device_transform.cuh>)
+#define HAS_CUB_TRANSFORM
+#include <cub/device/device_transform.cuh>
+#else
+#include <thrust/execution_policy.h>
+#include <thrust/functional.h>
+#include <thrust/transform.h>
+#endif
 
 #include "cuda_status.h"
 #include "gpu.h"
@@ -51,6 +60,16 @@ std::vector<double> timeInTurns(const std::vector<std::function<void()>>& conten
   return medians;
 }
 
+template <typename T>
+void addWithCub(T* out, const T* a, const T* b, size_t count) {
+#ifdef HAS_CUB_TRANSFORM
+  check(cub::DeviceTransform::Transform(::cuda::std::tuple(a, b), out, count,
+                                        ::cuda::std::plus<T>()));
+#else
+  thrust::transform(thrust::cuda::par_nosync, a, a + count, b, out, thrust::plus<T>());
+#endif
+}
+
 /// Prints one row, and returns whether its results were right. `Native` is CUDA's name for T.
 template <typename T, typename Native>
 bool race(size_t bytes) {
@@ -72,9 +91,8 @@ bool race(size_t bytes) {
   const auto eight = [&] { fold(in); };
   const auto copy = [&] { check(cudaMemcpyAsync(out, in[0], bytes, cudaMemcpyDeviceToDevice)); };
   const auto cub = [&] {
-    check(cub::DeviceTransform::Transform(
-        ::cuda::std::tuple(static_cast<const Native*>(in[0]), static_cast<const Native*>(in[1])),
-        reinterpret_cast<Native*>(out), workload.count, ::cuda::std::plus<Native>()));
+    addWithCub(reinterpret_cast<Native*>(out), static_cast<const Native*>(in[0]),
+               static_cast<const Native*>(in[1]), workload.count);
   };
   const auto pairByPair = [&] {
     two();

@@ -163,7 +163,7 @@ class ALLFOLD_API Collectives {
   /// Several allreduces as one call, with the bits of separate ones. Small buffers travel
   /// together. No output may overlap another buffer.
   void allreduce(std::span<const Buffer> buffers, const Reduction& reduction) {
-    run({.collective = Kind::fusedAllreduce, .reduction = reduction, .buffers = buffers});
+    run({Kind::fusedAllreduce, nullptr, nullptr, 0, reduction, 0, buffers});
   }
 
   /// `in` has size() blocks of `count` elements. Rank r's `out` becomes the reduction of all ranks'
@@ -236,7 +236,7 @@ class ALLFOLD_API Collectives {
   }
   /// The list is copied.
   Request allreduceAsync(std::span<const Buffer> buffers, const Reduction& reduction) {
-    return start({.collective = Kind::fusedAllreduce, .reduction = reduction, .buffers = buffers});
+    return start({Kind::fusedAllreduce, nullptr, nullptr, 0, reduction, 0, buffers});
   }
 
   template <Element T>
@@ -360,13 +360,11 @@ class ALLFOLD_API Collectives {
   template <typename In, typename Out>
   static detail::Arguments onViews(Kind collective, const View<In>& in, const View<Out>& out,
                                    const Reduction& reduction, int root = 0) {
-    return {.collective = collective,
-            .in = in.data,
-            .out = out.data,
-            .reduction = reduction,
-            .root = root,
-            .inShape = &in.shape,
-            .outShape = &out.shape};
+    // No header may use designated initializers: nvcc 12.0 silently drops some.
+    detail::Arguments arguments{collective, in.data, out.data, 0, reduction, root};
+    arguments.inShape = &in.shape;
+    arguments.outShape = &out.shape;
+    return arguments;
   }
 
   State& state() const;

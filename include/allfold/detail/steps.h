@@ -197,7 +197,9 @@ Custom describe(bool commutes) {
                 "elements and accumulators must be trivially copyable, of at most 4096 bytes, and "
                 "aligned to at most 32");
   using A = Accumulator;
-  Custom custom{.commutes = commutes, .element = &typeid(T)};
+  Custom custom{};
+  custom.commutes = commutes;
+  custom.element = &typeid(T);
   if constexpr (OnBuffers<Combine, A>) {
     custom.mayThrow = !std::is_nothrow_invocable_v<const Combine&, A*, const A*, const A*, size_t>;
   } else {
