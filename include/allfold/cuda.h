@@ -1,7 +1,9 @@
 // allfold on GPU memory, with the bits of the host's. Link allfold::cuda. It needs no nvcc.
 //
-// Buffers must be device or managed memory that the current GPU can reach, and streams must belong
-// to that GPU. Anything else, and any failure of CUDA, is an allfold::Error.
+// A call works in the thread's current CUDA context, or the stream's if the thread has none, and
+// leaves the thread as it was. Buffers must be device or managed memory that this context can
+// reach, and streams must belong to it. Anything else, and any failure of CUDA, is an
+// allfold::Error.
 #pragma once
 
 #include <allfold/communicator.h>
@@ -31,6 +33,21 @@ void fold(T* out, std::initializer_list<const std::type_identity_t<T>*> sources,
 ALLFOLD_API void fold(const View<void>& out, std::span<const View<const void>> sources,
                       const Reduction& reduction, cudaStream_t stream);
 
+/// These two refuse an output whose type contradicts the reduction.
+template <detail::Typed T>
+void fold(T* out, std::span<const void* const> sources, size_t count, const Reduction& reduction,
+          cudaStream_t stream) {
+  detail::checkType<T>(reduction);
+  fold(static_cast<void*>(out), sources, count, reduction, stream);
+}
+
+template <detail::Typed T>
+void fold(const View<T>& out, std::span<const View<const void>> sources, const Reduction& reduction,
+          cudaStream_t stream) {
+  detail::checkType<T>(reduction);
+  fold(View<void>(out), sources, reduction, stream);
+}
+
 /// inOut[i] = inOut[i] op in[i], in the form of Gloo's device functions.
 template <Element T, Op kOp>
 void accumulate(T* inOut, const T* in, size_t count, cudaStream_t stream) {
@@ -43,7 +60,7 @@ void accumulate(T* inOut, const T* in, size_t count, cudaStream_t stream) {
 ///
 /// A call starts after the work that is in `stream` when it is made. Once it has returned, or its
 /// Request has ended, any stream may use the output. So a graph cannot capture it. A communicator
-/// keeps to the GPU of its first such call.
+/// keeps to the GPU and context of its first such call.
 ALLFOLD_API Collectives on(Communicator& communicator, cudaStream_t stream);
 
 }  // namespace allfold::cuda
