@@ -2,7 +2,7 @@
 
 # The tests also compile these as plain C++, against a simulated GPU.
 set(ALLFOLD_CUDA_SOURCES short_integers.cu small_floats.cu large_floats.cu long_integers.cu copy.cu
-                         launch.cu device.cc fold.cc workspaces.cc)
+                         launch.cu context.cc device.cc driver.cc fold.cc resources.cc support.cc)
 list(TRANSFORM ALLFOLD_CUDA_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/cuda/)
 
 if(ALLFOLD_CUDA AND NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})

@@ -4,7 +4,7 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
 # The runtime is linked statically, as nvcc does by default, so the library loads without CUDA.
 allfold_library(allfold_cuda cuda ${ALLFOLD_CUDA_SOURCES})
-target_link_libraries(allfold_cuda PUBLIC allfold INTERFACE CUDA::toolkit)
+target_link_libraries(allfold_cuda PUBLIC allfold INTERFACE CUDA::toolkit PRIVATE ${CMAKE_DL_LIBS})
 target_include_directories(allfold_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 
 # The tests read the PTX that this leaves.

@@ -24,6 +24,12 @@ cudaError_t copyWords(const DeviceFold& fold) {
 
 }  // namespace
 
+cudaError_t loadOneKernel() {
+  void (*const kernel)(Copy<uint8_t>, StridedFold) = stridedKernel<Copy<uint8_t>>;
+  cudaFuncAttributes attributes{};
+  return cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(kernel));
+}
+
 cudaError_t launchCopy(size_t wordBytes, const DeviceFold& fold) {
   switch (wordBytes) {
     case 1:

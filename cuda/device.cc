@@ -6,9 +6,10 @@
 #include <exception>
 
 #include "comm/adapter.h"
+#include "context.h"
 #include "handles.h"
 #include "launch.h"
-#include "workspaces.h"
+#include "resources.h"
 
 namespace allfold {
 namespace detail {
@@ -16,116 +17,105 @@ namespace {
 
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(int gpu) : gpu_(gpu) {
-    const CurrentGpu current(gpu_);
-    std::ranges::generate(queues_, makeStream);
-    std::ranges::generate(marks_, makeEvent);
+  explicit CudaDevice(const Context& context) : context_(context) {
+    const ContextScope scope(context_);
+    resources_ = Resources::take(context_);
   }
 
-  ~CudaDevice() override {
-    if (workspace_ != nullptr) {
-      returnWorkspace(gpu_, workspace_);
-    }
-  }
-
-  int gpu() const { return gpu_; }
+  int gpu() const { return context_.gpu; }
 
   void checkPointer(const void* pointer, const char* role) const override {
-    const CurrentGpu current(gpu_);
+    const ContextScope scope(context_);
     checkOnDevice(pointer, role);
   }
 
   std::byte* pinned(size_t bytes) override {
-    if (bytes > pinnedBytes_) {
-      const CurrentGpu current(gpu_);
-      void* memory = nullptr;
-      checkCuda(cudaHostAlloc(&memory, bytes, cudaHostAllocDefault), "allocate pinned memory");
-      pinned_.reset(memory);
-      pinnedBytes_ = bytes;
-    }
-    return static_cast<std::byte*>(pinned_.get());
+    const ContextScope scope(context_);
+    return resources_->pinned(bytes);
   }
 
   std::byte* workspace() override {
     if (workspace_ == nullptr) {
-      const CurrentGpu current(gpu_);
-      workspace_ = takeWorkspace(gpu_);
+      const ContextScope scope(context_);
+      workspace_ = resources_->workspace();
     }
     return workspace_;
   }
 
   Handle share() override {
-    const CurrentGpu current(gpu_);
+    const ContextScope scope(context_);
     cudaIpcMemHandle_t handle{};
     checkCuda(cudaIpcGetMemHandle(&handle, workspace()), "share its memory");
     return std::bit_cast<Handle>(handle);
   }
 
   const std::byte* open(const Handle& handle) override {
-    const CurrentGpu current(gpu_);
-    return openWorkspace(gpu_, handle);
+    const ContextScope scope(context_);
+    return openWorkspace(context_, handle);
   }
 
   void copy(Queue queue, const Operand& to, const Operand& from, size_t count,
             size_t elementSize) override {
-    const CurrentGpu current(gpu_);
-    enqueueCopy(to, from, count, elementSize, queues_[queue].get());
+    const ContextScope scope(context_);
+    enqueueCopy(to, from, count, elementSize, resources_->queue(queue));
   }
 
   void fold(void* out, std::span<const void* const> sources, std::span<const double> factors,
             size_t count, const Reduction& reduction) override {
-    const CurrentGpu current(gpu_);
+    const ContextScope scope(context_);
     std::array<Operand, kMaxSources> operands{};
     std::ranges::transform(sources, operands.begin(), [](const void* in) { return Operand{in}; });
     enqueueFold({out}, std::span(operands).first(sources.size()), factors, count, reduction,
-                queues_[kInbound].get());
+                resources_->queue(kInbound));
   }
 
   void mark(Queue queue, size_t mark) override {
-    const CurrentGpu current(gpu_);
-    checkCuda(cudaEventRecord(marks_[mark].get(), queues_[queue].get()), "record an event");
+    const ContextScope scope(context_);
+    checkCuda(cudaEventRecord(resources_->mark(mark), resources_->queue(queue)), "record an event");
   }
 
   bool reached(size_t mark) override {
-    const CurrentGpu current(gpu_);
-    return hasHappened(marks_[mark]);
+    const ContextScope scope(context_);
+    return isComplete(cudaEventQuery(resources_->mark(mark)));
   }
 
-  // The call has an error to report already, and a queue that has failed does no more work.
-  void abandon() noexcept override {
-    for (const CudaStream& queue : queues_) {
-      if (cudaStreamSynchronize(queue.get()) != cudaSuccess) {
-        cudaGetLastError();
-      }
-    }
-    workspace_ = nullptr;
+  bool isIdle() override {
+    const ContextScope scope(context_);
+    return resources_->isIdle();
   }
 
  private:
-  int gpu_;
-  std::array<CudaStream, 2> queues_;
-  std::array<CudaEvent, kMarks> marks_;
-  PinnedMemory pinned_;
-  size_t pinnedBytes_ = 0;
-  std::byte* workspace_ = nullptr;
+  Context context_;
+  Resources::Lease resources_;
+  std::byte* workspace_ = nullptr;  // Every message asks for it, so that enters no context.
 };
 
 class CudaMark final : public StreamMark {
  public:
   // A failure waits for attach(), from where all ranks learn of it.
   explicit CudaMark(cudaStream_t stream) {
-    CurrentGpu::isCallers = true;
     try {
-      checkCuda(cudaGetDevice(&gpu_), "find the current GPU");
+      context_ = callersContext(stream);
+      const ContextScope scope(context_);
       cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
       checkCuda(cudaStreamIsCapturing(stream, &capture), "inspect the stream");
       if (capture != cudaStreamCaptureStatusNone) {
         refuse("the stream is being captured, and a graph cannot hold a collective");
       }
-      event_ = makeEvent();
-      checkCuda(cudaEventRecord(event_.get(), stream), "record an event in the stream");
+      CudaEvent event = makeEvent();
+      checkCuda(cudaEventRecord(event.get(), stream), "record an event in the stream");
+      event_ = event.release();
     } catch (const Error&) {
       failure_ = std::current_exception();
+    }
+  }
+
+  // On any thread. A context that is gone has taken its events with it.
+  ~CudaMark() override {
+    if (event_ != nullptr) {
+      if (const ContextScope scope(context_, std::nothrow); scope.entered()) {
+        CudaEvent::deleter_type()(event_);
+      }
     }
   }
 
@@ -134,21 +124,22 @@ class CudaMark final : public StreamMark {
       std::rethrow_exception(failure_);
     }
     if (!device) {
-      device = std::make_unique<CudaDevice>(gpu_);
+      device = std::make_unique<CudaDevice>(context_);
     }
-    if (const int first = static_cast<CudaDevice&>(*device).gpu(); first != gpu_) {
-      refuse("the current GPU is ", gpu_, ", but the communicator's first call was on GPU ", first);
+    if (const int first = static_cast<CudaDevice&>(*device).gpu(); first != context_.gpu) {
+      refuse("the current GPU is ", context_.gpu, ", but the communicator's first call was on GPU ",
+             first);
     }
   }
 
   bool reached() const override {
-    const CurrentGpu current(gpu_);
-    return hasHappened(event_);
+    const ContextScope scope(context_);
+    return isComplete(cudaEventQuery(event_));
   }
 
  private:
-  int gpu_ = 0;
-  CudaEvent event_;
+  Context context_;
+  cudaEvent_t event_ = nullptr;
   std::exception_ptr failure_;
 };
 

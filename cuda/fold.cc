@@ -3,10 +3,11 @@
 
 #include <vector>
 
+#include "base/device.h"
 #include "base/device_pointer.h"
+#include "context.h"
 #include "launch.h"
 #include "reduce/reducer.h"
-#include "status.h"
 #include "view/layout.h"
 
 namespace allfold::cuda {
@@ -35,6 +36,7 @@ void enqueue(const Operand& out, std::span<const Operand> sources, size_t count,
   if (count == 0) {
     return;
   }
+  const ContextScope scope(callersContext(stream));
   checkOnDevice(out.data, "output");
   for (const Operand& source : sources) {
     if (source.data != out.data) {
@@ -49,7 +51,7 @@ void enqueue(const Operand& out, std::span<const Operand> sources, size_t count,
 }  // namespace
 
 void fold(void* out, std::span<const void* const> sources, size_t count, const Reduction& reduction,
-          cudaStream_t stream) {
+          cudaStream_t stream) try {
   const size_t bytes = checkedBytes(count, checkReduction(reduction, sources.size()));
   checkBuffer(out, bytes, "output");
   std::array<Operand, kMaxSources> operands{};
@@ -59,10 +61,12 @@ void fold(void* out, std::span<const void* const> sources, size_t count, const R
     operands[i].data = sources[i];
   }
   enqueue({out}, std::span(operands).first(sources.size()), count, reduction, stream);
+} catch (const std::bad_alloc&) {
+  throw currentError();
 }
 
 void fold(const View<void>& out, std::span<const View<const void>> sources,
-          const Reduction& reduction, cudaStream_t stream) {
+          const Reduction& reduction, cudaStream_t stream) try {
   const size_t size = checkReduction(reduction, sources.size());
   const Layout output(out.data, out.shape, size, "output");
   const std::vector<Layout> inputs = output.checkSources(sources);
@@ -71,6 +75,8 @@ void fold(const View<void>& out, std::span<const View<const void>> sources,
     operands[i] = {sources[i].data, &inputs[i]};
   }
   enqueue({out.data, &output}, operands, output.count(), reduction, stream);
+} catch (const std::bad_alloc&) {
+  throw currentError();
 }
 
 }  // namespace allfold::cuda

@@ -1,4 +1,5 @@
-// Owners of CUDA's handles. A failure to free has no one to go to, and at exit it is expected.
+// Owners of CUDA's handles, to be used and destroyed inside a ContextScope. A failure to free has
+// no one to go to, and at exit it is expected.
 #pragma once
 
 #include <memory>
@@ -19,7 +20,6 @@ struct FreeWith {
 
 using CudaStream = std::unique_ptr<CUstream_st, FreeWith<cudaStreamDestroy>>;
 using CudaEvent = std::unique_ptr<CUevent_st, FreeWith<cudaEventDestroy>>;
-using PinnedMemory = std::unique_ptr<void, FreeWith<cudaFreeHost>>;
 
 /// It does not wait for the default stream, and goes ahead of the program's own kernels.
 inline CudaStream makeStream() {
@@ -38,42 +38,12 @@ inline CudaEvent makeEvent() {
   return CudaEvent(event);
 }
 
-inline bool hasHappened(const CudaEvent& event) {
-  const cudaError_t status = cudaEventQuery(event.get());
+/// For the result of a query.
+inline bool isComplete(cudaError_t status) {
   if (status != cudaErrorNotReady) {
     checkCuda(status, "finish its work");
   }
   return status == cudaSuccess;
 }
-
-/// While it lives, `gpu` is the thread's current one. An asynchronous call may run on a thread that
-/// has none, or whose owner has since chosen another. It also lets the thread use CUDA while the
-/// program captures a graph on some other stream.
-class CurrentGpu {
- public:
-  explicit CurrentGpu(int gpu) : gpu_(gpu) {
-    checkCuda(cudaGetDevice(&before_), "find the current GPU");
-    checkCuda(cudaSetDevice(gpu), "select a GPU");
-    checkCuda(cudaThreadExchangeStreamCaptureMode(&mode_), "relax the capture mode");
-  }
-  CurrentGpu(const CurrentGpu&) = delete;
-  CurrentGpu& operator=(const CurrentGpu&) = delete;
-
-  // A new thread reports GPU 0, and going back to that would create a context on it.
-  ~CurrentGpu() {
-    if (cudaThreadExchangeStreamCaptureMode(&mode_) != cudaSuccess ||
-        (before_ != gpu_ && isCallers && cudaSetDevice(before_) != cudaSuccess)) {
-      cudaGetLastError();
-    }
-  }
-
-  /// Set on the threads that make calls.
-  static inline thread_local bool isCallers = false;
-
- private:
-  int gpu_;
-  int before_ = 0;
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
-};
 
 }  // namespace allfold::detail

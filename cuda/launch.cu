@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/device.h"
 #include "launch.h"
 #include "reduce/reducer.h"
 #include "status.h"

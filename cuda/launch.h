@@ -7,11 +7,10 @@
 
 #include <span>
 
-#include "base/device.h"
-
 namespace allfold::detail {
 
 struct DeviceFold;
+struct Operand;
 
 // Each takes the types that its name says, with an operation that they have.
 cudaError_t launchShortInteger(DataType type, Op op, const DeviceFold& fold);
@@ -21,6 +20,9 @@ cudaError_t launchLargeFloat(DataType type, Op op, const DeviceFold& fold);
 
 /// Copies the one source of a StridedFold, in words of 1, 2, 4, 8 or 16 bytes.
 cudaError_t launchCopy(size_t wordBytes, const DeviceFold& fold);
+
+/// Into the current context, without running it. All the kernels are built for the same GPUs.
+cudaError_t loadOneKernel();
 
 /// The operands all start at their first element. `factors` are by source.
 void enqueueFold(const Operand& out, std::span<const Operand> sources,

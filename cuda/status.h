@@ -1,3 +1,4 @@
+// The CUDA runtime's errors, as allfold's.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -6,26 +7,29 @@
 
 namespace allfold::detail {
 
-inline void checkCuda(cudaError_t status, const char* action) {
-  if (status != cudaSuccess) {
-    cudaGetLastError();  // Or the program's own next check would report it again.
-    const bool absent = status == cudaErrorInsufficientDriver || status == cudaErrorNoDevice ||
-                        status == cudaErrorStubLibrary;
-    throw Error(ErrorCode::system,
-                concat(absent ? "there is no GPU with a driver for this CUDA, so " : "",
-                       "CUDA cannot ", action, ": ", cudaGetErrorString(status)));
+inline const char* causeOf(cudaError_t status) {
+  switch (status) {
+    case cudaErrorInsufficientDriver:
+    case cudaErrorNoDevice:
+    case cudaErrorStubLibrary:
+      return "there is no GPU with a driver for this CUDA, so ";
+    case cudaErrorNoKernelImageForDevice:
+    case cudaErrorInvalidDeviceFunction:
+    case cudaErrorUnsupportedPtxVersion:
+    case cudaErrorInvalidPtx:
+    case cudaErrorJitCompilerNotFound:
+    case cudaErrorJitCompilationDisabled:
+      return "this build has no code for the GPU and its driver, so ";
+    default:
+      return "";
   }
 }
 
-/// Throws unless the current GPU can use the memory as its own.
-inline void checkOnDevice(const void* pointer, const char* role) {
-  cudaPointerAttributes attributes{};
-  checkCuda(cudaPointerGetAttributes(&attributes, pointer), "inspect a pointer");
-  if (attributes.type != cudaMemoryTypeDevice && attributes.type != cudaMemoryTypeManaged) {
-    refuse("the ", role, " is in host memory, and this call takes GPU memory");
-  }
-  if (attributes.devicePointer == nullptr) {
-    refuse("the ", role, " is on GPU ", attributes.device, ", which the current GPU cannot reach");
+inline void checkCuda(cudaError_t status, const char* action) {
+  if (status != cudaSuccess) {
+    cudaGetLastError();  // Or the program's own next check would report it again.
+    throw Error(ErrorCode::system,
+                concat(causeOf(status), "CUDA cannot ", action, ": ", cudaGetErrorString(status)));
   }
 }
 

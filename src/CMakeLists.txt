@@ -22,7 +22,8 @@ add_library(allfold_objects OBJECT
   schedule/radix.cc schedule/ring.cc
   shm/host_collectives.cc shm/host_group.cc shm/presence.cc shm/ring_transport.cc shm/segment.cc
   comm/communicator.cc comm/engine.cc comm/executor.cc comm/fiber_runner.cc comm/opening.cc
-  comm/device_calls.cc comm/peer_memory.cc comm/rendezvous.cc comm/staging.cc comm/thread_runner.cc)
+  comm/device_calls.cc comm/device_probe.cc comm/peer_memory.cc comm/rendezvous.cc comm/staging.cc
+  comm/thread_runner.cc)
 target_link_libraries(allfold_objects PUBLIC allfold_private hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
 # -O3 only makes the kernels longer.
 set_source_files_properties(reduce/kernels.cc PROPERTIES COMPILE_OPTIONS

@@ -22,7 +22,8 @@ struct Operand {
 };
 
 /// One communicator's share of a GPU. Work joins a queue and completes later, in that queue's
-/// order. Failures are thrown as Error.
+/// order. Failures are thrown as Error. Destroying it waits for nothing, and its memory goes to a
+/// later one.
 class ALLFOLD_API Device {
  public:
   enum Queue : uint8_t { kInbound, kOutbound };
@@ -61,8 +62,8 @@ class ALLFOLD_API Device {
   virtual void mark(Queue queue, size_t mark) = 0;
   virtual bool reached(size_t mark) = 0;
 
-  /// Waits for both queues, after a failure. Other ranks may still be reading the workspace.
-  virtual void abandon() noexcept = 0;
+  /// Whether both queues have finished their work.
+  virtual bool isIdle() = 0;
 };
 
 /// The place in the caller's stream at which a call was made.

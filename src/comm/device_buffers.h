@@ -61,4 +61,9 @@ void awaitDevice(const WaitPolicy& policy, Done done) {
   }
 }
 
+inline void awaitInbound(Device& device, const WaitPolicy& policy) {
+  device.mark(Device::kInbound, 0);
+  awaitDevice(policy, [&] { return device.reached(0); });
+}
+
 }  // namespace allfold::detail

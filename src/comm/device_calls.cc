@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "comm/device_probe.h"
+
 namespace allfold::detail {
 
 void DeviceCalls::run(Call call, const Arguments& arguments) {
-  // The device's queues then never depend on the caller's, so abandon() cannot hang on it.
+  // The device's queues then never depend on the caller's, so abandon() need not wait for it.
   awaitDevice(policy_, [&] { return arguments.after->reached(); });
   if (call.description.collective == Collective::fusedAllreduce && call.description.count > 0) {
     call.collective = Collective::allreduce;
@@ -27,13 +29,17 @@ void DeviceCalls::run(Call call, const Arguments& arguments) {
     }
     if (peers_) {
       peers_->run(call, buffers, arguments.reduction);
+      // A rank that fails gives up its workspace at once, so what was read there counts only if
+      // every rank comes this far.
+      perform_({call.description});
+      peers_->finishWork();
       return;
     }
   }
   runStaged(call, buffers, *device_, rank_, topology_.size(), policy_, perform_);
 }
 
-// Either every rank maps every workspace, or none uses them.
+// Either every rank has proved that it can read every workspace, or none uses them.
 void DeviceCalls::connectPeers(const Call& call) {
   const auto size = static_cast<size_t>(topology_.size());
   const auto own = static_cast<size_t>(rank_);
@@ -47,6 +53,9 @@ void DeviceCalls::connectPeers(const Call& call) {
     try {
       step();
     } catch (const Error& error) {
+      if (error.code() != ErrorCode::system && error.code() != ErrorCode::invalidArgument) {
+        throw;  // A wait for the GPU was ended, which is no verdict on IPC.
+      }
       worked[own] = 0;
       if (settings_.log) {
         logLine(concat("rank ", rank_, " stages GPU buffers through the host: ", reasonOf(error)));
@@ -56,28 +65,48 @@ void DeviceCalls::connectPeers(const Call& call) {
     return std::ranges::count(worked, 0) == 0;
   };
 
-  std::vector<Device::Handle> handles(size);
+  struct Offer {
+    Device::Handle handle;
+    uint64_t token;
+  };
+  std::vector<Offer> offers(size);
   std::vector<const std::byte*> workspaces(size);
   if (!everywhere([&] {
+        if (!settings_.cudaIpc) {
+          refuse("ALLFOLD_CUDA_IPC is off");
+        }
         workspaces[own] = device_->workspace();
-        handles[own] = size > 1 ? device_->share() : Device::Handle{};
+        offers[own] = {size > 1 ? device_->share() : Device::Handle{},
+                       writeToken(*device_, policy_)};
       })) {
     return;
   }
-  gather(handles);
+  gather(offers);
   if (everywhere([&] {
         for (size_t peer = 0; peer < size; ++peer) {
-          workspaces[peer] = peer == own ? workspaces[own] : device_->open(handles[peer]);
+          workspaces[peer] = peer == own ? workspaces[own] : device_->open(offers[peer].handle);
+          if (!readsToken(*device_, workspaces[peer], offers[peer].token, policy_)) {
+            throw Error(ErrorCode::system, concat("rank ", peer, "'s GPU memory reads wrong"));
+          }
         }
       })) {
     peers_.emplace(*device_, std::move(workspaces), topology_, rank_, host_, policy_);
   }
 }
 
-void DeviceCalls::abandon() noexcept {
-  if (device_) {
-    device_->abandon();
+bool DeviceCalls::abandon() noexcept try {
+  using namespace std::chrono_literals;
+  // A queue holds milliseconds of work, so a GPU that takes this long may never finish.
+  const auto deadline = std::chrono::steady_clock::now() + 1s;
+  while (device_ && !device_->isIdle()) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      return false;
+    }
+    std::this_thread::sleep_for(100us);
   }
+  return true;
+} catch (...) {
+  return true;  // A context that has failed does no more work.
 }
 
 void DeviceCalls::leakBuffers() {

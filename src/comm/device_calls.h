@@ -33,7 +33,9 @@ class DeviceCalls {
   /// The output is complete when it returns.
   void run(Call call, const Arguments& arguments);
 
-  void abandon() noexcept;
+  /// After a failure, waits briefly for the GPU. False if it may still use the call's buffers.
+  bool abandon() noexcept;
+
   void leakBuffers();
 
  private:

@@ -214,12 +214,14 @@ void Engine::fail(Error error) {
     }
   }
   failure_ = failure_.value_or(error);
-  deviceCalls_.abandon();
   const int culprit = error.rank() == Error::kNoRank ? rank : error.rank();
   if (host_) {
     host_->group.markFailed(culprit);
   }
   network_.blame(culprit);
+  if (!deviceCalls_.abandon()) {
+    error = reworded(error, "", "; the GPU is still busy, so keep the call's buffers allocated");
+  }
   if (!network_.abandon()) {
     opening_.leakBuffers();
     memory_.leak();

@@ -33,7 +33,6 @@ void PeerMemory::run(const Call& call, const DeviceBuffers& buffers, const Reduc
     executor_.run(elements, elements.reducer,
                   {.segment = bytes / (elementSize * blocksIn(call.collective, size()))});
   }
-  finishWork();
 }
 
 void PeerMemory::runAlone(const Call& call) {
@@ -68,8 +67,7 @@ void PeerMemory::write(const Call& /*call*/, Slice slice, const void* from) {
 
 void PeerMemory::finishWork() {
   if (std::exchange(working_, false)) {
-    device_.mark(Device::kInbound, 0);
-    awaitDevice(policy_, [&] { return device_.reached(0); });
+    awaitInbound(device_, policy_);
   }
 }
 

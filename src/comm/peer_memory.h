@@ -20,7 +20,9 @@ class PeerMemory final : public MemorySpace, public Transport {
   PeerMemory(Device& device, std::vector<const std::byte*> workspaces, const Topology& topology,
              int rank, Transport* host, const WaitPolicy& policy);
 
+  /// When it returns, no peer reads this rank's workspace. The output needs finishWork().
   void run(const Call& call, const DeviceBuffers& buffers, const Reduction& reduction);
+  void finishWork();
 
   bool reaches(const Call& /*call*/) const override { return false; }
   std::byte* reserve(size_t bytes) override;
@@ -48,7 +50,6 @@ class PeerMemory final : public MemorySpace, public Transport {
   };
 
   void runAlone(const Call& call);
-  void finishWork();
 
   Device& device_;
   std::vector<const std::byte*> workspaces_;

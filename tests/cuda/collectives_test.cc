@@ -2,6 +2,7 @@
 #include <numeric>
 #include <thread>
 
+#include "../../cuda/support.h"
 #include "gpu.h"
 #include "ranks/world.h"
 #include "reducers.h"
@@ -214,6 +215,7 @@ TEST(WithoutAGpu, EveryCallSaysSo) {
   }
   Communicator comm = connect();
   float value = 1;
+  EXPECT_FALSE(detail::kernelsRunOn(0));
   EXPECT_TRUE(fails(ErrorCode::system, {"no GPU"},
                     [&] { cuda::accumulate<float, Op::sum>(&value, &value, 1, nullptr); }));
   EXPECT_TRUE(

@@ -4,6 +4,7 @@
 #include <cfenv>
 #include <numeric>
 
+#include "../../cuda/support.h"
 #include "gpu.h"
 #include "reducers.h"
 #include "support/reducers.h"
@@ -227,6 +228,25 @@ TEST_F(Kernels, BadArgumentsAreNamed) {
   EXPECT_TRUE(refuses({"append", "no kernel"}, onGpu(gpu, {gpu}, appendTrails())));
   EXPECT_TRUE(refuses({"input", "GPU memory"},
                       [&] { fold(host.data(), std::array<const void*, 1>{gpu}, 4, sum); }));
+}
+
+TEST_F(Kernels, ATypedOutputMustSuitTheReduction) {
+  const DeviceBytes data(bytesOf(std::vector(8, 1.F)));
+  const Reduction sum = kFloatSum.on(0);
+  const std::vector<const void*> sources(2, data.data());
+  auto* doubles = reinterpret_cast<double*>(data.data());
+  const View<double> view(doubles, {4}, {1});
+  const std::vector views(2, View<const void>(view));
+  EXPECT_TRUE(
+      refuses({"float64", "float32"}, [&] { cuda::fold(doubles, sources, 4, sum, stream()); }));
+  EXPECT_TRUE(refuses({"float64", "float32"}, [&] { cuda::fold(view, views, sum, stream()); }));
+  cuda::fold(reinterpret_cast<float*>(data.data()), sources, 8, sum, stream());
+  cuda::fold(reinterpret_cast<uint32_t*>(data.data()), sources, 8, sum, stream());
+  EXPECT_TRUE(data.read() == bytesOf(std::vector(8, 4.F)));
+}
+
+TEST_F(Kernels, TheyRunOnThisGpu) {
+  EXPECT_TRUE(detail::kernelsRunOn(0));
 }
 
 using FullKernels = OnGpu;

@@ -72,10 +72,11 @@ class DeviceBytes {
   static constexpr std::byte kFiller{0x5a};
 
   static void copy(void* to, const void* from, size_t bytes) {
-    static cudaStream_t copies = newStream();
     if (bytes > 0) {
+      cudaStream_t copies = newStream();  // In whichever context is current.
       check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, copies));
       check(cudaStreamSynchronize(copies));
+      check(cudaStreamDestroy(copies));
     }
   }
 

@@ -1,29 +1,13 @@
 // What only the simulator can bring about, or see.
-#include <numeric>
+#include "simulated.h"
 
-#include "gpu.h"
-#include "ranks/world.h"
+#include <allfold/custom.h>
+
+#include <cstdlib>
+#include <numeric>
 
 namespace allfold::test {
 namespace {
-
-using simulator::controls;
-
-class Simulated : public testing::Test {
- protected:
-  void TearDown() override { controls() = {}; }
-
-  static testing::AssertionResult sumsOnes(Communicator& comm, size_t count) {
-    const DeviceBytes data(bytesOf(std::vector<int64_t>(count, 1)));
-    const size_t before = controls().bytesCopiedToHost;
-    cuda::on(comm, stream()).allreduce(data.data(), data.data(), count, {DataType::int64, Op::sum});
-    staged = controls().bytesCopiedToHost - before;
-    return testing::AssertionResult(data.peek() ==
-                                    bytesOf(std::vector<int64_t>(count, comm.size())));
-  }
-
-  static inline size_t staged = 0;
-};
 
 TEST_F(Simulated, AFoldNeitherWaitsNorAllocates) {
   const DeviceBytes data(bytesOf(std::vector(100, 1)));
@@ -48,30 +32,57 @@ TEST_F(Simulated, AGridSmallerThanTheWorkGoesRound) {
 
 TEST_F(Simulated, OneHostReadsPeersMemoryAndOpensEachHandleOnce) {
   Communicator comm = connect();
-  if (comm.describe().find("on 1 host") == std::string::npos) {
+  if (!onOneHost(comm)) {
     GTEST_SKIP() << "it takes one host";
   }
   for (int call = 0; call < 3; ++call) {
-    EXPECT_TRUE(sumsOnes(comm, 10'000));
-    EXPECT_EQ(staged, 0U);
+    EXPECT_TRUE(sumsOnes(comm));
+    EXPECT_FALSE(staged);
   }
   EXPECT_LT(controls().handlesOpened, static_cast<size_t>(comm.size()));
 }
 
-TEST_F(Simulated, IfOneRankIsRefusedIpcAllStage) {
+TEST_F(Simulated, IfIpcIsFaultyOnOneRankAllStage) {
   ALLFOLD_NEED_RANKS(2);
-  // Each takes a workspace of its own, so that the last has handles that were never opened.
-  std::vector<Communicator> holders;
-  for (int i = 0; i < 2; ++i) {
-    EXPECT_TRUE(sumsOnes(holders.emplace_back(connect()), 1));
+  using enum simulator::Ipc;
+  for (const auto fault : {refused, unmapped, otherMemory, firstMiBOnly, otherMemoryInKernels}) {
+    SCOPED_TRACE(static_cast<int>(fault));
+    const OwnContext context;
+    controls().ipc = worldRank() == 1 ? fault : works;
+    Communicator comm = connect();
+    EXPECT_TRUE(sumsOnes(comm));
+    EXPECT_TRUE(staged);
+    const size_t allocations = controls().allocations;
+    EXPECT_TRUE(sumsOnes(comm));
+    EXPECT_EQ(controls().allocations, allocations + 1) << "only the test's own buffer";
   }
-  controls().refuseIpc = worldRank() == 1;
+}
+
+TEST_F(Simulated, IfIpcIsOffOnOneRankAllStage) {
+  const OwnContext context;
+  setenv("ALLFOLD_CUDA_IPC", worldRank() == 0 ? "0" : "1", 1);
   Communicator comm = connect();
-  EXPECT_TRUE(sumsOnes(comm, 500'000));
-  EXPECT_EQ(staged, 4'000'000U);
-  const size_t allocations = controls().allocations;
-  EXPECT_TRUE(sumsOnes(comm, 500'000));
-  EXPECT_EQ(controls().allocations, allocations + 1) << "only the test's own buffer";
+  unsetenv("ALLFOLD_CUDA_IPC");
+  EXPECT_TRUE(sumsOnes(comm));
+  EXPECT_TRUE(staged);
+  EXPECT_EQ(controls().handlesOpened, 0U);
+}
+
+TEST_F(Simulated, TheLargestElementIsStagedWithinTheLimit) {
+  using Page = std::array<uint8_t, Reduction::kMaxElementSize>;
+  static_assert(!detail::Storable<std::array<uint8_t, sizeof(Page) + 1>>);
+  static const Reduction last = registerReducer<Page>(
+      "last page", Commutes::no, [](const Page& /*a*/, const Page& b) { return b; });
+  const auto pagesOf = [](int rank) {
+    return Bytes(300 * sizeof(Page), static_cast<std::byte>(rank));
+  };
+  const OwnContext context;
+  Communicator comm = connect();
+  const DeviceBytes data(pagesOf(comm.rank()));
+  controls().bytesAllocated = 0;
+  cuda::on(comm, nullptr).allreduce(data.data(), data.data(), 300, last);
+  EXPECT_LE(controls().bytesAllocated, 24U << 20);
+  EXPECT_TRUE(data.peek() == pagesOf(comm.size() - 1));
 }
 
 TEST_F(Simulated, WorkThatRunsAtOnceOverwritesNothingInUse) {
@@ -114,6 +125,7 @@ TEST_F(Simulated, NoFailureOfCudaGoesUnnoticed) {
       Communicator comm = connect({.sharedMemory = sharedMemory});
       const DeviceBytes data(bytesOf(std::vector(100, 1)));
       cuda::on(comm, stream()).allreduce(data.data(), data.data(), 1, {DataType::int32, Op::max});
+      observer.barrier();  // Or the failure could reach a rank that is still in that call.
       controls().callsUntilFailure = comm.rank() == 0 ? position : -1;
       std::string message;
       try {

@@ -18,9 +18,10 @@ std::atomic<bool> failsForGood = false;
 std::atomic<bool> failed = false;
 std::atomic<long> left = 0;
 std::array<std::atomic<pid_t>, 64> spared;
+std::atomic<bool (*)()> isSpared = +[] { return false; };
 
 bool mustFail() {
-  if (!armed || std::count(spared.begin(), spared.end(), gettid()) > 0) {
+  if (!armed || isSpared.load()() || std::count(spared.begin(), spared.end(), gettid()) > 0) {
     return false;
   }
   const long before = left--;
@@ -50,6 +51,10 @@ void spareOtherThreads() {
       spared.at(next++) = thread;
     }
   }
+}
+
+void spareWhile(bool (*condition)()) {
+  isSpared = condition;
 }
 
 FailingAllocation::FailingAllocation(long index, bool forGood) {

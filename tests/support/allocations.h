@@ -11,6 +11,9 @@ size_t allocationsOfThisThread();
 /// would end the process.
 void spareOtherThreads();
 
+/// Nor do they fail on a thread for which this returns true.
+void spareWhile(bool (*condition)());
+
 /// While it lives, the allocation with that index fails, and with `forGood` all later ones too.
 class FailingAllocation {
  public:

@@ -1,5 +1,5 @@
 # Named as the driver is, so that the core finds it and can tell its pointers from the host's.
-add_library(simulated_driver SHARED device.cc memory.cc streams.cc)
+add_library(simulated_driver SHARED calls.cc device.cc memory.cc streams.cc)
 set_target_properties(simulated_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                                                   LIBRARY_OUTPUT_DIRECTORY .)
 target_include_directories(simulated_driver PUBLIC .)
@@ -16,11 +16,13 @@ add_library(simulated_cuda OBJECT ${ALLFOLD_CUDA_SOURCES})
 target_link_libraries(simulated_cuda PUBLIC allfold simulated_driver PRIVATE allfold_private)
 target_compile_options(simulated_cuda PRIVATE -O0)
 
-add_executable(simulated_tests ${suites} ../simulated_test.cc)
-target_link_libraries(simulated_tests PRIVATE allfold_gloo_world simulated_cuda)
+add_executable(simulated_tests ${suites} ../simulated_test.cc ../contexts_test.cc
+                               ../failures_test.cc ../../support/allocations.cc)
+target_link_libraries(simulated_tests PRIVATE allfold_gloo_world simulated_cuda allfold_private)
 target_compile_options(simulated_tests PRIVATE -O0)
 allfold_ranks_test(simulated.kernels simulated 1 FILTER Kernels.*)
 allfold_ranks_test(simulated.huge simulated 1 FULL FILTER FullKernels.*)
+allfold_ranks_test(simulated.allocations simulated 2 FILTER OutOfMemory.*)
 foreach(layout 1 3)
   allfold_ranks_test(simulated simulated ${layout} FILTER GpuCollectives.*:Simulated.*)
 endforeach()

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 // CUDA chose these names.
 // NOLINTBEGIN(readability-identifier-naming, performance-enum-size)
@@ -19,6 +20,15 @@ enum cudaError_t {
   cudaErrorNotReady,
   cudaErrorNotSupported,
   cudaErrorStreamCaptureUnsupported,
+  cudaErrorContextIsDestroyed,
+  cudaErrorIncompatibleDriverContext,
+  cudaErrorInvalidResourceHandle,
+  cudaErrorInvalidDeviceFunction,
+  cudaErrorNoKernelImageForDevice,
+  cudaErrorInvalidPtx,
+  cudaErrorUnsupportedPtxVersion,
+  cudaErrorJitCompilerNotFound,
+  cudaErrorJitCompilationDisabled,
   cudaErrorUnknown,
 };
 enum cudaMemoryType {
@@ -45,6 +55,7 @@ struct cudaPointerAttributes {
 struct cudaIpcMemHandle_t {
   std::array<int64_t, 8> reserved;
 };
+struct cudaFuncAttributes {};
 struct cudaDeviceProp {
   const char* name;
 };
@@ -60,6 +71,7 @@ cudaError_t cudaGetDeviceCount(int* count);
 cudaError_t cudaGetDevice(int* device);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device);
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* kernel);
 
 cudaError_t cudaMalloc(void** memory, size_t bytes);
 cudaError_t cudaFree(void* memory);
@@ -75,6 +87,7 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest);
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int priority);
 cudaError_t cudaStreamDestroy(cudaStream_t stream);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaStreamQuery(cudaStream_t stream);
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, void (*function)(void*), void* argument);
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags);
 cudaError_t cudaEventDestroy(cudaEvent_t event);
@@ -92,16 +105,40 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable);
 
 namespace simulator {
 
+// The first two GPUs run kernels.
+inline constexpr int kOldGpu = 2;
+inline constexpr int kGpuNewerThanDriver = 3;
+inline constexpr int kGpus = 4;
+
+/// What opening another process's memory gives.
+enum class Ipc : uint8_t {
+  works,
+  refused,
+  unmapped,
+  otherMemory,
+  firstMiBOnly,
+  otherMemoryInKernels,
+};
+
 /// For tests to set and read, while no call is running.
 struct Controls {
-  bool eager = false;  // Work runs as soon as it is queued: the other extreme.
-  bool refuseIpc = false;
+  bool eager = false;    // Work runs as soon as it is queued: the other extreme.
+  bool stalled = false;  // Polling finishes no work, as behind a kernel that hangs.
+  Ipc ipc = Ipc::works;
   long callsUntilFailure = -1;    // Counts down. The call that finds 0 fails.
   size_t blocksAtMost = 1 << 20;  // Fewer make the kernels' loops go round.
+  std::function<void()> beforeCopy{};
+
   size_t handlesOpened = 0;
   size_t allocations = 0;
+  size_t bytesAllocated = 0;
   size_t bytesCopiedToHost = 0;
+  size_t blockingCalls = 0;          // Those that would not return while the GPU is stalled.
+  std::array<size_t, kGpus> uses{};  // Calls that needed a context on each GPU.
 };
 Controls& controls();
+
+/// Whether this thread is in the simulator, whose own allocations are no part of a test.
+bool isInCall();
 
 }  // namespace simulator

@@ -4,7 +4,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <bit>
 #include <map>
+#include <stdexcept>
 #include <string>
 
 #include "state.h"
@@ -18,6 +20,8 @@ struct Allocation {
   size_t bytes;
   cudaMemoryType type;
   int file;
+  const CUctx_st* context;
+  bool hiddenFromKernels = false;
 };
 
 auto& allocations() {
@@ -40,15 +44,18 @@ cudaError_t map(void** memory, const Allocation& allocation) {
   return cudaSuccess;
 }
 
+int newFile(size_t bytes) {
+  const int file = memfd_create("simulated GPU", MFD_CLOEXEC);
+  return ftruncate(file, static_cast<off_t>(bytes + 2 * kGuard)) == 0 ? file : -1;
+}
+
 cudaError_t allocate(void** memory, size_t bytes, cudaMemoryType type) {
   if (isCapturing()) {
     return cudaErrorStreamCaptureUnsupported;
   }
   ++controls().allocations;
-  const int file = memfd_create("simulated GPU", MFD_CLOEXEC);
-  return ftruncate(file, static_cast<off_t>(bytes + 2 * kGuard)) == 0
-             ? map(memory, {bytes, type, file})
-             : cudaErrorInvalidValue;
+  controls().bytesAllocated += bytes;
+  return map(memory, {bytes, type, newFile(bytes), &currentContext()});
 }
 
 cudaError_t release(void* memory) {
@@ -71,15 +78,49 @@ void protect(int access) {
   }
 }
 
-}  // namespace
-
-cudaMemoryType typeOf(const void* pointer) {
-  const std::scoped_lock lock(mutex());
+const Allocation* find(const void* pointer) {
   const auto* address = static_cast<const char*>(pointer);
   const auto found = allocations().lower_bound(address);
   return found != allocations().end() && address < found->first + found->second.bytes
-             ? found->second.type
-             : cudaMemoryTypeUnregistered;
+             ? &found->second
+             : nullptr;
+}
+
+// No context has peer access to another.
+bool isReachable(const Allocation* allocation, const CUctx_st* context) {
+  return allocation != nullptr &&
+         (allocation->type == cudaMemoryTypeHost || allocation->context == context);
+}
+
+}  // namespace
+
+cudaMemoryType typeOf(const void* pointer) {
+  const Lock lock;
+  const Allocation* allocation = find(pointer);
+  return allocation != nullptr ? allocation->type : cudaMemoryTypeUnregistered;
+}
+
+void freeMemoryOf(const CUctx_st& context) {
+  for (auto next = allocations().begin(); next != allocations().end();) {
+    if (const auto entry = next++; entry->second.context == &context) {
+      release(entry->first);
+    }
+  }
+}
+
+void asKernel(const std::function<void()>& work) {
+  const auto remap = [](int flags) {
+    for (const auto& [start, allocation] : allocations()) {
+      if (allocation.hiddenFromKernels &&
+          mmap(start - kGuard, allocation.bytes + 2 * kGuard, PROT_READ | PROT_WRITE,
+               MAP_FIXED | flags, allocation.file, 0) == MAP_FAILED) {
+        throw std::runtime_error("the simulator cannot remap its memory");
+      }
+    }
+  };
+  remap(MAP_PRIVATE | MAP_ANONYMOUS);
+  work();
+  remap(MAP_SHARED);
 }
 
 void withDeviceMemory(const std::function<void()>& work) {
@@ -100,26 +141,48 @@ cudaError_t cudaHostAlloc(void** memory, size_t bytes, unsigned /*flags*/) {
   return call([=] { return allocate(memory, bytes, cudaMemoryTypeHost); });
 }
 
+// It waits for all the GPU's work, whoever queued it.
 cudaError_t cudaFree(void* memory) {
-  return call([=] { return release(memory); });
+  return call([=] {
+    ++controls().blockingCalls;
+    return release(memory);
+  });
 }
 
 cudaError_t cudaFreeHost(void* memory) {
   return cudaFree(memory);
 }
 
+// The runtime's manual says that it knows only the primary contexts' memory.
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
-  const cudaMemoryType type = typeOf(pointer);
-  *attributes = {type, 0, type == cudaMemoryTypeUnregistered ? nullptr : pointer};
-  return call([] { return cudaSuccess; });
+  return call([=] {
+    const Allocation* allocation = find(pointer);
+    *attributes = {typeOf(pointer), allocation != nullptr ? allocation->context->gpu : 0,
+                   isReachable(allocation, &currentContext()) ? pointer : nullptr};
+    return allocation == nullptr || allocation->context->primary
+               ? cudaSuccess
+               : cudaErrorIncompatibleDriverContext;
+  });
 }
 
-/// The driver's call, for the memory type and whether it is managed.
-extern "C" int cuPointerGetAttributes(unsigned /*count*/, int* /*attributes*/, void** values,
-                                      const void* pointer) {
-  *static_cast<unsigned*>(values[0]) = typeOf(pointer);
-  *static_cast<unsigned*>(values[1]) = 0;
-  return 0;
+// Host calls ask this too, so it is never due to fail.
+// NOLINTNEXTLINE(readability-non-const-parameter): CUDA fixes the signature.
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** values,
+                                CUdeviceptr pointer) {
+  const Lock lock;
+  const Allocation* allocation = find(std::bit_cast<const void*>(pointer));
+  for (unsigned i = 0; i < count; ++i) {
+    if (attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) {
+      *static_cast<CUdeviceptr*>(values[i]) = isReachable(allocation, topContext()) ? pointer : 0;
+    } else if (allocation == nullptr || attributes[i] == CU_POINTER_ATTRIBUTE_IS_MANAGED) {
+      *static_cast<int*>(values[i]) = 0;
+    } else {
+      *static_cast<int*>(values[i]) = attributes[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+                                          ? allocation->type
+                                          : allocation->context->gpu;
+    }
+  }
+  return CUDA_SUCCESS;
 }
 
 cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* memory) {
@@ -133,12 +196,20 @@ cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* memory) {
 cudaError_t cudaIpcOpenMemHandle(void** memory, cudaIpcMemHandle_t handle, unsigned /*flags*/) {
   return call([=] {
     const auto& name = handle.reserved;
-    if (controls().refuseIpc || name[0] == getpid()) {
+    const Ipc ipc = controls().ipc;
+    if (ipc == Ipc::refused || name[0] == getpid()) {
       return cudaErrorNotSupported;
     }
     ++controls().handlesOpened;
+    const auto bytes = ipc == Ipc::firstMiBOnly ? size_t{1} << 20 : static_cast<size_t>(name[2]);
+    if (ipc == Ipc::unmapped) {
+      *memory = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      return cudaSuccess;
+    }
     const auto path = "/proc/" + std::to_string(name[0]) + "/fd/" + std::to_string(name[1]);
-    return map(memory, {static_cast<size_t>(name[2]), cudaMemoryTypeDevice,
-                        open(path.c_str(), O_RDWR | O_CLOEXEC)});
+    const int file =
+        ipc == Ipc::otherMemory ? newFile(bytes) : open(path.c_str(), O_RDWR | O_CLOEXEC);
+    return map(memory, {bytes, cudaMemoryTypeDevice, file, &currentContext(),
+                        ipc == Ipc::otherMemoryInKernels});
   });
 }
