@@ -1,5 +1,7 @@
 #include <allfold/reduce.h>
 
+#include <sys/mman.h>
+
 #include <numeric>
 #include <random>
 #include <set>
@@ -71,14 +73,19 @@ TEST(Views, OverlapsAreFoundExactly) {
 }
 
 TEST(Views, LargeInterleavedViewsAreApart) {
-  const int somewhere = 0;
+  constexpr size_t kSpan = size_t{1} << 42;
+  void* somewhere = mmap(nullptr, kSpan, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (somewhere == MAP_FAILED) {
+    GTEST_SKIP() << "there is not that much address space";
+  }
   const auto layout = [&](size_t skip, ptrdiff_t pitch) {
-    const View<const char> view(reinterpret_cast<const char*>(&somewhere), {1'000'000, 1'000'000},
+    const View<const char> view(static_cast<const char*>(somewhere), {1'000'000, 1'000'000},
                                 {pitch, 2});
     return detail::Layout(view.data + skip, view.shape, 1, "test");
   };
   EXPECT_NO_THROW(layout(0, 2'000'002).checkWritable());
   EXPECT_NO_THROW(layout(1, 4'000'000).checkApartFrom(layout(0, 2'000'002)));
+  munmap(somewhere, kSpan);
 }
 
 TEST(Views, FoldTakesDifferentShapesAndBroadcastInputs) {
