@@ -4,7 +4,7 @@
 #include <mutex>
 #include <set>
 
-#include "base/memory.h"
+#include "base/buffer_checks.h"
 #include "driver.h"
 #include "status.h"
 

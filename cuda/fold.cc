@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "base/buffer_checks.h"
 #include "base/device.h"
 #include "base/device_pointer.h"
 #include "context.h"

@@ -12,18 +12,24 @@ target_include_directories(allfold_private INTERFACE ${PROJECT_SOURCE_DIR}/inclu
 # An object library, so that tests can link what the shared one hides.
 add_library(allfold_objects OBJECT
   reduce/kernels.cc
-  base/backoff.cc base/device_pointer.cc base/errors.cc base/fork.cc base/libraries.cc
-  base/limits.cc base/memory.cc base/settings.cc base/text.cc base/types.cc
+  base/backoff.cc base/buffer_checks.cc base/device_pointer.cc base/errors.cc base/fork.cc
+  base/libraries.cc base/limits.cc base/mapping.cc base/settings.cc base/text.cc base/types.cc
   reduce/composed.cc reduce/copy.cc reduce/dispatch.cc reduce/float8.cc reduce/reduce.cc
-  reduce/reducer.cc reduce/registry.cc reduce/steps.cc reduce/type_conflict.cc
+  reduce/reducer.cc reduce/registry.cc reduce/steps.cc reduce/stream.cc
+  reduce/type_conflict.cc
   view/fold.cc view/layout.cc view/overlap.cc
-  call/agreement.cc call/call.cc call/checker.cc
-  schedule/algorithms.cc schedule/direct.cc schedule/hierarchical.cc schedule/planner.cc
-  schedule/radix.cc schedule/ring.cc
-  shm/host_collectives.cc shm/host_group.cc shm/presence.cc shm/ring_transport.cc shm/segment.cc
-  comm/communicator.cc comm/engine.cc comm/executor.cc comm/fiber_runner.cc comm/opening.cc
-  comm/device_calls.cc comm/device_probe.cc comm/peer_memory.cc comm/rendezvous.cc comm/staging.cc
-  comm/thread_runner.cc)
+  call/call.cc call/checker.cc call/counts.cc call/signature.cc
+  topology/rendezvous.cc
+  schedule/algorithms.cc schedule/hierarchical.cc schedule/lower.cc schedule/pairwise.cc
+  schedule/planner.cc schedule/program_cache.cc schedule/radix.cc schedule/ring.cc
+  schedule/spread.cc
+  shm/attach.cc shm/cells.cc shm/descriptor_socket.cc shm/host_group.cc shm/peer_buffers.cc
+  shm/presence.cc shm/shared_memory.cc shm/single_copy.cc
+  progress/peer_monitor.cc progress/queue.cc
+  net/executor.cc net/handshake.cc net/host_memory.cc
+  device/calls.cc device/peer_memory.cc device/probe.cc device/staging.cc
+  comm/allocate.cc comm/async.cc comm/communicator.cc comm/engine.cc comm/membership.cc
+  comm/router.cc comm/split.cc)
 target_link_libraries(allfold_objects PUBLIC allfold_private hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
 # -O3 only makes the kernels longer.
 set_source_files_properties(reduce/kernels.cc PROPERTIES COMPILE_OPTIONS
@@ -75,7 +81,8 @@ if(ALLFOLD_GLOO)
 endif()
 
 if(ALLFOLD_MPI)
-  allfold_library(allfold_mpi mpi mpi/connect.cc mpi/ops.cc mpi/private_comm.cc mpi/transport.cc)
+  allfold_library(allfold_mpi mpi
+    mpi/connect.cc mpi/fibers.cc mpi/ops.cc mpi/private_comm.cc mpi/transport.cc)
   target_link_libraries(allfold_mpi PUBLIC allfold MPI::MPI_CXX)
   add_subdirectory(preload)
 endif()

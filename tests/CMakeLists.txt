@@ -41,7 +41,7 @@ add_dependencies(unit_tests fake_cuda_driver other_layout)
 allfold_test(unit COMMAND unit_tests --gtest_filter=-Full*:Apart*:Reducers.*:Schedules.*)
 allfold_test(late_driver COMMAND unit_tests --gtest_filter=ApartLateDriver.*)
 allfold_test(schedules COMMAND unit_tests --gtest_filter=Schedules.*)
-allfold_test(schedules.4096 FULL COMMAND unit_tests --gtest_filter=FullSchedules.*)
+allfold_test(schedules.1024 FULL COMMAND unit_tests --gtest_filter=FullSchedules.*)
 foreach(isa portable neon avx2 avx512 avx512fp16)
   allfold_test(reducers.${isa} ENVIRONMENT ALLFOLD_ISA=${isa}
                COMMAND unit_tests --gtest_filter=Reducers.*)
@@ -63,6 +63,7 @@ add_library(allfold_world STATIC ranks/world.cc)
 target_link_libraries(allfold_world PUBLIC allfold::allfold allfold_test_support)
 add_library(allfold_rank_tests OBJECT
   ranks/agreement_test.cc ranks/allocation_test.cc ranks/allreduce_test.cc ranks/async_test.cc
+  ranks/blocks_test.cc ranks/split_test.cc
   ranks/collectives_test.cc ranks/custom_test.cc ranks/faults_test.cc ranks/resources_test.cc
   ranks/views_test.cc support/allocations.cc)
 target_link_libraries(allfold_rank_tests PUBLIC allfold_world)
@@ -136,6 +137,9 @@ if(ALLFOLD_MPI AND ALLFOLD_GLOO)
   allfold_ranks_test(mpi.tcp mpi 2 ENVIRONMENT OMPI_MCA_btl=tcp,self)
   allfold_ranks_test(mpi.threads mpi 3 FILTER Async* ENVIRONMENT MPI_THREADS=1)
   allfold_ranks_test(mpi.allocations mpi 3 FILTER Allocations*)
+  foreach(layout 8 64 192)
+    allfold_ranks_test(mpi.scale mpi ${layout} FULL FILTER Resources.EveryCollective*)
+  endforeach()
   allfold_ranks_test(mpi.huge mpi 2 FULL FILTER Full*)
 endif()
 

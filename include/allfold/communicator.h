@@ -45,6 +45,11 @@ enum class Collective : uint8_t {
   broadcast,
   barrier,
   allocate,
+  gather,
+  scatter,
+  alltoall,
+  alltoallv,
+  split,
 };
 
 /// The arguments of any collective, as the caller gave them. Programs compile its layout in.
@@ -56,11 +61,17 @@ struct Arguments {
   Reduction reduction{DataType::uint8, Op::sum};
   int root = 0;
   std::span<const Buffer> buffers{};
-  const char* objection = nullptr;  // An adapter's reason to refuse the call.
-  const Shape* inShape = nullptr;   // Both or neither. With them, `count` is not used.
+  const char* localError = nullptr;  // An adapter's reason to refuse the call.
+  const Shape* inShape = nullptr;    // Both or neither. With them, `count` is not used.
   const Shape* outShape = nullptr;
-  bool rehearsal = false;             // Only checks that the ranks agree.
+  bool validateOnly = false;          // Only checks that the ranks agree.
   const StreamMark* after = nullptr;  // Set if the buffers are on a GPU.
+};
+
+/// For the forms with a count for each rank: those of the input's blocks, and of the output's.
+struct Counts {
+  std::span<const size_t> in{};
+  std::span<const size_t> out{};
 };
 
 /// A GPU's stream, as the core sees it.
@@ -132,9 +143,11 @@ class SharedBuffer {
 /// keep the buffers allocated until MPI_Finalize.
 ///
 /// Counts are in elements. Each collective has a typed form, a form for untyped pointers, one for
-/// strided views, and an `Async` form of each. Ranks may use different forms. A typed pointer or
-/// view that contradicts its Reduction is refused. Asynchronous calls run in the order they were
-/// made, and report their errors through the Request; a blocking call first waits for them.
+/// strided views, and an `Async` form of each. Ranks may use different forms. Those that end in `v`
+/// take a count for each rank, in host memory only, and their blocks follow one another. A typed
+/// pointer or view that contradicts its Reduction is refused. Asynchronous calls run in the order
+/// they were made, and report their errors through the Request; a blocking call first waits for
+/// them.
 ///
 /// A Communicator has these calls for host memory, and cuda::on() gives them for GPU memory. A
 /// Collectives alone owns nothing, and must not outlive its communicator.
@@ -220,6 +233,98 @@ class ALLFOLD_API Collectives {
     run(onViews(Kind::broadcast, data, data, {type, Op::sum}, root));
   }
 
+  /// As allgather, but only the root's `out` is written. Other ranks may pass null for it, or any
+  /// view.
+  template <Element T>
+  void gather(const T* in, detail::Pointer<T> out, size_t count, int root) {
+    gather(in, out, count, dataTypeOf<T>, root);
+  }
+  void gather(const void* in, void* out, size_t count, DataType type, int root) {
+    run({Kind::gather, in, out, count, {type, Op::sum}, root});
+  }
+  void gather(const View<const void>& in, const View<void>& out, DataType type, int root) {
+    run(onViews(Kind::gather, in, out, {type, Op::sum}, root));
+  }
+
+  /// The root's `in` has size() blocks of `count` elements, and rank r's `out` becomes block r.
+  /// Other ranks may pass null for `in`, or any view. The root's `out` may be its own block of
+  /// `in`.
+  template <Element T>
+  void scatter(detail::Pointer<const T> in, T* out, size_t count, int root) {
+    scatter(in, out, count, dataTypeOf<T>, root);
+  }
+  void scatter(const void* in, void* out, size_t count, DataType type, int root) {
+    run({Kind::scatter, in, out, count, {type, Op::sum}, root});
+  }
+  void scatter(const View<const void>& in, const View<void>& out, DataType type, int root) {
+    run(onViews(Kind::scatter, in, out, {type, Op::sum}, root));
+  }
+
+  /// Both buffers have size() blocks of `count` elements. Block r of `in` goes to rank r, and block
+  /// r of `out` comes from it. `in` may equal `out`.
+  template <Element T>
+  void alltoall(detail::Pointer<const T> in, T* out, size_t count) {
+    alltoall(in, out, count, dataTypeOf<T>);
+  }
+  void alltoall(const void* in, void* out, size_t count, DataType type) {
+    run({Kind::alltoall, in, out, count, {type, Op::sum}});
+  }
+  void alltoall(const View<const void>& in, const View<void>& out, DataType type) {
+    run(onViews(Kind::alltoall, in, out, {type, Op::sum}));
+  }
+
+  /// In these four, block r has counts[r] elements. All ranks give the same counts.
+  template <Element T>
+  void reduceScatterv(detail::Pointer<const T> in, T* out, std::span<const size_t> counts, Op op) {
+    reduceScatterv(in, out, counts, Reduction(dataTypeOf<T>, op));
+  }
+  void reduceScatterv(const void* in, void* out, std::span<const size_t> counts,
+                      const Reduction& reduction) {
+    run({Kind::reduceScatter, in, out, 0, reduction}, {counts});
+  }
+  template <typename In, typename Out>
+  void reduceScatterv(In* in, Out* out, std::span<const size_t> counts,
+                      const Reduction& reduction) {
+    run(typed<In, Out>({Kind::reduceScatter, in, out, 0, reduction}), {counts});
+  }
+
+  template <Element T>
+  void allgatherv(detail::Pointer<const T> in, T* out, std::span<const size_t> counts) {
+    allgatherv(in, out, counts, dataTypeOf<T>);
+  }
+  void allgatherv(const void* in, void* out, std::span<const size_t> counts, DataType type) {
+    run({Kind::allgather, in, out, 0, {type, Op::sum}}, {{}, counts});
+  }
+
+  template <Element T>
+  void gatherv(const T* in, detail::Pointer<T> out, std::span<const size_t> counts, int root) {
+    gatherv(in, out, counts, dataTypeOf<T>, root);
+  }
+  void gatherv(const void* in, void* out, std::span<const size_t> counts, DataType type, int root) {
+    run({Kind::gather, in, out, 0, {type, Op::sum}, root}, {{}, counts});
+  }
+
+  template <Element T>
+  void scatterv(detail::Pointer<const T> in, T* out, std::span<const size_t> counts, int root) {
+    scatterv(in, out, counts, dataTypeOf<T>, root);
+  }
+  void scatterv(const void* in, void* out, std::span<const size_t> counts, DataType type,
+                int root) {
+    run({Kind::scatter, in, out, 0, {type, Op::sum}, root}, {counts});
+  }
+
+  /// This rank sends sendCounts[r] elements to rank r, whose receiveCounts must expect as many.
+  /// `in` may equal `out` if the two lists are equal.
+  template <Element T>
+  void alltoallv(detail::Pointer<const T> in, T* out, std::span<const size_t> sendCounts,
+                 std::span<const size_t> receiveCounts) {
+    alltoallv(in, out, sendCounts, receiveCounts, dataTypeOf<T>);
+  }
+  void alltoallv(const void* in, void* out, std::span<const size_t> sendCounts,
+                 std::span<const size_t> receiveCounts, DataType type) {
+    run({Kind::alltoallv, in, out, 0, {type, Op::sum}}, {sendCounts, receiveCounts});
+  }
+
   /// Returns once every rank has called it.
   void barrier() { run({Kind::barrier}); }
 
@@ -286,6 +391,93 @@ class ALLFOLD_API Collectives {
     return start(onViews(Kind::broadcast, data, data, {type, Op::sum}, root));
   }
 
+  template <Element T>
+  Request gatherAsync(const T* in, detail::Pointer<T> out, size_t count, int root) {
+    return gatherAsync(in, out, count, dataTypeOf<T>, root);
+  }
+  Request gatherAsync(const void* in, void* out, size_t count, DataType type, int root) {
+    return start({Kind::gather, in, out, count, {type, Op::sum}, root});
+  }
+  Request gatherAsync(const View<const void>& in, const View<void>& out, DataType type, int root) {
+    return start(onViews(Kind::gather, in, out, {type, Op::sum}, root));
+  }
+
+  template <Element T>
+  Request scatterAsync(detail::Pointer<const T> in, T* out, size_t count, int root) {
+    return scatterAsync(in, out, count, dataTypeOf<T>, root);
+  }
+  Request scatterAsync(const void* in, void* out, size_t count, DataType type, int root) {
+    return start({Kind::scatter, in, out, count, {type, Op::sum}, root});
+  }
+  Request scatterAsync(const View<const void>& in, const View<void>& out, DataType type, int root) {
+    return start(onViews(Kind::scatter, in, out, {type, Op::sum}, root));
+  }
+
+  template <Element T>
+  Request alltoallAsync(detail::Pointer<const T> in, T* out, size_t count) {
+    return alltoallAsync(in, out, count, dataTypeOf<T>);
+  }
+  Request alltoallAsync(const void* in, void* out, size_t count, DataType type) {
+    return start({Kind::alltoall, in, out, count, {type, Op::sum}});
+  }
+  Request alltoallAsync(const View<const void>& in, const View<void>& out, DataType type) {
+    return start(onViews(Kind::alltoall, in, out, {type, Op::sum}));
+  }
+
+  template <Element T>
+  Request reduceScattervAsync(detail::Pointer<const T> in, T* out, std::span<const size_t> counts,
+                              Op op) {
+    return reduceScattervAsync(in, out, counts, Reduction(dataTypeOf<T>, op));
+  }
+  Request reduceScattervAsync(const void* in, void* out, std::span<const size_t> counts,
+                              const Reduction& reduction) {
+    return start({Kind::reduceScatter, in, out, 0, reduction}, {counts});
+  }
+  template <typename In, typename Out>
+  Request reduceScattervAsync(In* in, Out* out, std::span<const size_t> counts,
+                              const Reduction& reduction) {
+    return start(typed<In, Out>({Kind::reduceScatter, in, out, 0, reduction}), {counts});
+  }
+
+  template <Element T>
+  Request allgathervAsync(detail::Pointer<const T> in, T* out, std::span<const size_t> counts) {
+    return allgathervAsync(in, out, counts, dataTypeOf<T>);
+  }
+  Request allgathervAsync(const void* in, void* out, std::span<const size_t> counts,
+                          DataType type) {
+    return start({Kind::allgather, in, out, 0, {type, Op::sum}}, {{}, counts});
+  }
+
+  template <Element T>
+  Request gathervAsync(const T* in, detail::Pointer<T> out, std::span<const size_t> counts,
+                       int root) {
+    return gathervAsync(in, out, counts, dataTypeOf<T>, root);
+  }
+  Request gathervAsync(const void* in, void* out, std::span<const size_t> counts, DataType type,
+                       int root) {
+    return start({Kind::gather, in, out, 0, {type, Op::sum}, root}, {{}, counts});
+  }
+
+  template <Element T>
+  Request scattervAsync(detail::Pointer<const T> in, T* out, std::span<const size_t> counts,
+                        int root) {
+    return scattervAsync(in, out, counts, dataTypeOf<T>, root);
+  }
+  Request scattervAsync(const void* in, void* out, std::span<const size_t> counts, DataType type,
+                        int root) {
+    return start({Kind::scatter, in, out, 0, {type, Op::sum}, root}, {counts});
+  }
+
+  template <Element T>
+  Request alltoallvAsync(detail::Pointer<const T> in, T* out, std::span<const size_t> sendCounts,
+                         std::span<const size_t> receiveCounts) {
+    return alltoallvAsync(in, out, sendCounts, receiveCounts, dataTypeOf<T>);
+  }
+  Request alltoallvAsync(const void* in, void* out, std::span<const size_t> sendCounts,
+                         std::span<const size_t> receiveCounts, DataType type) {
+    return start({Kind::alltoallv, in, out, 0, {type, Op::sum}}, {sendCounts, receiveCounts});
+  }
+
   Request barrierAsync() { return start({Kind::barrier}); }
 
   // The forms that take a Reduction, for pointers and views whose type can be checked against it.
@@ -344,15 +536,15 @@ class ALLFOLD_API Collectives {
   using Kind = detail::Collective;
   friend class Communicator;
   friend struct detail::Adapter;
-  struct State;
+  struct [[gnu::visibility("hidden")]] State;
 
   explicit Collectives(State* state) noexcept : state_(state) {}
 
   template <typename In, typename Out>
   static detail::Arguments typed(detail::Arguments arguments) {
-    arguments.objection = detail::typeConflict<In>(arguments.reduction);
-    if (!std::is_same_v<const In, const Out> && arguments.objection == nullptr) {
-      arguments.objection = detail::typeConflict<Out>(arguments.reduction);
+    arguments.localError = detail::typeConflict<In>(arguments.reduction);
+    if (!std::is_same_v<const In, const Out> && arguments.localError == nullptr) {
+      arguments.localError = detail::typeConflict<Out>(arguments.reduction);
     }
     return arguments;
   }
@@ -370,7 +562,9 @@ class ALLFOLD_API Collectives {
   State& state() const;
   void drain();
   void run(const detail::Arguments& arguments);
+  void run(const detail::Arguments& arguments, const detail::Counts& counts);
   Request start(const detail::Arguments& arguments);
+  Request start(const detail::Arguments& arguments, const detail::Counts& counts);
 
   State* state_;
   detail::Stream stream_;
@@ -397,6 +591,11 @@ class ALLFOLD_API Communicator : public Collectives {
   /// staging copies if every rank's buffers lie in the result of the same call. Collective, with
   /// the same size on every rank. Across hosts, or without shared memory, it is ordinary memory.
   SharedBuffer allocate(size_t bytes);
+
+  /// A communicator of the ranks that give the same color, in the order of their keys and then of
+  /// their ranks. Collective. It has this one's settings, but is independent of it and may outlive
+  /// it.
+  Communicator split(int color, int key);
 
   /// Makes this rank's waiting and later calls throw ErrorCode::aborted. The other ranks get
   /// ErrorCode::remote. Any thread may call it while another is in a call. Not collective.

@@ -88,8 +88,8 @@ auto TensorCollectives::orObject(Collective collective, Prepare prepare) {
 }
 
 void TensorCollectives::refuseOnAllRanks(Collective collective, const std::string& reason) {
-  detail::Adapter::run(communicator_, {.collective = collective, .objection = reason.c_str()});
-  refuse(reason);  // Not reached: an objection throws on every rank.
+  detail::Adapter::run(communicator_, {.collective = collective, .localError = reason.c_str()});
+  refuse(reason);  // Not reached: a local error throws on every rank.
 }
 
 TensorCollectives::Range TensorCollectives::compare(Topic topic, int64_t value) {

@@ -28,22 +28,19 @@ using detail::Message;
 using GlooWork = c10::intrusive_ptr<c10d::Work>;
 
 // With several network interfaces, the remainder of a tag picks one. These pick the same, so a
-// farewell arrives before its connection closes.
+// notice arrives before its connection closes.
 constexpr int kMostInterfaces = 16;
 constexpr int kMultipleOfAllTo16 = 720'720;
 constexpr int kDataTag = 2'978 * kMultipleOfAllTo16;
-constexpr int kFarewellTag = 2'979 * kMultipleOfAllTo16;
+constexpr int kCloseTag = 2'979 * kMultipleOfAllTo16;
 
 constexpr std::chrono::milliseconds kForEver = 10 * 365 * 24h;
 constexpr std::chrono::milliseconds kTick = 10ms;
-constexpr std::chrono::milliseconds kRollCallEvery = 50ms;
+constexpr std::chrono::milliseconds kCheckEvery = 50ms;
 
-// A peer that vanishes without a farewell may have finished its last call, and left by _exit().
-constexpr std::chrono::milliseconds kGrace = 1s;
-
-// What a farewell holds when it is not the rank at fault.
+// What a notice holds when it is not the rank at fault.
 constexpr int32_t kNotArrived = -1;
-constexpr int32_t kGoodbye = -2;
+constexpr int32_t kClosedNormally = -2;
 
 using Clock = std::chrono::steady_clock;
 
@@ -113,23 +110,23 @@ class GlooTransport final : public detail::Transport {
   explicit GlooTransport(c10::intrusive_ptr<c10d::Backend> gloo)
       : Transport(gloo->getRank(), gloo->getSize()),
         gloo_(std::move(gloo)),
-        farewells_(static_cast<size_t>(size())),
+        notices_(static_cast<size_t>(size())),
         blamed_(rank()) {
     // In rank order, since connections that Gloo makes lazily could otherwise deadlock.
     for (int peer = 0; peer < size(); ++peer) {
       if (peer != rank()) {
-        Farewell& farewell = farewells_[static_cast<size_t>(peer)];
-        auto tensors = asTensors(&farewell.blamed, sizeof(farewell.blamed));
-        talkTo(peer, [&] { farewell.arrival = gloo_->recv(tensors, peer, kFarewellTag); });
+        CloseNotice& notice = notices_[static_cast<size_t>(peer)];
+        auto tensors = asTensors(&notice.blamed, sizeof(notice.blamed));
+        talkTo(peer, [&] { notice.arrival = gloo_->recv(tensors, peer, kCloseTag); });
       }
     }
   }
 
-  // Nothing waits for the goodbyes. They outlive the group, whose end finishes its collectives.
+  // Nothing waits for these notices. They outlive the group, whose end finishes its collectives.
   ~GlooTransport() override {
     if (!abandoned_) {
-      blamed_ = kGoodbye;
-      bidFarewell();
+      blamed_ = kClosedNormally;
+      sendCloseNotices();
       gloo_.reset();
     }
   }
@@ -173,34 +170,36 @@ class GlooTransport final : public detail::Transport {
   // A slow peer must not hide a dead one.
   void progress() override {
     const Clock::time_point now = Clock::now();
-    if (now < nextRollCall_) {
+    if (now < nextCheck_) {
       return;
     }
-    nextRollCall_ = now + kRollCallEvery;
+    nextCheck_ = now + kCheckEvery;
     for (int peer = 0; peer < size(); ++peer) {
-      Farewell& farewell = farewells_[static_cast<size_t>(peer)];
-      if (peer == rank() || farewell.word() == kGoodbye) {
+      CloseNotice& notice = notices_[static_cast<size_t>(peer)];
+      if (peer == rank() || notice.word() == kClosedNormally) {
         continue;
       }
       // A wait that is aborted beforehand returns at once, but still reports a lost connection.
-      farewell.arrival->abort();
-      if (!succeeds([&] { farewell.arrival->wait(kForEver); })) {
-        farewell.lostAt = std::min(farewell.lostAt, now);
+      notice.arrival->abort();
+      if (!succeeds([&] { notice.arrival->wait(kForEver); }) && firstLost_ == Error::kNoRank) {
+        firstLost_ = peer;
       }
-      if (farewell.word() >= 0 || farewell.lostAt < now - kGrace) {
+      if (notice.word() >= 0) {
         throw lossOf(peer, "its process has ended");
       }
     }
   }
 
+  int firstLost() override { return firstLost_; }
+
   void blame(int culprit) noexcept override { blamed_ = culprit; }
 
   bool abandon() noexcept override {
     if (!std::exchange(abandoned_, true)) {
-      bidFarewell();
-      for (const Farewell& farewell : farewells_) {
-        if (farewell.departure) {
-          succeeds([&] { farewell.departure->wait(5 * kTick); });
+      sendCloseNotices();
+      for (const CloseNotice& notice : notices_) {
+        if (notice.departure) {
+          succeeds([&] { notice.departure->wait(5 * kTick); });
         }
       }
       closeConnections();
@@ -217,11 +216,10 @@ class GlooTransport final : public detail::Transport {
   using Batch = std::deque<Transfer>;
 
   /// What a peer sends before it closes its connections, so that all blame the same rank.
-  struct Farewell {
+  struct CloseNotice {
     int32_t blamed = kNotArrived;
     GlooWork arrival;
     GlooWork departure;  // Of this rank's own, to the peer.
-    Clock::time_point lostAt = Clock::time_point::max();
 
     // Relaxed: Gloo's thread writes it, and it guards no data.
     int32_t word() { return std::atomic_ref(blamed).load(std::memory_order_relaxed); }
@@ -249,15 +247,15 @@ class GlooTransport final : public detail::Transport {
   }
 
   Error lossOf(int peer, std::string_view reason) {
-    const int32_t word = farewells_[static_cast<size_t>(peer)].word();
-    if (word == kGoodbye || word == peer) {
+    const int32_t word = notices_[static_cast<size_t>(peer)].word();
+    if (word == kClosedNormally || word == peer) {
       const char* what = word == peer ? " has failed" : " has left the group";
       return {ErrorCode::remote, concat("rank ", peer, what), peer};
     }
     if (word >= 0 && word < size()) {
       return {ErrorCode::remote, concat("rank ", peer, " has given up on rank ", word), word};
     }
-    return {ErrorCode::remote, concat("lost the connection to rank ", peer, ": ", reason), peer};
+    return detail::lostConnection(peer, reason);
   }
 
   bool finishes(const Transfer& transfer) {
@@ -266,18 +264,18 @@ class GlooTransport final : public detail::Transport {
     return finished;
   }
 
-  void bidFarewell() noexcept {
+  void sendCloseNotices() noexcept {
     for (int peer = 0; peer < size(); ++peer) {
       if (peer != rank()) {
-        Farewell& farewell = farewells_[static_cast<size_t>(peer)];
-        succeeds([&] { farewell.departure = gloo_->send(ownFarewell_, peer, kFarewellTag); });
+        CloseNotice& notice = notices_[static_cast<size_t>(peer)];
+        succeeds([&] { notice.departure = gloo_->send(ownNotice_, peer, kCloseTag); });
       }
     }
   }
 
   // A wait that times out closes all those of one interface, and nothing more comes on these tags.
   void closeConnections() noexcept {
-    for (int tag = kFarewellTag; tag < kFarewellTag + kMostInterfaces; ++tag) {
+    for (int tag = kCloseTag; tag < kCloseTag + kMostInterfaces; ++tag) {
       for (int peer = 0; peer < size(); ++peer) {
         if (peer != rank()) {
           succeeds([&] { gloo_->recv(neverReceived_, peer, tag)->wait(1ms); });
@@ -287,12 +285,13 @@ class GlooTransport final : public detail::Transport {
   }
 
   c10::intrusive_ptr<c10d::Backend> gloo_;
-  std::vector<Farewell> farewells_;  // By peer.
+  std::vector<CloseNotice> notices_;  // By peer.
   int32_t blamed_;
   // Made beforehand, since this rank may be failing for lack of memory.
-  std::vector<at::Tensor> ownFarewell_ = asTensors(&blamed_, sizeof(blamed_));
+  std::vector<at::Tensor> ownNotice_ = asTensors(&blamed_, sizeof(blamed_));
   std::vector<at::Tensor> neverReceived_{at::empty({sizeof(blamed_)}, at::kByte)};
-  Clock::time_point nextRollCall_;
+  Clock::time_point nextCheck_;
+  int firstLost_ = Error::kNoRank;
   bool abandoned_ = false;
   std::deque<Batch> batches_;
   BriefWaiter waiter_;
@@ -301,7 +300,7 @@ class GlooTransport final : public detail::Transport {
 }  // namespace
 
 bool isReservedTag(int tag) {
-  return tag == kDataTag || (tag >= kFarewellTag && tag < kFarewellTag + kMostInterfaces);
+  return tag == kDataTag || (tag >= kCloseTag && tag < kCloseTag + kMostInterfaces);
 }
 
 std::unique_ptr<detail::Transport> makeGlooTransport(c10::intrusive_ptr<c10d::Backend> gloo) {

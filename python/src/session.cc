@@ -63,6 +63,7 @@ std::shared_ptr<Session> Session::open(const std::function<GlooGroup()>& connect
     self->sockets_ = borrowGlooConnections(timeout, [&] {
       self->gloo_ = withPatientThreads(connect);
       Communicator& made = self->communicator_.emplace(detail::Adapter::create(makeNetwork, {}));
+      self->failure_ = detail::Adapter::failureOf(made);
       self->description_ = made.describe();
       detail::Adapter::setInterrupt(made, [raw = self.get()] { return raw->wasInterrupted(); });
       // Whether the kernels run is left until there is a CUDA tensor: asking starts the driver.
@@ -116,7 +117,7 @@ GlooGroup Session::gloo() const {
 GlooGroup Session::glooInOrder() {
   checkProcess();
   queue_->awaitCallbacks();
-  if (stopped_ || queue_->timedOut()) {
+  if (failure_->isAborted() || queue_->timedOut()) {
     run([](TensorCollectives& all) { all.barrier(); }, {});  // It throws the cause.
   }
   return gloo();
@@ -158,7 +159,7 @@ void Session::awaitGloo(c10d::Work& work) {
       communicator_->abort();
       return;
     }
-    if (stopped_) {
+    if (failure_->isAborted()) {
       return;
     }
     const auto waited = steady_clock::now() - start;
@@ -270,7 +271,6 @@ void Session::stop(void (*how)(Communicator&)) {
   if (const std::scoped_lock lock(mutex_); communicator_) {
     how(*communicator_);
   }
-  stopped_ = true;
   queue_->cancelReservations();
   // Also ends what was passed to the gloo backend, here and on the other ranks.
   const CallQueue::Turn turn(*queue_);
@@ -282,7 +282,6 @@ void Session::stop(void (*how)(Communicator&)) {
 void Session::failInTurn() {
   if (communicator_) {
     detail::Adapter::failCall(*communicator_);
-    stopped_ = true;
     queue_->cancelReservations();
     network_->abandon();
   }

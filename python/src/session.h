@@ -15,7 +15,8 @@
 #include <optional>
 
 #include "base/transport.h"
-#include "call_queue.h"
+#include "progress/failure.h"
+#include "progress/queue.h"
 #include "collectives.h"
 #include "fork_guard.h"
 #include "gpu_route.h"
@@ -102,8 +103,8 @@ class Session : public std::enable_shared_from_this<Session> {
   std::shared_ptr<Session> keeper_;
   std::string description_;
   std::atomic<Milliseconds> timeout_{};  // Relaxed: it guards no data.
-  std::atomic<bool> stopped_ = false;    // Set after the communicator has been told.
-  std::shared_ptr<CallQueue> queue_ = std::make_shared<CallQueue>();
+  std::shared_ptr<const detail::FailureState> failure_;  // The communicator's, which it outlives.
+  std::shared_ptr<CallQueue> queue_ = std::make_shared<CallQueue>(CallQueue::Worker::callbackThread);
   GpuRoute gpuRoute_;
   Watch watch_;  // Of the call that has the turn. Its timeout is the communicator's.
 

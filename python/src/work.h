@@ -7,9 +7,11 @@
 #include <memory>
 #include <vector>
 
-#include "call_queue.h"
+#include "progress/queue.h"
 
 namespace allfold::pytorch {
+
+using detail::CallQueue;
 
 /// What torch wants to know about a call. The title and the inputs are for the profiler.
 struct WorkInfo {

@@ -73,9 +73,8 @@ Nanoseconds Backoff::rest(int awaited, bool sharesCore) {
                             : now < nextYield ? kContendedPollFor
                                               : kYieldFor;
   Nanoseconds nap = waited < awake ? 0ns : std::min(waited / 8, kLongestNap);
-  policy_.throwIfAborted();
-  if (nap > 0ns && policy_.checkHost) {
-    policy_.checkHost();
+  if (policy_.check) {
+    policy_.check(nap > 0ns);
   }
   if (nap > 0ns && policy_.interrupted && policy_.interrupted()) {
     throw Error(ErrorCode::aborted, "the call was interrupted");
@@ -93,7 +92,7 @@ Nanoseconds Backoff::rest(int awaited, bool sharesCore) {
                             : std::min(nap, allowed);
   }
   if (nap == 0ns) {
-    if (policy_.crowded || sharesCore || waited >= kYieldFor) {
+    if (policy_.oversubscribed || sharesCore || waited >= kYieldFor) {
       sched_yield();
     } else {
       yieldIfHarmless();

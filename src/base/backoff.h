@@ -4,7 +4,6 @@
 #include <allfold/config.h>
 #include <allfold/error.h>
 
-#include <atomic>
 #include <chrono>
 #include <functional>
 
@@ -16,7 +15,7 @@ struct WaitPolicy {
   std::chrono::milliseconds timeout{0};  // Zero waits for ever.
 
   /// More ranks than cores: the awaited rank may need this core, so spinning only delays it.
-  bool crowded = true;
+  bool oversubscribed = true;
 
   /// More ranks than their container's quota has cores: even a yield burns what the others need.
   bool throttled = false;
@@ -28,18 +27,11 @@ struct WaitPolicy {
   /// awaited rank may itself be waiting for that work.
   Nanoseconds (*assist)() = nullptr;
 
-  /// Either ends the wait: the flag from any thread, and the function when asked before a sleep.
-  std::atomic<bool> aborted{false};
+  /// Asked before each sleep; true ends the wait.
   std::function<bool()> interrupted{};
 
-  /// Throws if a rank of this host has failed, which the network may be unable to tell.
-  std::function<void()> checkHost{};
-
-  void throwIfAborted() const {
-    if (aborted.load(std::memory_order_relaxed)) {  // Relaxed: it carries no data.
-      throw Error(ErrorCode::aborted, "the communicator was aborted");
-    }
-  }
+  /// Runs before each rest, and throws if the call cannot end. It is told whether a sleep is due.
+  std::function<void(bool sleeps)> check{};
 };
 
 inline void pauseCore() {
@@ -66,7 +58,7 @@ class ALLFOLD_API Backoff {
   static constexpr int kOwnDevice = -2;
 
   Backoff(const WaitPolicy& policy, int spins)
-      : policy_(policy), spinsLeft_(policy.crowded ? 0 : spins) {}
+      : policy_(policy), spinsLeft_(policy.oversubscribed ? 0 : spins) {}
 
   bool spin() {
     if (spinsLeft_ == 0) {

@@ -1,6 +1,7 @@
 // What collectives need from a GPU. The CUDA library supplies it.
 #pragma once
 
+#include <allfold/index.h>
 #include <allfold/types.h>
 
 #include <array>
@@ -8,7 +9,7 @@
 #include <memory>
 #include <span>
 
-#include "base/memory.h"
+#include "base/bytes.h"
 
 namespace allfold::detail {
 

@@ -50,6 +50,11 @@ Error failureOf(int rank) {
   return {ErrorCode::remote, concat("rank ", rank, " has failed or does not answer"), rank};
 }
 
+Error lostConnection(int rank, std::string_view detail) {
+  return {ErrorCode::remote,
+          concat("lost the connection to rank ", rank, detail.empty() ? "" : ": ", detail), rank};
+}
+
 Error systemError(std::string_view action, int number) {
   return {ErrorCode::system,
           concat("cannot ", action, ": ", std::generic_category().message(number))};

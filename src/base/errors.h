@@ -25,6 +25,8 @@ ALLFOLD_API Error reworded(const Error& error, std::string_view before,
 /// ErrorCode::remote, for a rank that another has given up on, or that has given up itself.
 ALLFOLD_API Error failureOf(int rank);
 
+ALLFOLD_API Error lostConnection(int rank, std::string_view detail = "");
+
 /// ErrorCode::system, for a system call that set errno to `number`.
 ALLFOLD_API Error systemError(std::string_view action, int number);
 

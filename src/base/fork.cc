@@ -28,7 +28,7 @@ Sockets& sockets() {
 
 }  // namespace
 
-Birthplace::Birthplace() {
+ForkGeneration::ForkGeneration() {
   [[maybe_unused]] static const int installed =
       pthread_atfork(nullptr, nullptr, [] { ++generation; });
 }

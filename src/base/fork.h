@@ -9,11 +9,11 @@
 namespace allfold::detail {
 
 /// Remembers the process that made it.
-class Birthplace {
+class ForkGeneration {
  public:
-  Birthplace();
+  ForkGeneration();
 
-  bool isHere() const { return generation_ == generation; }
+  bool isCurrent() const { return generation_ == generation; }
 
  private:
   static inline unsigned generation = 0;  // Written only in a new child, which has one thread.

@@ -168,6 +168,7 @@ Settings resolveSettings(const Options& options) {
   resolveAlgorithm(options, settings);
   settings.sharedMemory = choose(options.sharedMemory, "ALLFOLD_SHM", kSwitches, true);
   settings.glooSyncPairs = choose(options.glooSyncPairs, "ALLFOLD_GLOO_SYNC", kSwitches, true);
+  settings.singleCopy = choose<bool>(std::nullopt, "ALLFOLD_SINGLE_COPY", kSwitches, true);
   settings.cudaIpc = choose<bool>(std::nullopt, "ALLFOLD_CUDA_IPC", kSwitches, true);
   settings.log = choose(options.log, "ALLFOLD_LOG", kSwitches, false);
   settings.hostId = options.hostId.value_or(std::string(variable("ALLFOLD_HOST_ID").value_or("")));

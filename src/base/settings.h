@@ -35,6 +35,7 @@ struct Settings {
   std::string hostId;
   std::optional<std::chrono::milliseconds> timeout;  // Its default is the transport's.
   bool glooSyncPairs = true;
+  bool singleCopy = true;
   bool cudaIpc = true;
   bool log = false;
 };

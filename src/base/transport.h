@@ -4,13 +4,21 @@
 #include <allfold/config.h>
 
 #include <cstddef>
+#include <cstring>
+#include <memory>
 #include <span>
 #include <string_view>
 #include <thread>
+#include <utility>
 
 #include "base/backoff.h"
+#include "base/driver.h"
+#include "base/text.h"
 
 namespace allfold::detail {
+
+class PeerMonitor;
+struct Settings;
 
 /// Never empty, and below 2^31 bytes.
 struct Message {
@@ -24,13 +32,36 @@ struct Message {
 
   /// The same at both ends: one of so many that keeping the link full matters most.
   bool streamed = false;
+
+  /// For a receive whose first bytes have landed: takes on the length that it announces.
+  void readLength() {
+    if (std::exchange(selfSized, false)) {
+      uint64_t length = 0;
+      std::memcpy(&length, data, sizeof(length));
+      if (length < sizeof(length) || length > bytes) {
+        throw Error(ErrorCode::remote,
+                    concat("rank ", peer, " sent a message of impossible length"), peer);
+      }
+      bytes = length;
+    }
+  }
+};
+
+/// Some of a transport's ranks, about to get a transport of their own.
+struct Subgroup {
+  std::span<const int> members;  // In their new order.
+  int rank;                      // This one's place among them.
+
+  /// An alltoall of blocks of `bytes` among all of the old ranks. Call it once, before any step
+  /// that waits for them in another way: it is how they hear of a failure.
+  std::function<void(const void* in, void* out, size_t bytes)> exchange;
 };
 
 /// Messages are posted in batches, and batches complete in order. Between two ranks, sends meet
 /// receives in the order of posting. Failures are thrown as allfold::Error.
 class ALLFOLD_API Transport {
  public:
-  static constexpr size_t kMaxBatches = 4;
+  static constexpr size_t kMaxBatches = 5;
 
   Transport(int rank, int size) : rank_(rank), size_(size) {}
   Transport(const Transport&) = delete;
@@ -42,8 +73,19 @@ class ALLFOLD_API Transport {
 
   virtual std::string_view name() const = 0;
 
-  /// Whether a thread other than the caller's may drive it.
-  virtual bool allowsBackgroundThread() const { return true; }
+  /// These two are for a network that only the caller's thread may drive. `work` runs the calls
+  /// that are queued, and the other function is a WaitPolicy::assist that moves all such work on.
+  virtual std::unique_ptr<Driver> makeDriver(WaitPolicy& /*policy*/,
+                                             const std::function<void()>& /*work*/) {
+    return nullptr;
+  }
+  virtual decltype(WaitPolicy::assist) assist() const { return nullptr; }
+
+  /// Collective among all ranks, each with its own subgroup.
+  virtual std::unique_ptr<Transport> split(const Subgroup& /*subgroup*/,
+                                           const Settings& /*settings*/) {
+    refuse("a communicator over ", name(), " cannot be split");
+  }
 
   /// Whether all ranks must post the same number of batches, empty ones too.
   virtual bool isCollective() const { return false; }
@@ -54,14 +96,17 @@ class ALLFOLD_API Transport {
   virtual void post(std::span<const Message> sends, std::span<const Message> receives) = 0;
 
   /// Makes progress. True if the oldest batch is complete, which retires it. It may block, up to
-  /// the timeout, only if allowsBackgroundThread().
+  /// the timeout, only if it has no Driver.
   virtual bool test() = 0;
 
   /// A rank that the oldest batch is waiting for.
   virtual int awaited() = 0;
 
-  /// Whether that rank is known to need this thread's core.
-  virtual bool awaitedSharesCore() { return false; }
+  /// The first rank whose connection was seen to close, or Error::kNoRank.
+  virtual int firstLost() { return Error::kNoRank; }
+
+  /// For a transport whose test() blocks, and which so must ask `monitor` from another thread.
+  virtual void watchWith(PeerMonitor& /*monitor*/) {}
 
   /// Sleeps for `limit` at most, or less if test() may have something to do.
   virtual void nap(Nanoseconds limit) { std::this_thread::sleep_for(limit); }
@@ -86,8 +131,7 @@ class ALLFOLD_API Transport {
   void wait(const WaitPolicy& policy) {
     for (Backoff backoff(policy, Backoff::kSpinsOnTransport); !test();) {
       if (!backoff.spin()) {
-        if (const Nanoseconds limit = backoff.rest(awaited(), awaitedSharesCore());
-            limit.count() > 0) {
+        if (const Nanoseconds limit = backoff.rest(awaited()); limit.count() > 0) {
           nap(limit);
         }
       }

@@ -12,10 +12,10 @@ void Call::pack(std::byte* to, Slice slice) const {
   const size_t step = kBlockBytes / storedSize();
   for (size_t done = 0; done < slice.count; done += step) {
     const size_t length = std::min(step, slice.count - done);
-    Block block;
-    const void* elements = &block;
+    Block piece;
+    const void* elements = &piece;
     if (inLayout != nullptr) {
-      inLayout->gather(&block, slice.offset + done, length);
+      inLayout->gather(&piece, slice.offset + done, length);
     } else {
       elements = in + (slice.offset + done) * storedSize();
     }
@@ -32,51 +32,47 @@ void Call::unpack(Slice slice, const std::byte* from) const {
   const size_t step = kBlockBytes / storedSize();
   for (size_t done = 0; done < slice.count; done += step) {
     const size_t length = std::min(step, slice.count - done);
-    Block block;
+    Block piece;
     void* to =
-        outLayout != nullptr ? block.bytes.data() : out + (slice.offset + done) * storedSize();
+        outLayout != nullptr ? piece.bytes.data() : out + (slice.offset + done) * storedSize();
     const void* values = from + done * reducer.elementSize;
     converter->fold(to, Form::element, {&values, 1}, Form::partial, length);
     if (outLayout != nullptr) {
-      outLayout->scatter(slice.offset + done, &block, length);
+      outLayout->scatter(slice.offset + done, &piece, length);
     }
   }
 }
 
-void Call::foldInto(std::span<const void*> inputs) const {
+void Call::foldInto(std::span<const void*> inputs, size_t total) const {
   if (plainOutput()) {
-    reducer.fold(out, inputs, count);
+    reducer.fold(out, inputs, total);
     return;
   }
   const size_t step = kBlockBytes / reducer.elementSize;
-  for (size_t done = 0; done < count; done += step) {
-    const size_t length = std::min(step, count - done);
-    Block block;
-    reducer.fold(&block, inputs, length);
-    write({done, length}, &block);
+  for (size_t done = 0; done < total; done += step) {
+    const size_t length = std::min(step, total - done);
+    Block piece;
+    reducer.fold(&piece, inputs, length);
+    write({done, length}, &piece);
     for (const void*& input : inputs) {
       input = advanced(input, length * reducer.elementSize);
     }
   }
 }
 
-void Call::finishFrom(std::span<const void*> inputs, int rank) const {
-  if (collective == Collective::barrier || !hasOutput(rank)) {
+void Call::finishFrom(std::span<const void*> inputs) const {
+  if (!gets()) {
     return;
   }
-  if (collective == Collective::allgather) {
-    for (size_t block = 0; block < inputs.size(); ++block) {
-      write({block * count, count}, inputs[block]);
-    }
-  } else if (collective == Collective::broadcast) {
-    write({0, count}, inputs[static_cast<size_t>(root)]);
-  } else {
-    if (collective == Collective::reduceScatter) {
-      for (const void*& input : inputs) {
-        input = advanced(input, static_cast<size_t>(rank) * bytes());
-      }
-    }
-    foldInto(inputs);
+  for (size_t giver = 0; pattern().scatters() && giver < inputs.size(); ++giver) {
+    inputs[giver] = advanced(inputs[giver], startIn(static_cast<int>(giver)) * reducer.elementSize);
+  }
+  if (pattern().folds) {
+    foldInto(inputs, outputBlock(0).count);
+    return;
+  }
+  for (int index = 0; index < outputBlocks(); ++index) {
+    write(outputBlock(index), inputs[static_cast<size_t>(pattern().gathers() ? index : root)]);
   }
 }
 

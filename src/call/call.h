@@ -6,7 +6,8 @@
 #include <cstddef>
 #include <span>
 
-#include "call/agreement.h"
+#include "call/counts.h"
+#include "call/signature.h"
 #include "reduce/copy.h"
 #include "reduce/reducer.h"
 #include "view/layout.h"
@@ -14,15 +15,17 @@
 namespace allfold::detail {
 
 struct Call {
-  /// What the ranks compare. Every part of a fused call carries the description of the whole.
-  Description description;
+  /// What the ranks compare. Every part of a fused call carries the signature of the whole.
+  CallSignature signature;
 
   /// What this rank does. A call that moves no data is a barrier.
   Collective collective = Collective::barrier;
   const std::byte* in = nullptr;
   std::byte* out = nullptr;
-  size_t count = 0;
+  size_t count = 0;  // Of a block. If they differ, of the largest on any rank.
   int root = 0;
+  int rank = 0;
+  int size = 1;
 
   /// For the values that read() gives and write() takes.
   Reducer reducer{};
@@ -35,6 +38,29 @@ struct Call {
   /// partial results of this reducer.
   const Reducer* converter = nullptr;
 
+  const VariableCounts* variable = nullptr;
+
+  /// Whether the output lies over blocks of the input that are for other ranks.
+  bool aliased = false;
+
+  /// A call of the library's own within this one, on blocks of `bytes`.
+  Call helper(Collective other, const void* from = nullptr, void* to = nullptr,
+              size_t bytes = 0) const {
+    return {signature,
+            other,
+            static_cast<const std::byte*>(from),
+            static_cast<std::byte*>(to),
+            bytes,
+            0,
+            rank,
+            size,
+            Reducer::copying(1)};
+  }
+
+  const Pattern& pattern() const { return patternOf(collective); }
+  bool gives() const { return Pattern::includes(pattern().givers, rank, root); }
+  bool gets() const { return Pattern::includes(pattern().getters, rank, root); }
+
   /// Whether the buffer holds the values as they are, one after another.
   bool plainInput() const { return inLayout == nullptr && converter == nullptr; }
   bool plainOutput() const { return outLayout == nullptr && converter == nullptr; }
@@ -42,18 +68,45 @@ struct Call {
   /// Of one element in the caller's buffers.
   size_t storedSize() const { return (converter != nullptr ? *converter : reducer).elementSize; }
 
-  size_t bytes() const { return count * reducer.elementSize; }
-
-  size_t inputCount(int size) const {
-    return count * (collective == Collective::reduceScatter ? static_cast<size_t>(size) : 1);
+  /// Numbered as in VariableCounts.
+  Slice block(int number) const {
+    return variable != nullptr
+               ? variable->block(static_cast<size_t>(number))
+               : Slice{static_cast<size_t>(number < size ? number : number - size) * count, count};
   }
-  size_t inputBytes(int size) const { return inputCount(size) * reducer.elementSize; }
 
-  bool contributes(int rank) const { return collective != Collective::broadcast || rank == root; }
+  /// Of this rank's buffers: 0 for one that it does not use.
+  int inputBlocks() const { return !gives() ? 0 : pattern().scatters() ? size : 1; }
+  int outputBlocks() const { return !gets() ? 0 : pattern().gathers() ? size : 1; }
+  Slice inputBlock(int index) const {
+    return pattern().scatters() ? block(index) : Slice{0, block(size + rank).count};
+  }
+  Slice outputBlock(int index) const {
+    return pattern().gathers() ? block(size + index) : Slice{0, block(rank).count};
+  }
+  size_t inputCount() const {
+    const size_t blocks = pattern().scatters() ? static_cast<size_t>(size) : 1;
+    return !gives() ? 0 : variable == nullptr ? count * blocks : endOf(inputBlock(size - 1));
+  }
+  size_t outputCount() const {
+    const size_t blocks = pattern().gathers() ? static_cast<size_t>(size) : 1;
+    return !gets() ? 0 : variable == nullptr ? count * blocks : endOf(outputBlock(size - 1));
+  }
 
-  bool hasOutput(int rank) const {
-    return collective == Collective::reduce ? rank == root
-                                            : collective != Collective::broadcast || rank != root;
+  /// In bytes, of any rank.
+  size_t largestInput() const {
+    const size_t blocks = pattern().scatters() ? static_cast<size_t>(size) : 1;
+    return (variable != nullptr ? variable->largestInput() : count * blocks) * reducer.elementSize;
+  }
+
+  /// Where the input of `giver` has what is for this rank.
+  size_t startIn(int giver) const {
+    if (!pattern().scatters()) {
+      return 0;
+    }
+    return variable != nullptr
+               ? variable->startIn(static_cast<size_t>(giver), static_cast<size_t>(rank))
+               : block(rank).offset;
   }
 
   void read(void* to, Slice slice) const {
@@ -74,12 +127,14 @@ struct Call {
   }
 
   /// Computes this rank's output from the values of every rank's whole input. Changes `inputs`.
-  void finishFrom(std::span<const void*> inputs, int rank) const;
+  void finishFrom(std::span<const void*> inputs) const;
 
  private:
+  static size_t endOf(Slice slice) { return slice.offset + slice.count; }
+
   void pack(std::byte* to, Slice slice) const;
   void unpack(Slice slice, const std::byte* from) const;
-  void foldInto(std::span<const void*> inputs) const;
+  void foldInto(std::span<const void*> inputs, size_t total) const;
 };
 
 }  // namespace allfold::detail

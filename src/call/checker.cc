@@ -2,51 +2,99 @@
 
 #include <algorithm>
 
+#include "base/buffer_checks.h"
 #include "base/device_pointer.h"
 #include "base/digest.h"
-#include "base/memory.h"
 
 namespace allfold::detail {
 
-Call CallChecker::check(const Arguments& arguments, const Device* device) {
-  device_ = device;
-  if (arguments.objection != nullptr) {
-    refuse(arguments.objection);
+const Call& CallChecker::check(const Arguments& arguments, const Counts* counts,
+                               const Device* device) {
+  if (arguments.localError != nullptr) {
+    refuse(arguments.localError);
   }
-  if (arguments.root < 0 || arguments.root >= size_) {
-    refuse("the root is ", arguments.root, "; it must be 0 to ", size_ - 1);
+  Call& call = call_;
+  // Most calls are of the same kind as the last, and finding the reducer is a fifth of a small one.
+  if (!reduction_ || !Reducer::isSameBuiltin(*reduction_, arguments.reduction) ||
+      device != device_ || arguments.collective != call.signature.collective ||
+      arguments.root != call.root) {
+    device_ = device;
+    checkKind(arguments);
   }
-  Call call{{.collective = arguments.collective, .root = arguments.root, .count = arguments.count},
-            arguments.collective,
-            static_cast<const std::byte*>(arguments.in),
-            static_cast<std::byte*>(arguments.out),
-            arguments.count,
-            arguments.root};
-  chooseReducer(arguments.reduction, call);
-  if (call.collective == Collective::fusedAllreduce) {
+  call.collective = arguments.collective;
+  call.in = static_cast<const std::byte*>(arguments.in);
+  call.out = static_cast<std::byte*>(arguments.out);
+  call.signature.count = call.count = arguments.count;
+  call.signature.layout = 0;
+  call.inLayout = call.outLayout = nullptr;
+  call.variable = nullptr;
+  call.aliased = false;
+  if (counts != nullptr) {
+    checkCounts(*counts, call);
+  }
+  const Pattern& pattern = call.pattern();
+  if (pattern.extra == Extra::bufferList) {
     checkFused(arguments.buffers, call);
-  } else if (call.collective == Collective::allocate) {
-    checkedBytes(call.count, static_cast<size_t>(size_) + 1);
+  } else if (pattern.givers == Ranks::none) {
+    checkedBytes(call.count, static_cast<size_t>(size_) + 1);  // For an allocation.
     call.count = 0;
   } else if (arguments.inShape != nullptr) {
     checkViews(arguments, call);
   } else {
     checkBuffers(call);
   }
-  if (call.count == 0 || arguments.rehearsal) {
+  if ((call.count == 0 && pattern.extra != Extra::pairCounts) || arguments.validateOnly) {
     call.collective = Collective::barrier;
     call.count = 0;
   }
   return call;
 }
 
+void CallChecker::checkKind(const Arguments& arguments) {
+  reduction_.reset();
+  if (arguments.root < 0 || arguments.root >= size_) {
+    refuse("the root is ", arguments.root, "; it must be 0 to ", size_ - 1);
+  }
+  call_ = {.signature = {.collective = arguments.collective, .root = arguments.root},
+           .collective = arguments.collective,
+           .root = arguments.root,
+           .rank = rank_,
+           .size = size_};
+  chooseReducer(arguments.reduction, call_);
+  reduction_ = arguments.reduction;
+}
+
+// Equal counts make the plain form of the call, unless only this rank knows them to be equal.
+void CallChecker::checkCounts(const Counts& counts, Call& call) {
+  if (device_ != nullptr) {
+    refuse("the forms with a count for each rank take host memory, not a GPU's");
+  }
+  const Pattern& pattern = call.pattern();
+  counts_.assign(counts, pattern, size_);
+  call.count = counts_.largestBlock();
+  const std::span<const size_t> list = pattern.scatters() ? counts.in : counts.out;
+  if (pattern.extra == Extra::pairCounts) {
+    call.variable = &counts_;
+    if (call.in == call.out && call.in != nullptr && !std::ranges::equal(counts.in, counts.out)) {
+      refuse("the input can be the output only if the two lists of counts are equal");
+    }
+  } else if (std::cmp_equal(std::ranges::count(list, call.count), size_)) {
+    call.signature.count = call.count;
+  } else {
+    call.variable = &counts_;
+    call.signature.count = counts_.total(pattern.gathers());
+    call.signature.layout = shortDigestOf(std::as_bytes(list)) | 1;
+    checkedBytes(call.signature.count, call.storedSize());
+  }
+}
+
 void CallChecker::chooseReducer(const Reduction& reduction, Call& call) {
   call.reducer = Reducer::of(reduction, static_cast<size_t>(size_));
-  call.description.identify(reduction, call.reducer.elementSize,
-                            device_ != nullptr && call.collective != Collective::barrier);
+  call.signature.identify(reduction, call.reducer.elementSize,
+                          device_ != nullptr && call.collective != Collective::barrier);
   if (const Custom* custom = Reducer::customOf(reduction)) {
     call.reducer.thrown = custom->mayThrow ? &thrown_ : nullptr;
-  } else if (call.collective == Collective::allgather || call.collective == Collective::broadcast) {
+  } else if (!call.pattern().folds && call.pattern().givers != Ranks::none) {
     call.reducer = Reducer::copying(call.reducer.elementSize);
   } else if (reduction.op() == Op::scaledSum) {
     converter_ = call.reducer;
@@ -56,31 +104,38 @@ void CallChecker::chooseReducer(const Reduction& reduction, Call& call) {
 }
 
 void CallChecker::checkViews(const Arguments& arguments, Call& call) {
-  const Layout& input = input_.emplace(call.in, *arguments.inShape, call.storedSize(), "input");
-  const auto ranks = static_cast<size_t>(size_);
-  const size_t inBlocks = call.collective == Collective::reduceScatter ? ranks : 1;
-  const size_t outBlocks = call.collective == Collective::allgather ? ranks : 1;
-  call.description.count = call.count = input.count() / inBlocks;
-  call.inLayout = input.isContiguous() ? nullptr : &input;
-  if (call.collective == Collective::reduce && rank_ != call.root) {
-    checkPlace(call.in, input.count(), nullptr, 0);
+  const size_t size = call.storedSize();
+  const Layout* input =
+      call.gives() ? &input_.emplace(call.in, *arguments.inShape, size, "input") : nullptr;
+  const Layout* output = nullptr;
+  if (call.gets()) {
+    const bool same = call.in == call.out && *arguments.inShape == *arguments.outShape;
+    output = input != nullptr && same
+                 ? input
+                 : &output_.emplace(call.out, *arguments.outShape, size, "output");
+  }
+  const auto countOf = [](const Layout* view) { return view != nullptr ? view->count() : 0; };
+  call.signature.count = call.count =
+      input != nullptr ? countOf(input) / static_cast<size_t>(call.inputBlocks()) : countOf(output);
+  checkedBytes(call.count, static_cast<size_t>(size_));
+  if (countOf(input) != call.inputCount() || countOf(output) != call.outputCount()) {
+    refuse("the input view has ", countOf(input), " elements, which does not suit the output's ",
+           countOf(output));
+  }
+  call.inLayout = input != nullptr && !input->isContiguous() ? input : nullptr;
+  call.outLayout = output != nullptr && !output->isContiguous() ? output : nullptr;
+  if (call.inLayout == nullptr && call.outLayout == nullptr) {
+    checkBuffers(call);
     return;
   }
-  const bool same = call.in == call.out && *arguments.inShape == *arguments.outShape;
-  const Layout& output =
-      same ? input : output_.emplace(call.out, *arguments.outShape, call.storedSize(), "output");
-  if (input.count() % inBlocks != 0 || output.count() != checkedBytes(call.count, outBlocks)) {
-    refuse("the input view has ", input.count(), " elements, which does not suit the output's ",
-           output.count());
+  checkPlace(call.in, countOf(input), call.out, countOf(output));
+  if (output != nullptr) {
+    output->checkWritable();
+    if (input != nullptr) {
+      input->checkApartFrom(*output);
+    }
   }
-  call.outLayout = output.isContiguous() ? nullptr : &output;
-  if (input.isContiguous() && output.isContiguous()) {
-    checkBuffers(call);
-  } else {
-    checkPlace(call.in, input.count(), call.out, output.count());
-    output.checkWritable();
-    input.checkApartFrom(output);
-  }
+  call.aliased = call.pattern().scatters() && call.in == call.out;
 }
 
 void CallChecker::checkPlace(const void* in, size_t inBytes, const void* out,
@@ -91,35 +146,40 @@ void CallChecker::checkPlace(const void* in, size_t inBytes, const void* out,
   if (inBytes > 0) {
     check(in, "input");
   }
-  if (outBytes > 0 && out != in) {
+  if (outBytes > 0 && (out != in || inBytes == 0)) {
     check(out, "output");
   }
 }
 
-void CallChecker::checkBuffers(const Call& call) const {
-  const size_t bytes = checkedBytes(call.count, call.storedSize());
-  size_t inBytes = bytes;
-  size_t outBytes = bytes;
-  uintptr_t inPlaceOut = addressOf(call.in);
-  if (call.collective == Collective::reduceScatter) {
-    inBytes = checkedBytes(call.count, call.storedSize() * static_cast<size_t>(size_));
-    inPlaceOut += static_cast<size_t>(rank_) * bytes;
-  } else if (call.collective == Collective::allgather) {
-    outBytes = checkedBytes(call.count, call.storedSize() * static_cast<size_t>(size_));
-    inPlaceOut -= static_cast<size_t>(rank_) * bytes;
-  } else if (call.collective == Collective::reduce && rank_ != call.root) {
-    outBytes = 0;
+void CallChecker::checkBuffers(Call& call) const {
+  const Pattern& pattern = call.pattern();
+  const size_t size = call.storedSize();
+  if (call.variable == nullptr && (pattern.scatters() || pattern.gathers())) {
+    checkedBytes(call.count, size * static_cast<size_t>(size_));
   }
+  const size_t inBytes = checkedBytes(call.inputCount(), size);
+  const size_t outBytes = checkedBytes(call.outputCount(), size);
   checkBuffer(call.in, inBytes, "input");
   checkBuffer(call.out, outBytes, "output");
   checkPlace(call.in, inBytes, call.out, outBytes);
+
+  if (!pattern.scatters() && !pattern.gathers()) {
+    checkOverlap(call.in, inBytes, call.out, outBytes,
+                 call.in == call.out || inBytes == 0 || outBytes == 0);
+    return;
+  }
+  // In place, the rank's own block has one address in both buffers.
+  const bool inPlace = addressOf(call.in) + call.inputBlock(rank_).offset * size ==
+                       addressOf(call.out) + call.outputBlock(rank_).offset * size;
+  call.aliased = call.in == call.out && pattern.scatters() && size_ > 1 &&
+                 (pattern.gathers() || (pattern.folds && !inPlace));
   checkOverlap(call.in, inBytes, call.out, outBytes,
-               outBytes == 0 || addressOf(call.out) == inPlaceOut ||
-                   (call.collective == Collective::reduceScatter && call.out == call.in));
+               inBytes == 0 || outBytes == 0 || call.aliased ||
+                   (inPlace && (call.in == call.out || pattern.scatters() != pattern.gathers())));
 }
 
 void CallChecker::checkFused(std::span<const Buffer> buffers, Call& call) {
-  Description& whole = call.description;
+  CallSignature& whole = call.signature;
   extents_.clear();
   for (const Buffer& buffer : buffers) {
     const size_t bytes = checkedBytes(buffer.count, call.storedSize());

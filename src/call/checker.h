@@ -16,7 +16,10 @@ class CallChecker {
 
   /// Throws Error for arguments that are not valid. The call is good until the next check.
   /// The buffers must be on `device`, or without one on the host.
-  Call check(const Arguments& arguments, const Device* device);
+  const Call& check(const Arguments& arguments, const Counts* counts, const Device* device);
+
+  /// Those of the last call.
+  VariableCounts& counts() { return counts_; }
 
   /// What the last call's reducer threw, if it has Reducer::thrown. Clears it.
   std::exception_ptr takeThrown() { return std::exchange(thrown_, nullptr); }
@@ -28,18 +31,23 @@ class CallChecker {
     bool written;
   };
 
+  void checkKind(const Arguments& arguments);
   void chooseReducer(const Reduction& reduction, Call& call);
   void checkPlace(const void* in, size_t inBytes, const void* out, size_t outBytes) const;
-  void checkBuffers(const Call& call) const;
+  void checkCounts(const Counts& counts, Call& call);
+  void checkBuffers(Call& call) const;
   void checkViews(const Arguments& arguments, Call& call);
   void checkFused(std::span<const Buffer> buffers, Call& call);
 
   int rank_;
   int size_;
   const Device* device_ = nullptr;
+  Call call_;
+  std::optional<Reduction> reduction_;  // Set if call_'s reducer may serve the next call.
   std::vector<Extent> extents_;
   std::optional<Layout> input_;
   std::optional<Layout> output_;
+  VariableCounts counts_;
   Reducer converter_;
   std::exception_ptr thrown_;
 };

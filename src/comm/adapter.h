@@ -9,12 +9,7 @@
 
 namespace allfold::detail {
 
-/// Raise it when anything that ranks exchange or share changes: layouts, schedules or the model.
-inline constexpr uint16_t kProtocol = 2;
-
-/// A WaitPolicy::assist for transports that allow no background thread: it moves the asynchronous
-/// calls of all their communicators on.
-ALLFOLD_API Nanoseconds driveFibers();
+class FailureState;
 
 inline void checkRankCount(int size) {
   if (size > Communicator::kMaxRanks) {
@@ -53,6 +48,9 @@ struct Adapter {
   /// one. The communicator fails: with ErrorCode::system here, and ErrorCode::remote elsewhere. Any
   /// thread may call it, and it allocates nothing.
   ALLFOLD_API static void failCall(Communicator& communicator) noexcept;
+
+  /// For an adapter that has waits of its own, which an abort must end too.
+  ALLFOLD_API static std::shared_ptr<const FailureState> failureOf(Communicator& communicator);
 
   static void drain(Communicator& communicator) { communicator.drain(); }
 

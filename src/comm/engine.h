@@ -1,4 +1,4 @@
-// A communicator's blocking calls: checks them, routes them, and turns failures into errors.
+// A communicator's blocking calls: checks them, hands them on, and turns failures into errors.
 #pragma once
 
 #include <memory>
@@ -6,30 +6,54 @@
 #include <string>
 
 #include "call/checker.h"
-#include "comm/device_calls.h"
-#include "comm/executor.h"
 #include "comm/fusion.h"
-#include "comm/note.h"
-#include "comm/opening.h"
-#include "comm/rendezvous.h"
-#include "shm/host_collectives.h"
-#include "shm/ring_transport.h"
+#include "comm/router.h"
+#include "device/calls.h"
+#include "progress/failure.h"
 
 namespace allfold::detail {
 
 class Engine {
  public:
+  /// An error that all ranks have reached together, and which so leaves them in step.
+  using CommonError = std::optional<Error>;
+
   Engine(const Connector& connect, const Options& options);
 
-  const Transport& network() const { return network_; }
+  Transport& network() const { return network_; }
+  Membership& membership() { return membership_; }
+  Router& router() { return router_; }
   WaitPolicy& policy() { return policy_; }
-  Mode mode() const { return membership_.settings.mode; }
+  const std::shared_ptr<FailureState>& failure() const { return failure_; }
   std::string describe() const;
 
-  void run(const Arguments& arguments);
+  void run(const Arguments& arguments, const Counts* counts = nullptr) {
+    guard([&] { return call(arguments, counts); });
+  }
 
-  /// From any thread. The calls of this rank then throw `code`: aborted, or system if it could not
-  /// make a call.
+  /// Runs an action that returns a CommonError, and throws that. Any exception from the action may
+  /// leave this rank out of step with the others, so it ends the communicator.
+  template <typename Action>
+  void guard(Action action) {
+    failure_->throwIfFailed();
+    CommonError common;
+    try {
+      common = action();
+    } catch (...) {
+      fail(currentError(network_.rank()));
+    }
+    if (common) {
+      throw Error(*common);
+    }
+  }
+
+  // These two are for within guard().
+  CommonError call(const Arguments& arguments, const Counts* counts = nullptr);
+
+  /// Runs a local step on every rank. If it throws an Error on any, all return it.
+  CommonError together(const std::function<void()>& step);
+
+  /// From any thread; see FailureState::abort().
   void abort(ErrorCode code) noexcept;
 
   /// Ends the communicator, tells the other ranks, and throws. No call may be running.
@@ -37,48 +61,29 @@ class Engine {
 
   std::chrono::milliseconds setTimeout(std::chrono::milliseconds timeout);
 
-  /// This rank's part of a new shared buffer.
-  std::shared_ptr<void> allocate(size_t bytes);
-
  private:
-  struct Host {
-    Host(AttendedSegment segment, const Membership& membership, const Topology& topology,
-         const WaitPolicy& policy, Transport& network);
-
-    HostGroup group;
-    RingTransport rings;
-    std::optional<HostCollectives> collectives;  // If every rank is on this host.
+  /// One rank's error, as it travels to the others.
+  struct Complaint {
+    ErrorCode code;
+    ErrorText reason;
   };
 
-  /// An error that all ranks have reached together, and which so leaves them in step.
-  using CommonError = std::optional<Error>;
-
-  template <typename Action>
-  void guard(Action action);
-  template <typename Step>
-  CommonError together(Step step);
-
-  CommonError call(const Arguments& arguments);
-  CommonError allocateShared(size_t bytes, Mapping& memory);
+  template <typename Check>
+  const Call& checked(Collective collective, Check check);
   std::optional<Agreement> attempt(const Call& call, const Arguments& arguments);
-  void perform(const Call& call);
-  Error fetchError(ErrorCode code, int rank, Note reason);
+  std::optional<Agreement> attemptPairwise(Call call, const Arguments& arguments);
+  Error fetchError(int rank);
 
+  std::shared_ptr<FailureState> failure_ = std::make_shared<FailureState>();
+  PeerMonitor monitor_;  // Before the network, whose threads may use it.
   WaitPolicy policy_;
   Membership membership_;
   Transport& network_;
-  Topology topology_;
-  std::unique_ptr<Host> host_;  // Null if this rank shares no memory.
+  Router router_;
   CallChecker checker_;
-  Planner planner_;
-  Opening opening_;
-  HostMemory memory_;
-  Executor executor_;
   Fusion fusion_;
   DeviceCalls deviceCalls_;
-  uint64_t allocations_ = 0;
-  std::atomic<ErrorCode> abortCode_{ErrorCode::aborted};
-  std::optional<Error> failure_;
+  Complaint complaint_{};  // This rank's last.
 };
 
 }  // namespace allfold::detail

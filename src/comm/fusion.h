@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "base/memory.h"
+#include "base/scratch.h"
 #include "call/call.h"
 #include "reduce/copy.h"
 
@@ -28,7 +28,7 @@ class Fusion {
       return buffer.count * elementSize < kLargeBytes ? buffer.count * elementSize : 0;
     };
     std::byte* bundle = bundle_.reserve(kBundleBytes);
-    if (whole.description.count == 0) {
+    if (whole.signature.count == 0) {
       reduce(nullptr, nullptr, 0);
     }
     while (!buffers.empty()) {

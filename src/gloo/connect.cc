@@ -15,11 +15,17 @@
 #include "comm/adapter.h"
 #include "gloo/io_thread.h"
 #include "gloo/pairs.h"
+#include "gloo/subgroup_context.h"
 #include "gloo/tcp_members.h"
 
 namespace allfold {
 namespace detail {
 namespace {
+
+// An ibverbs pair never forgets a buffer, so short-lived ones are for TCP only.
+bool isTcp(::gloo::Context& context) {
+  return tcpPairOf(context, (context.rank + 1) % context.size) != nullptr;
+}
 
 /// The least of all ranks' values.
 uint64_t leastOfAll(::gloo::Context& context, int slot, uint64_t own) {
@@ -85,27 +91,31 @@ bool isLocal(const Error& error) {
          });
 }
 
+using ContextPointer = std::shared_ptr<::gloo::Context>;
+
+// Sync mode cannot be undone and a timeout closes pairs, so neither may touch the caller's context.
+ContextPointer copyOf(const ContextPointer& callers) {
+  checkDescriptors(callers->size);
+  blockSigpipeOnIoThread(*callers);
+  // Waits for a late rank here, since new pairs may have a much shorter timeout.
+  if (isTcp(*callers)) {
+    leastOfAll(*callers, callers->nextSlot(), 0);
+  }
+  return ::gloo::rendezvous::ContextFactory(callers).makeContext(callers->getDevice());
+}
+
 /// The steps of set-up that block inside Gloo.
 struct Setup {
-  std::shared_ptr<::gloo::Context> callers;
+  std::function<ContextPointer()> connect;
   bool syncPairs;
-  std::shared_ptr<::gloo::Context> own{};
+  ContextPointer own{};
   std::promise<std::unique_ptr<Transport>> transport{};
 
-  // Sync mode cannot be undone and a timeout closes pairs, so neither may touch the caller's
-  // context.
   void run() try {
     becomeBackgroundThread();
-    checkDescriptors(callers->size);
-    blockSigpipeOnIoThread(*callers);
-    // An ibverbs pair never forgets a buffer, so short-lived ones are for TCP only.
-    const bool isTcp = tcpPairOf(*callers, (callers->rank + 1) % callers->size) != nullptr;
-    if (isTcp) {  // Waits for a late rank here, since new pairs may have a much shorter timeout.
-      leastOfAll(*callers, callers->nextSlot(), 0);
-    }
-    own = ::gloo::rendezvous::ContextFactory(callers).makeContext(callers->getDevice());
+    own = connect();
     const size_t pieceBytes =
-        isTcp ? leastOfAll(*own, kTermsSlot, syncPairs ? prepareSockets(*own) : 0) : 0;
+        isTcp(*own) ? leastOfAll(*own, kTermsSlot, syncPairs ? prepareSockets(*own) : 0) : 0;
     transport.set_value(pieceBytes > 0 ? makeSyncTransport(own, pieceBytes)
                                        : makeStagedTransport(own));
   } catch (...) {
@@ -115,11 +125,9 @@ struct Setup {
 
 // Gloo waits for a dead rank to connect until the timeout, and nothing ends that wait. So it waits
 // on another thread, which is left behind if a rank is lost.
-std::unique_ptr<Transport> connectWatching(const std::shared_ptr<::gloo::Context>& context,
-                                           bool syncPairs) {
-  PeerWatch watch(*context);
-  const SendBufferGuard guard(*context);
-  const auto setup = std::make_shared<Setup>(Setup{context, syncPairs});
+std::unique_ptr<Transport> connectWatching(PeerWatch& watch, int rank, bool syncPairs,
+                                           std::function<ContextPointer()> connect) {
+  const auto setup = std::make_shared<Setup>(Setup{std::move(connect), syncPairs});
   auto transport = setup->transport.get_future();
   std::thread thread(&Setup::run, setup);
   while (transport.wait_for(PeerWatch::kInterval) != std::future_status::ready) {
@@ -136,7 +144,7 @@ std::unique_ptr<Transport> connectWatching(const std::shared_ptr<::gloo::Context
     const Error error = currentError();
     const std::string reason = concat("cannot connect the ranks over Gloo: ", reasonOf(error));
     if (isLocal(error)) {
-      throw Error(ErrorCode::system, reason, context->rank);
+      throw Error(ErrorCode::system, reason, rank);
     }
     // A rank that gives up drops its new connections a moment before the old ones.
     for (int look = 0; look < 10 && !isTimeout(error) && watch.look() == Error::kNoRank; ++look) {
@@ -165,6 +173,19 @@ class BorrowedTimeout {
 };
 
 }  // namespace
+
+std::unique_ptr<Transport> connectSubgroup(::gloo::Context& context, const Subgroup& subgroup,
+                                           const Settings& settings) {
+  PeerWatch watch(context, subgroup.members);
+  checkDescriptors(2 * static_cast<int>(subgroup.members.size()));  // A pair may listen, too.
+  const auto made = std::make_shared<SubgroupContext>(context, subgroup,
+                                                      settings.timeout.value_or(kDefaultTimeout));
+  return connectWatching(watch, context.rank, settings.glooSyncPairs, [made] {
+    made->connect();
+    return made;
+  });
+}
+
 }  // namespace detail
 
 Communicator fromGloo(const std::shared_ptr<::gloo::Context>& context, const Options& options) {
@@ -179,7 +200,10 @@ Communicator fromGloo(const std::shared_ptr<::gloo::Context>& context, const Opt
   const auto connect = [&](detail::Settings& settings) {
     settings.timeout = settings.timeout.value_or(context->getTimeout());
     const detail::BorrowedTimeout timeout(*context, *settings.timeout);
-    auto transport = detail::connectWatching(context, settings.glooSyncPairs);
+    detail::PeerWatch watch(*context);
+    const detail::SendBufferGuard guard(*context);
+    auto transport = detail::connectWatching(watch, context->rank, settings.glooSyncPairs,
+                                             [context] { return detail::copyOf(context); });
     connected = true;
     return transport;
   };

@@ -3,7 +3,8 @@
 
 #include <algorithm>
 
-#include "base/memory.h"
+#include "base/scratch.h"
+#include "base/text.h"
 #include "comm/adapter.h"
 
 namespace allfold {
@@ -18,7 +19,7 @@ struct OptionsReader : ::gloo::AllreduceOptions {
   }
 };
 
-const char* objectionTo(const Fields& fields, const Communicator& communicator) {
+const char* errorIn(const Fields& fields, const Communicator& communicator) {
   if (fields.context->rank != communicator.rank() || fields.context->size != communicator.size()) {
     return "the options' context and the communicator have different ranks";
   }
@@ -69,8 +70,8 @@ void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& optio
   detail::Adapter::drain(communicator);  // An asynchronous call may be writing the inputs.
   const CallTimeout timeout(communicator, fields);
   detail::Arguments call{.collective = detail::Collective::allreduce,
-                         .objection = objectionTo(fields, communicator)};
-  if (call.objection != nullptr) {
+                         .localError = errorIn(fields, communicator)};
+  if (call.localError != nullptr) {
     detail::Adapter::run(communicator, call);  // Throws on every rank.
   }
   // As in Gloo: without inputs the outputs are the inputs, and a rank first folds its own.
@@ -91,9 +92,9 @@ void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& optio
   const size_t bytes = inputs.front()->size;
   void* folded = call.out;
   if (bytes > kLargeBytes) {
-    detail::Arguments rehearsal = call;
-    rehearsal.rehearsal = true;
-    detail::Adapter::run(communicator, rehearsal);
+    detail::Arguments trial = call;
+    trial.validateOnly = true;
+    detail::Adapter::run(communicator, trial);
   } else if (inputs.size() > 1) {
     folded = copy.reserve(kLargeBytes);
   }
@@ -108,7 +109,7 @@ void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& optio
   } catch (...) {
     complaint = "the reduce function threw";
   }
-  call.objection = complaint.empty() ? nullptr : complaint.c_str();
+  call.localError = complaint.empty() ? nullptr : complaint.c_str();
   detail::Adapter::run(communicator, call);
   for (const auto& output : fields.out) {
     detail::copyUnlessSame(output->ptr, call.out, bytes);

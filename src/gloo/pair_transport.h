@@ -1,9 +1,7 @@
 // What the two transports over Gloo's pairs share: the queue, and what to do when a rank is lost.
 #pragma once
 
-#include <atomic>
-
-#include "base/message_queue.h"
+#include "gloo/message_queue.h"
 #include "gloo/pairs.h"
 #include "gloo/peer_watch.h"
 
@@ -12,7 +10,12 @@ namespace allfold::detail {
 class PairTransport : public Transport {
  public:
   int awaited() final { return queue_.awaited(); }
+  int firstLost() final { return watch_.look(); }
   bool abandon() noexcept final;
+
+  std::unique_ptr<Transport> split(const Subgroup& subgroup, const Settings& settings) final {
+    return connectSubgroup(*context_, subgroup, settings);
+  }
 
  protected:
   explicit PairTransport(const std::shared_ptr<::gloo::Context>& context)
@@ -25,20 +28,6 @@ class PairTransport : public Transport {
   MessageQueue& queue() { return queue_; }
   PeerWatch& watch() { return watch_; }
 
-  void push(std::span<const Message> sends, std::span<const Message> receives) {
-    queue_.push(sends, receives);
-    const bool opens = !receives.empty() && receives.front().selfSized;
-    opening_.store(opens ? ++openings_ : 0, std::memory_order_relaxed);  // It carries no data.
-  }
-
-  bool retire() {
-    const bool complete = queue_.retire();
-    if (complete) {
-      opening_.store(0, std::memory_order_relaxed);  // As in push().
-    }
-    return complete;
-  }
-
   template <typename Action>
   void talk(int peer, Action action) {
     try {
@@ -47,10 +36,6 @@ class PairTransport : public Transport {
       throw watch_.explain(error);
     }
   }
-
-  /// Whether to give up on a call because a rank is lost, though it may not be awaited. One thread
-  /// asks, every PeerWatch::kInterval or so.
-  bool isHopeless();
 
   /// Whether Gloo's I/O thread is now sure to leave the buffers alone.
   bool close() noexcept;
@@ -63,10 +48,6 @@ class PairTransport : public Transport {
   PeerWatch watch_;
   MessageQueue queue_;
   bool abandoned_ = false;
-  uint64_t openings_ = 0;
-  std::atomic<uint64_t> opening_{0};  // The number of the call's first exchange, while in one.
-  uint64_t doubted_ = 0;
-  PeerWatch::Clock::time_point doubtedSince_;
 };
 
 }  // namespace allfold::detail

@@ -77,6 +77,10 @@ class SendBufferGuard {
   std::vector<std::pair<size_t*, size_t>> saved_;
 };
 
+/// A transport on new connections among some of the context's ranks.
+std::unique_ptr<Transport> connectSubgroup(::gloo::Context& context, const Subgroup& subgroup,
+                                           const Settings& settings);
+
 /// The longest write that every socket of the context takes without blocking once it is writable,
 /// after enlarging their buffers. 0 unless the pairs are plain TCP.
 size_t prepareSockets(::gloo::Context& context);

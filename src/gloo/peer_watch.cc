@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
+#include <algorithm>
 #include <thread>
 
 #include "gloo/tcp_members.h"
@@ -20,9 +21,10 @@ int64_t millisecondsSilent(const BorrowedSocket& socket) {
 
 }  // namespace
 
-PeerWatch::PeerWatch(::gloo::Context& context) {
+PeerWatch::PeerWatch(::gloo::Context& context, std::span<const int> ranks) {
   for (int peer = 0; peer < context.size; ++peer) {
-    if (TcpPair* pair = tcpPairOf(context, peer)) {
+    TcpPair* pair = tcpPairOf(context, peer);
+    if (pair != nullptr && (ranks.empty() || std::ranges::count(ranks, peer) > 0)) {
       sockets_.emplace_back(peer, TcpMembers::socketOf(*pair));
     }
   }

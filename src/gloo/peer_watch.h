@@ -10,6 +10,7 @@
 
 #include "base/fork.h"
 #include "base/text.h"
+#include "progress/peer_monitor.h"
 
 namespace allfold::detail {
 
@@ -18,10 +19,10 @@ class PeerWatch {
  public:
   using Clock = std::chrono::steady_clock;
 
-  /// How often a waiting rank should look.
-  static constexpr std::chrono::milliseconds kInterval{50};
+  static constexpr auto kInterval = PeerMonitor::kInterval;
 
-  explicit PeerWatch(::gloo::Context& context);
+  /// Of `ranks`, or of all if there are none.
+  explicit PeerWatch(::gloo::Context& context, std::span<const int> ranks = {});
 
   /// The first rank whose connection closed, or Error::kNoRank.
   int look();
@@ -40,10 +41,5 @@ class PeerWatch {
   int firstLost_ = Error::kNoRank;
   Clock::time_point noticed_;
 };
-
-inline Error lostConnection(int rank, std::string_view detail = "") {
-  return {ErrorCode::remote,
-          concat("lost the connection to rank ", rank, detail.empty() ? "" : ": ", detail), rank};
-}
 
 }  // namespace allfold::detail

@@ -11,7 +11,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/memory.h"
+#include "base/scratch.h"
 #include "base/signals.h"
 #include "gloo/pair_transport.h"
 
@@ -51,14 +51,14 @@ class StagedTransport final : public PairTransport {
   std::string_view name() const override { return "Gloo bound buffers"; }
 
   void post(std::span<const Message> sends, std::span<const Message> receives) override {
-    push(sends, receives);
+    queue().push(sends, receives);
     if (queue().batches() == 1) {
       fillWindows();
     }
   }
 
   bool test() override {
-    while (!retire()) {
+    while (!queue().retire()) {
       sweep(Direction::receive);
       sweep(Direction::send);
     }
@@ -70,6 +70,7 @@ class StagedTransport final : public PairTransport {
     return true;
   }
 
+  void watchWith(PeerMonitor& monitor) override { monitor_.store(&monitor); }
   void setTimeout(std::chrono::milliseconds timeout) override { timeout_.store(timeout, kRelaxed); }
 
   // Gloo's I/O thread then reads the end of each stream, and fails the waits.
@@ -113,7 +114,9 @@ class StagedTransport final : public PairTransport {
       if (edges % 2 == 1 && timeout.count() > 0 && now - seenSince > timeout) {
         timedOut_.store(true);  // Sequentially consistent, so that the woken wait sees it.
       }
-      if (timedOut_.load() || isHopeless()) {
+      PeerMonitor* monitor = monitor_.load();
+      const int lost = firstLost();
+      if (timedOut_.load() || (monitor != nullptr && monitor->isFatal(lost))) {
         interrupt();
       }
     }
@@ -220,6 +223,7 @@ class StagedTransport final : public PairTransport {
   std::atomic<std::chrono::milliseconds> timeout_{};
   std::atomic<uint64_t> edges_{0};  // Counts the starts and ends of waits, so it is odd in one.
   std::atomic<bool> timedOut_{false};
+  std::atomic<PeerMonitor*> monitor_{nullptr};  // Sequentially consistent: it is set once.
   std::condition_variable_any stopped_;
   std::jthread watchdog_;
 };

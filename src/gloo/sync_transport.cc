@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/memory.h"
+#include "base/bytes.h"
 #include "base/signals.h"
 #include "gloo/pair_transport.h"
 #include "gloo/tcp_members.h"
@@ -54,7 +54,7 @@ class SyncTransport final : public PairTransport {
   std::string_view name() const override { return "Gloo sync pairs"; }
 
   void post(std::span<const Message> sends, std::span<const Message> receives) override {
-    push(sends, receives);
+    queue().push(sends, receives);
     sendIntoKnownRoom();
     // Hands the kernel all that it takes, to send while the caller folds.
     while (movePieces(false)) {
@@ -62,7 +62,7 @@ class SyncTransport final : public PairTransport {
   }
 
   bool test() override {
-    while (!retire()) {
+    while (!queue().retire()) {
       if (!movePieces(true)) {
         return false;
       }
@@ -73,11 +73,11 @@ class SyncTransport final : public PairTransport {
   void nap(Nanoseconds limit) override {
     const timespec timeout{0, limit.count()};
     ppoll(polls_.data(), polls_.size(), &timeout, nullptr);  // As the last test() left them.
-    if (const auto now = PeerWatch::Clock::now(); now >= nextLook_) {
-      nextLook_ = now + PeerWatch::kInterval;
-      if (isHopeless()) {
-        throw lostConnection(watch().look());
-      }
+  }
+
+  void progress() override {
+    if (queue().batches() > 0) {
+      movePieces(true);
     }
   }
 
@@ -169,7 +169,6 @@ class SyncTransport final : public PairTransport {
 
   size_t pieceBytes_;
   std::vector<Link> links_;
-  PeerWatch::Clock::time_point nextLook_;
   std::vector<pollfd> polls_;
   std::vector<PendingMessage*> heads_;  // The message behind each of polls_.
 };

@@ -5,7 +5,7 @@
 
 #include <thread>
 
-#include "base/memory.h"
+#include "base/scratch.h"
 #include "base/transport.h"
 #include "mpi/status.h"
 

@@ -1,7 +1,8 @@
 // fromMpi(): a transport on a duplicate of the caller's communicator.
 #include <allfold/mpi.h>
 
-#include "base/memory.h"
+#include "base/scratch.h"
+#include "base/text.h"
 #include "comm/adapter.h"
 #include "mpi/collective.h"
 #include "mpi/status.h"
@@ -10,11 +11,6 @@
 namespace allfold {
 namespace detail {
 namespace {
-
-WaitPolicy setUpPolicy(std::optional<std::chrono::milliseconds> timeout) {
-  return {.timeout = timeout.value_or(kDefaultTimeout),
-          .assist = mpiThreadLevel() == MPI_THREAD_MULTIPLE ? nullptr : driveFibers};
-}
 
 // Everything in the set-up is nonblocking, so that a rank that never arrives is a timeout.
 MPI_Comm duplicate(MPI_Comm comm, MPI_Comm* copy, Scratch& memory, const WaitPolicy& policy) {

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/memory.h"
-#include "base/message_queue.h"
+#include "base/scratch.h"
+#include "base/settings.h"
 #include "mpi/collective.h"
+#include "mpi/fibers.h"
 #include "mpi/private_comm.h"
 #include "mpi/status.h"
 
@@ -50,8 +51,26 @@ class MpiTransport final : public Transport {
   }
 
   std::string_view name() const override { return "MPI"; }
-  bool allowsBackgroundThread() const override { return mpiThreadLevel() == MPI_THREAD_MULTIPLE; }
   void setIdle() override { idle_ = true; }
+  decltype(WaitPolicy::assist) assist() const override { return setUpPolicy({}).assist; }
+
+  std::unique_ptr<Driver> makeDriver(WaitPolicy& policy,
+                                     const std::function<void()>& work) override {
+    return assist() != nullptr ? makeFiber(policy, work) : nullptr;
+  }
+
+  // Every rank has just been heard from, so a blocking call needs no timeout.
+  std::unique_ptr<Transport> split(const Subgroup& subgroup, const Settings& settings) override {
+    requireRunningMpi();
+    const auto size = static_cast<int>(subgroup.members.size());
+    return makeMpiTransport(subgroup.rank, size, setUpPolicy(settings.timeout), [&] {
+      subgroup.exchange(nullptr, nullptr, 0);
+      MPI_Comm made = MPI_COMM_NULL;
+      checkMpi(MPI_Comm_split(comm_.get(), subgroup.members.front(), subgroup.rank, &made),
+               "MPI_Comm_split");
+      return made;
+    });
+  }
 
   void post(std::span<const Message> sends, std::span<const Message> receives) override {
     requireRunningMpi();
@@ -79,7 +98,7 @@ class MpiTransport final : public Transport {
         return false;
       }
       for (const Message& message : unsized_) {
-        PendingMessage whole{message};
+        Message whole = message;
         whole.readLength();
         start(MPI_Irecv, batch, message, partSizeOf(whole), whole.bytes);
       }
@@ -205,6 +224,11 @@ class MpiTransport final : public Transport {
 };
 
 }  // namespace
+
+WaitPolicy setUpPolicy(std::optional<std::chrono::milliseconds> timeout) {
+  return {.timeout = timeout.value_or(kDefaultTimeout),
+          .assist = mpiThreadLevel() == MPI_THREAD_MULTIPLE ? nullptr : driveFibers};
+}
 
 std::unique_ptr<Transport> makeMpiTransport(int rank, int size, const WaitPolicy& policy,
                                             const std::function<MPI_Comm()>& makePrivate) {

@@ -5,10 +5,13 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "base/transport.h"
 
 namespace allfold::detail {
+
+WaitPolicy setUpPolicy(std::optional<std::chrono::milliseconds> timeout);
 
 /// Collective. `makePrivate` gives the communicator, which the transport then owns. Nothing is
 /// allocated once that has been called, so a rank that fails leaves the others in no later step.

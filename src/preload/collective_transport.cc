@@ -4,7 +4,6 @@
 #include <tuple>
 #include <utility>
 
-#include "base/message_queue.h"
 #include "mpi/status.h"
 
 namespace allfold::preload {
@@ -113,9 +112,7 @@ bool CollectiveTransport::test() {
     return true;
   }
   for (Message& message : heldReceives_) {
-    detail::PendingMessage whole{message};
-    whole.readLength();
-    message.bytes = whole.bytes;
+    message.readLength();
   }
   start(heldSends_, heldReceives_);
   heldReceives_.clear();

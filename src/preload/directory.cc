@@ -10,18 +10,18 @@ namespace {
 
 using detail::checkMpi;
 
-thread_local Farewell* innermost = nullptr;
+thread_local FreeingScope* innermost = nullptr;
 
-int release(MPI_Comm /*comm*/, int /*key*/, void* companion, void* /*extra*/) {
-  Recent::currentEra.fetch_add(1, std::memory_order_relaxed);  // See companionOf().
-  DeleteCompanion()(static_cast<Companion*>(companion));
+int release(MPI_Comm /*comm*/, int /*key*/, void* state, void* /*extra*/) {
+  Recent::currentEra.fetch_add(1, std::memory_order_relaxed);  // See stateOf().
+  DeleteState()(static_cast<CommState*>(state));
   return MPI_SUCCESS;
 }
 
 std::mutex keyMutex;
 int currentKey = MPI_KEYVAL_INVALID;
 
-// A duplicate does not inherit the companion: threads may use the two at once.
+// A duplicate does not inherit the state: threads may use the two at once.
 int attributeKey() {
   const std::scoped_lock lock(keyMutex);
   if (currentKey == MPI_KEYVAL_INVALID) {
@@ -31,11 +31,11 @@ int attributeKey() {
 }
 
 // A communicator that is not served gets a null attribute, so that its end is noticed too.
-std::optional<Companion*> attachedTo(MPI_Comm comm) {
-  void* companion = nullptr;
+std::optional<CommState*> attachedTo(MPI_Comm comm) {
+  void* state = nullptr;
   int found = 0;
-  PMPI_Comm_get_attr(comm, attributeKey(), static_cast<void*>(&companion), &found);
-  return found != 0 ? std::optional(static_cast<Companion*>(companion)) : std::nullopt;
+  PMPI_Comm_get_attr(comm, attributeKey(), static_cast<void*>(&state), &found);
+  return found != 0 ? std::optional(static_cast<CommState*>(state)) : std::nullopt;
 }
 
 // Anything else is for MPI to report, in the name of the program's own call.
@@ -44,7 +44,7 @@ bool isUsable(MPI_Comm comm) {
 }
 
 // A single rank has nothing to reduce.
-OwnedCompanion companionIfServed(MPI_Comm comm, Purpose purpose) {
+OwnedState stateIfServed(MPI_Comm comm, Purpose purpose) {
   int inter = 0;
   int size = 0;
   PMPI_Comm_test_inter(comm, &inter);
@@ -53,13 +53,13 @@ OwnedCompanion companionIfServed(MPI_Comm comm, Purpose purpose) {
     return nullptr;
   }
   try {
-    return OwnedCompanion(new Companion(comm));
+    return OwnedState(new CommState(comm));
   } catch (const std::exception&) {
     if (purpose != Purpose::reduction) {
       throw;
     }
     Gather::reportFailure(ProgramComm(comm));
-    return OwnedCompanion(&Companion::failed());
+    return OwnedState(&CommState::failed());
   }
 }
 
@@ -68,44 +68,44 @@ OwnedCompanion companionIfServed(MPI_Comm comm, Purpose purpose) {
 void forgetAttributeKey() {
   const std::scoped_lock lock(keyMutex);
   currentKey = MPI_KEYVAL_INVALID;
-  Recent::currentEra.fetch_add(1, std::memory_order_relaxed);  // See companionOf().
+  Recent::currentEra.fetch_add(1, std::memory_order_relaxed);  // See stateOf().
 }
 
-Companion* lookUp(MPI_Comm comm, Purpose purpose) {
+CommState* lookUp(MPI_Comm comm, Purpose purpose) {
   // MPI_Finalize may be deleting the attributes of MPI_COMM_SELF.
   if (comm == MPI_COMM_SELF || !isUsable(comm)) {
     return nullptr;
   }
-  for (Farewell* farewell = innermost; farewell != nullptr; farewell = farewell->outer_) {
-    if (farewell->comm_ == comm) {
-      if (!farewell->last_) {
-        farewell->last_ = companionIfServed(comm, purpose);
+  for (FreeingScope* scope = innermost; scope != nullptr; scope = scope->outer_) {
+    if (scope->comm_ == comm) {
+      if (!scope->last_) {
+        scope->last_ = stateIfServed(comm, purpose);
       }
-      return farewell->last_.get();
+      return scope->last_.get();
     }
   }
-  std::optional<Companion*> companion = attachedTo(comm);
-  if (!companion) {
-    auto made = companionIfServed(comm, purpose);
+  std::optional<CommState*> state = attachedTo(comm);
+  if (!state) {
+    auto made = stateIfServed(comm, purpose);
     checkMpi(PMPI_Comm_set_attr(comm, attributeKey(), made.get()), "MPI_Comm_set_attr");
-    companion = made.release();
+    state = made.release();
   }
-  // Relaxed: see companionOf().
+  // Relaxed: see stateOf().
   if (const uint64_t era = Recent::currentEra.load(std::memory_order_relaxed); recent.era != era) {
     recent = {era, {}, 0};
   }
-  recent.entries[recent.next++ % recent.entries.size()] = {comm, *companion};
-  return *companion;
+  recent.entries[recent.next++ % recent.entries.size()] = {comm, *state};
+  return *state;
 }
 
-Farewell::Farewell(const MPI_Comm* comm)
+FreeingScope::FreeingScope(const MPI_Comm* comm)
     : comm_(comm != nullptr ? *comm : MPI_COMM_NULL), outer_(std::exchange(innermost, this)) {
   if (comm_ != MPI_COMM_WORLD && isUsable(comm_) && attachedTo(comm_).has_value()) {
     PMPI_Comm_delete_attr(comm_, attributeKey());
   }
 }
 
-Farewell::~Farewell() {
+FreeingScope::~FreeingScope() {
   innermost = outer_;
 }
 

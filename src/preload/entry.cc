@@ -2,7 +2,7 @@
 //
 // The standard has all ranks give a predefined operation the same datatype, so a rank can pass a
 // call on by itself for its operation, predefined type or communicator. Any other reason may be one
-// rank's alone. It becomes an objection, which the others hear in the call's first exchange.
+// rank's alone. It becomes a local error, which the others hear in the call's first exchange.
 #include <mpi.h>
 
 #include <optional>
@@ -28,36 +28,36 @@ struct MpiCall {
   MPI_Comm comm;
 };
 
-/// An objection, or null.
+/// A reason to pass the call on, or null.
 const char* checkForeignGpus(const void* in, const void* out) noexcept {
-  const char* objection = foreignGpuObjection(in);
-  objection = objection == nullptr && out != in ? foreignGpuObjection(out) : objection;
+  const char* localError = foreignGpuError(in);
+  localError = localError == nullptr && out != in ? foreignGpuError(out) : localError;
   static std::atomic_flag logged;  // Relaxed: it guards no data.
   try {
-    if (objection != nullptr && environment().log &&
+    if (localError != nullptr && environment().log &&
         !logged.test_and_set(std::memory_order_relaxed)) {
-      detail::logLine(detail::concat("a call goes to MPI, because ", objection));
+      detail::logLine(detail::concat("a call goes to MPI, because ", localError));
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the other ranks are waiting.
   }
-  return objection;
+  return localError;
 }
 
 /// Whether the call was done. If not, nothing is written, and every rank passes it on.
 template <Collective kCollective>
-bool attempt(Companion& companion, const MpiCall& call, const detail::PredefinedType* known,
+bool attempt(CommState& state, const MpiCall& call, const detail::PredefinedType* known,
              Op op) {
   const auto count = static_cast<size_t>(call.count);
   if (known == nullptr || call.count < 0 || call.receive == MPI_IN_PLACE ||
       (call.send == call.receive && count > 0)) {
-    return companion.run(kCollective, nullptr, nullptr, 0, {DataType::uint8, op},
+    return state.run(kCollective, nullptr, nullptr, 0, {DataType::uint8, op},
                          "the call is MPI's to serve or refuse");
   }
   const void* in = call.send == MPI_IN_PLACE ? call.receive : call.send;
-  const char* objection = count > 0 && hasForeignGpuRuntime(in, call.receive)
+  const char* localError = count > 0 && hasForeignGpuRuntime(in, call.receive)
                               ? checkForeignGpus(in, call.receive)
                               : nullptr;
-  return companion.run(kCollective, in, call.receive, count, {known->type, op}, objection);
+  return state.run(kCollective, in, call.receive, count, {known->type, op}, localError);
 }
 
 /// The call's status, or nothing if it is to be passed on.
@@ -69,8 +69,8 @@ std::optional<int> serve(const MpiCall& call) {
   }
   int status = MPI_SUCCESS;
   try {
-    Companion* companion = companionOf(call.comm);
-    if (companion == nullptr) {
+    CommState* state = stateOf(call.comm);
+    if (state == nullptr) {
       return std::nullopt;
     }
     const detail::PredefinedType* known = detail::findPredefined(call.datatype);
@@ -81,7 +81,7 @@ std::optional<int> serve(const MpiCall& call) {
       ForeignTypes::add(call.datatype);
       return std::nullopt;
     }
-    const bool done = attempt<kCollective>(*companion, call, known, op->op);
+    const bool done = attempt<kCollective>(*state, call, known, op->op);
     return done ? std::optional(MPI_SUCCESS) : std::nullopt;
   } catch (const std::exception& error) {
     status = statusOf(error);
@@ -103,12 +103,12 @@ template <typename Start>
   int status = MPI_SUCCESS;
   try {
     std::list<Duplication> room(1);
-    Companion* companion = companionOf(original, Purpose::other);
+    CommState* state = stateOf(original, Purpose::other);
     status = start();
     if (status == MPI_SUCCESS) {
       noteDuplication(original, *request, room);
-      if (companion != nullptr && companion != &Companion::failed()) {
-        companion->noteDuplication();
+      if (state != nullptr && state != &CommState::failed()) {
+        state->noteDuplication();
       }
     }
     return status;
@@ -123,7 +123,7 @@ template <typename Start>
 }  // namespace allfold::preload
 
 using allfold::detail::Collective;
-using allfold::preload::Farewell;
+using allfold::preload::FreeingScope;
 using allfold::preload::route;
 
 // NOLINTBEGIN(readability-identifier-naming): MPI fixes the names.
@@ -170,12 +170,12 @@ ALLFOLD_API int MPI_Comm_idup_with_info(MPI_Comm comm, MPI_Info info, MPI_Comm* 
 #endif
 
 ALLFOLD_API int MPI_Comm_free(MPI_Comm* comm) {
-  const Farewell farewell(comm);
+  const FreeingScope scope(comm);
   return PMPI_Comm_free(comm);
 }
 
 ALLFOLD_API int MPI_Comm_disconnect(MPI_Comm* comm) {
-  const Farewell farewell(comm);
+  const FreeingScope scope(comm);
   return PMPI_Comm_disconnect(comm);
 }
 

@@ -65,7 +65,7 @@ bool hasForeignGpuRuntime(const void* in, const void* out) {
          hasLevelZero.load(std::memory_order_relaxed);
 }
 
-const char* foreignGpuObjection(const void* pointer) {
+const char* foreignGpuError(const void* pointer) {
   // Level Zero answers only for a context, and the program's is not known here.
   if (hasLevelZero.load(std::memory_order_relaxed)) {
     return "Intel's GPU runtime is loaded, and allfold cannot tell its pointers from the host's";

@@ -4,9 +4,9 @@
 namespace allfold::preload {
 
 /// Why the buffer is not known to be host memory, or null if it is.
-const char* foreignGpuObjection(const void* pointer);
+const char* foreignGpuError(const void* pointer);
 
-/// Whether foreignGpuObjection() can be anything but null for these buffers.
+/// Whether foreignGpuError() can be anything but null for these buffers.
 bool hasForeignGpuRuntime(const void* in, const void* out);
 
 }  // namespace allfold::preload

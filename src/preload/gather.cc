@@ -5,11 +5,12 @@
 #include <array>
 #include <atomic>
 
+#include "base/buffer_checks.h"
 #include "base/device_pointer.h"
-#include "comm/adapter.h"
 #include "mpi/collective.h"
 #include "preload/duplications.h"
 #include "preload/environment.h"
+#include "topology/rendezvous.h"
 
 namespace allfold::preload {
 namespace {
@@ -30,18 +31,18 @@ struct Summary {
 };
 
 /// One size whatever the call and the version, so that ranks that disagree still meet. Small inputs
-/// ride in it.
-struct Card {
+/// travel in it.
+struct CallHeader {
   Summary summary;
-  Standing standing;
+  SetUpStatus status;
   bool validSettings;
-  bool objects;
+  bool refuses;
   bool failed;
   bool mayCreate;
   uint32_t host;
   std::array<std::byte, 88> input{};
 };
-static_assert(sizeof(Card) == 128 && std::has_unique_object_representations_v<Card>);
+static_assert(sizeof(CallHeader) == 128 && std::has_unique_object_representations_v<CallHeader>);
 
 /// A sleeping rank would move none of the program's messages.
 detail::Nanoseconds neverSleep() {
@@ -60,7 +61,8 @@ void allgather(const ProgramComm& comm, void* all, size_t bytesPerRank, detail::
   policy.timeout = timeout;
   policy.assist = neverSleep;
 #ifdef OPEN_MPI
-  policy.crowded = false;  // It knows when there are more ranks than cores, and then yields itself.
+  policy.oversubscribed =
+      false;  // It knows when there are more ranks than cores, and then yields itself.
 #endif
   detail::runCollective("MPI_Iallgather", memory, policy, [&](MPI_Request* request) {
     return PMPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all, bytes, MPI_BYTE, comm.handle, request);
@@ -72,59 +74,60 @@ void allgather(const ProgramComm& comm, void* all, size_t bytesPerRank, detail::
 Gather::Gather(const ProgramComm& comm, const detail::Arguments& arguments, size_t limit)
     : comm_(comm),
       arguments_(arguments),
-      objects_(arguments.objection != nullptr || !inspectBuffers()) {
+      refuses_(arguments.localError != nullptr || !inspectBuffers()) {
   const size_t gathered = inputBytes_ <= limit / comm.count() ? inputBytes_ : 0;
-  memory_.reserve(comm.count() * (sizeof(Card) + sizeof(void*) + gathered));
+  memory_.reserve(comm.count() * (sizeof(CallHeader) + sizeof(void*) + gathered));
 }
 
-void Gather::exchangeCards(const Standing& standing) {
+void Gather::exchangeHeaders(const SetUpStatus& status) {
   const Options& options = environment().options;
-  Card own{
+  CallHeader own{
       {arguments_.count, arguments_.collective, arguments_.reduction.type().value_or(DataType{}),
        arguments_.reduction.op().value_or(Op{}), options.mode.value_or(Mode{}),
        options.algorithm.value_or(Algorithm{}), static_cast<uint8_t>(options.bcubeBase.value_or(0)),
        detail::kProtocol},
-      standing,
+      status,
       environment().valid,
-      objects_,
+      refuses_,
       false,
       mayCreateFrom(comm_.handle),
       environment().host};
-  if (!own.objects && inputBytes_ <= own.input.size()) {
+  if (!own.refuses && inputBytes_ <= own.input.size()) {
     detail::copyUnlessSame(own.input.data(), arguments_.in, inputBytes_);
   }
-  const std::span cards(reinterpret_cast<Card*>(memory_.data()), comm_.count());
-  cards[comm_.own()] = own;
-  exchange(memory_.data(), sizeof(Card));
-  standing_ = standing;
-  for (const Card& card : cards) {
-    if (card.failed && failedRank_ == Error::kNoRank) {
-      failedRank_ = static_cast<int>(&card - cards.data());
+  const std::span headers(reinterpret_cast<CallHeader*>(memory_.data()), comm_.count());
+  headers[comm_.own()] = own;
+  exchange(memory_.data(), sizeof(CallHeader));
+  status_ = status;
+  for (const CallHeader& header : headers) {
+    if (header.failed && failedRank_ == Error::kNoRank) {
+      failedRank_ = static_cast<int>(&header - headers.data());
     }
-    anyObjects_ = anyObjects_ || card.objects;
-    standing_.serial = card.standing.serial == standing_.serial ? standing_.serial : 0;
-    standing_.spent = std::max(standing_.spent, card.standing.spent);
-    standing_.full = standing_.full || card.standing.full;
-    agreed_ = agreed_ && card.validSettings && card.summary == own.summary;
-    sameVersion_ = sameVersion_ && card.summary.protocol == own.summary.protocol;
-    oneHost_ = oneHost_ && card.host == own.host && card.host != 0;
-    allMayCreate_ = allMayCreate_ && card.mayCreate;
+    anyRefuses_ = anyRefuses_ || header.refuses;
+    status_.serial = header.status.serial == status_.serial ? status_.serial : 0;
+    status_.spent = std::max(status_.spent, header.status.spent);
+    status_.full = status_.full || header.status.full;
+    agreed_ = agreed_ && header.validSettings && header.summary == own.summary;
+    sameVersion_ = sameVersion_ && header.summary.protocol == own.summary.protocol;
+    oneHost_ = oneHost_ && header.host == own.host && header.host != 0;
+    allMayCreate_ = allMayCreate_ && header.mayCreate;
   }
 }
 
 // The others may be far behind, so it waits only a while. MPI finishes it in the program's later
 // calls.
 void Gather::reportFailure(const ProgramComm& comm) noexcept {
-  static std::array<Card, Communicator::kMaxRanks> cards;  // There may be no memory to allocate.
-  static std::atomic_flag inUse;                           // Sequentially consistent: it is a lock.
+  static std::array<CallHeader, Communicator::kMaxRanks>
+      headers;                    // There may be no memory to allocate.
+  static std::atomic_flag inUse;  // Sequentially consistent: it is a lock.
   if (inUse.test_and_set()) {
     return;
   }
-  cards[comm.own()] = {};
-  cards[comm.own()].failed = true;
+  headers[comm.own()] = {};
+  headers[comm.own()].failed = true;
   try {
     detail::Scratch none;
-    allgather(comm, cards.data(), sizeof(Card), none, std::chrono::seconds(1));
+    allgather(comm, headers.data(), sizeof(CallHeader), none, std::chrono::seconds(1));
     inUse.clear();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the caller has its own error.
   }
@@ -160,10 +163,11 @@ void Gather::exchange(std::byte* all, size_t bytesPerRank) {
 
 void Gather::finish() {
   const std::span inputs(
-      reinterpret_cast<const void**>(memory_.data() + comm_.count() * sizeof(Card)), comm_.count());
-  std::byte* first = memory_.data() + offsetof(Card, input);
-  size_t pitch = sizeof(Card);
-  if (inputBytes_ > sizeof(Card::input)) {
+      reinterpret_cast<const void**>(memory_.data() + comm_.count() * sizeof(CallHeader)),
+      comm_.count());
+  std::byte* first = memory_.data() + offsetof(CallHeader, input);
+  size_t pitch = sizeof(CallHeader);
+  if (inputBytes_ > sizeof(CallHeader::input)) {
     first = reinterpret_cast<std::byte*>(inputs.data() + inputs.size());
     pitch = inputBytes_;
     std::memcpy(first + comm_.own() * pitch, arguments_.in, pitch);

@@ -5,21 +5,21 @@
 
 #include <array>
 
-#include "base/memory.h"
+#include "base/scratch.h"
 #include "preload/program_comm.h"
 
 namespace allfold::preload {
 
 /// Where a rank stands with setting the communicator up.
-struct Standing {
-  uint64_t serial;  // Of the heirloom that it holds, or 0.
+struct SetUpStatus {
+  uint64_t serial;  // Of the cached Communicator that it holds, or 0.
   uint32_t spent;
   bool full;  // It can keep no more Communicators.
   std::array<std::byte, 3> unused{};
 };
 
-/// Until a communicator is set up, every step starts with an exchange of cards. So a rank that
-/// fails can always say so with its next card.
+/// Until a communicator is set up, every step starts with an exchange of headers. So a rank that
+/// fails can always say so with its next header.
 class Gather {
  public:
   /// Local. It takes all the memory that it may need, if finish() would gather no more than
@@ -27,18 +27,18 @@ class Gather {
   Gather(const ProgramComm& comm, const detail::Arguments& arguments, size_t limit);
 
   /// Collective: the ranks describe their calls to each other.
-  void exchangeCards(const Standing& standing);
+  void exchangeHeaders(const SetUpStatus& status);
 
-  /// Takes the place of a rank's next exchange of cards, after it has failed.
+  /// Takes the place of a rank's next exchange of headers, after it has failed.
   static void reportFailure(const ProgramComm& comm) noexcept;
 
   /// A rank that has reported a failure, or Error::kNoRank.
   int failedRank() const { return failedRank_; }
 
-  bool anyObjects() const { return anyObjects_; }
+  bool anyRefuses() const { return anyRefuses_; }
 
   /// The serial if all have the same, the most spent, and whether any is full.
-  const Standing& standing() const { return standing_; }
+  const SetUpStatus& status() const { return status_; }
 
   /// Whether all made the same call, under the same valid settings.
   bool agreed() const { return agreed_; }
@@ -50,7 +50,7 @@ class Gather {
 
   size_t inputBytes() const { return inputBytes_; }
 
-  /// Collective, for a call that is agreed, within the limit, and has no objection.
+  /// Collective, for a call that is agreed, within the limit, and has no local error.
   void finish();
 
  private:
@@ -59,12 +59,12 @@ class Gather {
 
   const ProgramComm& comm_;
   const detail::Arguments& arguments_;
-  Standing standing_{};
-  detail::Scratch memory_;  // The cards, a pointer for each rank, and larger inputs.
+  SetUpStatus status_{};
+  detail::Scratch memory_;  // The headers, a pointer for each rank, and larger inputs.
   size_t inputBytes_ = 0;
-  bool objects_;
+  bool refuses_;
   int failedRank_ = Error::kNoRank;
-  bool anyObjects_ = false;
+  bool anyRefuses_ = false;
   bool agreed_ = true;
   bool sameVersion_ = true;
   bool oneHost_ = true;

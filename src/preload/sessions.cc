@@ -12,7 +12,7 @@ using allfold::detail::mpiSessions;
 extern "C" {
 
 ALLFOLD_API int MPI_Session_init(MPI_Info info, MPI_Errhandler errhandler, MPI_Session* session) {
-  allfold::preload::stopInheriting();
+  allfold::preload::disableCache();
   const bool restarts = !allfold::detail::mpiIsRunning();
   const int status = PMPI_Session_init(info, errhandler, session);
   if (status == MPI_SUCCESS) {

@@ -2,7 +2,7 @@
 #include <allfold/reduce.h>
 
 #include "base/device_pointer.h"
-#include "base/memory.h"
+#include "base/buffer_checks.h"
 #include "reduce/kernels.h"
 
 namespace allfold {

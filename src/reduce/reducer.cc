@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/memory.h"
+#include "base/bytes.h"
+#include "base/text.h"
 #include "reduce/kernels.h"
 
 namespace allfold {

@@ -5,6 +5,7 @@
 #include <allfold/types.h>
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <exception>
 #include <span>
@@ -51,6 +52,11 @@ struct Reducer {
   /// Throws for a reduction that is not valid.
   ALLFOLD_API static Reducer of(const Reduction& reduction, size_t ranks);
   static const Custom* customOf(const Reduction& reduction) { return reduction.custom_; }
+
+  static bool isSameBuiltin(const Reduction& a, const Reduction& b) {
+    return a.custom_ == nullptr && b.custom_ == nullptr && codeOf(a) == codeOf(b) &&
+           std::bit_cast<uint64_t>(a.factor_) == std::bit_cast<uint64_t>(b.factor_);
+  }
 
   /// Of a built-in reduction: the type above the operation.
   static uint32_t codeOf(const Reduction& reduction) {

@@ -3,27 +3,26 @@
 namespace allfold::detail {
 namespace {
 
-void buildAllreduce(Schedule& schedule, const Problem& problem, const Topology& topology,
-                    int rank) {
+void buildFold(Schedule& schedule, const Problem& problem, const Topology& topology, int rank) {
   const int size = topology.size();
   switch (problem.algorithm) {
-    case Algorithm::automatic:
     case Algorithm::direct:
-      radixScatterGather(schedule, problem, rank, size, size);
+      radixScatterGather(schedule, rank, size, size);
       break;
     case Algorithm::recursiveDoubling:
-      radixExchange(schedule, problem, rank, size, 2);
+      radixExchange(schedule, rank, size, 2);
       break;
     case Algorithm::halvingDoubling:
-      radixScatterGather(schedule, problem, rank, size, 2);
+      radixScatterGather(schedule, rank, size, 2);
       break;
     case Algorithm::bcube:
-      radixScatterGather(schedule, problem, rank, size, problem.base);
+      radixScatterGather(schedule, rank, size, problem.base);
       break;
     case Algorithm::ring:
     case Algorithm::segmentedRing:
-      ring(schedule, problem, rank, size);
+      ring(schedule, rank, size);
       break;
+    case Algorithm::automatic:
     case Algorithm::hierarchical:
       hierarchical(schedule, problem, topology, rank);
       break;
@@ -32,25 +31,19 @@ void buildAllreduce(Schedule& schedule, const Problem& problem, const Topology& 
 
 }  // namespace
 
-void buildSchedule(Schedule& schedule, const Problem& problem, const Topology& topology, int rank) {
-  schedule.clear();
-  switch (problem.collective) {
-    case Collective::reduceScatter:
-      directReduceScatter(schedule, problem, rank, topology.size());
-      break;
-    case Collective::allgather:
-      directAllgather(schedule, problem, rank, topology.size());
-      break;
-    case Collective::reduce:
-      directReduce(schedule, problem, rank, topology.size());
-      break;
-    case Collective::broadcast:
-      directBroadcast(schedule, problem, rank, topology.size());
-      break;
-    default:
-      buildAllreduce(schedule, problem, topology, rank);
-      break;
+Schedule buildSchedule(const Problem& problem, const Topology& topology, int rank) {
+  const Pattern& pattern = problem.pattern();
+  Schedule schedule;
+  if (pattern.folds) {
+    buildFold(schedule, problem, topology, rank);
+  } else if (pattern.scatters() || pattern.getters == Ranks::root) {
+    pairwise(schedule, problem, rank, topology.size());
+  } else if (pattern.givers == Ranks::all) {
+    spreadFromAll(schedule, topology, rank);
+  } else {
+    spreadFromRoot(schedule, topology, rank, problem.root);
   }
+  return schedule;
 }
 
 }  // namespace allfold::detail

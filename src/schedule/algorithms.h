@@ -1,10 +1,9 @@
 // The algorithms: pure functions that append one rank's rounds to a schedule.
 #pragma once
 
-#include <allfold/communicator.h>
-
+#include "call/pattern.h"
 #include "schedule/schedule.h"
-#include "schedule/topology.h"
+#include "topology/topology.h"
 
 namespace allfold::detail {
 
@@ -12,41 +11,48 @@ namespace allfold::detail {
 /// all ranks.
 struct Problem {
   Collective collective = Collective::allreduce;
-  Algorithm algorithm = Algorithm::direct;  // Only allreduce has a choice.
+  Algorithm algorithm = Algorithm::hierarchical;  // Only allreduce has a choice.
   int base = 2;
   Mode mode = Mode::exact;
   int root = 0;
-  size_t count = 0;
-  size_t blockStride = 0;  // Between the ranks' blocks in reduceScatter and allgather.
-  size_t elementSize = 1;
 
-  Region input() const { return {Space::input, 0, count}; }
-  Region output() const { return {Space::output, 0, count}; }
+  const Pattern& pattern() const { return patternOf(collective); }
+  bool operator==(const Problem&) const = default;
 };
 
-/// How many times the count the larger of a call's buffers has.
-inline size_t blocksIn(Collective collective, int size) {
-  const bool blocks =
-      collective == Collective::reduceScatter || collective == Collective::allgather;
-  return blocks ? static_cast<size_t>(size) : 1;
-}
-
-/// Replaces the contents of `schedule`.
-void buildSchedule(Schedule& schedule, const Problem& problem, const Topology& topology, int rank);
+Schedule buildSchedule(const Problem& problem, const Topology& topology, int rank);
 
 /// Groups of `radix` ranks swap and fold whole buffers, level by level.
-void radixExchange(Schedule& schedule, const Problem& problem, int rank, int size, int radix);
+void radixExchange(Schedule& schedule, int rank, int size, int radix);
 
 /// Groups of `radix` ranks split the buffer further at each level, then gather it in reverse.
-void radixScatterGather(Schedule& schedule, const Problem& problem, int rank, int size, int radix);
+void radixScatterGather(Schedule& schedule, int rank, int size, int radix);
 
-void ring(Schedule& schedule, const Problem& problem, int rank, int size);
+void ring(Schedule& schedule, int rank, int size);
 
+/// Any collective that folds.
 void hierarchical(Schedule& schedule, const Problem& problem, const Topology& topology, int rank);
 
-void directReduceScatter(Schedule& schedule, const Problem& problem, int rank, int size);
-void directAllgather(Schedule& schedule, const Problem& problem, int rank, int size);
-void directReduce(Schedule& schedule, const Problem& problem, int rank, int size);
-void directBroadcast(Schedule& schedule, const Problem& problem, int rank, int size);
+/// Those in which each block has one getter.
+void pairwise(Schedule& schedule, const Problem& problem, int rank, int size);
+
+/// Those in which all ranks get every rank's block, or the root's.
+void spreadFromAll(Schedule& schedule, const Topology& topology, int rank);
+void spreadFromRoot(Schedule& schedule, const Topology& topology, int rank, int root);
+
+/// Starts after `own`, so that no rank gets all its messages at once.
+template <typename Visit>
+void forEachOther(int own, int size, Visit visit) {
+  for (int step = 1; step < size; ++step) {
+    visit((own + step) % size);
+  }
+}
+
+template <typename Visit>
+void forEachNeighbour(const Topology& topology, int rank, Visit visit) {
+  const std::span<const int> members = topology.members(topology.hostOf(rank));
+  forEachOther(topology.indexOnHost(rank), static_cast<int>(members.size()),
+               [&](int index) { visit(members[static_cast<size_t>(index)]); });
+}
 
 }  // namespace allfold::detail

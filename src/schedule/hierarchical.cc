@@ -1,9 +1,9 @@
 // Fold within each host, cross the network once per slice, spread within each host.
 //
-// The buffer is cut into slices. On every host each slice has a handler, and the hosts take turns
-// to own them. A host may fold only those of its ranks that form a subtree of the one order, here
-// called a block, so scattered placements send several values per slice. In relaxed mode a whole
-// host is one block.
+// The data is cut into slices. On every host each slice has a handler, and one of those owns it and
+// finishes it. A host may fold only those of its ranks that form a subtree of the one order, here
+// called a run, so scattered placements send several values per slice. In relaxed mode a whole host
+// is one run.
 #include <algorithm>
 
 #include "schedule/algorithms.h"
@@ -15,149 +15,185 @@ class Hierarchy {
  public:
   Hierarchy(Schedule& schedule, const Problem& problem, const Topology& topology, int rank)
       : schedule_(schedule),
-        problem_(problem),
+        pattern_(problem.pattern()),
         topology_(topology),
         rank_(rank),
+        root_(problem.root),
         host_(topology.hostOf(rank)),
-        locals_(topology.members(host_)),
-        sliceCount_(topology.hostCount() * topology.largestHost()),
-        slices_(problem.count, sliceCount_, problem.elementSize),
-        handled_(elementsHandledBy(rank)) {}
+        hosts_(topology.hostCount()),
+        wholeHosts_(problem.mode == Mode::relaxed && hosts_ > 1 && topology.largestHost() > 1),
+        locals_(topology.members(host_)) {
+    // For a root, hosts other than its own finish the slices, so that each link carries the data
+    // once. With two, that holds if its own does.
+    const bool rooted = pattern_.getters == Ranks::root;
+    for (int host = 0; host < hosts_; ++host) {
+      if (!rooted || (host == topology.hostOf(root_)) == (hosts_ <= 2)) {
+        owningHosts_.push_back(host);
+      }
+    }
+    // A root with a single peer saves a trip by doing all the work.
+    const int perHost = rooted && topology.size() == 2 ? 1 : topology.largestHost();
+    slices_ =
+        pattern_.scatters() ? topology.size() : static_cast<int>(owningHosts_.size()) * perHost;
+    schedule.units = pattern_.scatters() ? 1 : static_cast<uint32_t>(slices_);
+  }
 
   void build() {
+    schedule_.beginRound();
     foldWithinHost();
+    if (hosts_ > 1 && topology_.largestHost() > 1) {
+      schedule_.beginRound();
+    }
     foldAcrossHosts();
-    shareAcrossHosts();
-    spreadWithinHost();
+    if (pattern_.getters == Ranks::root) {
+      deliverToRoot();
+    } else if (!pattern_.scatters()) {
+      shareAcrossHosts();
+      spreadWithinHost();
+    }
   }
 
  private:
+  /// A slice that this rank handles.
+  struct Handled {
+    int slice;
+    std::vector<Region> values;  // By member of the host: that of the run that starts there.
+    Region result{};
+  };
+
   void foldWithinHost() {
-    schedule_.beginRound(Link::host);
-    received_ = schedule_.allocate(Space::elements, locals_.size() * handled_.count);
-    folded_ = schedule_.allocate(Space::partials, (locals_.size() + 1) / 2 * handled_.count);
-    for (const int peer : locals_) {
-      if (peer != rank_) {
-        schedule_.send(peer, problem_.input()[elementsHandledBy(peer)]);
-        schedule_.receive(peer, inputOf(peer));
+    for (int slice = 0; slice < slices_; ++slice) {
+      const Region own{Space::input, pieceOf(slice)};
+      if (const int other = handler(host_, slice); other != rank_) {
+        schedule_.send(other, own);
+        continue;
       }
-    }
-    forEachLocalBlock([&](int first) {
-      if (isFolded(first)) {
-        const auto index = static_cast<size_t>(topology_.indexOnHost(first));
-        for (const int member : locals_.subspan(index, static_cast<size_t>(blockSize(first)))) {
-          schedule_.source(inputOf(member));
+      std::vector<Region>& values = handled_.emplace_back(Handled{slice, {}}).values;
+      for (const int member : locals_) {
+        values.push_back(member == rank_ ? own : receive(member, Form::element, slice));
+      }
+      forEachLocalRun([&](int first) {
+        if (isFolded(first)) {
+          const auto run = values.begin() + topology_.indexOnHost(first);
+          *run = schedule_.fold({run, run + runLength(first)},
+                                schedule_.allocate(Form::partial, own.piece));
         }
-        schedule_.fold(localValue(first, handled_));
-      }
-    });
+      });
+    }
   }
 
   void foldAcrossHosts() {
-    schedule_.beginRound(Link::network);
-    forEachHandledSlice([&](int slice, int owner) {
-      const Slice range = slices_.slice(slice);
-      if (owner != rank_) {
-        forEachLocalBlock([&](int first) { schedule_.send(owner, localValue(first, range)); });
-        return;
+    for (Handled& handled : handled_) {
+      if (const int other = owner(handled.slice); other != rank_) {
+        forEachLocalRun([&](int first) { schedule_.send(other, fetch(first, handled)); });
+        continue;
       }
-      if (problem_.mode == Mode::relaxed) {
-        for (int host = 0; host < topology_.hostCount(); ++host) {
-          schedule_.source(fetch(topology_.members(host).front(), slice));
-        }
-      } else {
-        addSubtree(0, topology_.size(), slice);
+      std::vector<Region> sources;
+      for (int host = 0; wholeHosts_ && host < hosts_; ++host) {
+        sources.push_back(fetch(topology_.members(host).front(), handled));
       }
-      schedule_.fold(problem_.output()[range]);
-    });
+      handled.result =
+          schedule_.fold(wholeHosts_ ? sources : subtree(0, topology_.size(), handled),
+                         Pattern::includes(pattern_.getters, rank_, root_)
+                             ? outputOf(handled.slice)
+                             : schedule_.allocate(Form::element, pieceOf(handled.slice)));
+    }
+  }
+
+  void deliverToRoot() {
+    if (topology_.size() <= 2) {
+      return;
+    }
+    schedule_.beginRound();
+    for (int slice = 0; rank_ == root_ && slice < slices_; ++slice) {
+      if (owner(slice) != rank_) {
+        schedule_.receive(owner(slice), outputOf(slice));
+      }
+    }
+    for (const Handled& handled : handled_) {
+      if (rank_ != root_ && owner(handled.slice) == rank_) {
+        schedule_.send(root_, handled.result);
+      }
+    }
   }
 
   void shareAcrossHosts() {
-    schedule_.beginRound(Link::network);
-    forEachHandledSlice([&](int slice, int owner) {
-      const Region result = problem_.output()[slices_.slice(slice)];
-      if (owner != rank_) {
-        schedule_.receive(owner, result);
-        return;
+    if (hosts_ == 1) {
+      return;
+    }
+    schedule_.beginRound();
+    for (const Handled& handled : handled_) {
+      if (const int other = owner(handled.slice); other != rank_) {
+        schedule_.receive(other, outputOf(handled.slice));
+        continue;
       }
-      for (int step = 1; step < topology_.hostCount(); ++step) {
-        schedule_.send(handler((host_ + step) % topology_.hostCount(), slice), result);
-      }
-    });
+      forEachOther(host_, hosts_,
+                   [&](int host) { schedule_.send(handler(host, handled.slice), handled.result); });
+    }
   }
 
   void spreadWithinHost() {
-    schedule_.beginRound(Link::host);
-    for (const int peer : locals_) {
-      if (peer != rank_) {
-        schedule_.send(peer, problem_.output()[handled_]);
-        schedule_.receive(peer, problem_.output()[elementsHandledBy(peer)]);
-      }
-    }
-  }
-
-  // Adds the operands whose fold is that of ranks [first, end). Blocks of one size and form are
-  // those operands as they stand; otherwise each half is folded first.
-  void addSubtree(int first, int end, int slice) {
-    const int width = blockSize(first);
-    bool even = true;
-    for (int block = first; even && block < end; block += width) {
-      even = blockSize(block) == std::min(width, end - block) && isFolded(block) == isFolded(first);
-    }
-    if (even) {
-      for (int block = first; block < end; block += width) {
-        schedule_.source(fetch(block, slice));
-      }
+    if (topology_.largestHost() == 1) {
       return;
     }
-    const auto foldHalf = [&](int from, int to) {
-      if (blockSize(from) == to - from && isFolded(from)) {
-        return fetch(from, slice);
+    schedule_.beginRound();
+    for (int slice = 0; slice < slices_; ++slice) {
+      if (const int other = handler(host_, slice); other != rank_) {
+        schedule_.receive(other, outputOf(slice));
+        continue;
       }
-      addSubtree(from, to, slice);
-      return schedule_.fold(schedule_.allocate(Space::partials, slices_.slice(slice).count));
-    };
-    const int middle = first + (1 << (log2ceil(end - first) - 1));
-    const Region left = foldHalf(first, middle);
-    const Region right = foldHalf(middle, end);
-    schedule_.source(left);
-    schedule_.source(right);
-  }
-
-  // The value of the block that starts at rank `first`, received if another host has it.
-  Region fetch(int first, int slice) {
-    const Slice range = slices_.slice(slice);
-    const int host = topology_.hostOf(first);
-    if (host == host_) {
-      return localValue(first, range);
+      forEachNeighbour(topology_, rank_, [&](int peer) { schedule_.send(peer, outputOf(slice)); });
     }
-    const Space space = isFolded(first) ? Space::partials : Space::elements;
-    return schedule_.receive(handler(host, slice), schedule_.allocate(space, range.count));
   }
 
-  Region localValue(int first, Slice range) const {
-    // Folded blocks have two ranks or more, or are alone, so halving keeps their places apart.
-    const Region whole =
-        isFolded(first) ? row(folded_, topology_.indexOnHost(first) / 2) : inputOf(first);
-    return whole[{range.offset - handled_.offset, range.count}];
+  // The operands whose fold is that of ranks [first, end). Runs of one length and form are those
+  // operands as they stand; otherwise each half is folded first.
+  std::vector<Region> subtree(int first, int end, const Handled& handled) {
+    const int width = runLength(first);
+    bool even = true;
+    for (int run = first; even && run < end; run += width) {
+      even = runLength(run) == std::min(width, end - run) && isFolded(run) == isFolded(first);
+    }
+    std::vector<Region> operands;
+    for (int run = first; even && run < end; run += width) {
+      operands.push_back(fetch(run, handled));
+    }
+    const auto foldHalf = [&](int from, int to) {
+      if (runLength(from) == to - from && isFolded(from)) {
+        return fetch(from, handled);
+      }
+      std::vector<Region> half = subtree(from, to, handled);
+      return schedule_.fold(std::move(half),
+                            schedule_.allocate(Form::partial, pieceOf(handled.slice)));
+    };
+    if (!even) {
+      const int middle = first + (1 << (log2ceil(end - first) - 1));
+      operands.push_back(foldHalf(first, middle));
+      operands.push_back(foldHalf(middle, end));
+    }
+    return operands;
   }
 
-  Region inputOf(int local) const {
-    return local == rank_ ? problem_.input()[handled_]
-                          : row(received_, topology_.indexOnHost(local));
+  // The value of the run that starts at rank `first`, received if another host has it.
+  Region fetch(int first, const Handled& handled) {
+    const int host = topology_.hostOf(first);
+    return host == host_ ? handled.values[static_cast<size_t>(topology_.indexOnHost(first))]
+                         : receive(handler(host, handled.slice),
+                                   isFolded(first) ? Form::partial : Form::element, handled.slice);
   }
 
-  Region row(Region rows, int index) const {
-    return rows[{static_cast<size_t>(index) * handled_.count, handled_.count}];
+  Region receive(int peer, Form form, int slice) {
+    return schedule_.receive(peer, schedule_.allocate(form, pieceOf(slice)));
   }
 
-  int blockSize(int first) const {
-    if (problem_.mode == Mode::relaxed) {
+  // On one host nothing travels further, so a single fold does it all.
+  int runLength(int first) const {
+    if (wholeHosts_) {
       return static_cast<int>(topology_.members(topology_.hostOf(first)).size());
     }
     const int size = topology_.size();
     int width = 1;
-    while (first % (2 * width) == 0 && first + width < size &&
+    while (hosts_ > 1 && first % (2 * width) == 0 && first + width < size &&
            std::min(first + 2 * width, size) <= topology_.runEnd(first)) {
       width *= 2;
     }
@@ -165,53 +201,46 @@ class Hierarchy {
   }
 
   // A lone rank's value travels as elements, which may be half the bytes.
-  bool isFolded(int first) const { return problem_.mode == Mode::relaxed || blockSize(first) > 1; }
+  bool isFolded(int first) const { return wholeHosts_ || runLength(first) > 1; }
 
   template <typename Visit>
-  void forEachLocalBlock(Visit visit) const {
-    for (size_t i = 0; i < locals_.size(); i += static_cast<size_t>(blockSize(locals_[i]))) {
+  void forEachLocalRun(Visit visit) const {
+    for (size_t i = 0; i < locals_.size(); i += static_cast<size_t>(runLength(locals_[i]))) {
       visit(locals_[i]);
     }
   }
 
-  template <typename Visit>
-  void forEachHandledSlice(Visit visit) const {
-    const Slice mine = handlers(host_).slice(topology_.indexOnHost(rank_));
-    for (size_t i = 0; i < mine.count; ++i) {
-      const auto slice = static_cast<int>(mine.offset + i);
-      visit(slice, handler(slice % topology_.hostCount(), slice));
-    }
+  Piece pieceOf(int slice) const {
+    return pattern_.scatters() ? Piece{slice} : Piece{0, static_cast<uint32_t>(slice)};
   }
-
-  // Deals slice numbers to a host's ranks, one by one: hence an element size of a whole line.
-  Partition handlers(int host) const {
-    return {static_cast<size_t>(sliceCount_), static_cast<int>(topology_.members(host).size()),
-            kCacheLineBytes};
-  }
+  Region outputOf(int slice) const { return {Space::output, pieceOf(slice)}; }
 
   int handler(int host, int slice) const {
-    const int index = handlers(host).owner(static_cast<size_t>(slice));
-    return topology_.members(host)[static_cast<size_t>(index)];
+    if (pattern_.scatters() || slices_ == 1) {
+      return topology_.proxyOn(host, pattern_.scatters() ? slice : root_);
+    }
+    const std::span<const int> members = topology_.members(host);
+    return members[static_cast<size_t>(slice) * members.size() / static_cast<size_t>(slices_)];
   }
 
-  Slice elementsHandledBy(int local) const {
-    const Slice numbers = handlers(host_).slice(topology_.indexOnHost(local));
-    const Slice first = slices_.slice(static_cast<int>(numbers.offset));
-    const Slice last = slices_.slice(static_cast<int>(numbers.offset + numbers.count - 1));
-    return {first.offset, last.offset + last.count - first.offset};
+  int owner(int slice) const {
+    return pattern_.scatters()
+               ? slice
+               : handler(owningHosts_[static_cast<size_t>(slice) % owningHosts_.size()], slice);
   }
 
   Schedule& schedule_;
-  const Problem& problem_;
+  const Pattern& pattern_;
   const Topology& topology_;
   int rank_;
+  int root_;
   int host_;
+  int hosts_;
+  bool wholeHosts_;
   std::span<const int> locals_;
-  int sliceCount_;
-  Partition slices_;
-  Slice handled_;
-  Region received_;  // A row of the handled elements for each local rank,
-  Region folded_;    // and for each local block.
+  std::vector<int> owningHosts_;
+  int slices_;
+  std::vector<Handled> handled_;
 };
 
 }  // namespace

@@ -16,24 +16,20 @@ namespace {
 
 class Butterfly {
  public:
-  Butterfly(Schedule& schedule, const Problem& problem, int rank, int size, int radix, bool split)
-      : schedule_(schedule),
-        problem_(problem),
-        rank_(rank),
-        size_(size),
-        radix_(radix),
-        split_(split) {
+  Butterfly(Schedule& schedule, int rank, int size, int radix, bool split)
+      : schedule_(schedule), rank_(rank), size_(size), radix_(radix), split_(split) {
     do {
       places_ *= radixAt(places_);
       ++levels_;
     } while (size / places_ > 1);
     leaves_ = paired() ? (size + 1) / 2 : size;
+    schedule.units = split ? static_cast<uint32_t>(places_) : 1;
   }
 
   void build() {
-    const Region value = paired() ? foldPairs() : problem_.input();
+    const Region value = paired() ? foldPairs() : schedule_.input();
     if (placeOf(rank_) < places_) {
-      level(1, value, problem_.output());
+      level(1, value, schedule_.output());
     } else {
       for (int round = 0; round < levels_ * (split_ ? 2 : 1); ++round) {
         schedule_.beginRound();
@@ -59,16 +55,16 @@ class Butterfly {
 
   Region foldPairs() {
     schedule_.beginRound();
+    const Region in = schedule_.input();
     if (rank_ % 2 == 1) {
-      schedule_.send(rank_ - 1, problem_.input());
-      return {Space::partials, 0, 0};
+      schedule_.send(rank_ - 1, in);
+      return {Space::scratch, in.piece, Form::partial};  // It has no value, and never sends this.
     }
-    schedule_.source(problem_.input());
+    std::vector sources{in};
     if (rank_ + 1 < size_) {
-      schedule_.source(
-          schedule_.receive(rank_ + 1, schedule_.allocate(Space::elements, problem_.count)));
+      sources.push_back(schedule_.receive(rank_ + 1, schedule_.allocate(Form::element, in.piece)));
     }
-    return schedule_.fold(schedule_.allocate(Space::partials, problem_.count));
+    return schedule_.fold(sources, schedule_.allocate(Form::partial, in.piece));
   }
 
   void answerSpareRanks() {
@@ -76,9 +72,9 @@ class Butterfly {
     const int odd = rank_ | 1;
     if (odd < size_ && placeOf(odd) >= places_) {
       if (rank_ == odd) {
-        schedule_.receive(rank_ - 1, problem_.output());
+        schedule_.receive(rank_ - 1, schedule_.output());
       } else {
-        schedule_.send(odd, problem_.output());
+        schedule_.send(odd, schedule_.output());
       }
     }
   }
@@ -89,44 +85,45 @@ class Butterfly {
     const int place = placeOf(rank_);
     const int digit = place / stride % radix;
     const int firstLeaf = place - place % (stride * radix);
-    const Partition parts(result.count, radix, problem_.elementSize);
+    const size_t units = result.piece.units / (split_ ? static_cast<size_t>(radix) : 1);
     const auto part = [&](int member) {
-      return split_ ? parts.slice(member) : Slice{0, result.count};
+      return Slice{split_ ? static_cast<size_t>(member) * units : 0, units};
     };
     const auto peer = [&](int member) { return rankAt(place + (member - digit) * stride); };
     const auto hasValue = [&](int member) { return firstLeaf + member * stride < leaves_; };
-    const Space inbox = value.space == Space::input ? Space::elements : Space::partials;
-    const Slice mine = part(digit);
+    const Region mine = result[part(digit)];
 
     schedule_.beginRound();
-    for (int step = 1; step < radix && hasValue(digit); ++step) {
-      const int member = (digit + step) % radix;  // Staggered, so that no rank gets all at once.
-      schedule_.send(peer(member), value[part(member)]);
+    if (hasValue(digit)) {
+      forEachOther(digit, radix,
+                   [&](int member) { schedule_.send(peer(member), value[part(member)]); });
     }
+    std::vector<Region> sources;
     for (int member = 0; member < radix && hasValue(member); ++member) {
-      schedule_.source(
-          member == digit ? value[mine]
-                          : schedule_.receive(peer(member), schedule_.allocate(inbox, mine.count)));
+      sources.push_back(
+          member == digit
+              ? value[part(digit)]
+              : schedule_.receive(peer(member), schedule_.allocate(value.form, mine.piece)));
     }
-    if (stride * radix == places_) {
-      schedule_.fold(result[mine]);
-    } else {
-      level(stride * radix, schedule_.fold(schedule_.allocate(Space::partials, mine.count)),
-            result[mine]);
+    const bool isLast = stride * radix == places_;
+    const Region folded = isLast ? mine : schedule_.allocate(Form::partial, mine.piece);
+    if (!sources.empty()) {
+      schedule_.fold(sources, folded);
+    }
+    if (!isLast) {
+      level(stride * radix, folded, mine);
     }
 
     if (split_) {
       schedule_.beginRound();
-      for (int step = 1; step < radix; ++step) {
-        const int member = (digit + step) % radix;
-        schedule_.send(peer(member), result[mine]);
+      forEachOther(digit, radix, [&](int member) {
+        schedule_.send(peer(member), mine);
         schedule_.receive(peer(member), result[part(member)]);
-      }
+      });
     }
   }
 
   Schedule& schedule_;
-  const Problem& problem_;
   int rank_;
   int size_;
   int radix_;
@@ -138,12 +135,12 @@ class Butterfly {
 
 }  // namespace
 
-void radixExchange(Schedule& schedule, const Problem& problem, int rank, int size, int radix) {
-  Butterfly(schedule, problem, rank, size, radix, false).build();
+void radixExchange(Schedule& schedule, int rank, int size, int radix) {
+  Butterfly(schedule, rank, size, radix, false).build();
 }
 
-void radixScatterGather(Schedule& schedule, const Problem& problem, int rank, int size, int radix) {
-  Butterfly(schedule, problem, rank, size, radix, true).build();
+void radixScatterGather(Schedule& schedule, int rank, int size, int radix) {
+  Butterfly(schedule, rank, size, radix, true).build();
 }
 
 }  // namespace allfold::detail

@@ -3,29 +3,27 @@
 
 namespace allfold::detail {
 
-void ring(Schedule& schedule, const Problem& problem, int rank, int size) {
-  const Region in = problem.input();
-  const Region out = problem.output();
+void ring(Schedule& schedule, int rank, int size) {
+  schedule.units = static_cast<uint32_t>(size);
+  const Region in = schedule.input();
+  const Region out = schedule.output();
   if (size == 1) {
     schedule.beginRound();
-    schedule.copy(in, out);
-    return;
+    schedule.fold({in}, out);
   }
   const int next = (rank + 1) % size;
   const int previous = (rank + size - 1) % size;
-  const Partition parts(problem.count, size, problem.elementSize);
-  const auto behind = [&](int hops) { return parts.slice((rank + 2 * size - hops) % size); };
-  const Region inbox = schedule.allocate(
-      Space::elements, std::max(parts.slice(0).count, parts.slice(size - 1).count));
+  const auto behind = [&](int hops) {
+    return Slice{static_cast<size_t>((rank + 2 * size - hops) % size), 1};
+  };
 
   // Each slice goes round once, and every rank adds its share.
   for (int hop = 0; hop < size - 1; ++hop) {
     const Slice arriving = behind(hop + 1);
     schedule.beginRound();
     schedule.send(next, (hop == 0 ? in : out)[behind(hop)]);
-    schedule.source(schedule.receive(previous, inbox[{0, arriving.count}]));
-    schedule.source(in[arriving]);
-    schedule.fold(out[arriving]);
+    const Region sum = schedule.allocate(Form::element, in[arriving].piece);
+    schedule.fold({schedule.receive(previous, sum), in[arriving]}, out[arriving]);
   }
 
   // Then the finished slice goes round again.

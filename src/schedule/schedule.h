@@ -1,160 +1,97 @@
-// One rank's part in a collective, as plain data.
+// One rank's part in a collective, as messages.
 //
 // A schedule is a list of rounds. A round's sends and receives are in flight together, and when
 // all are complete its folds run in order. Every rank has the same number of rounds, and each send
 // meets its receive in the same round. That is what lets the executor interleave the rounds of
 // several segments.
+//
+// It knows no counts. A segment has a number of units of each block, the executor chooses how many
+// elements a unit has, and what lies beyond the end of a block is left out.
 #pragma once
 
 #include <allfold/index.h>
 
-#include <cstddef>
 #include <cstdint>
-#include <span>
 #include <vector>
 
 #include "reduce/reducer.h"
 
 namespace allfold::detail {
 
-/// The caller's two buffers, which may be the same memory, and scratch of each form.
-enum class Space : uint8_t { input, output, elements, partials };
-inline constexpr size_t kSpaceCount = 4;
+/// The caller's two buffers, which may be the same memory; private memory; and shared memory.
+enum class Space : uint8_t { input, output, scratch, slot };
 
-inline Form formOf(Space space) {
-  return space == Space::partials ? Form::partial : Form::element;
-}
+/// Which of a segment's data something is, wherever it lies.
+struct Piece {
+  int block = 0;  // Numbered as in VariableCounts.
+  uint32_t first = 0;
+  uint32_t units = 1;
+
+  auto operator<=>(const Piece&) const = default;
+};
 
 struct Region {
   Space space = Space::input;
-  size_t offset = 0;
-  size_t count = 0;
+  Piece piece{};
+  Form form = Form::element;
+  uint32_t allocation = 0;  // Of scratch.
 
-  Region operator[](Slice slice) const { return {space, offset + slice.offset, slice.count}; }
+  Region operator[](Slice slice) const {
+    const Piece part{piece.block, piece.first + static_cast<uint32_t>(slice.offset),
+                     static_cast<uint32_t>(slice.count)};
+    return {space, part, form, allocation};
+  }
+  bool operator==(const Region&) const = default;
 };
-
-enum class Link : uint8_t { network, host };
 
 struct Transfer {
   int peer;
   Region region;
 };
 
-/// All sources have one form. A single source is a copy, or a conversion between forms.
-struct FoldStep {
+/// A fold of sources that have one form, or a plain copy of one.
+struct Operation {
+  std::vector<Region> sources;
   Region out;
-  uint32_t firstSource;
-  uint32_t sourceCount;
+  bool folds;
 };
 
 struct Round {
-  Link link;
-  std::span<const Transfer> sends;
-  std::span<const Transfer> receives;
-  std::span<const FoldStep> folds;
+  std::vector<Transfer> sends;
+  std::vector<Transfer> receives;
+  std::vector<Operation> operations;
 };
 
-/// Empty regions are dropped as they are added. Clearing keeps the capacity, so that building a
-/// schedule for each call stops allocating.
-class Schedule {
- public:
-  void clear() {
-    starts_.clear();
-    sends_.clear();
-    receives_.clear();
-    folds_.clear();
-    sources_.clear();
-    sourcesTaken_ = 0;
-    elementScratch_ = partialScratch_ = 0;
+struct Schedule {
+  uint32_t units = 1;
+  std::vector<Round> rounds;
+  std::vector<Region> allocations;
+
+  /// Of a single block.
+  Region input() const { return {Space::input, {0, 0, units}}; }
+  Region output() const { return {Space::output, {0, 0, units}}; }
+
+  void beginRound() { rounds.emplace_back(); }
+
+  /// Fresh scratch, to be written once and as a whole.
+  Region allocate(Form form, Piece piece) {
+    allocations.push_back({Space::scratch, piece, form, static_cast<uint32_t>(allocations.size())});
+    return allocations.back();
   }
 
-  void beginRound(Link link = Link::network) {
-    starts_.push_back({link, size32(sends_), size32(receives_), size32(folds_)});
-  }
-
-  /// Fresh scratch, in Space::elements or Space::partials.
-  Region allocate(Space space, size_t count) {
-    size_t& used = space == Space::partials ? partialScratch_ : elementScratch_;
-    used += count;
-    return {space, used - count, count};
-  }
-
-  void send(int peer, Region region) {
-    if (region.count > 0) {
-      sends_.push_back({peer, region});
-    }
-  }
+  void send(int peer, Region region) { rounds.back().sends.push_back({peer, region}); }
 
   Region receive(int peer, Region region) {
-    if (region.count > 0) {
-      receives_.push_back({peer, region});
-    }
+    rounds.back().receives.push_back({peer, region});
     return region;
   }
 
-  /// Adds an operand to the next fold.
-  void source(Region region) {
-    if (region.count > 0) {
-      sources_.push_back(region);
-    }
-  }
-
-  /// Folds the operands added since the last fold, if there are any.
-  Region fold(Region out) {
-    if (size32(sources_) > sourcesTaken_) {
-      folds_.push_back({out, sourcesTaken_, size32(sources_) - sourcesTaken_});
-      sourcesTaken_ = size32(sources_);
-    }
+  Region fold(std::vector<Region> sources, Region out) {
+    rounds.back().operations.push_back({std::move(sources), out, true});
     return out;
   }
 
-  Region copy(Region from, Region to) {
-    source(from);
-    return fold(to);
-  }
-
-  size_t roundCount() const { return starts_.size(); }
-
-  Round round(size_t index) const {
-    const Start& start = starts_[index];
-    const Start end = index + 1 < starts_.size()
-                          ? starts_[index + 1]
-                          : Start{start.link, size32(sends_), size32(receives_), size32(folds_)};
-    return {start.link, std::span(sends_).subspan(start.send, end.send - start.send),
-            std::span(receives_).subspan(start.receive, end.receive - start.receive),
-            std::span(folds_).subspan(start.fold, end.fold - start.fold)};
-  }
-
-  std::span<const Region> sources(const FoldStep& fold) const {
-    return std::span(sources_).subspan(fold.firstSource, fold.sourceCount);
-  }
-
-  /// In values, not bytes.
-  size_t scratch(Form form) const {
-    return form == Form::partial ? partialScratch_ : elementScratch_;
-  }
-
- private:
-  struct Start {
-    Link link;
-    uint32_t send;
-    uint32_t receive;
-    uint32_t fold;
-  };
-
-  template <typename T>
-  static uint32_t size32(const std::vector<T>& items) {
-    return static_cast<uint32_t>(items.size());
-  }
-
-  std::vector<Start> starts_;
-  std::vector<Transfer> sends_;
-  std::vector<Transfer> receives_;
-  std::vector<FoldStep> folds_;
-  std::vector<Region> sources_;
-  uint32_t sourcesTaken_ = 0;
-  size_t elementScratch_ = 0;
-  size_t partialScratch_ = 0;
+  void copy(Region from, Region to) { rounds.back().operations.push_back({{from}, to, false}); }
 };
 
 }  // namespace allfold::detail

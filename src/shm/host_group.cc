@@ -1,6 +1,7 @@
 #include "shm/host_group.h"
 
 #include <linux/futex.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -8,16 +9,16 @@
 
 namespace allfold::detail {
 
-HostGroup::HostGroup(AttendedSegment segment, std::vector<int> ranks, std::span<const size_t> parts,
+HostGroup::HostGroup(LockedMapping memory, std::vector<int> ranks, std::span<const size_t> parts,
                      int index, const WaitPolicy& policy, Transport& network)
-    : segment_(std::move(segment)),
+    : memory_(std::move(memory)),
       ranks_(std::move(ranks)),
       index_(index),
       size_(static_cast<int>(ranks_.size())),
       policy_(policy),
       network_(network) {
   for (const size_t part : parts) {
-    parts_.push_back(&hostPartOf(segment_.data(), part));
+    parts_.push_back(&hostPartOf(memory_.data(), part));
   }
 }
 
@@ -36,18 +37,25 @@ void HostGroup::awaitSlowly(int member, const std::atomic<uint64_t>& counter,
     if (gone(member) && isBefore(observe(counter), value)) {
       raiseGone(member);
     }
-    const Nanoseconds limit = backoff.rest(rankOf(member), sharesCore(member));
+    // Relaxed: it is only a hint.
+    const bool sharesCore = part(member).core.value.load(std::memory_order_relaxed) == noteCore();
+    Nanoseconds limit{};
+    try {
+      limit = backoff.rest(rankOf(member), sharesCore);
+    } catch (const Error& error) {
+      // A member may have answered, ended the call, and failed in its next.
+      if (error.code() != ErrorCode::remote || isBefore(observe(counter), value)) {
+        throw;
+      }
+    }
+    // A peer may be held up by messages to this rank, the program's own among them.
     if (limit.count() > 0 || ++rests % kRestsPerProgress == 0) {
-      progress();
+      network_.progress();
     }
     if (limit.count() > 0) {
-      nap(limit, [&] { return !isBefore(observe(counter), value); });
+      nap(limit, counter, value);
     }
   }
-}
-
-bool HostGroup::sharesCore(int member) const {
-  return part(member).core.value.load(std::memory_order_relaxed) == noteCore();  // Only a hint.
 }
 
 bool HostGroup::gone(int member) const {
@@ -78,16 +86,22 @@ void HostGroup::checkMembers() const {
   forEachPeer([&](int peer) {
     std::atomic<uint64_t>& left = part(peer).left.value;
     const auto place =
-        static_cast<size_t>(reinterpret_cast<std::byte*>(&part(peer)) - segment_.data()) /
+        static_cast<size_t>(reinterpret_cast<std::byte*>(&part(peer)) - memory_.data()) /
         kHostPartBytes;
     // In this order, since a rank that leaves in good health says so before it drops its lock.
-    if (!segment_.isAttended(place) && observe(left) == kPresent) {
+    if (!memory_.isAlive(place) && observe(left) == kPresent) {
       publish(left, kDied);
     }
     if (observe(left) != kPresent && !isBefore(finished_, observe(part(peer).finished.value))) {
       raiseGone(peer);
     }
   });
+}
+
+void HostGroup::populateSlots() const {
+  if (!std::exchange(populated_, true)) {
+    madvise(&own(), kHostPartBytes, MADV_POPULATE_WRITE);  // An older kernel takes them one by one.
+  }
 }
 
 void HostGroup::markFailed(int rank) const noexcept {
@@ -101,18 +115,14 @@ void HostGroup::markFailed(int rank) const noexcept {
 // The doorbell and the count of sleepers carry no data. They are sequentially consistent because
 // that makes a missed wake-up rare, and costs nothing beside the system call.
 
-uint32_t HostGroup::announceNap() const {
-  if (const auto now = std::chrono::steady_clock::now(); now >= nextCheck_) {
-    nextCheck_ = now + std::chrono::milliseconds(50);
-    checkMembers();
-  }
+void HostGroup::nap(Nanoseconds limit, const std::atomic<uint64_t>& counter, uint64_t value) const {
   const uint32_t rings = board().doorbell.load();
   board().sleepers.fetch_add(1);
-  return rings;
-}
-
-void HostGroup::takeNap(uint32_t rings, Nanoseconds limit) const {
-  if (limit.count() > 0) {
+  // publish() has no fence, so a store that missed that count may take a moment to arrive.
+  for (int poll = 0; poll < 16 && isBefore(observe(counter), value); ++poll) {
+    pauseCore();
+  }
+  if (isBefore(observe(counter), value)) {
     const timespec timeout{0, limit.count()};
     syscall(SYS_futex, &board().doorbell, FUTEX_WAIT, rings, &timeout, nullptr, 0);
   }

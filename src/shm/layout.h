@@ -1,4 +1,4 @@
-// One rank's part of a host's segment. It starts as zeros.
+// One rank's part of a host's shared memory. It starts as zeros.
 #pragma once
 
 #include <allfold/index.h>
@@ -8,14 +8,12 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/memory.h"
-#include "call/agreement.h"
-#include "shm/segment.h"
+#include "base/bytes.h"
+#include "call/signature.h"
+#include "schedule/program_cache.h"
+#include "shm/shared_memory.h"
 
 namespace allfold::detail {
-
-/// Further ranks on a host form another group.
-inline constexpr size_t kMaxHostRanks = 128;
 
 /// Two lines, because CPUs fetch them in pairs.
 inline constexpr size_t kApart = 2 * kCacheLineBytes;
@@ -34,11 +32,11 @@ static_assert(std::atomic<uint64_t>::is_always_lock_free);
 
 /// A call's first message. The smallest payloads share the cache line that peers are polling.
 struct alignas(kApart) Cell {
-  static constexpr size_t kInlineBytes = kCacheLineBytes - sizeof(uint64_t) - sizeof(Description);
-  static constexpr size_t kPayloadBytes = 32 * kKiB;
+  static constexpr size_t kInlineBytes = kCacheLineBytes - sizeof(uint64_t) - sizeof(CallSignature);
+  static constexpr size_t kPayloadBytes = 64 * kKiB;
 
   std::atomic<uint64_t> call;
-  Description description;
+  CallSignature signature;
   std::array<std::byte, kInlineBytes + kPayloadBytes> payload;
 };
 
@@ -54,10 +52,6 @@ struct alignas(kApart) Board {
 enum Departure : uint8_t { kPresent, kDestroyed, kDied };
 
 struct HostPart {
-  static constexpr size_t kSlots = 3;
-  static constexpr size_t kSlotBytes = 512 * kKiB;
-  static constexpr size_t kRingBytes = kMiB;
-
   Board board;
   Counter left;      // A Departure.
   Counter core;      // Where the rank last ran, plus one. Written only when it changes.
@@ -67,37 +61,25 @@ struct HostPart {
   /// so they have all finished reading n.
   std::array<Cell, 2> cells;
 
-  /// Chunks of large calls rotate through the slots. The counters say how many this rank has
-  /// copied in, and how many it has finished using every peer's slot for.
-  Counter staged;
-  Counter consumed;
+  Counter stages;  // Of programs, that the rank has finished.
 
-  /// For schedules: the rings are shared out among the peers. The counters are in bytes, by peer.
-  std::array<Counter, kMaxHostRanks> written;
-  std::array<Counter, kMaxHostRanks> read;
-
+  /// Segments take them in turn.
   alignas(4096) std::array<std::array<std::byte, kSlotBytes>, kSlots> slots;
-  std::array<std::byte, kRingBytes> rings;
 
   /// Before the ranks' last exchange of set-up, which orders these relaxed stores.
   void startCounters() {
-    for (auto* counter :
-         {&finished.value, &cells[0].call, &cells[1].call, &staged.value, &consumed.value}) {
+    for (auto* counter : {&finished.value, &cells[0].call, &cells[1].call, &stages.value}) {
       counter->store(kFirstCount, std::memory_order_relaxed);
-    }
-    for (size_t peer = 0; peer < kMaxHostRanks; ++peer) {
-      written[peer].value.store(kFirstCount * kApart, std::memory_order_relaxed);
-      read[peer].value.store(kFirstCount * kApart, std::memory_order_relaxed);
     }
   }
 };
 
 /// From one part to the next.
-inline constexpr size_t kHostPartBytes = roundUp(sizeof(HostPart), kPartAlignment);
+inline constexpr size_t kHostPartBytes = roundUp(sizeof(HostPart), kPageBytes);
 static_assert(kHostPartBytes <= 3 * kMiB);
 
-inline HostPart& hostPartOf(std::byte* segment, size_t place) {
-  return *reinterpret_cast<HostPart*>(segment + place * kHostPartBytes);
+inline HostPart& hostPartOf(std::byte* memory, size_t place) {
+  return *reinterpret_cast<HostPart*>(memory + place * kHostPartBytes);
 }
 
 }  // namespace allfold::detail

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <array>
 #include <map>
 #include <mutex>
 #include <vector>
@@ -25,17 +26,17 @@ struct flock lockOn(size_t part) {
 
 /// Closing any descriptor of a file drops all of the process's locks on it. So ranks that are
 /// threads of one process close theirs together.
-struct AttendedSegment::File {
+struct LockedMapping::File {
   std::vector<Descriptor> descriptors;
   Mapping mapping;
 };
 
-AttendedSegment::AttendedSegment(Descriptor segment, size_t partBytes, size_t parts, size_t own)
-    : fd_(segment.get()) {
+LockedMapping::LockedMapping(Descriptor memory, size_t partBytes, size_t parts, size_t own)
+    : fd_(memory.get()) {
   static std::mutex mutex;
   static std::map<ino_t, std::weak_ptr<File>> files;
   struct stat status{};
-  fstat(fd_, &status);  // mapSegment() reports a failure.
+  fstat(fd_, &status);  // mapSharedMemory() reports a failure.
 
   const std::scoped_lock lock(mutex);
   std::erase_if(files, [](const auto& entry) { return entry.second.expired(); });
@@ -44,7 +45,7 @@ AttendedSegment::AttendedSegment(Descriptor segment, size_t partBytes, size_t pa
     files[status.st_ino] = file_ = std::make_shared<File>();
   }
   const Mapping mapping =
-      mapSegment(file_->descriptors.emplace_back(std::move(segment)), partBytes, parts, own);
+      mapSharedMemory(file_->descriptors.emplace_back(std::move(memory)), partBytes, parts, own);
   file_->mapping = file_->mapping ? file_->mapping : mapping;
   data_ = file_->mapping.get();
 
@@ -54,8 +55,13 @@ AttendedSegment::AttendedSegment(Descriptor segment, size_t partBytes, size_t pa
   }
 }
 
+void LockedMapping::leak() const noexcept {
+  alignas(Mapping) std::array<std::byte, sizeof(Mapping)> neverDestroyed{};
+  new (neverDestroyed.data()) Mapping(file_->mapping);
+}
+
 // Unlike F_GETLK, this also sees the locks of the process that asks.
-bool AttendedSegment::isAttended(size_t part) const {
+bool LockedMapping::isAlive(size_t part) const {
   struct flock lock = lockOn(part);
   return fcntl(fd_, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
 }

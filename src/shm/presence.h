@@ -1,21 +1,24 @@
-// Tells whether the processes that share a segment are alive, in whatever PID namespace.
+// Tells whether the processes that share memory are alive, in whatever PID namespace.
 //
-// Each holds a POSIX lock on one byte of the segment's file. The kernel drops it however the
+// Each holds a POSIX lock on one byte of the memory's file. The kernel drops it however the
 // process ends, and a forked child does not inherit it.
 #pragma once
 
-#include "shm/segment.h"
+#include "shm/shared_memory.h"
 
 namespace allfold::detail {
 
-class AttendedSegment {
+class LockedMapping {
  public:
-  /// As mapSegment(), and takes the lock of part `own`. Ranks in one process get the same mapping.
-  AttendedSegment(Descriptor segment, size_t partBytes, size_t parts, size_t own);
+  /// As mapSharedMemory(), and takes the lock of part `own`. Ranks in one process get the same mapping.
+  LockedMapping(Descriptor memory, size_t partBytes, size_t parts, size_t own);
 
   std::byte* data() const { return data_; }
 
-  bool isAttended(size_t part) const;
+  bool isAlive(size_t part) const;
+
+  /// Keeps the memory mapped for ever, because a transport may still read it.
+  void leak() const noexcept;
 
  private:
   struct File;

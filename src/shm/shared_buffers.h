@@ -1,27 +1,18 @@
 // The callers' buffers that every rank of the host has mapped.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
+#include <map>
 #include <memory>
-#include <vector>
 
-#include "base/memory.h"
-#include "shm/segment.h"
+#include "base/bytes.h"
+#include "base/mapping.h"
 
 namespace allfold::detail {
-
-/// Where a call's buffers lie in the rank's own part of an allocation.
-struct SharedLocation {
-  uint64_t allocation = 0;  // 0 for ordinary memory.
-  uint64_t in = 0;
-  uint64_t out = 0;
-};
 
 class SharedBuffers {
  public:
   struct Allocation {
-    uint64_t id;
+    uint64_t id;                        // The same on all ranks.
     std::weak_ptr<std::byte> lifetime;  // Once it is unmapped, its addresses may be reused.
     std::byte* base;
     size_t partBytes;
@@ -32,29 +23,34 @@ class SharedBuffers {
     }
   };
 
-  /// `id` is positive, and the same on all ranks.
-  void add(uint64_t id, const Mapping& mapping, size_t partBytes) {
-    std::erase_if(allocations_, [](const Allocation& old) { return old.lifetime.expired(); });
-    allocations_.push_back({id, mapping, mapping.get(), partBytes});
+  /// Collective, in that all ranks add theirs in the same order.
+  void add(const Mapping& mapping, size_t partBytes, int member) {
+    const Allocation added{++lastId_, mapping, mapping.get(), partBytes};
+    const uintptr_t start = addressOf(added.part(member));
+    byStart_.erase(byStart_.lower_bound(start), byStart_.lower_bound(start + partBytes));
+    if (byStart_.size() > 2 * keptAtLastSweep_) {
+      std::erase_if(byStart_, [](const auto& old) { return old.second.lifetime.expired(); });
+      keptAtLastSweep_ = byStart_.size();
+    }
+    byStart_.emplace(start, added);
   }
 
-  /// The allocation in which `member`'s part holds both buffers, or null. Fills `location` if so.
-  const Allocation* find(int member, const void* in, const void* out, size_t bytes,
-                         SharedLocation& location) const {
-    for (const Allocation& allocation : allocations_) {
-      const uintptr_t start = addressOf(allocation.part(member));
-      const SharedLocation found{allocation.id, addressOf(in) - start, addressOf(out) - start};
-      if (allocation.holds(found.in, bytes) && allocation.holds(found.out, bytes) &&
-          !allocation.lifetime.expired()) {
-        location = found;
-        return &allocation;
-      }
+  /// The allocation in which this rank's part holds the buffer, or null.
+  const Allocation* find(const void* buffer, size_t bytes) const {
+    auto found = byStart_.upper_bound(addressOf(buffer));
+    if (found == byStart_.begin()) {
+      return nullptr;
     }
-    return nullptr;
+    const auto& [start, allocation] = *--found;
+    return allocation.holds(addressOf(buffer) - start, bytes) && !allocation.lifetime.expired()
+               ? &allocation
+               : nullptr;
   }
 
  private:
-  std::vector<Allocation> allocations_;
+  std::map<uintptr_t, Allocation> byStart_;  // Of this rank's part.
+  uint64_t lastId_ = 0;
+  size_t keptAtLastSweep_ = 0;
 };
 
 }  // namespace allfold::detail

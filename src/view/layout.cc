@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "base/memory.h"
+#include "base/buffer_checks.h"
 #include "reduce/copy.h"
 
 namespace allfold::detail {

@@ -6,7 +6,8 @@
 #include <functional>
 #include <numeric>
 
-#include "base/memory.h"
+#include "base/bytes.h"
+#include "base/text.h"
 #include "view/layout.h"
 
 namespace allfold::detail {

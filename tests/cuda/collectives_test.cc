@@ -105,6 +105,39 @@ TEST_F(GpuCollectives, ReduceThenBroadcastIsAllreduce) {
   });
 }
 
+TEST_F(GpuCollectives, AlltoallGatherAndScatter) {
+  onEveryRoute([](Collectives gpu) {
+    const auto size = static_cast<size_t>(gpu.size());
+    const auto self = static_cast<size_t>(gpu.rank());
+    for (const size_t block : {1, 333, 400'001}) {
+      std::vector<int> given(block * size);
+      std::vector<int> got(given.size());
+      for (size_t i = 0; i < given.size(); ++i) {
+        given[i] = static_cast<int>(i * size + self);
+        got[i] = static_cast<int>((self * block + i % block) * size + i / block);
+      }
+      const DeviceBytes in(bytesOf(given));
+      const DeviceBytes out{Bytes(4 * given.size())};
+      const DeviceBytes part{Bytes(4 * block)};
+      gpu.alltoall(in.data(), out.data(), block, DataType::int32);
+      EXPECT_TRUE(out.peek() == bytesOf(got));
+
+      // The root's blocks go out, and come back over its other buffer.
+      const int root = static_cast<int>(block % size);
+      const bool isRoot = gpu.rank() == root;
+      gpu.scatter(isRoot ? in.data() : nullptr, part.data(), block, DataType::int32, root);
+      gpu.gather(part.data(), out.data(), block, DataType::int32, root);
+      EXPECT_TRUE(out.peek() == bytesOf(isRoot ? given : got));
+
+      gpu.alltoall(in.data(), in.data(), block, DataType::int32);
+      EXPECT_TRUE(in.peek() == bytesOf(got));
+      EXPECT_TRUE(refuses({"count for each rank", "host memory"}, [&] {
+        gpu.allgatherv(part.data(), out.data(), std::vector(size, block), DataType::int32);
+      }));
+    }
+  });
+}
+
 TEST_F(GpuCollectives, ViewsAndFusedBuffers) {
   onEveryRoute([](Collectives gpu) {
     std::vector<int> values(600'000);

@@ -121,6 +121,51 @@ TEST_F(Containers, SeparatePidAndIpcNamespacesWithoutPtrace) {
   }
 }
 
+/// `skip` moves the input to another address.
+bool exchanges(Communicator& comm, size_t skip = 0) {
+  constexpr size_t kBlock = 200'000;
+  static const std::vector<int> in(4 * kBlock, comm.rank());
+  std::vector<int> out(kBlock * static_cast<size_t>(comm.size()), -1);
+  comm.alltoall(in.data() + skip, out.data(), kBlock);
+  return out.front() == 0 && out.back() == comm.size() - 1;
+}
+
+TEST_F(Containers, SingleCopyIsOffOnAllIfOneRankCannotOrWillNot) {
+  for (const bool forbidden : {true, false}) {
+    Job(3, [&](Rank& self) {
+      if (self.rank == 1) {
+        forbidden ? forbid(SYS_process_vm_readv)
+                  : static_cast<void>(setenv("ALLFOLD_SINGLE_COPY", " Off", 1));
+      }
+      testing::internal::CaptureStderr();
+      Communicator comm = self.connect();
+      forbid(SYS_process_vm_readv);
+      EXPECT_TRUE(exchanges(comm));
+      EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+      EXPECT_EQ(comm.describe().find("single copy"), std::string::npos);
+    }).expectSuccess();
+  }
+}
+
+TEST_F(Containers, AnUnreadableBufferIsStagedOrElseAnError) {
+  Job(2, [](Rank& self) {
+    Communicator comm = self.connect();
+    if (comm.describe().find("single copy") == std::string::npos) {
+      std::cout << "skipped: this machine does not let ranks read each other's memory\n";
+      return;
+    }
+    EXPECT_TRUE(exchanges(comm));
+    comm.barrier();
+    if (self.rank == 1) {
+      forbid(SYS_process_vm_readv);
+    }
+    EXPECT_TRUE(exchanges(comm, 1));
+    EXPECT_TRUE(fails(self.rank == 1 ? ErrorCode::system : ErrorCode::remote,
+                      {self.rank == 1 ? "ALLFOLD_SINGLE_COPY=0" : "rank 1"},
+                      [&] { exchanges(comm); }));
+  }).expectSuccess();
+}
+
 TEST_F(Containers, ARankThatCannotShareMemoryUsesTheNetwork) {
   Job(4, [](Rank& self) {
     if (self.rank == 1) {

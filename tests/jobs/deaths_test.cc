@@ -46,6 +46,11 @@ void callForEver(Communicator& comm, unsigned seed) {
       if (random() % 4 == 0) {
         comm.allreduceAsync(in.data(), out.data(), count, Op::sum).wait();
       } else {
+        // Its blocks may be read straight out of a rank that is dying.
+        const size_t block = count / static_cast<size_t>(comm.size());
+        comm.alltoall(in.data(), out.data(), block);
+        EXPECT_TRUE(block == 0 || out.front() == 1);
+        comm.scatter(in.data(), out.data(), block, static_cast<int>(count) % comm.size());
         comm.allreduce(in.data(), out.data(), count, Op::sum);
       }
       EXPECT_EQ(out[count - 1], static_cast<float>(comm.size()));
@@ -107,6 +112,19 @@ TEST(Deaths, ARankThatWaitsForAnotherNoticesToo) {
     job.awaitAll(1);
     std::this_thread::sleep_for(100ms);  // The victim has sent all that it had to.
     killAndWatch(job, 3, {0, 2}, limitOn(route));
+  }
+}
+
+TEST(Deaths, EveryRankOfALargeJobNotices) {
+  for (const int victim : {8, 9}) {  // A host's first rank, and another.
+    Job job(10, [&](Rank& self) {
+      Communicator comm = self.connect(Route{"in pairs", 2}.optionsOf(self.rank));
+      self.reach(1);
+      std::this_thread::sleep_for(self.rank == 1 ? 1min : 0min);
+      comm.barrier();
+    });
+    job.awaitAll(1);
+    killAndWatch(job, victim, {0, 2, 3, 4, 5, 6, 7, 17 - victim}, 3s);
   }
 }
 
@@ -230,6 +248,32 @@ TEST(Stops, AStoppedRankIsNamedAtTheTimeout) {
       EXPECT_EQ(outcome->blamed, 1) << outcome->message.data();
     }
   }
+}
+
+// The second rank wakes after the first has given up, and has put other data in its buffer.
+TEST(Stops, NobodyReadsTheBufferOfARankThatGaveUp) {
+  Job job(2, [](Rank& self) {
+    Communicator comm = self.connect({.timeout = 500ms});
+    std::vector<int> in(size_t{1} << 20, 1);
+    std::vector<int> out(in.size());
+    self.reach(1);
+    try {
+      while (true) {
+        comm.alltoall(in.data(), out.data(), in.size() / 2);
+        ASSERT_TRUE(out == in);
+      }
+    } catch (const Error&) {
+      std::ranges::fill(in, 2);
+      self.reach(2);
+      self.awaitAll(2);
+    }
+  });
+  job.awaitAll(1);
+  std::this_thread::sleep_for(20ms);
+  job.signal(1, SIGSTOP);
+  std::this_thread::sleep_for(800ms);
+  job.signal(1, SIGCONT);
+  job.expectSuccess();
 }
 
 TEST(Stops, WaitingForASlowRankIsNoErrorAndTakesLittleOfACore) {

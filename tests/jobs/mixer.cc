@@ -16,31 +16,37 @@ Mixer::Case Mixer::draw() {
   static const std::vector<Pair> pairs = allPairs();
   const auto size = static_cast<size_t>(comm_.size());
   const auto rank = static_cast<size_t>(comm_.rank());
-  Case drawn{static_cast<Kind>(shared_() % 8 % 6),
+  Case drawn{static_cast<Kind>(shared_() % 11 % 9),
              pairs[shared_() % pairs.size()],
              0,
              static_cast<int>(shared_() % size),
              {},
              {}};
-  const uint64_t bytes = (uint64_t{1} << (4 + shared_() % 17)) / size;
+  const uint64_t bytes = (uint64_t{1} << (4 + shared_() % 18)) / size;
   drawn.count = drawn.kind == Kind::barrier ? 0 : shared_() % (1 + bytes / sizeOf(drawn.pair.type));
-  const size_t blocks = drawn.kind == Kind::reduceScatter ? size : 1;
+  const size_t blocks = drawn.kind == Kind::reduceScatter || drawn.kind == Kind::alltoall ||
+                                drawn.kind == Kind::scatter
+                            ? size
+                            : 1;
   std::vector<Bytes> inputs(size);
   for (Bytes& input : inputs) {
     input = randomValues(drawn.pair.type, drawn.count * blocks, shared_());
   }
   drawn.in = inputs[rank];
-  if (drawn.kind == Kind::allgather) {
-    for (const Bytes& input : inputs) {
-      drawn.expected.insert(drawn.expected.end(), input.begin(), input.end());
-    }
-  } else if (drawn.kind == Kind::broadcast) {
-    drawn.expected = inputs[static_cast<size_t>(drawn.root)];
-  } else if (drawn.kind != Kind::reduce || drawn.root == comm_.rank()) {
-    const Bytes all = expectedFold(drawn.pair, inputs);
-    const auto block =
-        std::span(all).subspan(rank % blocks * all.size() / blocks, all.size() / blocks);
-    drawn.expected.assign(block.begin(), block.end());
+  const auto expectFrom = [&](const Bytes& all) {
+    std::ranges::copy(
+        std::span(all).subspan(rank % blocks * all.size() / blocks, all.size() / blocks),
+        std::back_inserter(drawn.expected));
+  };
+  if ((drawn.kind == Kind::reduce || drawn.kind == Kind::gather) && drawn.root != comm_.rank()) {
+    return drawn;
+  }
+  if (drawn.kind == Kind::allgather || drawn.kind == Kind::gather || drawn.kind == Kind::alltoall) {
+    std::ranges::for_each(inputs, expectFrom);
+  } else if (drawn.kind == Kind::broadcast || drawn.kind == Kind::scatter) {
+    expectFrom(inputs[static_cast<size_t>(drawn.root)]);
+  } else {
+    expectFrom(expectedFold(drawn.pair, inputs));
   }
   return drawn;
 }
@@ -63,6 +69,15 @@ void Mixer::call(const Case& chosen, std::byte* out, bool inPlace) {
       break;
     case Kind::broadcast:
       comm_.broadcast(out, chosen.count, chosen.pair.type, chosen.root);
+      break;
+    case Kind::alltoall:
+      comm_.alltoall(inPlace ? out : in, out, chosen.count, chosen.pair.type);
+      break;
+    case Kind::gather:
+      comm_.gather(in, out, chosen.count, chosen.pair.type, chosen.root);
+      break;
+    case Kind::scatter:
+      comm_.scatter(in, out, chosen.count, chosen.pair.type, chosen.root);
       break;
     default:
       comm_.barrier();

@@ -16,7 +16,17 @@ class Mixer {
   testing::AssertionResult step();
 
  private:
-  enum class Kind : uint8_t { allreduce, reduceScatter, allgather, reduce, broadcast, barrier };
+  enum class Kind : uint8_t {
+    allreduce,
+    reduceScatter,
+    allgather,
+    reduce,
+    broadcast,
+    barrier,
+    alltoall,
+    gather,
+    scatter
+  };
 
   struct Case {
     Kind kind;

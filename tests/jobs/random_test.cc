@@ -110,6 +110,24 @@ TEST(FullRandom, TenThousandCommunicators) {
   createAndDestroy(10'000);
 }
 
+// From nine ranks on, only the hosts' first ranks shake hands over the network.
+TEST(Random, TwelveRanksOnSeveralHosts) {
+  Job(12, [](Rank& self) {
+    const auto context = self.connectContext();
+    const int uneven = self.rank < 7 ? self.rank % 2 : self.rank < 10 ? self.rank : 0;
+    for (const int host : {self.rank / 4, uneven, self.rank < 3 ? 0 : self.rank}) {
+      Communicator comm = fromGloo(context, {.hostId = std::to_string(host)});
+      int value = 1;
+      EXPECT_TRUE(fails(ErrorCode::mismatch, {"count", "rank 11 has 0"},
+                        [&] { comm.allreduce(&value, &value, self.rank == 11 ? 0 : 1, Op::sum); }));
+      Mixer mixer(std::move(comm), 1, 40);
+      for (int call = 0; call < 150; ++call) {
+        EXPECT_TRUE(mixer.step());
+      }
+    }
+  }).expectSuccess(5min);
+}
+
 TEST(FullRandom, SixtyFourRanks) {
   Job(64, [](Rank& self) {
     const auto context = self.connectContext();
@@ -141,6 +159,9 @@ TEST(Threads, AsRanks) {
             }
           }
           Communicator comm = fromGloo(context);
+          Communicator part = comm.split(rank / 2, -rank);
+          EXPECT_EQ(part.rank(), rank == 0 ? 1 : 0);
+          EXPECT_TRUE(sums(part, 100'000));
           comm.barrier();
           const std::jthread aborter([&] { rank == 0 ? comm.abort() : void(); });
           EXPECT_THROW(while (true) { comm.barrierAsync().wait(); }, Error);

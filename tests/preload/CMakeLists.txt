@@ -1,5 +1,5 @@
 add_executable(preload_tests
-  allocation_test.cc communicators_test.cc errors_test.cc estates_test.cc harness.cc results_test.cc
+  allocation_test.cc communicators_test.cc errors_test.cc cache_test.cc harness.cc results_test.cc
   routes_test.cc ../ranks/world.cc ../support/allocations.cc)
 target_link_libraries(preload_tests PRIVATE allfold::allfold allfold_test_support MPI::MPI_CXX
                                             ${CMAKE_DL_LIBS})
@@ -36,7 +36,7 @@ foreach(layout 2 3 6 2+1)
 endforeach()
 allfold_preload_test(tcp 2 Progress.* OMPI_MCA_btl=tcp,self MPIR_CVAR_NOLOCAL=1)
 allfold_preload_test(threads 2 -Full*:Apart* MPI_THREADS=1)
-allfold_preload_test(estates 3 ApartEstates.* MPI_THREADS=1)
+allfold_preload_test(cache 3 ApartCache.* MPI_THREADS=1)
 allfold_preload_test(timeout 2 ApartTimeout.* ALLFOLD_TIMEOUT=10min)
 allfold_preload_test(bad_setting 3 ApartSetting.* SPOIL_A_SETTING=quick)
 allfold_preload_test(unequal_settings 3 ApartSetting.* SPOIL_A_SETTING=relaxed)
@@ -47,6 +47,7 @@ endforeach()
 allfold_preload_test(empty_hip 2 Results.AtAnyCount* OMPI_MCA_accelerator=null
                      LD_PRELOAD=${preload}:$<TARGET_FILE:empty_hip>)
 allfold_preload_test(threads.2+1 2+1 Progress.*:Threads.*:Results.AtAnyCount* MPI_THREADS=1)
+allfold_preload_test(threads.5+4 5+4 Threads.ASetUp* MPI_THREADS=1)
 foreach(layout 3 2+1)
   allfold_preload_test(world.${layout} ${layout} ApartWorld.*)
   allfold_preload_test(allocations.${layout} ${layout} ApartAllocations.* ALLFOLD_TIMEOUT=20s)

@@ -61,7 +61,7 @@ void warm(MPI_Comm comm) {
   const int before = setUps;
   MPI_Allreduce(MPI_IN_PLACE, ones.data(), static_cast<int>(ones.size()), MPI_INT, MPI_SUM, comm);
   EXPECT_EQ(ones.back(), ranksIn(comm));
-  EXPECT_TRUE(inheriting || setUps == before + 1);
+  EXPECT_TRUE(caching || setUps == before + 1);
 }
 
 void inBothStages(const std::function<void(MPI_Comm)>& test) {
@@ -126,7 +126,7 @@ int PMPI_Reduce_scatter_block(const void* sendbuf, void* recvbuf, int recvcount,
 
 int PMPI_Group_compare(MPI_Group group1, MPI_Group group2, int* result) {
   *result = MPI_UNEQUAL;
-  return test::inheriting ? test::inMpi(PMPI_Group_compare, __func__)(group1, group2, result)
+  return test::caching ? test::inMpi(PMPI_Group_compare, __func__)(group1, group2, result)
                           : MPI_SUCCESS;
 }
 // NOLINTEND(readability-identifier-naming)

@@ -21,7 +21,7 @@ inline thread_local bool duplicating = false;
 
 /// Unless it is set, MPI_Group_compare finds no two groups alike, so each communicator starts
 /// afresh.
-inline std::atomic<bool> inheriting = false;
+inline std::atomic<bool> caching = false;
 
 /// While set, each reading of std::chrono::steady_clock is a minute later than the last.
 inline std::atomic<bool> timeFlies = false;

@@ -118,6 +118,21 @@ TEST(Allocations, OtherCollectives) {
   });
 }
 
+TEST(Allocations, VariableCounts) {
+  const std::vector<size_t> counts(static_cast<size_t>(worldSize()), kLarge);
+  everywhere([&](Communicator& comm, int value) {
+    comm.alltoallv(give(value), out.data(), counts, counts);
+    return got(value, kLarge * counts.size());
+  });
+}
+
+TEST(AllocationsInSetUp, Split) {
+  failEachAllocation({}, [](Communicator& comm, int value) {
+    comm.split(0, 0).allreduce(give(value), out.data(), 1, Op::sum);
+    return got(value * comm.size(), 1);
+  });
+}
+
 TEST(Allocations, Fused) {
   everywhere([](Communicator& comm, int value) {
     const std::array<Buffer, 2> buffers{{{give(value), out.data(), 5}, {&in[5], &out[5], 7}}};

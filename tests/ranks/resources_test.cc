@@ -3,6 +3,7 @@
 
 #include <ctime>
 #include <fstream>
+#include <iostream>
 #include <thread>
 
 #include "ranks/world.h"
@@ -44,6 +45,8 @@ TEST(Resources, AWarmCallAllocatesNothing) {
         comm.allreduce(data.data(), data.data(), count, Op::max);
         const View<float> view(data.data(), {count / 2}, {2});
         comm.allreduce(view, view, {DataType::float32, Op::maxAbs});
+        comm.alltoall(data.data(), data.data(), count / static_cast<size_t>(comm.size()));
+        comm.broadcast(data.data(), count, static_cast<int>(count) % comm.size());
       }
     };
     for (int i = 0; i < 8; ++i) {
@@ -71,6 +74,61 @@ TEST(Resources, MemoryDoesNotGrowWithTheMessage) {
     }
   }
   EXPECT_EQ(sharedBytes(), 0U);
+}
+
+TEST(Resources, EveryCollectiveKeepsToTheLimitsOnAnyNumberOfRanks) {
+  const auto size = static_cast<size_t>(worldSize());
+  const size_t block = kMiB / size;
+  const std::vector<int> in(block * size, 1);
+  std::vector<int> out(in.size());
+  const auto hasOnly = [&](int value, size_t count) {
+    const bool right = std::cmp_equal(std::count(out.data(), out.data() + count, value), count);
+    std::ranges::fill(out, 0);
+    return right;
+  };
+  Communicator comm = connect();
+  const bool isRoot = comm.rank() == 0;
+  const size_t before = heapBytes();
+  comm.allreduce(in.data(), out.data(), in.size(), Op::sum);
+  EXPECT_TRUE(hasOnly(comm.size(), in.size()));
+  comm.reduce(in.data(), out.data(), in.size(), Op::sum, 0);
+  EXPECT_TRUE(hasOnly(isRoot ? comm.size() : 0, in.size()));
+  comm.reduceScatter(in.data(), out.data(), block, Op::sum);
+  EXPECT_TRUE(hasOnly(comm.size(), block));
+  comm.allgather(in.data(), out.data(), block);
+  EXPECT_TRUE(hasOnly(1, in.size()));
+  comm.alltoall(in.data(), out.data(), block);
+  EXPECT_TRUE(hasOnly(1, in.size()));
+  comm.gather(in.data(), out.data(), block, 0);
+  EXPECT_TRUE(hasOnly(isRoot ? 1 : 0, in.size()));
+  comm.scatter(in.data(), out.data(), block, 0);
+  EXPECT_TRUE(hasOnly(1, block));
+  std::ranges::fill(out, isRoot ? 7 : 0);
+  comm.broadcast(out.data(), out.size(), 0);
+  EXPECT_TRUE(hasOnly(7, in.size()));
+
+  const size_t heap = std::max(heapBytes(), before) - before;
+  EXPECT_LE(sharedBytes(), 3 * kMiB * size);
+  EXPECT_LE(heap, 21 * kMiB);
+  if (isRoot) {
+    std::cout << comm.describe() << ": " << sharedBytes() / size / 1024
+              << " KiB of shared memory for each rank, and " << heap / 1024 << " KiB of heap\n";
+  }
+}
+
+TEST(Resources, ManySharedBuffersAreEachFound) {
+  Communicator comm = connect();
+  std::vector<SharedBuffer> buffers(40);
+  constexpr size_t kCount = 40'000;
+  for (size_t round = 0; round < 3 * buffers.size(); ++round) {
+    buffers[round * 7 % buffers.size()] = comm.allocate((1 + round % 3) * kCount * sizeof(int));
+  }
+  for (const SharedBuffer& buffer : buffers) {
+    int* last = buffer.data<int>() + buffer.size() / sizeof(int) - kCount;
+    std::fill_n(last, kCount, 1);
+    comm.allreduce(last, last, kCount, Op::sum);
+    EXPECT_EQ(std::count(last, last + kCount, comm.size()), kCount);
+  }
 }
 
 TEST(Resources, ALongWaitSleeps) {

@@ -1,9 +1,10 @@
-// Every schedule that the library can build passes the verifier.
+// Every program that the library can build passes the verifier.
 #include <gtest/gtest.h>
 
 #include <fstream>
 #include <iomanip>
 #include <random>
+#include <set>
 
 #include "base/settings.h"
 #include "base/text.h"
@@ -41,33 +42,47 @@ Topology placed(int size, HostOf hostOf) {
   return Topology(labels);
 }
 
-Topology apart(int size) {
-  return placed(size, [](int rank) { return rank; });
+Problem allreduce(Choice choice) {
+  return {Collective::allreduce, choice.algorithm, choice.base, choice.mode};
 }
 
-Problem allreduce(Choice choice, size_t count, size_t elementSize = kCacheLineBytes) {
-  return {Collective::allreduce,
-          choice.algorithm,
-          choice.base,
-          choice.mode,
-          0,
-          count,
-          count + 1,
-          elementSize};
-}
-
-Cost check(const Problem& problem, const Topology& topology) {
+Cost check(const Problem& problem, const Topology& topology, Access access = Access::staged) {
   try {
-    return verify(buildAll(problem, topology), problem, topology);
+    return verify(lowerAll(keyOf(problem, access), topology), topology);
   } catch (const Flaw& flaw) {
-    throw Flaw(concat("collective ", static_cast<int>(problem.collective), ", ",
-                      algorithmText(problem.algorithm, problem.base), ", ", name(problem.mode),
-                      ", ", topology.size(), " ranks on ", topology.hostCount(), " hosts, count ",
-                      problem.count, ": ", flaw.what()));
+    throw Flaw(
+        concat(name(problem.collective), ", ", algorithmText(problem.algorithm, problem.base), ", ",
+               name(problem.mode), ", root ", problem.root, ", access ", static_cast<int>(access),
+               ", ", topology.size(), " ranks on ", topology.hostCount(), " hosts: ", flaw.what()));
   }
 }
 
-void checkHierarchies(int size, size_t count, std::initializer_list<int> widths) {
+void checkCollectives(const Topology& topology, Access access = Access::staged) {
+  const int size = topology.size();
+  for (const Collective collective :
+       {Collective::allreduce, Collective::reduceScatter, Collective::reduce, Collective::allgather,
+        Collective::broadcast, Collective::gather, Collective::scatter, Collective::alltoall}) {
+    const Pattern& pattern = patternOf(collective);
+    const bool rooted = pattern.givers == Ranks::root || pattern.getters == Ranks::root;
+    for (const int root : rooted ? std::set{0, size / 2, size - 1} : std::set{0}) {
+      EXPECT_NO_THROW(check({.collective = collective, .root = root}, topology, access));
+      if (pattern.folds) {
+        EXPECT_NO_THROW(check({.collective = collective, .mode = Mode::relaxed, .root = root},
+                              topology, access));
+      }
+    }
+  }
+}
+
+void checkFlat(const Topology& topology) {
+  for (const Choice choice : kFlatChoices) {
+    if (choice.algorithm != Algorithm::ring || topology.size() <= 400) {  // It has 2 n^2 stages.
+      EXPECT_NO_THROW(check(allreduce(choice), topology));
+    }
+  }
+}
+
+void checkPlacements(int size, std::initializer_list<int> widths) {
   std::mt19937 random(static_cast<unsigned>(size));
   for (const int width : widths) {
     int host = 0;
@@ -76,58 +91,70 @@ void checkHierarchies(int size, size_t count, std::initializer_list<int> widths)
                                      placed(size, [&](int rank) { return rank % width; }),
                                      placed(size, [&](int) { return host += draw() == 0 ? 1 : 0; }),
                                      placed(size, [&](int) { return draw(); })}) {
-      for (const Mode mode : {Mode::exact, Mode::relaxed}) {
-        EXPECT_NO_THROW(check(allreduce({Algorithm::hierarchical, 2, mode}, count), topology));
-      }
+      checkCollectives(topology);
+      checkFlat(topology);
     }
   }
 }
 
-void checkFlat(int size, size_t count, size_t elementSize = kCacheLineBytes) {
-  const Topology topology = apart(size);
-  for (const Choice choice : kFlatChoices) {
-    EXPECT_NO_THROW(check(allreduce(choice, count, elementSize), topology));
+void checkOneHost(int size) {
+  const Topology topology = placed(size, [](int) { return 0; });
+  for (const Access access : {Access::staged, Access::singleCopy, Access::network}) {
+    checkCollectives(topology, access);
   }
-  Problem problem = allreduce({Algorithm::direct}, count, elementSize);
-  for (const Collective collective : {Collective::reduce, Collective::broadcast}) {
-    problem.collective = collective;
-    for (const int root : {0, size / 2, size - 1}) {
-      problem.root = root;
-      EXPECT_NO_THROW(check(problem, topology));
-    }
-  }
-  for (const Collective collective : {Collective::reduceScatter, Collective::allgather}) {
-    problem = allreduce({Algorithm::direct}, std::min<size_t>(count, size > 64 ? 1 : 3));
-    problem.collective = collective;
-    EXPECT_NO_THROW(check(problem, topology));
-  }
+  EXPECT_NO_THROW(check({}, topology, Access::mapped));
+  checkFlat(topology);
 }
 
-void checkLarge(int size) {
-  checkFlat(size, static_cast<size_t>(size) + 3);
-  checkHierarchies(size, static_cast<size_t>(size) + 3, {8});
-}
-
-TEST(Schedules, EverySizeTo64) {
+TEST(Schedules, EverySizeTo64WithARankOnEachHost) {
   for (int size = 1; size <= 64; ++size) {
-    const auto ranks = static_cast<size_t>(size);
-    for (const size_t count : {size_t{1}, ranks / 2 + 1, 2 * ranks + 1}) {
-      checkFlat(size, count);
-      checkHierarchies(size, count, {1, 2, 3, 4, 8, 64});
+    checkCollectives(Topology::apart(size));
+    checkFlat(Topology::apart(size));
+  }
+}
+
+TEST(Schedules, EverySizeTo17InAnyPlacement) {
+  for (int size = 1; size <= 17; ++size) {
+    checkOneHost(size);
+    checkPlacements(size, {2, 3, 4, 8});
+  }
+}
+
+TEST(Schedules, LargerSamples) {
+  checkOneHost(33);
+  checkPlacements(40, {8});
+  for (const int size : {100, 256, 383}) {
+    checkFlat(Topology::apart(size));
+  }
+}
+
+TEST(FullSchedules, SamplesTo1024) {
+  for (int size = 18; size <= 64; size += 1 + size / 16) {
+    checkOneHost(size);
+    checkPlacements(size, {3, 8});
+  }
+  checkCollectives(placed(192, [](int) { return 0; }));
+  for (const int size : {1000, 1024}) {
+    checkFlat(Topology::apart(size));
+    checkCollectives(placed(size, [](int rank) { return rank / 8; }));
+  }
+}
+
+TEST(Schedules, NoLinkCarriesAByteTwice) {
+  for (const int hosts : {2, 3, 4}) {
+    const Topology topology = placed(4 * hosts, [](int rank) { return rank / 4; });
+    const auto link = [&](Collective collective) {
+      return check({.collective = collective, .root = 5}, topology).busiestLink;
+    };
+    const double others = 4.0 * (hosts - 1);
+    EXPECT_NEAR(link(Collective::allreduce), 2.0 * (hosts - 1) / hosts, 1e-9);
+    EXPECT_NEAR(link(Collective::reduce), 1, 1e-9);
+    EXPECT_NEAR(link(Collective::broadcast), 1, 1e-9);
+    for (const Collective collective : {Collective::reduceScatter, Collective::allgather,
+                                        Collective::gather, Collective::scatter}) {
+      EXPECT_NEAR(link(collective), others, 1e-9) << name(collective);
     }
-    checkFlat(size, 9 * ranks + 3, 16);  // Slices of whole cache lines, and a partial one.
-  }
-}
-
-TEST(Schedules, SamplesTo1024) {
-  for (const int size : {65, 100, 127, 256, 383, 1023, 1024}) {
-    checkLarge(size);
-  }
-}
-
-TEST(FullSchedules, SamplesTo4096) {
-  for (const int size : {3000, 4096}) {
-    checkLarge(size);
+    EXPECT_NEAR(link(Collective::alltoall), 4 * others, 1e-9);
   }
 }
 
@@ -138,14 +165,11 @@ TEST(Schedules, TheManualHasTheVerifiersCosts) {
                               kFlatChoices.back(), Choice{Algorithm::hierarchical}}) {
     table << "| `" << algorithmText(choice.algorithm, choice.base) << "` |";
     for (const int size : {8, 24, 64, 256}) {
-      const size_t count = 768;
       const bool flat = choice.algorithm != Algorithm::hierarchical;
-      const Cost cost = check(allreduce(choice, count),
-                              placed(size, [&](int rank) { return flat ? rank : rank / 4; }));
-      const auto share = [&](size_t values) { return static_cast<double>(values) / count; };
+      const Cost cost =
+          check(allreduce(choice), placed(size, [&](int rank) { return flat ? rank : rank / 4; }));
       table << ' ' << cost.rounds << " / " << cost.messages << " / "
-            << share(cost.elements + cost.partials) << " / "
-            << share(cost.elements + 2 * cost.partials) << " |";
+            << cost.elements + cost.partials << " / " << cost.elements + 2 * cost.partials << " |";
     }
     table << '\n';
   }

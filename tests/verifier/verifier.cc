@@ -12,168 +12,294 @@ namespace {
 
 using namespace detail;
 
-/// What a buffer holds: an expression over the ranks' inputs at `position`.
+/// An expression over the ranks' inputs, at one unit of one of their blocks.
 struct Value {
   Term term = Terms::kNone;
-  uint32_t position = 0;
-  uint32_t sentIn = 0;  // The last round, from 1, in which it was in flight.
-  uint32_t receivedIn = 0;
+  uint16_t block = 0;
+  uint16_t unit = 0;
+  Form form = Form::element;
 };
+
+/// A rank's use of a byte. Stages count from 1 here.
+struct Use {
+  int rank;
+  uint32_t stage;
+  bool writes;
+};
+
+/// For each element of a unit.
+struct Byte {
+  Value value;
+  uint32_t sentIn = 0;
+  uint32_t receivedIn = 0;
+  std::vector<Use> uses;  // Since the last write, and with it. Only where ranks share memory.
+};
+
+enum class Overlap : uint8_t { none, ownBlock, whole };
 
 class Simulation {
  public:
-  Simulation(const std::vector<Schedule>& schedules, const Problem& problem,
-             const Topology& topology, bool inPlace)
-      : schedules_(schedules), problem_(problem), topology_(topology), inPlace_(inPlace) {
-    for (int rank = 0; rank < topology.size(); ++rank) {
-      setUp(rank);
+  Simulation(const std::vector<Program>& programs, const Topology& topology, Overlap overlap)
+      : programs_(programs),
+        key_(programs[0].key),
+        pattern_(key_.problem.pattern()),
+        topology_(topology),
+        size_(topology.size()),
+        units_(programs[0].units) {
+    for (int rank = 0; rank < size_; ++rank) {
+      setUp(rank, overlap);
     }
   }
 
   void run() {
-    for (int rank = 0; rank < topology_.size(); ++rank) {
-      require(scheduleOf(rank).roundCount() == schedules_[0].roundCount(), rank,
-              "has another number of rounds, so pipelined segments would deadlock");
+    const size_t stages = programs_[0].stages.size();
+    for (int rank = 0; rank < size_; ++rank) {
+      require(programOf(rank).stages.size() == stages && programOf(rank).units == units_, rank,
+              "has another number of stages or units, so pipelined segments would deadlock");
     }
-    for (round_ = 0; round_ < schedules_[0].roundCount(); ++round_) {
-      deliver();
-      for (int rank = 0; rank < topology_.size(); ++rank) {
-        for (const FoldStep& step : scheduleOf(rank).round(round_).folds) {
-          fold(rank, step);
+    for (stage_ = 1; stage_ <= stages; ++stage_) {
+      await();
+      for (int rank = 0; rank < size_; ++rank) {
+        for (const Step& step : stageOf(rank).steps) {
+          runStep(rank, step);
         }
       }
+      deliver();
+    }
+    for (int rank = 0; rank < size_; ++rank) {
+      checkReturn(rank);
     }
     checkOutputs();
   }
 
  private:
   struct Memory {
-    std::vector<Value> values;
-    std::array<size_t, kSpaceCount> starts{};
-    std::array<size_t, kSpaceCount> sizes{};
+    std::vector<Byte> bytes;
+    std::array<size_t, 4> starts{};  // By Space.
+    std::array<size_t, 4> sizes{};
+    std::vector<uint32_t> seen;  // By member: the last stage that it is known to have finished.
   };
 
   void require(bool condition, int rank, const char* flaw) const {
     if (!condition) {
-      throw Flaw(concat("round ", round_, ", rank ", rank, ": ", flaw));
+      throw Flaw(concat("stage ", stage_, ", rank ", rank, ": ", flaw));
     }
   }
 
-  const Schedule& scheduleOf(int rank) const { return schedules_[static_cast<size_t>(rank)]; }
-  bool is(Collective collective) const { return problem_.collective == collective; }
-  bool reduces() const { return !is(Collective::allgather) && !is(Collective::broadcast); }
+  const Program& programOf(int rank) const { return programs_[static_cast<size_t>(rank)]; }
+  const Stage& stageOf(int rank) const { return programOf(rank).stages[stage_ - 1]; }
+  Memory& memoryOf(int rank) { return memories_[static_cast<size_t>(rank)]; }
+  std::span<const int> membersOf(int rank) const {
+    return topology_.members(topology_.hostOf(rank));
+  }
+  bool gives(int rank) const { return Pattern::includes(pattern_.givers, rank, key_.problem.root); }
+  bool gets(int rank) const { return Pattern::includes(pattern_.getters, rank, key_.problem.root); }
 
-  void setUp(int rank) {
-    const size_t count = problem_.count;
-    const size_t blocks = static_cast<size_t>(topology_.size() - 1) * problem_.blockStride + count;
-    const size_t ownBlock = static_cast<size_t>(rank) * problem_.blockStride;
-    const size_t inSize = is(Collective::reduceScatter) ? blocks : count;
-    const bool hasOutput = !is(Collective::reduce) || rank == problem_.root;
-    const size_t outSize = is(Collective::allgather) ? blocks : count * (hasOutput ? 1 : 0);
-    const Schedule& schedule = scheduleOf(rank);
-    const size_t elements = schedule.scratch(Form::element);
+  void setUp(int rank, Overlap overlap) {
+    const size_t all = static_cast<size_t>(size_) * units_;
+    const size_t in = !gives(rank) ? 0 : pattern_.scatters() ? all : units_;
+    const size_t out = !gets(rank) ? 0 : pattern_.gathers() ? all : units_;
+    const Program& program = programOf(rank);
     Memory& memory = memories_.emplace_back();
-    memory.sizes = {inSize, outSize, elements, schedule.scratch(Form::partial)};
-    memory.starts = {0, inSize, inSize + outSize, inSize + outSize + elements};
-    if (inPlace_ || is(Collective::broadcast)) {
-      memory.starts[0] = is(Collective::allgather) ? ownBlock : 0;
-      memory.starts[1] = is(Collective::reduceScatter) ? ownBlock : 0;
+    memory.sizes = {in, out, program.scratchBytes, program.slotBytes};
+    memory.starts = {0, in, in + out, in + out + program.scratchBytes};
+    if (overlap != Overlap::none && in > 0 && out > 0) {
+      const size_t own = overlap == Overlap::ownBlock ? static_cast<size_t>(rank) * units_ : 0;
+      memory.starts[0] = pattern_.gathers() ? own : 0;
+      memory.starts[1] = pattern_.scatters() ? own : 0;
     }
-    memory.values.resize(memory.starts.back() + memory.sizes.back());
-    for (size_t i = 0; i < inSize; ++i) {
-      memory.values[memory.starts[0] + i] = {terms_.input(rank), static_cast<uint32_t>(i)};
+    memory.bytes.resize(memory.starts.back() + memory.sizes.back());
+    for (size_t i = 0; i < in; ++i) {
+      memory.bytes[memory.starts[0] + i].value = {
+          terms_.input(rank), static_cast<uint16_t>(i / units_), static_cast<uint16_t>(i % units_)};
+    }
+    memory.seen.resize(membersOf(rank).size());
+  }
+
+  // A rank also learns what those it waits for had learnt.
+  void await() {
+    std::vector<std::vector<uint32_t>> before;
+    for (const Memory& memory : memories_) {
+      before.push_back(memory.seen);
+    }
+    for (int rank = 0; rank < size_; ++rank) {
+      std::vector<uint32_t>& seen = memoryOf(rank).seen;
+      for (const int member : stageOf(rank).awaited) {
+        require(stage_ > 1 && std::cmp_less(member, seen.size()), rank, "waits for nothing");
+        const auto index = static_cast<size_t>(member);
+        std::ranges::transform(seen, before[static_cast<size_t>(membersOf(rank)[index])],
+                               seen.begin(), std::ranges::max);
+        seen[index] = stage_ - 1;
+      }
     }
   }
 
-  std::span<Value> at(int rank, const Region& region) {
-    Memory& memory = memories_[static_cast<size_t>(rank)];
-    const auto space = static_cast<size_t>(region.space);
-    bool inside =
-        region.offset <= memory.sizes[space] && region.count <= memory.sizes[space] - region.offset;
-    if (region.space <= Space::output) {  // What lies between the blocks is another segment's.
-      inside = inside && region.offset % problem_.blockStride + region.count <= problem_.count;
-    }
-    require(inside, rank, "goes out of bounds");
-    return std::span(memory.values).subspan(memory.starts[space] + region.offset, region.count);
+  bool isOver(int rank, const Use& use) {
+    return use.rank == rank ||
+           memoryOf(rank).seen[static_cast<size_t>(topology_.indexOnHost(use.rank))] >= use.stage;
   }
 
-  std::span<Value> writable(int rank, const Region& region) {
-    require(region.space != Space::input, rank, "writes the input");
-    return at(rank, region);
+  /// `stage` is the one by whose end the use is over.
+  std::span<Byte> use(int rank, const Place& place, const Piece& piece, Form form, bool writes,
+                      uint32_t stage) {
+    const bool isOwn = place.member == Place::kOwn;
+    require(isOwn || std::cmp_less(place.member, membersOf(rank).size()), rank,
+            "reaches beyond its host");
+    require(isOwn || place.space == Space::slot ||
+                (place.space != Space::scratch &&
+                 (key_.access == Access::mapped || (key_.access == Access::singleCopy && !writes))),
+            rank, "reaches memory that is not shared");
+    require(!writes || place.space != Space::input, rank, "writes the input");
+    Memory& memory = memoryOf(isOwn ? rank : membersOf(rank)[static_cast<size_t>(place.member)]);
+    const auto space = static_cast<size_t>(place.space);
+    const size_t length = piece.units * key_.sizeOf(form);
+    const bool isCallers = place.space <= Space::output;
+    const size_t offset =
+        place.offset + (isCallers ? static_cast<size_t>(place.block) * units_ : 0);
+    // What lies beyond a block's units is another segment's.
+    require(
+        offset + length <= memory.sizes[space] && (!isCallers || place.offset + length <= units_),
+        rank, "goes out of bounds");
+    const std::span bytes = std::span(memory.bytes).subspan(memory.starts[space] + offset, length);
+    for (Byte& byte : programOf(rank).usesHost ? bytes : bytes.first(0)) {
+      for (const Use& earlier : byte.uses) {
+        require((!writes && !earlier.writes) || isOver(rank, earlier), rank,
+                "races with another rank");
+      }
+      if (writes) {
+        byte.uses.clear();
+      }
+      byte.uses.push_back({rank, stage, writes});
+    }
+    return bytes;
+  }
+
+  std::vector<Value> read(int rank, std::span<const Byte> bytes, Form form) {
+    std::vector<Value> values;
+    for (size_t i = 0; i < bytes.size(); ++i) {
+      const Value& value = bytes[i].value;
+      require(value.term != Terms::kNone, rank, "reads what was never written");
+      if (i % key_.sizeOf(form) == 0) {
+        values.push_back(value);
+      }
+      require(value.form == form && value.term == values.back().term &&
+                  value.unit == values.back().unit,
+              rank, "reads values that do not match its form");
+    }
+    return values;
+  }
+
+  void checkPiece(int rank, const Piece& piece, std::span<const Value> values) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      const Value& value = values[i];
+      const bool namesGiver = piece.block >= size_;
+      require(value.unit == piece.first + i &&
+                  (namesGiver ? value.term == terms_.input(piece.block - size_)
+                              : value.block == piece.block &&
+                                    (!pattern_.gathers() || pattern_.scatters())),
+              rank, "mixes positions");
+    }
+  }
+
+  void runStep(int rank, const Step& step) {
+    require(step.folds || (step.sources.size() == 1 && step.outs.size() == 1), rank, "copies many");
+    std::vector<std::span<Byte>> places;
+    std::vector<std::vector<Value>> sources;
+    for (const Place& place : step.sources) {
+      places.push_back(use(rank, place, step.piece, step.from, false, stage_));
+      checkPiece(rank, step.piece, sources.emplace_back(read(rank, places.back(), step.from)));
+    }
+    std::vector<Value> results = sources.front();
+    std::vector<Term> operands(sources.size());
+    for (size_t i = 0; step.folds && i < results.size(); ++i) {
+      for (size_t s = 0; s < sources.size(); ++s) {
+        const Term term = sources[s][i].term;
+        operands[s] = step.from == Form::element ? terms_.load(term) : term;
+      }
+      const Term result = terms_.fold(operands);
+      results[i].term = step.to == Form::element ? terms_.finish(result) : result;
+      results[i].form = step.to;
+    }
+    for (const Place& place : step.outs) {
+      if (!step.folds && place.isOwn(Space::output) &&
+          use(rank, place, step.piece, step.to, false, stage_).data() == places.front().data()) {
+        continue;  // A copy onto itself writes nothing.
+      }
+      const std::span<Byte> out = use(rank, place, step.piece, step.to, true, stage_);
+      // A later out is a copy of the first, made once the fold has read that far.
+      for (const std::span<Byte> in : places) {
+        const bool apart = std::less_equal()(in.data() + in.size(), out.data()) ||
+                           std::less_equal()(out.data() + out.size(), in.data());
+        const bool isCopy = &place != step.outs.data();
+        require(apart || (in.data() == out.data() &&
+                          (isCopy ? in.size() >= out.size() : step.from == step.to)),
+                rank, "writes over a part of an operand");
+      }
+      for (size_t i = 0; i < out.size(); ++i) {
+        out[i].value = results[i / key_.sizeOf(step.to)];
+      }
+    }
   }
 
   void deliver() {
-    const auto stamp = static_cast<uint32_t>(round_ + 1);
-    const Link link = schedules_[0].round(round_).link;
-    std::vector<std::vector<Transfer>> arriving(schedules_.size());
-    for (int rank = 0; rank < topology_.size(); ++rank) {
-      const Round round = scheduleOf(rank).round(round_);
-      require(round.link == link, rank, "uses another link, and would deadlock");
-      for (const auto& [peer, region] : round.sends) {
-        require(peer >= 0 && peer < topology_.size() && peer != rank, rank, "sends to no peer");
-        require(link == Link::network || topology_.hostOf(peer) == topology_.hostOf(rank), rank,
-                "sends to another host through shared memory");
-        for (Value& value : at(rank, region)) {
-          require(value.term != Terms::kNone, rank, "reads what was never written");
-          value.sentIn = stamp;
+    struct Arrival {
+      int peer;
+      Form form;
+      std::vector<Value> values;
+    };
+    std::vector<std::vector<Arrival>> arriving(programs_.size());
+    for (int rank = 0; rank < size_; ++rank) {
+      for (const auto& [peer, piece, form, place] : stageOf(rank).sends) {
+        require(peer >= 0 && peer < size_ && peer != rank, rank, "sends to no peer");
+        require(key_.access == Access::network || topology_.hostOf(peer) != topology_.hostOf(rank),
+                rank, "uses the network within its host");
+        const std::span<Byte> bytes = use(rank, place, piece, form, false, stage_ + 1);
+        for (Byte& byte : bytes) {
+          byte.sentIn = stage_;
         }
-        arriving[static_cast<size_t>(peer)].push_back({rank, region});
+        arriving[static_cast<size_t>(peer)].push_back({rank, form, read(rank, bytes, form)});
+        checkPiece(rank, piece, arriving[static_cast<size_t>(peer)].back().values);
       }
     }
-    for (int rank = 0; rank < topology_.size(); ++rank) {
-      const auto posted = scheduleOf(rank).round(round_).receives;
-      std::vector<Transfer> receives(posted.begin(), posted.end());
-      std::ranges::stable_sort(receives, {}, &Transfer::peer);
-      const std::vector<Transfer>& sends = arriving[static_cast<size_t>(rank)];
-      require(std::ranges::equal(sends, receives, {}, &Transfer::peer, &Transfer::peer), rank,
-              "has a message without its other end in this round, and would deadlock");
+    for (int rank = 0; rank < size_; ++rank) {
+      std::vector<NetworkTransfer> receives = stageOf(rank).receives;
+      std::ranges::stable_sort(receives, {}, &NetworkTransfer::peer);
+      const std::vector<Arrival>& sends = arriving[static_cast<size_t>(rank)];
+      require(std::ranges::equal(sends, receives, {}, &Arrival::peer, &NetworkTransfer::peer) &&
+                  (sends.empty() || stage_ < programOf(rank).stages.size()),
+              rank, "has a message without its other end in this stage, and would deadlock");
       for (size_t i = 0; i < sends.size(); ++i) {
-        receive(rank, receives[i].region, sends[i], stamp);
+        const auto& [peer, piece, form, place] = receives[i];
+        require(piece.units == sends[i].values.size() && form == sends[i].form, rank,
+                "has a receive that does not match the send");
+        checkPiece(rank, piece, sends[i].values);
+        const std::span<Byte> to = use(rank, place, piece, form, true, stage_ + 1);
+        for (size_t at = 0; at < to.size(); ++at) {
+          require(to[at].sentIn != stage_ && to[at].receivedIn != stage_, rank,
+                  "overwrites what is in flight");
+          to[at].value = sends[i].values[at / key_.sizeOf(form)];
+          to[at].receivedIn = stage_;
+        }
       }
     }
   }
 
-  void receive(int rank, const Region& region, const Transfer& send, uint32_t stamp) {
-    require(region.count == send.region.count && formOf(region.space) == formOf(send.region.space),
-            rank, "has a receive that does not match the send");
-    const std::span<Value> from = at(send.peer, send.region);
-    const std::span<Value> to = writable(rank, region);
-    for (size_t i = 0; i < to.size(); ++i) {
-      require(to[i].sentIn != stamp && to[i].receivedIn != stamp, rank,
-              "overwrites what is in flight");
-      to[i] = {from[i].term, from[i].position, 0, stamp};
+  void checkReturn(int rank) {
+    const Memory& memory = memoryOf(rank);
+    for (const Byte& byte :
+         std::span(memory.bytes)
+             .first(programOf(rank).drains ? memory.bytes.size() : memory.starts[2])) {
+      require(std::ranges::all_of(byte.uses, [&](const Use& one) { return isOver(rank, one); }),
+              rank, "returns while another rank may use its memory");
     }
   }
 
-  void fold(int rank, const FoldStep& step) {
-    const std::span<Value> out = writable(rank, step.out);
-    const auto regions = scheduleOf(rank).sources(step);
-    const Form from = formOf(regions[0].space);
-    std::vector<std::span<Value>> sources;
-    for (const Region& region : regions) {
-      const std::span<Value> in = sources.emplace_back(at(rank, region));
-      require(formOf(region.space) == from && in.size() == out.size(), rank,
-              "folds operands that do not match");
-      require(in.data() == out.data() || in.data() + in.size() <= out.data() ||
-                  out.data() + out.size() <= in.data(),
-              rank, "folds over a part of an operand");
-    }
-    std::vector<Term> operands(sources.size());
-    for (size_t i = 0; i < out.size(); ++i) {
-      for (size_t s = 0; s < sources.size(); ++s) {
-        const Value& value = sources[s][i];
-        require(value.term != Terms::kNone, rank, "reads what was never written");
-        require(value.position == sources[0][i].position, rank, "mixes positions");
-        operands[s] = from == Form::element && reduces() ? terms_.load(value.term) : value.term;
-      }
-      const Term result = terms_.fold(operands);
-      const bool rounds = formOf(step.out.space) == Form::element && reduces();
-      out[i] = {rounds ? terms_.finish(result) : result, sources[0][i].position};
-    }
+  const Value& outputOf(int rank, size_t index) {
+    return memoryOf(rank).bytes[memoryOf(rank).starts[1] + index].value;
   }
 
   void checkOutputs() {
-    std::vector<int> everyRank(schedules_.size());
+    std::vector<int> everyRank(programs_.size());
     std::iota(everyRank.begin(), everyRank.end(), 0);
     std::vector<Term> loaded(everyRank.size());
     std::ranges::transform(everyRank, loaded.begin(),
@@ -181,82 +307,87 @@ class Simulation {
     const Term oneOrder = terms_.finish(terms_.fold(loaded));
     std::set<Term> complete;
     for (const int rank : everyRank) {
-      if (!reduces()) {
-        checkCopies(rank);
-      } else if (!is(Collective::reduce) || rank == problem_.root) {
-        const std::span<Value> out = at(rank, problem_.output());
-        const size_t first =
-            is(Collective::reduceScatter) ? static_cast<size_t>(rank) * problem_.blockStride : 0;
-        for (size_t i = 0; i < out.size(); ++i) {
-          const Term term = out[i].term;
-          require(term != Terms::kNone, rank, "leaves an output unwritten");
-          require(out[i].position == first + i, rank, "puts a result at another position");
-          require(!complete.insert(term).second || terms_.ranksIn(term) == everyRank, rank,
-                  "does not count each input exactly once");
-          require(problem_.mode == Mode::relaxed || term == oneOrder, rank,
-                  "does not keep the one order, rounded once");
-          require(!is(Collective::allreduce) || term == at(0, problem_.output())[i].term, rank,
-                  "has other bits than rank 0");
+      for (size_t i = 0; i < memoryOf(rank).sizes[1]; ++i) {
+        const auto& [term, block, unit, form] = outputOf(rank, i);
+        require(term != Terms::kNone, rank, "leaves an output unwritten");
+        require(unit == i % units_ && block == (pattern_.scatters() ? rank : 0), rank,
+                "puts a result at another position");
+        if (!pattern_.folds) {
+          const int giver = pattern_.gathers() ? static_cast<int>(i / units_) : key_.problem.root;
+          require(term == terms_.input(giver), rank, "copies the wrong value");
+          continue;
         }
+        require(!complete.insert(term).second || terms_.ranksIn(term) == everyRank, rank,
+                "does not count each input exactly once");
+        require(key_.problem.mode == Mode::relaxed || term == oneOrder, rank,
+                "does not keep the one order, rounded once");
+        require(!pattern_.foldsForAll() || term == outputOf(0, i).term, rank,
+                "has other bits than rank 0");
       }
     }
   }
 
-  void checkCopies(int rank) {
-    for (int block = 0; block < (is(Collective::allgather) ? topology_.size() : 1); ++block) {
-      const Term source = terms_.input(is(Collective::allgather) ? block : problem_.root);
-      const std::span<Value> out = at(
-          rank, {Space::output, static_cast<size_t>(block) * problem_.blockStride, problem_.count});
-      for (size_t i = 0; i < out.size(); ++i) {
-        require(out[i].term == source && out[i].position == i, rank, "copies the wrong value");
-      }
-    }
-  }
-
-  const std::vector<Schedule>& schedules_;
-  const Problem& problem_;
+  const std::vector<Program>& programs_;
+  const ProgramKey& key_;
+  const Pattern& pattern_;
   const Topology& topology_;
-  bool inPlace_;
+  int size_;
+  size_t units_;
   Terms terms_;
   std::vector<Memory> memories_;
-  size_t round_ = 0;
+  uint32_t stage_ = 0;
 };
 
-Cost costOf(const Schedule& schedule) {
-  Cost cost{schedule.roundCount()};
-  for (size_t index = 0; index < cost.rounds; ++index) {
-    const Round round = schedule.round(index);
-    for (const Transfer& send : round.link == Link::network ? round.sends : round.sends.first(0)) {
-      ++cost.messages;
-      (send.region.space == Space::partials ? cost.partials : cost.elements) += send.region.count;
+Cost costOf(const std::vector<Program>& programs, const Topology& topology) {
+  Cost busiest;
+  std::vector<double> links(2 * static_cast<size_t>(topology.hostCount()));
+  for (int rank = 0; rank < topology.size(); ++rank) {
+    const Program& program = programs[static_cast<size_t>(rank)];
+    Cost cost{program.stages.size() - 1};
+    for (const Stage& stage : program.stages) {
+      for (const NetworkTransfer& send : stage.sends) {
+        const double blocks = static_cast<double>(send.piece.units) / program.units;
+        ++cost.messages;
+        (send.form == Form::partial ? cost.partials : cost.elements) += blocks;
+        links[2 * static_cast<size_t>(topology.hostOf(rank))] += blocks;
+        links[2 * static_cast<size_t>(topology.hostOf(send.peer)) + 1] += blocks;
+      }
+    }
+    if (cost.elements + cost.partials >= busiest.elements + busiest.partials - 1e-9) {
+      busiest = cost;
     }
   }
-  return cost;
+  busiest.busiestLink = std::ranges::max(links);
+  return busiest;
 }
 
 }  // namespace
 
-std::vector<Schedule> buildAll(const Problem& problem, const Topology& topology) {
-  std::vector<Schedule> schedules(static_cast<size_t>(topology.size()));
-  for (int rank = 0; rank < topology.size(); ++rank) {
-    buildSchedule(schedules[static_cast<size_t>(rank)], problem, topology, rank);
-  }
-  return schedules;
+ProgramKey keyOf(const Problem& problem, Access access) {
+  return {problem, access, 1, problem.mode == Mode::relaxed ? 1U : 2U};
 }
 
-Cost verify(const std::vector<Schedule>& schedules, const Problem& problem,
-            const Topology& topology) {
-  for (const bool inPlace : {false, true}) {
-    Simulation(schedules, problem, topology, inPlace).run();
+std::vector<Program> lowerAll(const ProgramKey& key, const Topology& topology) {
+  std::vector<Program> programs;
+  for (int rank = 0; rank < topology.size(); ++rank) {
+    programs.push_back(lower(key, topology, rank));
   }
-  Cost busiest;
-  for (const Schedule& schedule : schedules) {
-    const Cost cost = costOf(schedule);
-    if (cost.elements + cost.partials >= busiest.elements + busiest.partials) {
-      busiest = cost;
-    }
+  return programs;
+}
+
+Cost verify(const std::vector<Program>& programs, const Topology& topology) {
+  const Pattern& pattern = programs[0].key.problem.pattern();
+  Simulation(programs, topology, Overlap::none).run();
+  if (!(pattern.scatters() && pattern.gathers())) {
+    Simulation(programs, topology, Overlap::ownBlock).run();
   }
-  return busiest;
+  // Otherwise the executor packs such a call, or stages it.
+  if (pattern.scatters() && (pattern.folds || pattern.gathers()) &&
+      programs[0].key.access == Access::staged &&
+      std::ranges::none_of(programs, &Program::needsPlain)) {
+    Simulation(programs, topology, Overlap::whole).run();
+  }
+  return costOf(programs, topology);
 }
 
 }  // namespace allfold::test

@@ -4,7 +4,6 @@
 #include <gmock/gmock.h>
 
 #include <functional>
-#include <numeric>
 
 namespace allfold::test {
 namespace {
@@ -12,23 +11,30 @@ namespace {
 using namespace detail;
 using testing::HasSubstr;
 
-constexpr Region kIn{Space::input, 0, 4};
-constexpr Region kOut{Space::output, 0, 4};
+constexpr Piece kWhole{0, 0, 4};
+constexpr Region kIn{Space::input, kWhole};
+constexpr Region kOut{Space::output, kWhole};
 
-std::string verdict(int size, Mode mode, const std::function<void(Schedule&, int)>& build) {
-  std::vector<int> labels(static_cast<size_t>(size));
-  std::iota(labels.begin(), labels.end(), 0);
-  std::vector<Schedule> schedules(labels.size());
-  for (const int rank : labels) {
-    schedules[static_cast<size_t>(rank)].beginRound();
-    build(schedules[static_cast<size_t>(rank)], rank);
-  }
+std::string verdictOn(const std::vector<Program>& programs, const Topology& topology) {
   try {
-    verify(schedules, {.mode = mode, .count = 4, .blockStride = 5}, Topology(labels));
+    verify(programs, topology);
     return "sound";
   } catch (const Flaw& flaw) {
     return flaw.what();
   }
+}
+
+std::string verdict(int size, Mode mode, const std::function<void(Schedule&, int)>& build) {
+  const Topology topology = Topology::apart(size);
+  std::vector<Program> programs;
+  for (int rank = 0; rank < size; ++rank) {
+    programs.push_back(lower(keyOf({.mode = mode}), topology, rank, [&](int member) {
+      Schedule schedule{4, {{}}, {}};
+      build(schedule, member);
+      return schedule;
+    }));
+  }
+  return verdictOn(programs, topology);
 }
 
 std::string verdictOnPair(const std::function<void(Schedule&, int)>& build) {
@@ -42,30 +48,21 @@ std::vector<Region> exchange(Schedule& schedule, int rank, int size) {
     if (peer != rank) {
       schedule.send(peer, kIn);
       inputs[static_cast<size_t>(peer)] =
-          schedule.receive(peer, schedule.allocate(Space::elements, 4));
+          schedule.receive(peer, schedule.allocate(Form::element, kWhole));
     }
   }
   return inputs;
 }
 
-Region fold(Schedule& schedule, std::initializer_list<Region> sources, Region out) {
-  for (const Region source : sources) {
-    schedule.source(source);
-  }
-  return schedule.fold(out);
-}
-
 TEST(Verifier, AcceptsASoundSchedule) {
   EXPECT_EQ("sound", verdictOnPair([](Schedule& s, int rank) {
               const auto in = exchange(s, rank, 2);
-              fold(s, {in[0], in[1]}, kOut);
+              s.fold({in[0], in[1]}, kOut);
             }));
 }
 
 TEST(Verifier, RejectsAnAccessOutOfBounds) {
-  EXPECT_THAT(verdictOnPair([](Schedule& s, int) { s.copy(kIn, {Space::output, 1, 4}); }),
-              HasSubstr("out of bounds"));
-  EXPECT_THAT(verdictOnPair([](Schedule& s, int) { s.copy(kIn, {Space::partials, 0, 4}); }),
+  EXPECT_THAT(verdictOnPair([](Schedule& s, int) { s.copy(kIn[{1, 4}], kOut[{1, 4}]); }),
               HasSubstr("out of bounds"));
 }
 
@@ -79,10 +76,10 @@ TEST(Verifier, RejectsSendingBeforeReceiving) {
 }
 
 TEST(Verifier, RejectsAReceiveOfAnotherSizeOrForm) {
-  for (const Space space : {Space::elements, Space::partials}) {
+  for (const Form form : {Form::element, Form::partial}) {
     EXPECT_THAT(verdictOnPair([&](Schedule& s, int rank) {
                   s.send(1 - rank, kIn);
-                  s.receive(1 - rank, s.allocate(space, space == Space::elements ? 3 : 4));
+                  s.receive(1 - rank, s.allocate(form, {0, 0, form == Form::element ? 3U : 4U}));
                 }),
                 HasSubstr("does not match"));
   }
@@ -92,22 +89,23 @@ TEST(Verifier, RejectsOverwritingWhatIsInFlightOnlyInPlace) {
   EXPECT_THAT(verdictOnPair([](Schedule& s, int rank) {
                 s.send(1 - rank, kIn);
                 s.receive(1 - rank, kOut);
-                fold(s, {rank == 0 ? kIn : kOut, rank == 0 ? kOut : kIn}, kOut);
+                s.fold({rank == 0 ? kIn : kOut, rank == 0 ? kOut : kIn}, kOut);
               }),
               HasSubstr("in flight"));
 }
 
-TEST(Verifier, RejectsWritingTheInputAndReadingScratch) {
+TEST(Verifier, RejectsWritingTheInputAndReadingTheOutput) {
   EXPECT_THAT(verdictOnPair([](Schedule& s, int) { s.copy(kIn, kIn); }),
               HasSubstr("writes the input"));
-  EXPECT_THAT(verdictOnPair([](Schedule& s, int) { s.copy(s.allocate(Space::elements, 4), kOut); }),
-              HasSubstr("never written"));
+  EXPECT_THAT(
+      verdictOnPair([](Schedule& s, int) { s.copy(kOut, s.allocate(Form::element, kWhole)); }),
+      HasSubstr("never written"));
 }
 
 TEST(Verifier, RejectsAnInputCountedTwiceOrNever) {
   EXPECT_THAT(verdictOnPair([](Schedule& s, int rank) {
                 const auto in = exchange(s, rank, 2);
-                fold(s, {in[0], in[1], in[1]}, kOut);
+                s.fold({in[0], in[1], in[1]}, kOut);
               }),
               HasSubstr("exactly once"));
   EXPECT_THAT(verdictOnPair([](Schedule& s, int) { s.copy(kIn, kOut); }),
@@ -117,7 +115,7 @@ TEST(Verifier, RejectsAnInputCountedTwiceOrNever) {
 TEST(Verifier, RejectsShiftedPositions) {
   EXPECT_THAT(verdictOnPair([](Schedule& s, int rank) {
                 const auto in = exchange(s, rank, 2);
-                fold(s, {in[0][{0, 2}], in[1][{2, 2}]}, kOut[{0, 2}]);
+                s.fold({in[0][{0, 2}], in[1][{2, 2}]}, kOut[{0, 2}]);
               }),
               HasSubstr("mixes positions"));
 }
@@ -125,11 +123,11 @@ TEST(Verifier, RejectsShiftedPositions) {
 TEST(Verifier, RejectsAnotherOrderOrASecondRoundingOnlyInExactMode) {
   const auto reordered = [](Schedule& s, int rank) {
     const auto in = exchange(s, rank, 3);
-    fold(s, {in[0], in[2], in[1]}, kOut);
+    s.fold({in[0], in[2], in[1]}, kOut);
   };
   const auto roundedTwice = [](Schedule& s, int rank) {
     const auto in = exchange(s, rank, 3);
-    fold(s, {fold(s, {in[0], in[1]}, s.allocate(Space::elements, 4)), in[2]}, kOut);
+    s.fold({s.fold({in[0], in[1]}, s.allocate(Form::element, kWhole)), in[2]}, kOut);
   };
   EXPECT_THAT(verdict(3, Mode::exact, reordered), HasSubstr("one order"));
   EXPECT_THAT(verdict(3, Mode::exact, roundedTwice), HasSubstr("rounded once"));
@@ -141,16 +139,32 @@ TEST(Verifier, RejectsRanksThatEndWithOtherBits) {
   EXPECT_THAT(verdict(2, Mode::relaxed,
                       [](Schedule& s, int rank) {
                         const auto in = exchange(s, rank, 2);
-                        fold(s, {kIn, in[rank == 0 ? 1 : 0]}, kOut);
+                        s.fold({kIn, in[rank == 0 ? 1 : 0]}, kOut);
                       }),
               HasSubstr("other bits"));
 }
 
 TEST(Verifier, ShowsWhyARingNeedsRelaxedMode) {
-  const Topology topology(std::array{0, 1, 2, 3});
-  const Problem problem{.algorithm = Algorithm::ring, .count = 8, .blockStride = 8};
-  EXPECT_THAT([&] { verify(buildAll(problem, topology), problem, topology); },
-              testing::ThrowsMessage<Flaw>(HasSubstr("one order")));
+  const Topology topology = Topology::apart(4);
+  EXPECT_THAT(verdictOn(lowerAll(keyOf({.algorithm = Algorithm::ring}), topology), topology),
+              HasSubstr("one order"));
+}
+
+TEST(Verifier, NeedsEveryWaitWithinAHost) {
+  const Topology topology(std::array{0, 0});
+  for (const auto& [collective, access] : {std::pair{Collective::allreduce, Access::staged},
+                                           {Collective::allreduce, Access::mapped},
+                                           {Collective::alltoall, Access::singleCopy}}) {
+    const std::vector<Program> sound = lowerAll(keyOf({collective}, access), topology);
+    EXPECT_EQ(verdictOn(sound, topology), "sound");
+    // Without staging, the first wait is the handshake's.
+    for (size_t stage = access == Access::staged ? 1 : 2; stage < sound[0].stages.size(); ++stage) {
+      std::vector<Program> hasty = sound;
+      hasty[1].stages[stage].awaited.clear();
+      EXPECT_THAT(verdictOn(hasty, topology),
+                  HasSubstr(access == Access::staged ? "races" : "returns while"));
+    }
+  }
 }
 
 }  // namespace

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+namespace allfold::detail {
+
+inline constexpr size_t kKiB = 1024;
+inline constexpr size_t kMiB = 1024 * kKiB;
+
+inline uintptr_t addressOf(const void* pointer) {
+  return reinterpret_cast<uintptr_t>(pointer);
+}
+
+inline void copyUnlessSame(void* to, const void* from, size_t bytes) {
+  if (to != from && bytes > 0) {
+    std::memcpy(to, from, bytes);
+  }
+}
+
+}  // namespace allfold::detail

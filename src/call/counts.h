@@ -1,0 +1,53 @@
+// The blocks of a call that has a count for each rank.
+#pragma once
+
+#include <allfold/index.h>
+
+#include <vector>
+
+#include "call/pattern.h"
+
+namespace allfold::detail {
+
+/// Block r of the input has the number r, and block r of the output has size + r.
+class VariableCounts {
+ public:
+  /// What a rank tells each other rank before an alltoallv.
+  struct Notice {
+    Slice block;  // Of its input.
+    size_t largestBlock;
+    size_t total;
+  };
+
+  /// Throws for lists that are not valid.
+  void assign(const Counts& counts, const Pattern& pattern, int size);
+
+  /// Those that this rank sends, then room for those that it gets.
+  std::span<Notice> notices() { return notices_; }
+
+  /// Once they have arrived. Throws ErrorCode::mismatch unless they are what `rank` expects.
+  void acceptNotices(int rank);
+
+  Slice block(size_t number) const { return blocks_[number]; }
+  size_t total(bool output) const { return totals_[output ? 1 : 0]; }
+
+  /// These two are over all ranks.
+  size_t largestBlock() const { return largestBlock_; }
+  size_t largestInput() const { return largestInput_; }
+
+  /// Where the input of `giver` has the block for `getter`, which is this rank.
+  size_t startIn(size_t giver, size_t getter) const {
+    return notices_.empty() ? blocks_[getter].offset : notices_[size() + giver].block.offset;
+  }
+
+ private:
+  size_t size() const { return blocks_.size() / 2; }
+
+  std::vector<Slice> blocks_;
+  std::vector<Notice> notices_;
+  std::array<size_t, 2> totals_{};
+  size_t largestBlock_ = 0;
+  size_t largestInput_ = 0;
+};
+
+}  // namespace allfold::detail

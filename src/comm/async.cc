@@ -1,0 +1,111 @@
+// Asynchronous calls are the engine's blocking calls, run in order by the queue.
+#include <vector>
+
+#include "comm/state.h"
+
+namespace allfold {
+namespace {
+
+/// With copies of all that the arguments point to, but for the buffers.
+struct QueuedCall : detail::Job {
+  QueuedCall(const detail::Arguments& given, const detail::Counts* lists,
+             std::shared_ptr<detail::StreamMark> mark, detail::Driver::Poll poll)
+      : Job(poll),
+        arguments(given),
+        buffers(given.buffers.begin(), given.buffers.end()),
+        after(std::move(mark)) {
+    arguments.after = after.get();
+    arguments.buffers = buffers;
+    if (given.inShape != nullptr) {
+      arguments.inShape = &inShape.emplace(*given.inShape);
+      arguments.outShape = &outShape.emplace(*given.outShape);
+    }
+    if (lists != nullptr) {
+      inCounts.assign(lists->in.begin(), lists->in.end());
+      outCounts.assign(lists->out.begin(), lists->out.end());
+      counts = {inCounts, outCounts};
+    }
+  }
+
+  detail::Arguments arguments;
+  std::vector<Buffer> buffers;
+  std::optional<Shape> inShape;
+  std::optional<Shape> outShape;
+  std::vector<size_t> inCounts;
+  std::vector<size_t> outCounts;
+  std::optional<detail::Counts> counts;
+  std::shared_ptr<detail::StreamMark> after;
+};
+
+}  // namespace
+
+Request Collectives::State::start(const detail::Arguments& arguments, const detail::Counts* counts,
+                                  const detail::Stream& stream) {
+  using detail::CallQueue;
+  const bool full = std::cmp_greater(places.use_count(), kMaxRequests);
+  static_assert(kMaxRequests == 65536);
+  constexpr const char* kFull = "65536 asynchronous calls are open already; wait for some first";
+  orFail([&] {
+    if (!queue) {
+      driver = engine.network().makeDriver(engine.policy(), [this] { queue->runWaiting(); });
+      queue = std::make_shared<CallQueue>(driver ? CallQueue::Worker::driver
+                                                 : CallQueue::Worker::thread);
+    }
+    // A refusal takes the call's place in the order, so the other ranks hear of it in theirs.
+    const auto job = std::make_shared<QueuedCall>(
+        full ? detail::Arguments{.collective = arguments.collective, .localError = kFull}
+             : arguments,
+        counts, stream.mark != nullptr && !full ? stream.mark(stream.handle) : nullptr,
+        driver ? driver->poller() : nullptr);
+    queue->post([this, job] {
+      job->run([&] { engine.run(job->arguments, job->counts ? &*job->counts : nullptr); });
+    });
+    lastJob = job;
+  });
+  if (driver) {
+    driver->start();
+  }
+  if (full) {
+    detail::refuse(kFull);
+  }
+  return {lastJob, places};
+}
+
+Request Collectives::start(const detail::Arguments& arguments) {
+  return state().start(arguments, nullptr, stream_);
+}
+
+Request Collectives::start(const detail::Arguments& arguments, const detail::Counts& counts) {
+  return state().start(arguments, &counts, stream_);
+}
+
+Request& Request::operator=(Request&& other) noexcept {
+  Request taken(std::move(other));
+  job_.swap(taken.job_);
+  place_.swap(taken.place_);
+  return *this;
+}
+
+Request::~Request() {
+  if (job_) {
+    job_->wait();
+  }
+}
+
+bool Request::test() {
+  if (job_ && !job_->test()) {
+    return false;
+  }
+  wait();
+  return true;
+}
+
+void Request::wait() {
+  if (job_) {
+    job_->wait();
+    place_.reset();
+    job_->throwIfFailed();
+  }
+}
+
+}  // namespace allfold

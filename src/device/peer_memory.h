@@ -1,0 +1,71 @@
+// The GPUs of one host, as a memory space and a transport for the executor.
+//
+// Segments are packed into a workspace that every rank has mapped. A message then only tells where
+// its data lies: a fold reads it there, and what no fold reads is copied. All waiting is done by
+// the hosts, so ranks can share a GPU. The sender's folds must leave that data alone, as those of
+// the hierarchical schedules do.
+#pragma once
+
+#include <vector>
+
+#include "device/buffers.h"
+#include "device/staging.h"
+#include "net/executor.h"
+
+namespace allfold::detail {
+
+// NOLINTNEXTLINE(misc-multiple-inheritance): both are interfaces, with a few defaults.
+class PeerMemory final : public MemorySpace, public Transport {
+ public:
+  /// `workspaces` are by rank. `perform` carries the notices.
+  PeerMemory(Device& device, std::vector<const std::byte*> workspaces, int rank,
+             const Perform& perform, const WaitPolicy& policy);
+
+  /// When it returns, no peer reads this rank's workspace. The output needs finishWork().
+  void perform(const Call& call, const DeviceBuffers& buffers, const Reduction& reduction);
+  void finishWork();
+
+  bool reaches(const Call& /*call*/, const Program& /*program*/) const override { return false; }
+  std::byte* reserve(size_t bytes) override;
+  void read(const Call& call, void* to, Slice slice) override;
+  void write(const Call& call, Slice slice, const void* from) override;
+  void run(const Call& call, const Reducer& reducer, const Operands& operands) override;
+  void endRound() override;
+
+  std::string_view name() const override { return "CUDA IPC"; }
+  bool isCollective() const override { return true; }
+  void post(std::span<const Message> sends, std::span<const Message> receives) override;
+  bool test() override { return true; }
+  int awaited() override { return Error::kNoRank; }
+  bool abandon() noexcept override { return true; }
+
+ private:
+  struct Notice {
+    uint64_t offset;
+    double factor;
+  };
+
+  struct Arrival {
+    Message message;
+    const std::byte* source;  // Null once a fold has taken it.
+  };
+
+  Device& device_;
+  std::vector<const std::byte*> workspaces_;
+  const Perform& onHost_;
+  const WaitPolicy& policy_;
+  Topology topology_;  // Every rank apart, so that all transfers are messages.
+  ProgramCache programs_;
+  Executor executor_;
+  bool working_ = false;  // Whether the device has work that has not been waited for.
+
+  const Call* call_ = nullptr;
+  const DeviceBuffers* buffers_ = nullptr;
+  const Reduction* reduction_ = nullptr;
+  std::vector<double> factors_;  // These three are by rank.
+  std::vector<Notice> told_;
+  std::vector<Notice> heard_;
+  std::vector<Arrival> arrivals_;
+};
+
+}  // namespace allfold::detail

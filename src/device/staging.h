@@ -1,0 +1,17 @@
+// A call on GPU buffers as a series of host calls on pinned memory. While one chunk is reduced, the
+// next is on its way from the GPU and the last on its way back.
+#pragma once
+
+#include <functional>
+
+#include "device/buffers.h"
+
+namespace allfold::detail {
+
+using Perform = std::function<void(const Call&)>;
+
+/// The first call of `perform` checks that the ranks agree, and comes before any write.
+void runStaged(const Call& whole, const DeviceBuffers& buffers, Device& device,
+               const WaitPolicy& policy, const Perform& perform);
+
+}  // namespace allfold::detail

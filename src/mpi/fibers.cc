@@ -1,0 +1,161 @@
+// The state that fibers share has no lock. They serve only MPI below MPI_THREAD_MULTIPLE, where the
+// program already lets one thread at a time into MPI, and so into these communicators.
+#include "mpi/fibers.h"
+
+#include <sched.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#include <algorithm>
+#include <csignal>
+#include <thread>
+#include <utility>
+
+#include "base/bytes.h"
+#include "base/mapping.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/common_interface_defs.h>
+#endif
+
+namespace allfold::detail {
+namespace {
+
+struct Stack {
+  const void* bottom = nullptr;
+  size_t bytes = 0;
+};
+
+// AddressSanitizer must know which stack is in use, or an exception leaves stale marks on it.
+#ifdef __SANITIZE_ADDRESS__
+void leaveFor(Stack next, void** frames) {
+  __sanitizer_start_switch_fiber(frames, next.bottom, next.bytes);
+}
+
+Stack arrive(void* frames) {
+  Stack previous;
+  __sanitizer_finish_switch_fiber(frames, &previous.bottom, &previous.bytes);
+  return previous;
+}
+#else
+void leaveFor(Stack /*next*/, void** /*frames*/) {}
+
+Stack arrive(void* /*frames*/) {
+  return {};
+}
+#endif
+
+/// Returns the stack that switched back.
+Stack switchTo(const ucontext_t& next, Stack stack, ucontext_t& own) {
+  void* frames = nullptr;
+  leaveFor(stack, &frames);
+  swapcontext(&own, &next);
+  return arrive(frames);
+}
+
+class Fiber final : public Driver {
+ public:
+  Fiber(WaitPolicy& policy, std::function<void()> work)
+      : policy_(policy), work_(std::move(work)), stack_(mapPrivate(kStackBytes)) {
+    mprotect(stack_.get(), kPageBytes, PROT_NONE);  // An overflow faults.
+  }
+
+  void start() noexcept override {
+    if (!std::exchange(busy_, true)) {
+      launch();
+    }
+    driveAll(false);
+  }
+
+  Poll poller() const override { return driveAll; }
+
+  static Nanoseconds resumeAll() {
+    Nanoseconds nap = Nanoseconds::max();
+    for (Fiber** link = &firstBusy; *link != nullptr;) {
+      Fiber& fiber = **link;
+      fiber.resume();
+      nap = std::min(nap, fiber.nap_);
+      if (!fiber.busy_) {
+        *link = fiber.nextBusy_;
+      } else {
+        link = &fiber.nextBusy_;
+      }
+    }
+    return nap;
+  }
+
+ private:
+  static constexpr size_t kStackBytes = 2 * kMiB;
+
+  static bool anyOversubscribed() {
+    Fiber* fiber = firstBusy;
+    while (fiber != nullptr && !fiber->policy_.oversubscribed) {
+      fiber = fiber->nextBusy_;
+    }
+    return fiber != nullptr;
+  }
+
+  static void driveAll(bool block) {
+    const Nanoseconds nap = resumeAll();
+    if (block && firstBusy != nullptr) {
+      if (nap.count() > 0) {
+        std::this_thread::sleep_for(nap);
+      } else {
+        anyOversubscribed() ? static_cast<void>(sched_yield()) : yieldIfHarmless();
+      }
+    }
+  }
+
+  void launch() {
+    getcontext(&fiber_);
+    fiber_.uc_stack.ss_sp = stack_.get();
+    fiber_.uc_stack.ss_size = kStackBytes;
+    fiber_.uc_link = &caller_;
+    makecontext(&fiber_, [] { running->work(); }, 0);
+    nextBusy_ = std::exchange(firstBusy, this);
+  }
+
+  void resume() {
+    running = this;
+    nap_ = Nanoseconds::zero();
+    // A context brings its own signal mask back, but the program may have changed it since.
+    pthread_sigmask(SIG_SETMASK, nullptr, &fiber_.uc_sigmask);
+    switchTo(fiber_, {stack_.get(), kStackBytes}, caller_);
+  }
+
+  void work() {
+    Stack callers = arrive(nullptr);
+    policy_.suspend = [&](Nanoseconds nap) {
+      nap_ = nap;
+      callers = switchTo(caller_, callers, fiber_);
+    };
+    work_();
+    busy_ = false;
+    policy_.suspend = nullptr;
+    leaveFor(callers, nullptr);
+  }
+
+  static inline Fiber* firstBusy = nullptr;
+  static inline Fiber* running = nullptr;  // makecontext cannot pass a pointer.
+
+  WaitPolicy& policy_;
+  std::function<void()> work_;
+  Mapping stack_;
+  ucontext_t fiber_{};
+  ucontext_t caller_{};
+  bool busy_ = false;
+  Nanoseconds nap_{};  // How long the suspended wait wanted to sleep.
+  Fiber* nextBusy_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Driver> makeFiber(WaitPolicy& policy, std::function<void()> work) {
+  return std::make_unique<Fiber>(policy, std::move(work));
+}
+
+Nanoseconds driveFibers() {
+  return Fiber::resumeAll();
+}
+
+}  // namespace allfold::detail

@@ -1,0 +1,288 @@
+#include "net/executor.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace allfold::detail {
+namespace {
+
+static_assert(kSlots <= Transport::kMaxBatches);
+
+size_t divideUp(size_t count, size_t divisor) {
+  return (count + divisor - 1) / divisor;
+}
+
+}  // namespace
+
+// Segments are of one length, and units are whole cache lines where they can be.
+void Executor::prepare(const Call& call, const Reducer& reducer, const Program& program,
+                       size_t unitLimit) {
+  call_ = &call;
+  reducer_ = &reducer;
+  program_ = &program;
+  stagedAhead_ = false;
+  const size_t line = kCacheLineBytes >> std::min(std::countr_zero(reducer.elementSize), 6);
+  const size_t perUnit = divideUp(call.count, program.units);
+  // Where only some ranks give, they and the others overlap only if there are several segments.
+  if (const Pattern& pattern = call.pattern();
+      program.slotBytes > 0 && !program.usesNetwork && pattern.givers != pattern.getters) {
+    unitLimit = std::min(unitLimit, std::max(perUnit / 8, 8 * kKiB / reducer.elementSize));
+  }
+  const size_t limit = unitLimit < line ? unitLimit : unitLimit & ~(line - 1);
+  const size_t even = perUnit <= limit ? perUnit : divideUp(perUnit, divideUp(perUnit, limit));
+  unit_ = std::min((even + line - 1) & ~(line - 1), limit);
+  segmentCount_ = unit_ * program.units;
+  segments_ = perUnit <= limit ? 1 : divideUp(call.count, segmentCount_);
+
+  packs_ = !memory_.reaches(call, program);
+  const size_t packed = packs_ ? packedBlocks(call.pattern(), call.size) * segmentCount_ : 0;
+  laneBytes_ =
+      roundUp(packed * reducer.elementSize + program.scratchBytes * unit_, kCacheLineBytes);
+  scratch_ = memory_.reserve(std::min(program.lanes, segments_) * laneBytes_);
+  unitBytes_ = {unit_ * reducer.elementSize, unit_ * reducer.elementSize, unit_, unit_};
+  blockBytes_ = reducer.elementSize * (packs_                     ? segmentCount_
+                                       : call.variable == nullptr ? call.count
+                                                                  : 0);
+  if (sources_.size() < program.widestStep) {
+    outs_.resize(program.widestStep);
+    sources_.resize(program.widestStep);
+  }
+}
+
+void Executor::stageAhead() {
+  beginSegment(lanes_.front(), 0);
+  runFirstSteps(lanes_.front());
+  stagedAhead_ = true;
+}
+
+// A segment starts every few ticks, and at each tick all that have started run one stage.
+void Executor::run() {
+  slotFreeAt_.fill(std::nullopt);  // The handshake has shown that the peers' last call is over.
+  const size_t stages = program_->stages.size();
+  const size_t pace = program_->lanes == stages ? 1 : divideUp(stages, program_->lanes);
+  size_t oldest = 0;
+  size_t started = 0;
+  for (size_t tick = 0; oldest < segments_; ++tick) {
+    started += started < segments_ && tick == started * pace ? 1 : 0;
+    for (size_t segment = started; segment-- > oldest;) {
+      runStage(segment, tick - segment * pace);
+    }
+    oldest += tick == oldest * pace + stages - 1 ? 1 : 0;
+  }
+  if (program_->usesHost && !program_->drains) {
+    firstSlot_ = (firstSlot_ + segments_) % kSlots;
+  }
+}
+
+void Executor::runStage(size_t segment, size_t index) {
+  Lane& lane = lanes_[segment < program_->lanes ? segment : segment % program_->lanes];
+  const Stage& stage = program_->stages[index];
+  const bool ahead = stagedAhead_ && segment == 0;
+  const bool isLast = index + 1 == program_->stages.size();
+  if (index == 0 && !ahead) {
+    beginSegment(lane, segment);
+  }
+  if (lane.posted) {
+    network_.wait(policy_);
+  }
+  if (index > 1 || !ahead) {
+    for (const int member : stage.awaited) {
+      host_->await(member, host_->part(member).stages.value, lane.stage);
+    }
+  }
+  if (index > 0) {
+    runSteps(lane, stage, stores_.streams() && !program_->replies);
+  } else if (!ahead) {
+    runFirstSteps(lane);
+  }
+  if (lane.posted) {
+    memory_.endRound();
+  }
+  if (program_->usesHost) {
+    lane.stage = ++stages_;
+    // Nobody waits for these, since a handshake or the replies say as much.
+    if (!(ahead && index == 0) && !(isLast && (program_->drains || segment + 1 == segments_))) {
+      host_->publish(host_->own().stages.value, stages_);
+    }
+  }
+  lane.posted = !isLast && program_->usesNetwork && post(lane, stage);
+  if (isLast) {
+    endSegment(lane);
+  }
+}
+
+void Executor::beginSegment(Lane& lane, size_t segment) {
+  lane.offset = segment * segmentCount_;
+  const auto index = static_cast<size_t>(&lane - lanes_.data());
+  lane.slot = (firstSlot_ + (program_->drains ? index : segment)) % kSlots;
+  // Lines that a peer has only read are slow to take back until its L2 has dropped them, so large
+  // calls go through all of the slot. A reply hands its lines back, and they are best kept hot.
+  lane.slotOffset = 0;
+  if (program_->slotBytes > 0 && !program_->replies &&
+      call_->count * reducer_->elementSize > 32 * kKiB) {
+    host_->populateSlots();
+    const size_t used = slotUsed_[lane.slot];
+    lane.slotOffset = used + program_->slotBytes * unit_ <= kSlotBytes ? used : 0;
+  }
+  // Programs never write the input, as the verifier proves. A buffer that is not used may be null.
+  const auto inSegment = [&](const std::byte* buffer) {
+    return const_cast<std::byte*>(buffer) +
+           (buffer != nullptr ? lane.offset * reducer_->elementSize : 0);
+  };
+  lane.starts = {
+      inSegment(call_->in), inSegment(call_->out), scratch_ + index * laneBytes_,
+      host_ != nullptr ? host_->own().slots[lane.slot].data() + lane.slotOffset : nullptr};
+  if (const std::optional<uint64_t> free = slotFreeAt_[lane.slot];
+      free && program_->slotBytes > 0) {
+    host_->forEachPeer(
+        [&](int peer) { host_->await(peer, host_->part(peer).stages.value, *free); });
+  }
+  if (!packs_) {
+    return;
+  }
+  const Call& call = *call_;
+  const Pattern& pattern = call.pattern();
+  auto& [in, out, scratch, slot] = lane.starts;
+  std::byte* own = scratch + static_cast<size_t>(call.rank) * blockBytes_;
+  in = pattern.gathers() && !pattern.scatters() ? own : scratch;
+  out = !pattern.scatters() ? scratch
+        : pattern.gathers() ? scratch + static_cast<size_t>(call.size) * blockBytes_
+                            : own;
+  scratch += packedBlocks(pattern, call.size) * blockBytes_;
+  for (int block = 0; block < call.inputBlocks(); ++block) {
+    if (const Slice part = partOf(lane, call.inputBlock(block)); part.count > 0) {
+      memory_.read(call, in + static_cast<size_t>(block) * blockBytes_, part);
+    }
+  }
+}
+
+void Executor::endSegment(const Lane& lane) {
+  if (program_->slotBytes > 0 && !program_->drains) {
+    slotFreeAt_[lane.slot] = lane.stage;
+    slotUsed_[lane.slot] = roundUp(lane.slotOffset + program_->slotBytes * unit_, kApart);
+  }
+  for (int block = 0; packs_ && block < call_->outputBlocks(); ++block) {
+    if (const Slice part = partOf(lane, call_->outputBlock(block)); part.count > 0) {
+      memory_.write(*call_, part, lane.starts[1] + static_cast<size_t>(block) * blockBytes_);
+    }
+  }
+}
+
+// They only stage. With replies, the lines have come back with the right to write them.
+void Executor::runFirstSteps(const Lane& lane) {
+  const Stage& stage = program_->stages.front();
+  if (stage.steps.empty() || program_->replies || !call_->plainInput()) {
+    runSteps(lane, stage, false);
+  } else {
+    stores_.stage(
+        [&](bool streams) { return runSteps(lane, stage, streams) * reducer_->elementSize; });
+  }
+}
+
+size_t Executor::runSteps(const Lane& lane, const Stage& stage, bool streams) {
+  size_t moved = 0;
+  for (const Step& step : stage.steps) {
+    const size_t count = countOf(lane, step.piece);
+    if (count == 0) {
+      continue;
+    }
+    moved += count;
+    Operands operands{step,
+                      count,
+                      {sources_.data(), step.sources.size()},
+                      {outs_.data(), step.outs.size()},
+                      streams};
+    for (size_t index = 0; index < operands.sources.size(); ++index) {
+      operands.sources[index] = addressOf(lane, step.sources[index]);
+    }
+    for (size_t index = 0; index < operands.outs.size(); ++index) {
+      operands.outs[index] = addressOf(lane, step.outs[index]);
+    }
+    if (!packs_ && (step.outs.size() > 1 || !call_->plainInput() || !call_->plainOutput())) {
+      findBuffers(lane, operands);
+    }
+    if (const Place& source = step.sources.front(); program_->key.access == Access::singleCopy &&
+                                                    source.space <= Space::output &&
+                                                    source.member != Place::kOwn) {
+      peers_->read(source.member, outs_.front(), sources_.front(), count * reducer_->elementSize);
+    } else {
+      memory_.run(*call_, *reducer_, operands);
+    }
+  }
+  return moved;
+}
+
+void Executor::findBuffers(const Lane& lane, Operands& operands) const {
+  const Step& step = operands.step;
+  for (size_t index = 0; index < step.sources.size(); ++index) {
+    if (const Place& place = step.sources[index]; place.isOwn(Space::input)) {
+      operands.input = &operands.sources[index];
+      operands.inputOffset = offsetOf(lane, place);
+      operands.nextInputOffset = operands.inputOffset + segmentCount_;
+    }
+  }
+  if (step.outs.front().isOwn(Space::output)) {
+    operands.outputOffset = offsetOf(lane, step.outs.front());
+  }
+}
+
+bool Executor::post(const Lane& lane, const Stage& stage) {
+  const size_t blocks = call_->pattern().scatters() || call_->pattern().gathers() ? call_->size : 1;
+  const bool streamed = call_->count * reducer_->elementSize >= 8 * kMiB / blocks;
+  const auto convert = [&](const auto& transfers, std::vector<Message>& messages) {
+    messages.clear();
+    for (const auto& [peer, piece, form, place] : transfers) {
+      if (const size_t count = countOf(lane, piece); count > 0) {
+        messages.push_back(
+            {peer, addressOf(lane, place), count * reducer_->sizeOf(form), false, streamed});
+      }
+    }
+  };
+  convert(stage.sends, sends_);
+  convert(stage.receives, receives_);
+  if (sends_.empty() && receives_.empty() && !network_.isCollective()) {
+    return false;
+  }
+  network_.post(sends_, receives_);
+  return true;
+}
+
+inline size_t Executor::countOf(const Lane& lane, const Piece& piece) const {
+  const size_t first = lane.offset + piece.first * unit_;
+  const size_t total = call_->block(piece.block).count;
+  return first < total ? std::min(piece.units * unit_, total - first) : 0;
+}
+
+Slice Executor::partOf(const Lane& lane, Slice block) const {
+  const size_t skip = std::min(lane.offset, block.count);
+  return {block.offset + skip, std::min(segmentCount_, block.count - skip)};
+}
+
+size_t Executor::offsetOf(const Lane& lane, const Place& place) const {
+  const size_t start = place.space == Space::output  ? call_->outputBlock(place.block).offset
+                       : place.member == Place::kOwn ? call_->inputBlock(place.block).offset
+                                                     : call_->startIn(place.member);
+  return start + lane.offset + place.offset * unit_;
+}
+
+inline std::byte* Executor::addressOf(const Lane& lane, const Place& place) const {
+  if (place.member != Place::kOwn || (place.block > 0 && blockBytes_ == 0)) {
+    return farAddressOf(lane, place);
+  }
+  const auto space = static_cast<size_t>(place.space);
+  return lane.starts[space] + static_cast<size_t>(place.block) * blockBytes_ +
+         place.offset * unitBytes_[space];
+}
+
+std::byte* Executor::farAddressOf(const Lane& lane, const Place& place) const {
+  if (place.space == Space::slot) {
+    return host_->part(place.member).slots[lane.slot].data() + lane.slotOffset +
+           place.offset * unit_;
+  }
+  std::byte* buffer = place.member != Place::kOwn   ? peers_->bufferOf(place.member, place.space)
+                      : place.space == Space::input ? const_cast<std::byte*>(call_->in)
+                                                    : call_->out;
+  return buffer + offsetOf(lane, place) * reducer_->elementSize;
+}
+
+}  // namespace allfold::detail

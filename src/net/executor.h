@@ -1,0 +1,98 @@
+// Runs a program, on any transport and in any memory space.
+//
+// The blocks are cut into segments that each run the whole program, a few of them at a time in
+// lanes. While one segment folds, the next is being staged and the messages of others are in
+// flight. All ranks take the segments' stages in the same order, so their messages match, and one
+// counter tells a host's ranks how far each has come.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "base/transport.h"
+#include "net/memory_space.h"
+#include "shm/peer_buffers.h"
+#include "shm/store_choice.h"
+
+namespace allfold::detail {
+
+class Executor {
+ public:
+  /// The last two are null unless programs use them.
+  Executor(Transport& network, MemorySpace& memory, const WaitPolicy& policy,
+           const HostGroup* host = nullptr, const PeerBuffers* peers = nullptr)
+      : network_(network), memory_(memory), policy_(policy), host_(host), peers_(peers) {}
+
+  /// The first three must outlive the run. `unitLimit` is the same on all ranks.
+  void prepare(const Call& call, const Reducer& reducer, const Program& program, size_t unitLimit);
+
+  /// Stages the first segment, which writes nothing that counts. If all ranks of the host do that
+  /// before their handshake, it also serves as the first wait.
+  void stageAhead();
+
+  /// After the handshake.
+  void run();
+
+ private:
+  struct Lane {
+    size_t offset = 0;  // Of the segment, in every block.
+    size_t slot = 0;
+    size_t slotOffset = 0;
+    std::array<std::byte*, 4> starts{};  // Of the segment in this rank's own memory, by Space.
+    uint64_t stage = 0;                  // The count of stages when it finished its last.
+    bool posted = false;
+  };
+
+  void runStage(size_t segment, size_t index);
+  void beginSegment(Lane& lane, size_t segment);
+  void endSegment(const Lane& lane);
+  void runFirstSteps(const Lane& lane);
+
+  /// Returns the elements that they moved.
+  size_t runSteps(const Lane& lane, const Stage& stage, bool streams);
+  bool post(const Lane& lane, const Stage& stage);
+
+  /// The elements of a piece, or of all of a block's units, that the lane's segment has.
+  size_t countOf(const Lane& lane, const Piece& piece) const;
+  Slice partOf(const Lane& lane, Slice block) const;
+
+  /// Of a place in the caller's buffers, in elements.
+  size_t offsetOf(const Lane& lane, const Place& place) const;
+  std::byte* addressOf(const Lane& lane, const Place& place) const;
+  std::byte* farAddressOf(const Lane& lane, const Place& place) const;
+  void findBuffers(const Lane& lane, Operands& operands) const;
+
+  Transport& network_;
+  MemorySpace& memory_;
+  const WaitPolicy& policy_;
+  const HostGroup* host_;
+  const PeerBuffers* peers_;
+  StoreChoice stores_;
+  uint64_t stages_ = kFirstCount;
+  size_t firstSlot_ = 0;
+  std::array<size_t, kSlots> slotUsed_{};
+  std::array<std::optional<uint64_t>, kSlots> slotFreeAt_;  // Once the peers have come that far.
+
+  // The current call's.
+  const Call* call_ = nullptr;
+  const Reducer* reducer_ = nullptr;
+  const Program* program_ = nullptr;
+  size_t unit_ = 0;
+  size_t segmentCount_ = 0;  // The elements of one block in a segment.
+  size_t segments_ = 0;
+  size_t laneBytes_ = 0;
+  std::byte* scratch_ = nullptr;
+  std::array<size_t, 4> unitBytes_{};  // For Place::offset, by Space.
+  size_t blockBytes_ = 0;  // From one block to the next; 0 if they are not evenly spaced.
+  bool packs_ = false;  // Whether segments are copied in and out, the buffers being out of reach.
+  bool stagedAhead_ = false;
+  std::array<Lane, kSlots> lanes_{};
+
+  std::vector<Message> sends_;
+  std::vector<Message> receives_;
+  std::vector<const void*> sources_;
+  std::vector<std::byte*> outs_;
+};
+
+}  // namespace allfold::detail

@@ -1,0 +1,42 @@
+#include "progress/peer_monitor.h"
+
+#include <utility>
+
+#include "shm/host_group.h"
+
+namespace allfold::detail {
+
+void PeerMonitor::check(const HostGroup* host, Transport& network) {
+  if (host != nullptr) {
+    host->throwIfFailed();  // The network may be unable to tell.
+  }
+  const auto now = Clock::now();
+  if (now < nextCheck_) {
+    return;
+  }
+  nextCheck_ = now + kInterval;
+  if (host != nullptr) {
+    host->checkMembers();
+  }
+  if (const int lost = network.firstLost(); isFatal(lost)) {
+    throw lostConnection(lost);
+  }
+}
+
+// A rank may finish its last call and exit while others are still in it. But then all have entered
+// that call, and its handshake is as good as over. After the handshake every rank is active, so the
+// one that needs the lost rank fails, and its failure spreads.
+bool PeerMonitor::isFatal(int lost) {
+  const uint64_t handshake = handshake_.load(std::memory_order_relaxed);  // It carries no data.
+  if (lost == Error::kNoRank || handshake == 0) {
+    return false;
+  }
+  const std::scoped_lock lock(mutex_);
+  const auto now = Clock::now();
+  if (std::exchange(doubted_, handshake) != handshake) {
+    doubtedSince_ = now;
+  }
+  return now - doubtedSince_ > std::chrono::seconds(1);
+}
+
+}  // namespace allfold::detail

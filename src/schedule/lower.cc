@@ -1,0 +1,296 @@
+// Turns a schedule into a program. Round r's sends are staged at the end of stage r, and its
+// receives and folds are stage r + 1.
+#include <algorithm>
+#include <map>
+
+#include "schedule/program.h"
+
+namespace allfold::detail {
+namespace {
+
+/// How one message within the host travels.
+struct Route {
+  enum Kind : uint8_t {
+    staged,  // Through the sender's slot.
+    reply,   // A result goes over its operand, whose cache lines the sender has just fetched.
+    pulled,  // The receiver reads the sender's buffer.
+    pushed,  // The sender writes the receiver's output.
+  };
+
+  int peer;
+  Kind kind;
+  Region region;
+  size_t offset = 0;  // In the sender's slot.
+};
+
+/// What one rank sends within the host. It follows from that rank's schedule alone, so that the
+/// others can work it out too.
+struct HostTraffic {
+  std::vector<Route> routes;
+  size_t slotBytes = 0;
+  size_t scratchBytes = 0;
+  bool endsWithPull = false;
+  size_t lastReplies = 0;  // In the last round, if that does nothing else.
+};
+
+class Lowering {
+ public:
+  Lowering(const ProgramKey& key, const Topology& topology, int rank)
+      : key_(key), pattern_(key.problem.pattern()), topology_(topology), rank_(rank) {}
+
+  Program run(const std::function<Schedule(int)>& scheduleOf) {
+    schedule_ = scheduleOf(rank_);
+    places_.resize(schedule_.allocations.size());
+    program_.key = key_;
+    program_.units = schedule_.units;
+    program_.usesNetwork = topology_.hostCount() > 1;
+    program_.drains = !program_.usesNetwork;
+    bool endsWithPull = false;
+    const std::span<const int> members = topology_.members(topology_.hostOf(rank_));
+    for (const int member : members) {
+      if (member != rank_ && !isLocal(member)) {
+        program_.usesNetwork = true;
+      }
+      const HostTraffic traffic = trafficOf(member == rank_ ? schedule_ : scheduleOf(member));
+      program_.usesHost = program_.usesHost || (member != rank_ && isLocal(member));
+      program_.slotBytes = std::max(program_.slotBytes, traffic.slotBytes);
+      program_.scratchBytes = std::max(program_.scratchBytes, traffic.scratchBytes);
+      endsWithPull = endsWithPull || traffic.endsWithPull;
+      program_.drains = program_.drains && traffic.lastReplies + 1 == members.size();
+      program_.replies =
+          program_.replies || std::ranges::count(traffic.routes, Route::reply, &Route::kind) > 0;
+      // Both lists are taken from the back.
+      std::copy_if(traffic.routes.rbegin(), traffic.routes.rend(),
+                   std::back_inserter(routes_[member]),
+                   [&](const Route& route) { return member == rank_ || route.peer == rank_; });
+    }
+    program_.stages.resize(schedule_.rounds.size() + (endsWithPull ? 2 : 1));
+    for (size_t index = 0; index < schedule_.rounds.size(); ++index) {
+      lowerRound(index);
+    }
+    for (Stage& stage : program_.stages) {
+      for (const Step& step : stage.steps) {
+        program_.widestStep =
+            std::max({program_.widestStep, step.sources.size(), step.outs.size()});
+      }
+      std::ranges::sort(stage.awaited);
+      stage.awaited.erase(std::ranges::unique(stage.awaited).begin(), stage.awaited.end());
+    }
+    return std::move(program_);
+  }
+
+ private:
+  bool isLocal(int peer) const {
+    return key_.access != Access::network && topology_.hostOf(peer) == topology_.hostOf(rank_);
+  }
+
+  size_t bytesOf(const Region& region) const {
+    return region.piece.units * key_.sizeOf(region.form);
+  }
+
+  /// Whether folds can read what arrives this way where it lies.
+  bool readsInPlace(const Region& region) const {
+    return region.space == Space::scratch && key_.access != Access::singleCopy;
+  }
+
+  HostTraffic trafficOf(const Schedule& schedule) const {
+    HostTraffic traffic;
+    for (const Region& region : schedule.allocations) {
+      traffic.scratchBytes += bytesOf(region);
+    }
+    std::map<std::pair<int, Piece>, size_t> operands;  // In the peers' slots, with their sizes.
+    for (const Round& round : schedule.rounds) {
+      const size_t first = traffic.routes.size();
+      for (const auto& [peer, region] : round.sends) {
+        if (!isLocal(peer)) {
+          continue;
+        }
+        Route route{peer, Route::staged, region, traffic.slotBytes};
+        const auto operand = operands.find({peer, region.piece});
+        const Route* last = traffic.routes.size() > first ? &traffic.routes.back() : nullptr;
+        if (key_.access == Access::mapped) {
+          route.kind = region.space == Space::input ? Route::pulled : Route::pushed;
+        } else if (key_.access == Access::singleCopy && region.space != Space::scratch) {
+          route.kind = Route::pulled;
+        } else if (operand != operands.end() && operand->second >= bytesOf(region)) {
+          route.kind = Route::reply;
+          operands.erase(operand);
+        } else if (last != nullptr && last->kind == Route::staged && last->region == region &&
+                   (!pattern_.folds || region.space == Space::output)) {
+          route.offset = last->offset;  // Operands are never shared, since a reply may follow.
+        } else {
+          traffic.slotBytes += bytesOf(region);
+        }
+        traffic.endsWithPull = traffic.endsWithPull ||
+                               (route.kind == Route::pulled && &round == &schedule.rounds.back());
+        traffic.routes.push_back(route);
+      }
+      const auto replies = static_cast<size_t>(
+          std::ranges::count(std::span(traffic.routes).subspan(first), Route::reply, &Route::kind));
+      traffic.lastReplies = round.operations.empty() && replies == round.sends.size() ? replies : 0;
+      for (const auto& [peer, region] : round.receives) {
+        if (isLocal(peer) && readsInPlace(region)) {
+          operands[{peer, region.piece}] = bytesOf(region);
+          traffic.scratchBytes -= bytesOf(region);
+        }
+      }
+    }
+    return traffic;
+  }
+
+  void lowerRound(size_t index) {
+    const Round& round = schedule_.rounds[index];
+    Stage& before = program_.stages[index];
+    Stage& after = program_.stages[index + 1];
+    for (const auto& [peer, region] : round.sends) {
+      if (!isLocal(peer)) {
+        continue;
+      }
+      const Route route = nextRoute(rank_);
+      if (route.kind == Route::pulled) {
+        program_.stages[index + 2].awaited.push_back(topology_.indexOnHost(peer));
+      } else {
+        stageSend(before, route);
+      }
+    }
+    for (const auto& [peer, region] : round.sends) {
+      if (!isLocal(peer)) {
+        before.sends.push_back(overNetwork(peer, region, placeOf(region)));
+      }
+    }
+    for (const auto& [peer, region] : round.receives) {
+      if (isLocal(peer)) {
+        receiveLocally(after, peer, region);
+      } else {
+        before.receives.push_back(overNetwork(peer, region, placeFor(region)));
+      }
+    }
+    for (const auto& [sources, out, folds] : round.operations) {
+      Step step{out.piece, sources.front().form, out.form, folds, {}, {}};
+      for (const Region& source : sources) {
+        step.sources.push_back(placeOf(source));
+        program_.needsPlain = program_.needsPlain || source.space == Space::output;
+      }
+      step.outs.push_back(placeFor(out));
+      after.steps.push_back(std::move(step));
+    }
+  }
+
+  Route nextRoute(int sender) {
+    std::vector<Route>& routes = routes_.at(sender);
+    const Route route = routes.at(routes.size() - 1);
+    routes.pop_back();
+    return route;
+  }
+
+  NetworkTransfer overNetwork(int peer, const Region& region, const Place& place) {
+    program_.needsPlain = program_.needsPlain || region.space <= Space::output;
+    return {peer, region.piece, region.form, place};
+  }
+
+  void stageSend(Stage& stage, const Route& route) {
+    const Region& region = route.region;
+    Place to{Space::slot, Place::kOwn, 0, route.offset};
+    if (route.kind == Route::pushed) {
+      to = inBuffer({Space::output, region.piece}, topology_.indexOnHost(route.peer));
+    } else if (route.kind == Route::reply) {
+      to = theirOperands_.at({route.peer, region.piece});
+    } else {
+      ownOperands_[{route.peer, region.piece}] = to;
+      if (std::exchange(stagedTo_, route.offset + 1) == route.offset + 1) {
+        return;  // For an earlier peer.
+      }
+    }
+    // A fold that has just made it can write it there too, while it is in L1.
+    const Place from = placeOf(region);
+    const auto fold = std::ranges::find_if(stage.steps, [&](const Step& step) {
+      return step.folds && step.piece == region.piece && step.outs.front() == from;
+    });
+    if (fold == stage.steps.end()) {
+      stage.steps.push_back({region.piece, region.form, region.form, false, {from}, {to}});
+      program_.needsPlain = program_.needsPlain || region.space == Space::output;
+    } else if (from.space == Space::scratch && !isRead(stage, from)) {
+      places_[region.allocation] = fold->outs.front() = to;
+    } else {
+      fold->outs.push_back(to);
+    }
+  }
+
+  static bool isRead(const Stage& stage, const Place& place) {
+    return std::ranges::any_of(
+        stage.steps, [&](const Step& step) { return std::ranges::count(step.sources, place) > 0; });
+  }
+
+  void receiveLocally(Stage& stage, int peer, const Region& region) {
+    const int member = topology_.indexOnHost(peer);
+    const Route route = nextRoute(peer);
+    stage.awaited.push_back(member);
+    Place from{Space::slot, member, 0, route.offset};
+    if (route.kind == Route::pushed) {
+      return;
+    }
+    if (route.kind == Route::pulled) {
+      from = inBuffer(route.region, member);
+    } else if (route.kind == Route::reply) {
+      from = ownOperands_.at({peer, region.piece});
+    }
+    if (readsInPlace(region)) {
+      places_[region.allocation] = theirOperands_[{peer, region.piece}] = from;
+    } else {
+      stage.steps.push_back(
+          {region.piece, region.form, region.form, false, {from}, {placeFor(region)}});
+    }
+  }
+
+  Place inBuffer(const Region& region, int member) const {
+    const bool blocks = region.space == Space::input ? pattern_.scatters() : pattern_.gathers();
+    const int first = region.space == Space::input ? 0 : topology_.size();
+    return {region.space, member, blocks ? region.piece.block - first : 0, region.piece.first};
+  }
+
+  /// For writing.
+  Place placeFor(const Region& region) {
+    if (region.space == Space::scratch) {
+      places_[region.allocation] = {Space::scratch, Place::kOwn, 0, scratchUsed_};
+      scratchUsed_ += bytesOf(region);
+    }
+    return placeOf(region);
+  }
+
+  Place placeOf(const Region& region) const {
+    if (region.space != Space::scratch) {
+      return inBuffer(region, Place::kOwn);
+    }
+    Place place = places_.at(region.allocation);
+    const size_t skip = region.piece.first - schedule_.allocations[region.allocation].piece.first;
+    place.offset += skip * (place.space >= Space::scratch ? key_.sizeOf(region.form) : 1);
+    return place;
+  }
+
+  const ProgramKey& key_;
+  const Pattern& pattern_;
+  const Topology& topology_;
+  int rank_;
+  Schedule schedule_;
+  Program program_;
+  std::map<int, std::vector<Route>> routes_;  // By sender: this rank's, and those that lead to it.
+  std::vector<Place> places_;                 // By allocation.
+  std::map<std::pair<int, Piece>, Place> ownOperands_;    // By peer, in this rank's slot,
+  std::map<std::pair<int, Piece>, Place> theirOperands_;  // and in the peer's.
+  size_t scratchUsed_ = 0;
+  size_t stagedTo_ = 0;  // The last offset staged, plus one.
+};
+
+}  // namespace
+
+Program lower(const ProgramKey& key, const Topology& topology, int rank,
+              const std::function<Schedule(int)>& scheduleOf) {
+  return Lowering(key, topology, rank).run(scheduleOf);
+}
+
+Program lower(const ProgramKey& key, const Topology& topology, int rank) {
+  return lower(key, topology, rank,
+               [&](int member) { return buildSchedule(key.problem, topology, member); });
+}
+
+}  // namespace allfold::detail

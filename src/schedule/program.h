@@ -1,0 +1,99 @@
+// What the executor runs: a schedule in which messages within the host have become reads and writes
+// of shared memory. Whatever the algorithm, only what leaves the host uses the network.
+#pragma once
+
+#include <vector>
+
+#include "schedule/algorithms.h"
+
+namespace allfold::detail {
+
+/// How the ranks of a host reach each other's data.
+enum class Access : uint8_t {
+  staged,      ///< The sender copies it to its slot of shared memory.
+  mapped,      ///< They read and write each other's buffers, which all have mapped.
+  singleCopy,  ///< The kernel copies it out of the sender's buffer.
+  network,     ///< As if they were on other hosts.
+};
+
+struct Place {
+  static constexpr int kOwn = -1;
+
+  Space space = Space::input;
+  int member = kOwn;  // Whose it is, on this host.
+  int block = 0;      // In the caller's buffers.
+
+  /// In the caller's buffers, in units. Elsewhere, in bytes for each element of a unit.
+  size_t offset = 0;
+
+  bool isOwn(Space kind) const { return member == kOwn && space == kind; }
+  bool operator==(const Place&) const = default;
+};
+
+/// A fold writes its result to every output. A copy has one source and one output.
+struct Step {
+  Piece piece;
+  Form from;
+  Form to;
+  bool folds;
+  std::vector<Place> sources;
+  std::vector<Place> outs;
+};
+
+struct NetworkTransfer {
+  int peer;
+  Piece piece;
+  Form form;
+  Place place;
+};
+
+/// A stage waits for the messages that the one before it posted, and for the awaited members to
+/// finish that one. Then it runs its steps, and posts its own messages.
+struct Stage {
+  std::vector<int> awaited;
+  std::vector<Step> steps;
+  std::vector<NetworkTransfer> sends;
+  std::vector<NetworkTransfer> receives;
+};
+
+struct ProgramKey {
+  Problem problem;
+  Access access = Access::staged;
+  size_t elementSize = 1;
+  size_t partialSize = 1;
+
+  size_t sizeOf(Form form) const { return form == Form::element ? elementSize : partialSize; }
+  bool operator==(const ProgramKey&) const = default;
+};
+
+struct Program {
+  ProgramKey key;
+  std::vector<Stage> stages;
+  uint32_t units = 1;
+  bool usesHost = false;
+  bool usesNetwork = false;
+  bool drains = false;   // Whether a rank's slot is free as soon as it has finished a segment.
+  bool replies = false;  // Whether results go back over their operands, on this host.
+
+  /// Whether it does more with the caller's buffers than read the input and write the output in
+  /// steps, which is all that a view allows.
+  bool needsPlain = false;
+
+  size_t widestStep = 0;  // The most sources or outputs of any.
+
+  // For each element of a unit, on the member of this host that needs most.
+  size_t slotBytes = 0;
+  size_t scratchBytes = 0;
+
+  // Set by ProgramCache: the segments in flight, and the most elements in a unit.
+  size_t lanes = 1;
+  size_t unitLimit = 1;
+};
+
+Program lower(const ProgramKey& key, const Topology& topology, int rank);
+
+/// The same for any schedules. It asks for that of each rank of the host.
+Program lower(const ProgramKey& key, const Topology& topology, int rank,
+              const std::function<Schedule(int rank)>& scheduleOf);
+
+}  // namespace allfold::detail

@@ -1,0 +1,75 @@
+#include "schedule/program_cache.h"
+
+#include <algorithm>
+
+namespace allfold::detail {
+namespace {
+
+// A few megabytes. Only a large job that takes many roots in turn gets there.
+constexpr size_t kMostPlaces = 50'000;
+
+size_t placesIn(const Program& program) {
+  size_t places = 8;
+  for (const Stage& stage : program.stages) {
+    places += stage.sends.size() + stage.receives.size();
+    for (const Step& step : stage.steps) {
+      places += step.sources.size() + step.outs.size();
+    }
+  }
+  return places;
+}
+
+size_t bestUnitBytes(const Program& program) {
+  if (program.key.access == Access::mapped || program.key.access == Access::singleCopy ||
+      program.key.problem.algorithm == Algorithm::ring) {
+    return 256 * kMiB;
+  }
+  if (!program.usesNetwork) {
+    // The segments in flight stay in L2. Without replies, short ones overlap the ranks' work best.
+    return program.replies && program.units == 2 ? 64 * kKiB : 32 * kKiB;
+  }
+  // A message is large enough to hide MPI's handshake, and small enough to stay in cache until it
+  // is folded. The link idles while the first segment crosses the host, so that one is shorter.
+  return program.usesHost ? 252 * kKiB : kMiB;
+}
+
+}  // namespace
+
+const Program& ProgramCache::get(const ProgramKey& key) {
+  if (const auto found = std::ranges::find(entries_, key, &Entry::key); found != entries_.end()) {
+    entries_.splice(entries_.begin(), entries_, found);
+    return found->program;
+  }
+  entries_.push_front({key, make(key)});
+  for (places_ += placesIn(entries_.front().program); places_ > kMostPlaces && entries_.size() > 2;
+       entries_.pop_back()) {
+    places_ -= placesIn(entries_.back().program);
+  }
+  return entries_.front().program;
+}
+
+Program ProgramCache::make(const ProgramKey& key) const {
+  Program program = lower(key, topology_, rank_);
+  if (program.slotBytes > kSlotBytes) {  // Hundreds of ranks, and elements of kilobytes.
+    return make({key.problem, Access::network, key.elementSize, key.partialSize});
+  }
+  // With a segment in each stage, neither the cores nor the network wait for the other.
+  const size_t stages = program.stages.size();
+  program.lanes = std::min(key.problem.algorithm == Algorithm::ring ? 1
+                           : stages <= kSlots                       ? stages
+                                                                    : 2,
+                           mostLanes_);
+
+  const bool mayPack = key.access == Access::staged || key.access == Access::network;
+  const size_t packed =
+      mayPack ? packedBlocks(key.problem.pattern(), topology_.size()) * program.units : 0;
+  const size_t laneBytes = program.scratchBytes + packed * key.elementSize;
+  program.unitLimit = std::max<size_t>(
+      std::min({bestUnitBytes(program) / key.elementSize,
+                program.slotBytes > 0 ? kSlotBytes / program.slotBytes : SIZE_MAX,
+                laneBytes > 0 ? kScratchLimit / program.lanes / laneBytes : SIZE_MAX}),
+      1);
+  return program;
+}
+
+}  // namespace allfold::detail

@@ -1,0 +1,45 @@
+#include "shm/cells.h"
+
+#include <algorithm>
+
+#include "reduce/copy.h"
+
+namespace allfold::detail {
+
+bool Cells::exchange(const CallSignature& signature, const void* payload, size_t bytes) {
+  Cell& cell = nextCell();
+  ++calls_;
+  // The polled line is written last and at once, so that the peers take it away only once.
+  if (bytes > Cell::kInlineBytes) {
+    copyBytes(cell.payload.data() + Cell::kInlineBytes, advanced(payload, Cell::kInlineBytes),
+              bytes - Cell::kInlineBytes);
+  }
+  copyBytes(cell.payload.data(), payload, std::min(bytes, Cell::kInlineBytes));
+  cell.signature = signature;
+  group_.publish(cell.call, calls_);
+
+  bool agreed = signature.kind != CallSignature::refused;
+  group_.forEachPeer([&](int peer) {
+    group_.await(peer, cellOf(peer).call, calls_);
+    agreed = agreed && cellOf(peer).signature == signature;
+  });
+  // The peers are done with the other cell. Taking its lines back now spares the next call, if it
+  // is like this one, a trip between the cores.
+  const auto* next = reinterpret_cast<const std::byte*>(&nextCell());
+  const size_t used = offsetof(Cell, payload) + std::min(bytes, 4 * kKiB);
+  for (size_t offset = 0; offset < used; offset += kCacheLineBytes) {
+    claimLine(next + offset);
+  }
+  return agreed;
+}
+
+Agreement Cells::verdict() const {
+  const auto of = [&](int member) {
+    return Agreement::of(cellOf(member).signature, group_.rankOf(member));
+  };
+  Agreement verdict = of(group_.index());
+  group_.forEachPeer([&](int peer) { verdict.merge(of(peer)); });
+  return verdict;
+}
+
+}  // namespace allfold::detail

@@ -1,0 +1,113 @@
+#include "topology/rendezvous.h"
+
+#include <allfold/communicator.h>
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <unordered_map>
+
+#include "base/digest.h"
+#include "base/limits.h"
+#include "base/system_call.h"
+
+namespace allfold::detail {
+namespace {
+
+// One socket can have about this many descriptors in flight. Further ranks form another host.
+constexpr size_t kMaxHostRanks = 512;
+
+uint64_t digestOfText(const std::string& text) {
+  return digestOf(std::as_bytes(std::span(text)));
+}
+
+}  // namespace
+
+// A host name proves nothing. Ranks can pass descriptors if they share a kernel and a network
+// namespace, and should only if they are the same user.
+Hello makeHello(const Settings& settings, uint64_t socket) {
+  Hello hello;
+  hello.mode = settings.mode;
+  hello.algorithm = settings.algorithm;
+  hello.bcubeBase = settings.bcubeBase;
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  hello.machine = digestOfText(boot);
+  sched_getaffinity(0, sizeof(hello.cores), &hello.cores);
+  if (const CpuQuota quota = cpuQuota(); quota.cores < Communicator::kMaxRanks) {
+    hello.quotaCores = static_cast<uint16_t>(quota.cores + 1);
+    hello.quotaGroup = static_cast<uint32_t>(quota.group);
+  }
+  if (socket != 0) {
+    hello.socket = socket;
+    hello.token = randomNumber();
+    struct stat net{};
+    stat("/proc/thread-self/ns/net", &net);
+    hello.host = digestOfText(concat(boot, ' ', net.st_ino, ' ', geteuid(), ' ', settings.hostId));
+  }
+  return hello;
+}
+
+void checkAgreement(const std::vector<Hello>& hellos) {
+  const auto differ = [](const char* what, const auto& first, size_t rank, const auto& other) {
+    if (first != other) {
+      throw Error(ErrorCode::mismatch,
+                  concat("ranks disagree on the ", what, ": rank 0 has ", first, ", rank ", rank,
+                         " has ", other),
+                  static_cast<int>(rank));
+    }
+  };
+  for (size_t rank = 0; rank < hellos.size(); ++rank) {
+    differ("protocol version of allfold", hellos[0].protocol, rank, hellos[rank].protocol);
+  }
+  for (size_t rank = 0; rank < hellos.size(); ++rank) {
+    if (!hellos[rank].refusal.text().empty()) {
+      throw Error(ErrorCode::invalidArgument,
+                  concat("on rank ", rank, ", ", hellos[rank].refusal.text()),
+                  static_cast<int>(rank));
+    }
+  }
+  for (size_t rank = 1; rank < hellos.size(); ++rank) {
+    const Hello& hello = hellos[rank];
+    differ("mode", allfold::name(hellos[0].mode), rank, allfold::name(hello.mode));
+    differ("algorithm", algorithmText(hellos[0].algorithm, hellos[0].bcubeBase), rank,
+           algorithmText(hello.algorithm, hello.bcubeBase));
+  }
+}
+
+void fitToMachine(WaitPolicy& policy, const std::vector<Hello>& hellos, const Hello& own) {
+  cpu_set_t cores{};
+  int ranks = 0;
+  int underQuota = 0;
+  for (const Hello& hello : hellos) {
+    if (hello.machine == own.machine) {
+      CPU_OR(&cores, &cores, &hello.cores);
+      ++ranks;
+      underQuota += hello.quotaGroup == own.quotaGroup ? 1 : 0;
+    }
+  }
+  policy.oversubscribed = ranks > CPU_COUNT(&cores);
+  policy.throttled = own.quotaCores > 0 && underQuota >= own.quotaCores;
+}
+
+std::vector<int> proposeLeaders(const std::vector<Hello>& hellos) {
+  struct Group {
+    int leader;
+    size_t members;
+  };
+  std::unordered_map<uint64_t, Group> groups;
+  std::vector<int> leaders;
+  for (const Hello& hello : hellos) {
+    const auto rank = static_cast<int>(leaders.size());
+    Group& group = groups[hello.host];
+    if (hello.host == 0 || group.members % kMaxHostRanks == 0) {
+      group.leader = rank;
+    }
+    ++group.members;
+    leaders.push_back(group.leader);
+  }
+  return leaders;
+}
+
+}  // namespace allfold::detail
