@@ -38,10 +38,66 @@ MPI_Op operationFor(const allfold::Reduction& reduction) {
   return has && known.contains(*op) ? known.at(*op) : MPI_OP_NULL;
 }
 
+Call prepareMpiVariable(const Workload& workload, const void* in, void* out, MPI_Op op) {
+  MPI_Datatype type = allfold::mpiDatatype(workload.reduction);
+  MPI_Comm all = MPI_COMM_WORLD;
+  std::vector<int> counts;
+  std::vector<int> starts;
+  for (int rank = 0; rank < workload.ranks; ++rank) {
+    counts.push_back(static_cast<int>(workload.block(rank).count));
+    starts.push_back(static_cast<int>(workload.block(rank).offset));
+  }
+  const int own = counts[static_cast<size_t>(workload.rank)];
+  const bool inPlace =
+      in == out && (workload.rank == 0 || workload.collective == Collective::allgather);
+  const void* from = inPlace ? MPI_IN_PLACE : workload.ownBlock(in);
+  void* to = inPlace ? MPI_IN_PLACE : workload.ownBlock(out);
+  switch (workload.collective) {
+    case Collective::reduceScatter:
+      return [=] { MPI_Reduce_scatter(in, to, counts.data(), type, op, all); };
+    case Collective::allgather:
+      return [=] { MPI_Allgatherv(from, own, type, out, counts.data(), starts.data(), type, all); };
+    case Collective::gather:
+      return [=] { MPI_Gatherv(from, own, type, out, counts.data(), starts.data(), type, 0, all); };
+    case Collective::scatter:
+      return [=] { MPI_Scatterv(in, counts.data(), starts.data(), type, to, own, type, 0, all); };
+    default:
+      return [=] {
+        MPI_Alltoallv(in, counts.data(), starts.data(), type, out, counts.data(), starts.data(),
+                      type, all);
+      };
+  }
+}
+
+Call prepareAllfoldVariable(allfold::Collectives& calls, const Workload& workload, const void* in,
+                            void* out, allfold::DataType type, size_t parts) {
+  std::vector<size_t> counts = workload.counts();
+  for (size_t& count : counts) {
+    count *= workload.reduces() ? 1 : parts;
+  }
+  const void* from = workload.ownBlock(in);
+  void* to = workload.ownBlock(out);
+  switch (workload.collective) {
+    case Collective::reduceScatter:
+      return [=, &calls] { calls.reduceScatterv(in, to, counts, workload.reduction); };
+    case Collective::allgather:
+      return [=, &calls] { calls.allgatherv(from, out, counts, type); };
+    case Collective::gather:
+      return [=, &calls] { calls.gatherv(from, out, counts, type, 0); };
+    case Collective::scatter:
+      return [=, &calls] { calls.scatterv(in, to, counts, type, 0); };
+    default:
+      return [=, &calls] { calls.alltoallv(in, out, counts, counts, type); };
+  }
+}
+
 Call prepareMpi(const Workload& workload, const void* in, void* out) {
   MPI_Op op = operationFor(workload.reduction);
   if ((workload.reduces() && op == MPI_OP_NULL) || workload.count > INT_MAX) {
     return {};
+  }
+  if (workload.variable) {
+    return prepareMpiVariable(workload, in, out, op);
   }
   MPI_Datatype type = allfold::mpiDatatype(workload.reduction);
   MPI_Comm all = MPI_COMM_WORLD;
@@ -61,6 +117,14 @@ Call prepareMpi(const Workload& workload, const void* in, void* out) {
       return [=] { MPI_Reduce(from, out, count, type, op, 0, all); };
     case Collective::broadcast:
       return [=] { MPI_Bcast(out, count, type, 0, all); };
+    case Collective::alltoall:
+      return [=] { MPI_Alltoall(in, block, type, out, block, type, all); };
+    case Collective::gather:
+      from = in == out && workload.rank == 0 ? from : workload.ownBlock(in);
+      return [=] { MPI_Gather(from, block, type, out, block, type, 0, all); };
+    case Collective::scatter:
+      out = in == out && workload.rank == 0 ? MPI_IN_PLACE : workload.ownBlock(out);
+      return [=] { MPI_Scatter(in, block, type, out, block, type, 0, all); };
     default:
       return [=] { MPI_Barrier(all); };
   }
@@ -88,6 +152,9 @@ Call prepareAllfold(allfold::Collectives& calls, const Workload& workload, const
   const size_t parts = reduction.elementSize() / sizeOf(type);
   const size_t count = workload.count;
   const size_t block = workload.blockCount();
+  if (workload.variable) {
+    return prepareAllfoldVariable(calls, workload, in, out, type, parts);
+  }
   switch (workload.collective) {
     case Collective::allreduce:
       return [=, &calls] { calls.allreduce(in, out, count, reduction); };
@@ -101,6 +168,14 @@ Call prepareAllfold(allfold::Collectives& calls, const Workload& workload, const
       return [=, &calls] { calls.reduce(in, out, count, reduction, 0); };
     case Collective::broadcast:
       return [=, &calls] { calls.broadcast(out, count * parts, type, 0); };
+    case Collective::alltoall:
+      return [=, &calls] { calls.alltoall(in, out, block * parts, type); };
+    case Collective::gather:
+      in = workload.ownBlock(in);
+      return [=, &calls] { calls.gather(in, out, block * parts, type, 0); };
+    case Collective::scatter:
+      out = workload.ownBlock(out);
+      return [=, &calls] { calls.scatter(in, out, block * parts, type, 0); };
     default:
       return [&calls] { calls.barrier(); };
   }

@@ -4,10 +4,13 @@
 #include <gloo/allreduce_halving_doubling.h>
 #include <gloo/allreduce_ring.h>
 #include <gloo/allreduce_ring_chunked.h>
+#include <gloo/alltoall.h>
 #include <gloo/barrier.h>
 #include <gloo/broadcast.h>
+#include <gloo/gather.h>
 #include <gloo/math.h>
 #include <gloo/reduce.h>
+#include <gloo/scatter.h>
 
 #include <array>
 #include <bit>
@@ -52,6 +55,31 @@ Call prepareCopy(const Context& context, const Workload& workload, const void* i
     options->setOutput(bytes, workload.bytes());
     options->setRoot(0);
     return [options] { gloo::broadcast(*options); };
+  }
+  auto* given = static_cast<uint8_t*>(const_cast<void*>(in));
+  if (workload.collective == Collective::alltoall) {
+    const auto options = std::make_shared<gloo::AlltoallOptions>(context);
+    options->setInput(given, workload.bytes());
+    options->setOutput(bytes, workload.bytes());
+    return [options] { gloo::alltoall(*options); };
+  }
+  if (workload.collective == Collective::gather) {
+    const auto options = std::make_shared<gloo::GatherOptions>(context);
+    options->setInput(static_cast<uint8_t*>(workload.ownBlock<void>(given)), workload.blockBytes());
+    options->setOutput(bytes, workload.bytes());
+    options->setRoot(0);
+    return [options] { gloo::gather(*options); };
+  }
+  if (workload.collective == Collective::scatter) {
+    const auto options = std::make_shared<gloo::ScatterOptions>(context);
+    std::vector<uint8_t*> blocks(static_cast<size_t>(workload.ranks));
+    for (size_t rank = 0; rank < blocks.size(); ++rank) {
+      blocks[rank] = given + rank * workload.blockBytes();
+    }
+    options->setInputs(blocks, workload.blockBytes());
+    options->setOutput(static_cast<uint8_t*>(workload.ownBlock(out)), workload.blockBytes());
+    options->setRoot(0);
+    return [options] { gloo::scatter(*options); };
   }
   const auto options = std::make_shared<gloo::AllgatherOptions>(context);
   if (in != out) {
@@ -122,25 +150,26 @@ std::vector<std::string> glooPeerNames() {
 }
 
 Contender makeGlooPeer(const std::string& name, World& world) {
-  return {name, [name, context = world.connectGloo()](const Workload& workload, const void* in,
-                                                      void* out) {
-            if (workload.collective != Collective::allreduce && name != "gloo") {
-              return Call();
-            }
-            if (!workload.reduces()) {
-              return prepareCopy(context, workload, in, out);
-            }
-            return withType(workload.partType(), [&]<typename T>(T /*tag*/) -> Call {
-              if constexpr (!std::is_arithmetic_v<T> && !std::is_same_v<T, allfold::float16>) {
-                return {};
-              } else {
-                using Stored = std::conditional_t<std::is_arithmetic_v<T>, T, gloo::float16>;
-                return workload.count == 0 || !workload.isClassic()
-                           ? Call()
-                           : prepare<Stored>(name, context, workload, in, out);
-              }
-            });
-          }};
+  return {
+      name,
+      [name, context = world.connectGloo()](const Workload& workload, const void* in, void* out) {
+        if (workload.variable || (workload.collective != Collective::allreduce && name != "gloo")) {
+          return Call();
+        }
+        if (!workload.reduces()) {
+          return prepareCopy(context, workload, in, out);
+        }
+        return withType(workload.partType(), [&]<typename T>(T /*tag*/) -> Call {
+          if constexpr (!std::is_arithmetic_v<T> && !std::is_same_v<T, allfold::float16>) {
+            return {};
+          } else {
+            using Stored = std::conditional_t<std::is_arithmetic_v<T>, T, gloo::float16>;
+            return workload.count == 0 || !workload.isClassic()
+                       ? Call()
+                       : prepare<Stored>(name, context, workload, in, out);
+          }
+        });
+      }};
 }
 
 }  // namespace bench

@@ -37,17 +37,19 @@ class Race {
   Row run(Collective collective, const allfold::Reduction& reduction, size_t size) {
     const size_t wanted = size / reduction.elementSize();
     const size_t rowCount = std::min(settings_.viewRow, wanted);
-    const bool inBlocks =
-        collective == Collective::reduceScatter || collective == Collective::allgather;
+    Workload workload{reduction, wanted, collective, comm_.rank(), comm_.size()};
+    const bool inBlocks = workload.hasBlocks();
     const size_t unit = std::max<size_t>(inBlocks ? comm_.size() : rowCount, 1);
-    const Workload workload{reduction, wanted / unit * unit, collective, comm_.rank(),
-                            comm_.size()};
+    workload.count = wanted / unit * unit;
+    workload.variable = inBlocks && settings_.variable;
     Workload plain = workload;
     plain.reduction = {allfold::DataType::float32, allfold::Op::sum};
     plain.count = workload.bytes() / sizeof(float) / (inBlocks ? unit : 1) * (inBlocks ? unit : 1);
 
-    // In place, MPI's reduce-scatter would leave its result in another block than allfold's.
+    // In place, MPI's reduce-scatter would leave its result in another block than allfold's, and
+    // its alltoall would take a slow path.
     const bool apart = collective == Collective::reduceScatter ||
+                       collective == Collective::alltoall ||
                        (settings_.outOfPlace && collective != Collective::broadcast);
     const size_t extent = workload.bytes() * (rowCount > 0 ? 2 : 1);
     const size_t gap = apart ? allfold::roundUp(extent, 4096) : 0;

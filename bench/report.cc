@@ -53,9 +53,9 @@ Report::Report(const Settings& settings, int ranks, std::string setup)
 double Report::busBandwidth(const Row& row) const {
   const Collective collective = row.workload.collective;
   const double share = static_cast<double>(ranks_ - 1) / ranks_;
-  return algorithmBandwidth(row) * (collective == Collective::allreduce   ? 2 * share
-                                    : collective <= Collective::allgather ? share
-                                                                          : 1);
+  return algorithmBandwidth(row) * (collective == Collective::allreduce ? 2 * share
+                                    : row.workload.hasBlocks()          ? share
+                                                                        : 1);
 }
 
 void Report::add(const Row& row) {

@@ -238,6 +238,8 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
   app.add_option("--skew", settings.skew,
                  "Microseconds by which the last rank is late for each call; they are not counted")
       ->transform(wholeNumber(0, 1'000'000));
+  app.add_flag("--variable", settings.variable,
+               "Give the ranks blocks of unequal lengths, in the collectives that have blocks");
   app.add_flag("--out-of-place", settings.outOfPlace, "Use separate input and output buffers");
   auto* shared = app.add_flag("--shared-buffers", settings.sharedBuffers,
                               "Give allfold buffers from Communicator::allocate");

@@ -23,6 +23,7 @@ struct Settings {
   int turns = 0;  // 0 chooses by time.
   int skew = 0;   // In microseconds.
   bool busy = false;
+  bool variable = false;
   bool check = true;
   bool rewrite = false;
   bool outOfPlace = false;

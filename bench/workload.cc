@@ -75,22 +75,52 @@ bool matches(T actual, T expected, int ranks, Op op, bool exact) {
 }
 
 size_t countMiscopied(const Workload& workload, const std::byte* result) {
-  const int owners = workload.collective == Collective::allgather ? workload.ranks : 1;
-  const size_t share = workload.bytes() / static_cast<size_t>(owners);
   const size_t size = workload.reduction.elementSize();
-  std::vector<std::byte> expected(workload.bytes());
+  std::vector<std::byte> given(workload.bytes());
   size_t wrong = 0;
-  size_t at = 0;
-  for (int owner = 0; owner < owners; ++owner) {
-    workload.fill(expected.data(), owner);
-    for (const size_t end = at + share; at < end; at += size) {
-      wrong += std::memcmp(result + at, &expected[at], size) == 0 ? 0 : 1;
+  const auto compare = [&](int giver, size_t from, allfold::Slice to) {
+    workload.fill(given.data(), giver);
+    for (size_t i = 0; i < to.count; ++i) {
+      wrong += std::memcmp(result + (to.offset + i) * size, &given[(from + i) * size], size) == 0
+                   ? 0
+                   : 1;
+    }
+  };
+  const allfold::Slice own = workload.block(workload.rank);
+  if (!workload.hasBlocks()) {
+    compare(0, 0, {0, workload.count});
+  } else if (workload.collective == Collective::scatter) {
+    compare(0, own.offset, own);
+  } else if (workload.collective != Collective::gather || workload.rank == 0) {
+    Workload giver = workload;
+    for (giver.rank = 0; giver.rank < workload.ranks; ++giver.rank) {
+      const int sent = workload.collective == Collective::alltoall ? workload.rank : giver.rank;
+      compare(giver.rank, giver.block(sent).offset, workload.block(giver.rank));
     }
   }
   return wrong;
 }
 
 }  // namespace
+
+allfold::Slice Workload::block(int owner) const {
+  // The last of an odd number of ranks keeps its length, so that the total stays the same.
+  const int paired = ranks / 2 * 2;
+  const bool flips = collective == Collective::alltoall && rank % 2 == 1;
+  const bool shifts =
+      variable && owner < paired && (collective != Collective::alltoall || rank < paired);
+  const size_t shift = shifts ? blockCount() / 2 : 0;
+  const size_t first = flips ? blockCount() - shift : blockCount() + shift;
+  const size_t start = static_cast<size_t>(owner / 2 * 2) * blockCount();
+  return owner % 2 == 0 ? allfold::Slice{start, first}
+                        : allfold::Slice{start + first, 2 * blockCount() - first};
+}
+
+std::vector<size_t> Workload::counts() const {
+  std::vector<size_t> all(static_cast<size_t>(ranks));
+  std::ranges::generate(all, [&, owner = 0]() mutable { return block(owner++).count; });
+  return all;
+}
 
 DataType Workload::partType() const {
   const DataType type = reduction.type().value_or(
@@ -122,8 +152,8 @@ size_t Workload::countWrong(const void* result, int sources, bool exact) const {
     return countMiscopied(*this, static_cast<const std::byte*>(result));
   }
   const bool scatters = collective == Collective::reduceScatter;
-  const size_t first = scatters ? static_cast<size_t>(rank) * blockCount() : 0;
-  const size_t end = scatters                                        ? first + blockCount()
+  const size_t first = scatters ? block(rank).offset : 0;
+  const size_t end = scatters                                        ? first + block(rank).count
                      : collective == Collective::reduce && rank != 0 ? 0
                                                                      : count;
   const Op op = reduction.op().value_or(Op::sum);

@@ -1,17 +1,30 @@
 // The data of one row, and its check.
 #pragma once
 
+#include <allfold/index.h>
 #include <allfold/types.h>
 
 #include <array>
 #include <cstddef>
+#include <vector>
 
 namespace bench {
 
-enum class Collective : uint8_t { allreduce, reduceScatter, allgather, reduce, broadcast, barrier };
+enum class Collective : uint8_t {
+  allreduce,
+  reduceScatter,
+  allgather,
+  reduce,
+  broadcast,
+  alltoall,
+  gather,
+  scatter,
+  barrier
+};
 
-inline constexpr std::array<std::string_view, 6> kCollectiveNames{
-    "allreduce", "reduce-scatter", "allgather", "reduce", "broadcast", "barrier"};
+inline constexpr std::array<std::string_view, 9> kCollectiveNames{
+    "allreduce", "reduce-scatter", "allgather", "reduce", "broadcast",
+    "alltoall",  "gather",         "scatter",   "barrier"};
 
 /// As in nccl-tests, the count is that of the larger buffer. A smaller one is this rank's block of
 /// a buffer as large. The root is rank 0.
@@ -21,6 +34,7 @@ struct Workload {
   Collective collective = Collective::allreduce;
   int rank = 0;
   int ranks = 1;
+  bool variable = false;  // Whether to use the form with a count for each rank.
 
   size_t bytes() const { return count * reduction.elementSize(); }
   size_t blockCount() const { return count / static_cast<size_t>(ranks); }
@@ -29,8 +43,20 @@ struct Workload {
   template <typename Void>
   Void* ownBlock(Void* buffer) const {
     using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
-    return static_cast<Byte*>(buffer) + static_cast<size_t>(rank) * blockBytes();
+    return static_cast<Byte*>(buffer) + block(rank).offset * reduction.elementSize();
   }
+
+  bool hasBlocks() const {
+    return collective != Collective::allreduce && collective != Collective::reduce &&
+           collective != Collective::broadcast && collective != Collective::barrier;
+  }
+
+  /// With `variable`, even ranks' blocks are half as long again, and odd ranks' half as long. In an
+  /// alltoall that goes by the sum of the two ranks.
+  std::vector<size_t> counts() const;
+
+  /// The elements of one rank's block, in either buffer.
+  allfold::Slice block(int owner) const;
 
   bool reduces() const {
     return collective == Collective::allreduce || collective == Collective::reduceScatter ||

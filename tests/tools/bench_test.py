@@ -66,8 +66,14 @@ class Bench(unittest.TestCase):
         for mode in ("--rewrite", "--out-of-place"):
             flags = ["--collective", "ALL", "--sizes", "100,40K", "-d", "float,int8", mode]
             table = self.succeeds(bench(*flags, ranks=3))
-            self.assertEqual(len(table), 2 * (5 * 2 + 1))
+            self.assertEqual(len(table), 2 * (8 * 2 + 1))
             self.assertEqual({tuple(row[7::3]) for row in table}, {("0", "0", "0")})
+
+    def test_checks_the_forms_with_a_count_for_each_rank(self):
+        for ranks in (2, 3):
+            flags = ["--collective", "all", "--sizes", "100,400K", "--variable", "-p", "mpi"]
+            table = self.succeeds(bench(*flags, ranks=ranks))
+            self.assertEqual({tuple(row[7::3]) for row in table}, {("0", "0")})
 
     def test_shows_accuracy_and_dependence_on_buckets(self):
         table = self.succeeds(bench("--accuracy", "--sizes", "64K", "-d", "half,float", ranks=4))
