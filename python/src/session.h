@@ -15,12 +15,12 @@
 #include <optional>
 
 #include "base/transport.h"
-#include "progress/failure.h"
-#include "progress/queue.h"
 #include "collectives.h"
 #include "fork_guard.h"
 #include "gpu_route.h"
 #include "placement.h"
+#include "progress/failure.h"
+#include "progress/queue.h"
 #include "work.h"
 
 namespace allfold::pytorch {
@@ -102,9 +102,10 @@ class Session : public std::enable_shared_from_this<Session> {
   std::list<detail::BorrowedSocket> sockets_;
   std::shared_ptr<Session> keeper_;
   std::string description_;
-  std::atomic<Milliseconds> timeout_{};  // Relaxed: it guards no data.
+  std::atomic<Milliseconds> timeout_{};                  // Relaxed: it guards no data.
   std::shared_ptr<const detail::FailureState> failure_;  // The communicator's, which it outlives.
-  std::shared_ptr<CallQueue> queue_ = std::make_shared<CallQueue>(CallQueue::Worker::callbackThread);
+  std::shared_ptr<CallQueue> queue_ =
+      std::make_shared<CallQueue>(CallQueue::Worker::callbackThread);
   GpuRoute gpuRoute_;
   Watch watch_;  // Of the call that has the turn. Its timeout is the communicator's.
 

@@ -33,20 +33,20 @@ constexpr Nanoseconds kSlowYield = 500us;
 constexpr int kAbstainFactor = 128;
 constexpr Nanoseconds kLongestAbstention = 1s;
 
-thread_local std::chrono::steady_clock::time_point nextYield;
+thread_local Nanoseconds nextYield{0};  // Since the steady clock's epoch.
 
 }  // namespace
 
 // A peer on the same core needs the yield, and on an idle core it is free. But a busy thread, such
 // as a data loader, takes milliseconds from a wait that would have ended in microseconds.
 void yieldIfHarmless() {
-  const auto before = std::chrono::steady_clock::now();
+  const auto before = std::chrono::steady_clock::now().time_since_epoch();
   if (before < nextYield) {
     pauseCore();
     return;
   }
   sched_yield();
-  const auto after = std::chrono::steady_clock::now();
+  const auto after = std::chrono::steady_clock::now().time_since_epoch();
   if (after - before > kSlowYield) {
     nextYield = after + std::min((after - before) * kAbstainFactor, kLongestAbstention);
   }
@@ -69,9 +69,9 @@ Nanoseconds Backoff::rest(int awaited, bool sharesCore) {
   if (policy_.timeout > 0ms && waited > policy_.timeout) {
     throw timeoutOf(policy_.timeout, awaited);
   }
-  const Nanoseconds awake = policy_.throttled ? kThrottledYieldFor
-                            : now < nextYield ? kContendedPollFor
-                                              : kYieldFor;
+  const Nanoseconds awake = policy_.throttled                    ? kThrottledYieldFor
+                            : now.time_since_epoch() < nextYield ? kContendedPollFor
+                                                                 : kYieldFor;
   Nanoseconds nap = waited < awake ? 0ns : std::min(waited / 8, kLongestNap);
   if (policy_.check) {
     policy_.check(nap > 0ns);

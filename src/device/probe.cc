@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "device/buffers.h"
 #include "base/system_call.h"
+#include "device/buffers.h"
 
 namespace allfold::detail {
 namespace {

@@ -182,7 +182,7 @@ std::unique_ptr<Transport> connectSubgroup(::gloo::Context& context, const Subgr
                                                       settings.timeout.value_or(kDefaultTimeout));
   return connectWatching(watch, context.rank, settings.glooSyncPairs, [made] {
     made->connect();
-    return made;
+    return ContextPointer(made);
   });
 }
 

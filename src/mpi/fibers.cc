@@ -88,7 +88,7 @@ class Fiber final : public Driver {
   static constexpr size_t kStackBytes = 2 * kMiB;
 
   static bool anyOversubscribed() {
-    Fiber* fiber = firstBusy;
+    const Fiber* fiber = firstBusy;
     while (fiber != nullptr && !fiber->policy_.oversubscribed) {
       fiber = fiber->nextBusy_;
     }

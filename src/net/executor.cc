@@ -75,7 +75,7 @@ void Executor::run() {
 }
 
 void Executor::runStage(size_t segment, size_t index) {
-  Lane& lane = lanes_[segment < program_->lanes ? segment : segment % program_->lanes];
+  Lane& lane = lanes_[segment % std::max<size_t>(program_->lanes, 1)];
   const Stage& stage = program_->stages[index];
   const bool ahead = stagedAhead_ && segment == 0;
   const bool isLast = index + 1 == program_->stages.size();
@@ -101,7 +101,9 @@ void Executor::runStage(size_t segment, size_t index) {
   if (program_->usesHost) {
     lane.stage = ++stages_;
     // Nobody waits for these, since a handshake or the replies say as much.
-    if (!(ahead && index == 0) && !(isLast && (program_->drains || segment + 1 == segments_))) {
+    const bool implied =
+        (ahead && index == 0) || (isLast && (program_->drains || segment + 1 == segments_));
+    if (!implied) {
       host_->publish(host_->own().stages.value, stages_);
     }
   }

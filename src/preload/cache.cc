@@ -17,10 +17,9 @@ std::atomic<bool> caching{true};  // Relaxed: it guards no data.
 
 using Entries = std::array<std::optional<CacheEntry>, size_t{2} * kMostCached>;
 
-// Newest first, and with room for every cached Communicator and as many others. Never destroyed: destructors
-// may still call MPI at exit.
-// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is made at load so that no call can
-// fail.
+// Newest first, and with room for every cached Communicator and as many others. Never destroyed:
+// destructors may still call MPI at exit.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): made at load, so no call can fail.
 Entries& entries = *new Entries;
 
 }  // namespace
@@ -56,7 +55,9 @@ void putInCache(CacheEntry entry) noexcept {
   auto& all = entries;
   auto* place = std::ranges::find_if(all, [](const auto& old) { return !old; });
   if (place == all.end()) {
-    const auto hasCommunicator = [](const std::optional<CacheEntry>& old) { return old && old->communicator; };
+    const auto hasCommunicator = [](const std::optional<CacheEntry>& old) {
+      return old && old->communicator;
+    };
     place = &*std::ranges::find_if_not(all.rbegin(), all.rend(), hasCommunicator);
   }
   *place = std::move(entry);

@@ -35,7 +35,8 @@ std::optional<CacheEntry> takeFromCache(const Group& group);
 void putInCache(CacheEntry entry) noexcept;
 
 /// Collective. A serial if every rank would like to cache `communicator` and can, or else 0.
-/// A cached Communicator is never destroyed: MPI frees collectively, and its ranks may not meet again.
+/// A cached Communicator is never destroyed: MPI frees collectively, and its ranks may not meet
+/// again.
 uint64_t agreeOnCaching(Communicator& communicator, const Group& group, bool wanted);
 
 }  // namespace allfold::preload

@@ -93,8 +93,7 @@ bool CommState::runSlowly() {
 
 // A duplication ends at another moment on each rank, but starts at the same place in their calls.
 void CommState::checkDuplications() {
-  if (duplicated_ && communicator_ &&
-      (entry_.transport == nullptr || entry_.transport->isIdle())) {
+  if (duplicated_ && communicator_ && (entry_.transport == nullptr || entry_.transport->isIdle())) {
     duplicated_ = false;  // It makes no collective call.
   } else if (duplicated_) {
     int pending = isBeingDuplicated(comm_.handle) ? 1 : 0;
@@ -151,8 +150,8 @@ bool CommState::gatherOrSetUp() {
   const bool lasts = comm_.handle == MPI_COMM_WORLD;
   Gather gather(comm_, arguments_, lasts ? 0 : kSetUpCost);
   exchangeHeaders(gather, {.serial = entry_.serial,
-                         .spent = static_cast<uint32_t>(entry_.spent),
-                         .full = !lasts && kept.load(std::memory_order_relaxed) >= kMostKept});
+                           .spent = static_cast<uint32_t>(entry_.spent),
+                           .full = !lasts && kept.load(std::memory_order_relaxed) >= kMostKept});
   const SetUpStatus all = gather.status();
   if (entry_.communicator && all.serial != 0) {
     Communicator& communicator = communicator_.emplace(std::move(*entry_.communicator));

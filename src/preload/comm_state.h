@@ -29,7 +29,8 @@ class CommState {
   /// The program is starting MPI_Comm_idup on the communicator.
   void noteDuplication() { duplicated_ = true; }
 
-  /// Collective. False on every rank, with nothing written, if any has a local error or bad argument.
+  /// Collective. False on every rank, with nothing written, if any has a local error or bad
+  /// argument.
   bool run(detail::Collective collective, const void* in, void* out, size_t count,
            const Reduction& reduction, const char* localError = nullptr) {
     if (comm_.size == 0) [[unlikely]] {
@@ -73,8 +74,8 @@ class CommState {
   bool duplicated_ = false;  // Since all ranks last had no duplication pending.
   ProgramComm comm_;
   CacheEntry entry_;
-  bool headerIsNext_ = false;  // Whether the other ranks' next step is an exchange of headers.
-  bool foundInCache_ = false;      // Communicators of these ranks have been freed before.
+  bool headerIsNext_ = false;     // Whether the other ranks' next step is an exchange of headers.
+  bool foundInCache_ = false;     // Communicators of these ranks have been freed before.
   detail::FailureState failure_;  // It also covers the time before there is a Communicator.
 };
 

@@ -11,8 +11,7 @@ namespace {
 std::mutex mutex;
 
 // Never destroyed: destructors may still call MPI at exit.
-// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is made at load so that no call can
-// fail.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): made at load, so no call can fail.
 std::list<Duplication>& duplications = *new std::list<Duplication>;
 
 // The program frees the request unseen, but Open MPI then takes it out of its Fortran table.

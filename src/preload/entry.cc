@@ -2,7 +2,7 @@
 //
 // The standard has all ranks give a predefined operation the same datatype, so a rank can pass a
 // call on by itself for its operation, predefined type or communicator. Any other reason may be one
-// rank's alone. It becomes a local error, which the others hear in the call's first exchange.
+// rank's alone. It becomes a local error, which the others hear in the call's handshake.
 #include <mpi.h>
 
 #include <optional>
@@ -45,18 +45,17 @@ const char* checkForeignGpus(const void* in, const void* out) noexcept {
 
 /// Whether the call was done. If not, nothing is written, and every rank passes it on.
 template <Collective kCollective>
-bool attempt(CommState& state, const MpiCall& call, const detail::PredefinedType* known,
-             Op op) {
+bool attempt(CommState& state, const MpiCall& call, const detail::PredefinedType* known, Op op) {
   const auto count = static_cast<size_t>(call.count);
   if (known == nullptr || call.count < 0 || call.receive == MPI_IN_PLACE ||
       (call.send == call.receive && count > 0)) {
     return state.run(kCollective, nullptr, nullptr, 0, {DataType::uint8, op},
-                         "the call is MPI's to serve or refuse");
+                     "the call is MPI's to serve or refuse");
   }
   const void* in = call.send == MPI_IN_PLACE ? call.receive : call.send;
   const char* localError = count > 0 && hasForeignGpuRuntime(in, call.receive)
-                              ? checkForeignGpus(in, call.receive)
-                              : nullptr;
+                               ? checkForeignGpus(in, call.receive)
+                               : nullptr;
   return state.run(kCollective, in, call.receive, count, {known->type, op}, localError);
 }
 

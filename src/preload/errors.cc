@@ -16,8 +16,7 @@ namespace {
 std::mutex mutex;
 
 // Never destroyed: destructors may still call MPI at exit.
-// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is made at load so that no call can
-// fail.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): made at load, so no call can fail.
 std::map<std::string, int>& codes = *new std::map<std::string, int>;
 
 int classOf(const std::exception& error) {

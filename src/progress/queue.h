@@ -1,7 +1,7 @@
 // Runs a communicator's calls one at a time, in an order that does not depend on timing.
 //
-// For PyTorch, a future's callback may run at once on the thread that adds it, or later on a thread of the
-// queue. Either way, its calls take the place in the order at which it was added.
+// For PyTorch, a future's callback may run at once on the thread that adds it, or later on a thread
+// of the queue. Either way, its calls take the place in the order at which it was added.
 #pragma once
 
 #include <allfold/config.h>

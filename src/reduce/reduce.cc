@@ -1,8 +1,8 @@
 // The public reducers: argument checks in front of the kernels.
 #include <allfold/reduce.h>
 
-#include "base/device_pointer.h"
 #include "base/buffer_checks.h"
+#include "base/device_pointer.h"
 #include "reduce/kernels.h"
 
 namespace allfold {

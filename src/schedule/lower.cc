@@ -60,9 +60,9 @@ class Lowering {
       program_.replies =
           program_.replies || std::ranges::count(traffic.routes, Route::reply, &Route::kind) > 0;
       // Both lists are taken from the back.
-      std::copy_if(traffic.routes.rbegin(), traffic.routes.rend(),
-                   std::back_inserter(routes_[member]),
-                   [&](const Route& route) { return member == rank_ || route.peer == rank_; });
+      std::ranges::copy_if(
+          traffic.routes.rbegin(), traffic.routes.rend(), std::back_inserter(routes_[member]),
+          [&](const Route& route) { return member == rank_ || route.peer == rank_; });
     }
     program_.stages.resize(schedule_.rounds.size() + (endsWithPull ? 2 : 1));
     for (size_t index = 0; index < schedule_.rounds.size(); ++index) {
@@ -93,41 +93,55 @@ class Lowering {
     return region.space == Space::scratch && key_.access != Access::singleCopy;
   }
 
+  /// In the peers' slots, with their sizes.
+  using Operands = std::map<std::pair<int, Piece>, size_t>;
+
+  /// `last` is the round's previous route, if it has one.
+  Route routeOf(const Transfer& send, const Route* last, Operands& operands,
+                size_t& slotBytes) const {
+    const auto& [peer, region] = send;
+    if (key_.access == Access::mapped) {
+      return {peer, region.space == Space::input ? Route::pulled : Route::pushed, region};
+    }
+    if (key_.access == Access::singleCopy && region.space != Space::scratch) {
+      return {peer, Route::pulled, region};
+    }
+    if (const auto operand = operands.find({peer, region.piece});
+        operand != operands.end() && operand->second >= bytesOf(region)) {
+      operands.erase(operand);
+      return {peer, Route::reply, region};
+    }
+    // Operands are never shared, since a reply may follow.
+    if (last != nullptr && last->kind == Route::staged && last->region == region &&
+        (!pattern_.folds || region.space == Space::output)) {
+      return {peer, Route::staged, region, last->offset};
+    }
+    return {peer, Route::staged, region, std::exchange(slotBytes, slotBytes + bytesOf(region))};
+  }
+
   HostTraffic trafficOf(const Schedule& schedule) const {
     HostTraffic traffic;
+    std::vector<Route>& routes = traffic.routes;
     for (const Region& region : schedule.allocations) {
       traffic.scratchBytes += bytesOf(region);
     }
-    std::map<std::pair<int, Piece>, size_t> operands;  // In the peers' slots, with their sizes.
+    Operands operands;
     for (const Round& round : schedule.rounds) {
-      const size_t first = traffic.routes.size();
-      for (const auto& [peer, region] : round.sends) {
-        if (!isLocal(peer)) {
-          continue;
+      const size_t first = routes.size();
+      for (const Transfer& send : round.sends) {
+        if (isLocal(send.peer)) {
+          const Route* last = routes.size() > first ? &routes.back() : nullptr;
+          routes.push_back(routeOf(send, last, operands, traffic.slotBytes));
         }
-        Route route{peer, Route::staged, region, traffic.slotBytes};
-        const auto operand = operands.find({peer, region.piece});
-        const Route* last = traffic.routes.size() > first ? &traffic.routes.back() : nullptr;
-        if (key_.access == Access::mapped) {
-          route.kind = region.space == Space::input ? Route::pulled : Route::pushed;
-        } else if (key_.access == Access::singleCopy && region.space != Space::scratch) {
-          route.kind = Route::pulled;
-        } else if (operand != operands.end() && operand->second >= bytesOf(region)) {
-          route.kind = Route::reply;
-          operands.erase(operand);
-        } else if (last != nullptr && last->kind == Route::staged && last->region == region &&
-                   (!pattern_.folds || region.space == Space::output)) {
-          route.offset = last->offset;  // Operands are never shared, since a reply may follow.
-        } else {
-          traffic.slotBytes += bytesOf(region);
-        }
-        traffic.endsWithPull = traffic.endsWithPull ||
-                               (route.kind == Route::pulled && &round == &schedule.rounds.back());
-        traffic.routes.push_back(route);
       }
-      const auto replies = static_cast<size_t>(
-          std::ranges::count(std::span(traffic.routes).subspan(first), Route::reply, &Route::kind));
-      traffic.lastReplies = round.operations.empty() && replies == round.sends.size() ? replies : 0;
+      const auto count = [&](Route::Kind kind) {
+        return static_cast<size_t>(
+            std::ranges::count(std::span(routes).subspan(first), kind, &Route::kind));
+      };
+      const bool onlyReplies =
+          round.operations.empty() && count(Route::reply) == round.sends.size();
+      traffic.lastReplies = onlyReplies ? round.sends.size() : 0;
+      traffic.endsWithPull = count(Route::pulled) > 0;
       for (const auto& [peer, region] : round.receives) {
         if (isLocal(peer) && readsInPlace(region)) {
           operands[{peer, region.piece}] = bytesOf(region);

@@ -14,6 +14,14 @@ struct Outcome {
   bool readsPeers;
 };
 
+void separateUnattached(std::vector<int>& leaders, const std::vector<Outcome>& outcomes) {
+  for (size_t other = 0; other < leaders.size(); ++other) {
+    if (!outcomes[other].attached || !outcomes[static_cast<size_t>(leaders[other])].attached) {
+      leaders[other] = static_cast<int>(other);
+    }
+  }
+}
+
 }  // namespace
 
 // The memory has a part for each proposed member, whether or not it manages to attach.
@@ -77,11 +85,7 @@ void attach(Attachment& result, Transport& network, const WaitPolicy& policy,
     }
   }
   result.processes.resize(allRead ? result.processes.size() : 0);
-  for (size_t other = 0; other < leaders.size(); ++other) {
-    if (!outcomes[other].attached || !outcomes[static_cast<size_t>(leaders[other])].attached) {
-      leaders[other] = static_cast<int>(other);
-    }
-  }
+  separateUnattached(leaders, outcomes);
   if (std::ranges::count(leaders, leaders[rank]) == 1) {
     result.memory.reset();
     result.distributor.reset();

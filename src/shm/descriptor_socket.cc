@@ -45,8 +45,9 @@ struct Datagram {
 }  // namespace
 
 DescriptorSocket::DescriptorSocket()
-    : socket_(systemCall("open a Unix socket",
-                    [] { return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); })),
+    : socket_(
+          systemCall("open a Unix socket",
+                     [] { return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); })),
       address_(randomNumber()) {
   const int bytes = 1 << 20;  // Room for a datagram to each rank of a large host.
   setsockopt(socket_.get(), SOL_SOCKET, SO_SNDBUF, &bytes, sizeof(bytes));
@@ -57,7 +58,7 @@ DescriptorSocket::DescriptorSocket()
 void DescriptorSocket::listenOnlyTo(uint64_t sender) {
   const SocketAddress from(sender);
   systemCall("reach the host's first rank",
-        [&] { return connect(socket_.get(), from.get(), from.length); });
+             [&] { return connect(socket_.get(), from.get(), from.length); });
 }
 
 void DescriptorSocket::send(uint64_t receiver, uint64_t token, const Descriptor& file) {
@@ -79,7 +80,7 @@ Descriptor DescriptorSocket::receive(uint64_t token) {
   while (true) {
     Datagram datagram;
     systemCall("receive shared memory",
-          [&] { return recvmsg(socket_.get(), &datagram.header, MSG_CMSG_CLOEXEC); });
+               [&] { return recvmsg(socket_.get(), &datagram.header, MSG_CMSG_CLOEXEC); });
     const cmsghdr* rights = CMSG_FIRSTHDR(&datagram.header);
     if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS &&
         rights->cmsg_len == CMSG_LEN(sizeof(int))) {

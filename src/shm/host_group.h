@@ -83,7 +83,7 @@ class HostGroup {
  private:
   uint64_t noteCore() const {
     // Relaxed: it is only a hint.
-    if (const auto core = static_cast<uint64_t>(sched_getcpu() + 1); core != core_) {
+    if (const auto core = static_cast<uint64_t>(sched_getcpu()) + 1; core != core_) {
       own().core.value.store(core_ = core, std::memory_order_relaxed);
     }
     return core_;

@@ -66,9 +66,11 @@ bool PeerBuffers::accept(const Call& call, const Offer& own, const Cells& cells)
 std::byte* PeerBuffers::bufferOf(int member, Space space) const {
   const Offer& offer = offers_[static_cast<size_t>(member)];
   const uint64_t where = space == Space::input ? offer.in : offer.out;
+  if (allocation_ != nullptr) {
+    return allocation_->part(member) + where;
+  }
   // NOLINTNEXTLINE(performance-no-int-to-ptr): it is another process's address.
-  return allocation_ != nullptr ? allocation_->part(member) + where
-                                : reinterpret_cast<std::byte*>(where);
+  return reinterpret_cast<std::byte*>(where);
 }
 
 // A rank says that it has failed before its caller can reuse the buffer.

@@ -10,7 +10,8 @@ namespace allfold::detail {
 
 class LockedMapping {
  public:
-  /// As mapSharedMemory(), and takes the lock of part `own`. Ranks in one process get the same mapping.
+  /// As mapSharedMemory(), and takes the lock of part `own`. Ranks in one process get the same
+  /// mapping.
   LockedMapping(Descriptor memory, size_t partBytes, size_t parts, size_t own);
 
   std::byte* data() const { return data_; }

@@ -26,7 +26,8 @@ Descriptor createSharedMemory(size_t bytes) {
   const int fd = file.get();
   systemCall("protect shared memory", [&] { return fchmod(fd, S_IRUSR | S_IWUSR); });
   systemCall("size shared memory", [&] { return ftruncate(fd, static_cast<off_t>(bytes)); });
-  systemCall("seal shared memory", [&] { return fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW); });
+  systemCall("seal shared memory",
+             [&] { return fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW); });
   return file;
 }
 

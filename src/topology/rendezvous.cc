@@ -88,7 +88,7 @@ void fitToMachine(WaitPolicy& policy, const std::vector<Hello>& hellos, const He
     }
   }
   policy.oversubscribed = ranks > CPU_COUNT(&cores);
-  policy.throttled = own.quotaCores > 0 && underQuota >= own.quotaCores;
+  policy.throttled = own.quotaCores > 0 && std::cmp_greater_equal(underQuota, own.quotaCores);
 }
 
 std::vector<int> proposeLeaders(const std::vector<Hello>& hellos) {

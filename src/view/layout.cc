@@ -74,7 +74,7 @@ Layout::Layout(const void* first, const Shape& shape, size_t elementSize, const 
     }
   }
   checkBuffer(first, elementSize, role);
-  if (span >= kHugeBytes) {  // Only its ends, since the gaps of a view need not be memory.
+  if (span >= Int128{kHugeBytes}) {  // Only its ends, since the gaps of a view need not be memory.
     for (const Int128 offset : {-below, span - below}) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie anywhere.
       checkMapped(reinterpret_cast<const void*>(addressOf(first) + static_cast<uintptr_t>(offset)),

@@ -127,7 +127,7 @@ int PMPI_Reduce_scatter_block(const void* sendbuf, void* recvbuf, int recvcount,
 int PMPI_Group_compare(MPI_Group group1, MPI_Group group2, int* result) {
   *result = MPI_UNEQUAL;
   return test::caching ? test::inMpi(PMPI_Group_compare, __func__)(group1, group2, result)
-                          : MPI_SUCCESS;
+                       : MPI_SUCCESS;
 }
 // NOLINTEND(readability-identifier-naming)
 

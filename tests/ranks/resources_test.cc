@@ -124,7 +124,7 @@ TEST(Resources, ManySharedBuffersAreEachFound) {
     buffers[round * 7 % buffers.size()] = comm.allocate((1 + round % 3) * kCount * sizeof(int));
   }
   for (const SharedBuffer& buffer : buffers) {
-    int* last = buffer.data<int>() + buffer.size() / sizeof(int) - kCount;
+    int* last = std::span(buffer.data<int>(), buffer.size() / sizeof(int)).last(kCount).data();
     std::fill_n(last, kCount, 1);
     comm.allreduce(last, last, kCount, Op::sum);
     EXPECT_EQ(std::count(last, last + kCount, comm.size()), kCount);

@@ -195,20 +195,13 @@ class Simulation {
       const bool namesGiver = piece.block >= size_;
       require(value.unit == piece.first + i &&
                   (namesGiver ? value.term == terms_.input(piece.block - size_)
-                              : value.block == piece.block &&
+                              : std::cmp_equal(value.block, piece.block) &&
                                     (!pattern_.gathers() || pattern_.scatters())),
               rank, "mixes positions");
     }
   }
 
-  void runStep(int rank, const Step& step) {
-    require(step.folds || (step.sources.size() == 1 && step.outs.size() == 1), rank, "copies many");
-    std::vector<std::span<Byte>> places;
-    std::vector<std::vector<Value>> sources;
-    for (const Place& place : step.sources) {
-      places.push_back(use(rank, place, step.piece, step.from, false, stage_));
-      checkPiece(rank, step.piece, sources.emplace_back(read(rank, places.back(), step.from)));
-    }
+  std::vector<Value> resultsOf(const Step& step, const std::vector<std::vector<Value>>& sources) {
     std::vector<Value> results = sources.front();
     std::vector<Term> operands(sources.size());
     for (size_t i = 0; step.folds && i < results.size(); ++i) {
@@ -220,6 +213,18 @@ class Simulation {
       results[i].term = step.to == Form::element ? terms_.finish(result) : result;
       results[i].form = step.to;
     }
+    return results;
+  }
+
+  void runStep(int rank, const Step& step) {
+    require(step.folds || (step.sources.size() == 1 && step.outs.size() == 1), rank, "copies many");
+    std::vector<std::span<Byte>> places;
+    std::vector<std::vector<Value>> sources;
+    for (const Place& place : step.sources) {
+      places.push_back(use(rank, place, step.piece, step.from, false, stage_));
+      checkPiece(rank, step.piece, sources.emplace_back(read(rank, places.back(), step.from)));
+    }
+    const std::vector<Value> results = resultsOf(step, sources);
     for (const Place& place : step.outs) {
       if (!step.folds && place.isOwn(Space::output) &&
           use(rank, place, step.piece, step.to, false, stage_).data() == places.front().data()) {
