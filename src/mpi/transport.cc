@@ -1,6 +1,7 @@
 #include "mpi/transport.h"
 
 #include <algorithm>
+#include <climits>
 #include <vector>
 
 #include "base/scratch.h"
@@ -77,6 +78,7 @@ class MpiTransport final : public Transport {
     Batch& batch = batches_[posted_++ % batches_.size()];
     batch.requests.clear();
     batch.peers.clear();
+    batch.sends = {};
     for (const Message& message : receives) {
       if (message.selfSized) {
         unsized_.push_back(message);
@@ -85,9 +87,11 @@ class MpiTransport final : public Transport {
         startInParts(MPI_Irecv, batch, message);
       }
     }
+    batch.sends = {batch.requests.size(), INT_MAX};  // In case one of them throws.
     for (const Message& message : sends) {
       startInParts(MPI_Isend, batch, message);
     }
+    batch.sends.count = batch.requests.size() - batch.sends.offset;
   }
 
   bool test() override {
@@ -145,12 +149,16 @@ class MpiTransport final : public Transport {
     reportFailure(culprit_);
     bool quiet = true;
     for (; retired_ < posted_ && mpiIsRunning(); ++retired_) {
-      for (MPI_Request& request : oldest().requests) {
+      Batch& batch = oldest();
+      for (size_t index = 0; index < batch.requests.size(); ++index) {
+        MPI_Request& request = batch.requests[index];
         int done = request == MPI_REQUEST_NULL ? 1 : 0;
-        if (done == 0) {
+        // Open MPI cannot cancel a send, and MPICH may crash in the attempt.
+        if (done == 0 &&
+            (index < batch.sends.offset || index >= batch.sends.offset + batch.sends.count)) {
           MPI_Cancel(&request);
-          MPI_Test(&request, &done, MPI_STATUS_IGNORE);
         }
+        MPI_Test(&request, &done, MPI_STATUS_IGNORE);
         if (done == 0) {
           MPI_Request_free(&request);
           quiet = false;
@@ -166,6 +174,7 @@ class MpiTransport final : public Transport {
   struct Batch {
     std::vector<MPI_Request> requests;
     std::vector<int> peers;
+    Slice sends{};  // Among the requests.
   };
 
   void reportFailure(int culprit) noexcept {
