@@ -96,10 +96,7 @@ void CommState::checkDuplications() {
   if (duplicated_ && communicator_ && (entry_.transport == nullptr || entry_.transport->isIdle())) {
     duplicated_ = false;  // It makes no collective call.
   } else if (duplicated_) {
-    int pending = isBeingDuplicated(comm_.handle) ? 1 : 0;
-    checkMpi(PMPI_Allreduce(MPI_IN_PLACE, &pending, 1, MPI_INT, MPI_LOR, comm_.handle),
-             "MPI_Allreduce");
-    duplicated_ = pending != 0;
+    duplicated_ = isBeingDuplicatedAnywhere(comm_);
   }
   comm_.blocking = duplicated_;
 }

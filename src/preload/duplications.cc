@@ -1,6 +1,9 @@
 #include "preload/duplications.h"
 
+#include <allfold/communicator.h>
+
 #include <algorithm>
+#include <array>
 #include <mutex>
 
 #include "mpi/status.h"
@@ -42,8 +45,27 @@ void noteDuplication(MPI_Comm original, MPI_Request request,
   duplications.splice(duplications.end(), room, room.begin());
 }
 
-bool isBeingDuplicated(MPI_Comm comm) {
-  return isPending(comm);
+bool isBeingDuplicatedAnywhere(const ProgramComm& comm) {
+  std::array<uint8_t, Communicator::kMaxRanks> pending{};
+  pending[comm.own()] = isPending(comm.handle) ? 1 : 0;
+  allgatherBesideDuplication(comm, pending.data(), 1);
+  return std::ranges::count(pending, 1) > 0;
+}
+
+void allgatherBesideDuplication(const ProgramComm& comm, void* all, int bytesPerRank) {
+  std::array<int, Communicator::kMaxRanks> counts{};
+  std::array<int, Communicator::kMaxRanks> offsets{};
+  static constexpr std::array<int, Communicator::kMaxRanks> kZeros{};
+  std::array<MPI_Datatype, Communicator::kMaxRanks> types{};
+  for (size_t rank = 0; rank < comm.count(); ++rank) {
+    counts[rank] = rank == comm.own() ? 0 : bytesPerRank;
+    offsets[rank] = static_cast<int>(rank) * bytesPerRank;
+    types[rank] = MPI_BYTE;
+  }
+  detail::checkMpi(PMPI_Alltoallw(static_cast<std::byte*>(all) + offsets[comm.own()], counts.data(),
+                                  kZeros.data(), types.data(), all, counts.data(), offsets.data(),
+                                  types.data(), comm.handle),
+                   "MPI_Alltoallw");
 }
 
 bool mayCreateFrom([[maybe_unused]] MPI_Comm comm) {

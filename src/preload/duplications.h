@@ -4,6 +4,9 @@
 // that the preload started meanwhile would take another place in that chain on each rank, and meet
 // the wrong messages. Waiting for the chain will not do, because of the second.
 //
+// Version 5 also makes communicators of its own in the first blocking allreduce or allgather across
+// hosts, and that can run away beside a duplication. Its alltoallw makes none.
+//
 // It also makes one communicator at a time, those from older ones first. So a duplication that the
 // other ranks have not yet joined holds up any that the preload would make.
 #pragma once
@@ -11,6 +14,8 @@
 #include <mpi.h>
 
 #include <list>
+
+#include "preload/program_comm.h"
 
 namespace allfold::preload {
 
@@ -23,8 +28,11 @@ struct Duplication {
 /// Takes the first of `room`, which was allocated before the duplication began.
 void noteDuplication(MPI_Comm original, MPI_Request request, std::list<Duplication>& room) noexcept;
 
-/// Makes progress, and leaves the program's requests as they are.
-bool isBeingDuplicated(MPI_Comm comm);
+/// Collective. Makes progress, and leaves the program's requests as they are.
+bool isBeingDuplicatedAnywhere(const ProgramComm& comm);
+
+/// A blocking allgather in place that is safe beside a duplication. It allocates nothing.
+void allgatherBesideDuplication(const ProgramComm& comm, void* all, int bytesPerRank);
 
 /// Whether this process can make a communicator from `comm` now, whatever else it is doing.
 bool mayCreateFrom(MPI_Comm comm);

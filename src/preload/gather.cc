@@ -53,8 +53,7 @@ void allgather(const ProgramComm& comm, void* all, size_t bytesPerRank, detail::
                std::chrono::milliseconds timeout) {
   const auto bytes = static_cast<int>(bytesPerRank);
   if (comm.blocking) {
-    detail::checkMpi(PMPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, all, bytes, MPI_BYTE, comm.handle),
-                     "MPI_Allgather");
+    allgatherBesideDuplication(comm, all, bytes);
     return;
   }
   detail::WaitPolicy policy;

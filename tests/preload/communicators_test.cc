@@ -187,7 +187,6 @@ TEST(Progress, NonblockingCollectivesOnTheSameCommunicatorMoveToo) {
 
 // See src/preload/duplications.h. One rank gets further with it than the others.
 TEST(Progress, ADuplicationMayBePending) {
-  duplicating = true;
   for (int round = 0; round < 20; ++round) {
     const Duplicate comm;
     MPI_Comm copy = MPI_COMM_NULL;
@@ -206,7 +205,6 @@ TEST(Progress, ADuplicationMayBePending) {
     EXPECT_TRUE(takes(copy));
     MPI_Comm_free(&copy);
   }
-  duplicating = false;
 }
 
 /// Rank 0 starts to duplicate `other` before the set-up of `comm`, and the rest after it.
@@ -227,12 +225,10 @@ void setUpAroundADuplication(MPI_Comm comm, MPI_Comm other) {
 }
 
 TEST(Progress, ASetUpDoesNotWaitForAnotherCommunicatorsDuplication) {
-  duplicating = true;
   setUpAroundADuplication(Duplicate(), MPI_COMM_WORLD);
   EXPECT_TRUE(takes(MPI_COMM_WORLD));
   const Duplicate older;
   setUpAroundADuplication(Duplicate(), older);
-  duplicating = false;
 }
 
 TEST(ApartWorld, ItsSetUpDoesNotWaitForAnotherCommunicatorsDuplication) {

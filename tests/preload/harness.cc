@@ -113,7 +113,7 @@ namespace test = allfold::test;
 // NOLINTBEGIN(readability-identifier-naming): MPI fixes the names.
 int PMPI_Allreduce(const void* sendbuf, void* recvbuf, int count, MPI_Datatype datatype, MPI_Op op,
                    MPI_Comm comm) {
-  test::passedOn += test::duplicating && op == MPI_LOR ? 0 : 1;
+  ++test::passedOn;
   return test::inMpi(PMPI_Allreduce, __func__)(sendbuf, recvbuf, count, datatype, op, comm);
 }
 

@@ -16,9 +16,6 @@ namespace allfold::test {
 inline thread_local int passedOn = 0;
 inline thread_local int setUps = 0;
 
-/// While set, the preload's own question whether a duplication is pending is not counted.
-inline thread_local bool duplicating = false;
-
 /// Unless it is set, MPI_Group_compare finds no two groups alike, so each communicator starts
 /// afresh.
 inline std::atomic<bool> caching = false;
