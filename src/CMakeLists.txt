@@ -13,7 +13,8 @@ target_include_directories(allfold_private INTERFACE ${PROJECT_SOURCE_DIR}/inclu
 add_library(allfold_objects OBJECT
   reduce/kernels.cc
   base/backoff.cc base/buffer_checks.cc base/device_pointer.cc base/errors.cc base/fork.cc
-  base/libraries.cc base/limits.cc base/mapping.cc base/settings.cc base/text.cc base/types.cc
+  base/libraries.cc base/limits.cc base/mapping.cc base/settings.cc base/text.cc
+  base/thread_pool.cc base/types.cc
   reduce/composed.cc reduce/copy.cc reduce/dispatch.cc reduce/float8.cc reduce/reduce.cc
   reduce/reducer.cc reduce/registry.cc reduce/steps.cc reduce/stream.cc
   reduce/type_conflict.cc
@@ -34,6 +35,9 @@ target_link_libraries(allfold_objects PUBLIC allfold_private hwy::hwy Threads::T
 # -O3 only makes the kernels longer.
 set_source_files_properties(reduce/kernels.cc PROPERTIES COMPILE_OPTIONS
                             "$<$<CONFIG:Release>:-O2;-falign-loops=32>")
+# They include themselves once for each instruction set.
+set_source_files_properties(reduce/copy.cc reduce/float8.cc reduce/kernels.cc PROPERTIES
+                            SKIP_UNITY_BUILD_INCLUSION ON)
 # Neither changes a result, and both let square roots and selections vectorise.
 set_source_files_properties(reduce/composed.cc PROPERTIES COMPILE_OPTIONS
                             "-fno-math-errno;-fno-trapping-math")

@@ -30,7 +30,8 @@ target_compile_definitions(other_layout PRIVATE _GLIBCXX_USE_CXX11_ABI=0)
 
 add_executable(unit_tests
   unit/custom_test.cc unit/half_test.cc unit/index_test.cc unit/late_driver_test.cc
-  unit/planner_test.cc unit/reduce_test.cc unit/settings_test.cc unit/view_test.cc
+  unit/planner_test.cc unit/queue_test.cc unit/reduce_test.cc unit/settings_test.cc
+  unit/threads_test.cc unit/view_test.cc
   verifier/schedules_test.cc verifier/verifier.cc verifier/verifier_test.cc)
 target_link_libraries(unit_tests PRIVATE allfold_objects allfold_test_support GTest::gtest_main)
 target_compile_definitions(unit_tests PRIVATE ALLFOLD_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
@@ -38,7 +39,10 @@ target_compile_definitions(unit_tests PRIVATE ALLFOLD_SOURCE_DIR="${PROJECT_SOUR
                            OTHER_LAYOUT="$<TARGET_FILE:other_layout>")
 add_dependencies(unit_tests fake_cuda_driver other_layout)
 
-allfold_test(unit COMMAND unit_tests --gtest_filter=-Full*:Apart*:Reducers.*:Schedules.*)
+set(threaded ThreadPool.*:DeferredCalls.*)
+allfold_test(unit COMMAND unit_tests
+                          --gtest_filter=-Full*:Apart*:Reducers.*:Schedules.*:${threaded})
+allfold_test(unit.threads COMMAND unit_tests --gtest_filter=${threaded})
 allfold_test(late_driver COMMAND unit_tests --gtest_filter=ApartLateDriver.*)
 allfold_test(schedules COMMAND unit_tests --gtest_filter=Schedules.*)
 allfold_test(schedules.1024 FULL COMMAND unit_tests --gtest_filter=FullSchedules.*)
@@ -63,10 +67,10 @@ add_library(allfold_world STATIC ranks/world.cc)
 target_link_libraries(allfold_world PUBLIC allfold::allfold allfold_test_support)
 add_library(allfold_rank_tests OBJECT
   ranks/agreement_test.cc ranks/allocation_test.cc ranks/allreduce_test.cc ranks/async_test.cc
-  ranks/blocks_test.cc ranks/split_test.cc
+  ranks/blocks_test.cc ranks/split_test.cc ranks/threads_test.cc
   ranks/collectives_test.cc ranks/custom_test.cc ranks/faults_test.cc ranks/resources_test.cc
   ranks/views_test.cc support/allocations.cc)
-target_link_libraries(allfold_rank_tests PUBLIC allfold_world)
+target_link_libraries(allfold_rank_tests PUBLIC allfold_world PRIVATE allfold_private)
 
 # Runs an engine's suite on a layout of scripts/run-ranks.
 function(allfold_ranks_test name engine layout)
@@ -184,3 +188,5 @@ allfold_test(build.arm FULL PROCESSORS 2 COMMAND ${PROJECT_SOURCE_DIR}/scripts/t
 allfold_test(build.mpis FULL PROCESSORS 2 COMMAND ${PROJECT_SOURCE_DIR}/scripts/test-mpis)
 allfold_test(build.toolkits FULL PROCESSORS 2 COMMAND ${PROJECT_SOURCE_DIR}/scripts/test-toolkits)
 allfold_test(build.python FULL PROCESSORS 2 COMMAND ${PROJECT_SOURCE_DIR}/scripts/test-python --full)
+allfold_test(build.python.oldest FULL PROCESSORS 2
+             COMMAND ${PROJECT_SOURCE_DIR}/scripts/test-python --oldest)

@@ -72,6 +72,12 @@ struct Arguments {
 struct Counts {
   std::span<const size_t> in{};
   std::span<const size_t> out{};
+
+  /// Where each block starts, if they do not follow one another. Only for a blocking call that does
+  /// not fold. The adapter vouches that the blocks exist, and that those of the output overlap no
+  /// other, but for this rank's own.
+  std::span<const size_t> inStarts{};
+  std::span<const size_t> outStarts{};
 };
 
 /// A GPU's stream, as the core sees it.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
 #include "base/text.h"
 
 namespace allfold::detail {
@@ -33,7 +34,11 @@ constexpr Nanoseconds kSlowYield = 500us;
 constexpr int kAbstainFactor = 128;
 constexpr Nanoseconds kLongestAbstention = 1s;
 
-thread_local Nanoseconds nextYield{0};  // Since the steady clock's epoch.
+constexpr Nanoseconds kMigrateEvery = 200us;
+
+// Since the steady clock's epoch.
+thread_local Nanoseconds nextYield = Nanoseconds::zero();
+thread_local Nanoseconds nextMigration = Nanoseconds::max();
 
 }  // namespace
 
@@ -49,6 +54,26 @@ void yieldIfHarmless() {
   const auto after = std::chrono::steady_clock::now().time_since_epoch();
   if (after - before > kSlowYield) {
     nextYield = after + std::min((after - before) * kAbstainFactor, kLongestAbstention);
+  }
+}
+
+void allowMigration() {
+  nextMigration = 0ns;
+}
+
+void migrateToIdleCore() {
+  const auto now = std::chrono::steady_clock::now().time_since_epoch();
+  if (now < nextMigration) {
+    return;
+  }
+  nextMigration = now + kMigrateEvery;
+  // Two of the threads are on this core, so a core for each means that one is idle.
+  if (cpu_set_t own{}; spareCores() >= 0 && sched_getaffinity(0, sizeof(own), &own) == 0) {
+    cpu_set_t others = own;
+    CPU_CLR(sched_getcpu(), &others);
+    if (sched_setaffinity(0, sizeof(others), &others) == 0) {
+      sched_setaffinity(0, sizeof(own), &own);
+    }
   }
 }
 

@@ -45,6 +45,13 @@ inline void pauseCore() {
 /// Between polls: yields the core, unless other work has lately kept it for long when it did.
 ALLFOLD_API void yieldIfHarmless();
 
+/// Marks this thread as the library's own, which it may move between the cores that it has.
+void allowMigration();
+
+/// For a thread that shares its core with the rank that it waits for. The kernel wakes threads that
+/// work together on one core, and takes many milliseconds to spread them again.
+void migrateToIdleCore();
+
 ALLFOLD_API Error timeoutOf(std::chrono::milliseconds timeout, int awaited);
 
 /// One wait. Between polls, call spin(); once that returns false, call rest().

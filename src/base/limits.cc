@@ -1,13 +1,18 @@
 #include "base/limits.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <fstream>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "base/descriptor.h"
 
 namespace allfold::detail {
 namespace {
@@ -115,6 +120,20 @@ CpuQuota cpuQuota() {
     }
   }
   return tightest;
+}
+
+long spareCores() noexcept {
+  static const long online = sysconf(_SC_NPROCESSORS_ONLN);
+  // Three averages, and then the threads that are runnable, as in "0.20 0.18 0.12 1/80 11206".
+  std::array<char, 128> line{};
+  const Descriptor file(open("/proc/loadavg", O_RDONLY | O_CLOEXEC));
+  const ssize_t length = read(file.get(), line.data(), line.size());
+  std::string_view text(line.data(), std::max<ssize_t>(length, 0));
+  text = text.substr(0, text.find('/'));
+  text.remove_prefix(text.rfind(' ') + 1);
+  long runnable = online;
+  std::from_chars(std::to_address(text.begin()), std::to_address(text.end()), runnable);
+  return online - runnable;
 }
 
 }  // namespace allfold::detail

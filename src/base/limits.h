@@ -1,6 +1,8 @@
 // What the machine and this process's control groups allow. Both versions of cgroups are read.
 #pragma once
 
+#include <allfold/config.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -20,5 +22,9 @@ struct CpuQuota {
 
 /// The tightest of those that apply.
 CpuQuota cpuQuota();
+
+/// The machine's cores, less the threads that can run at this moment; 0 if it cannot tell. It
+/// allocates nothing.
+ALLFOLD_API long spareCores() noexcept;
 
 }  // namespace allfold::detail

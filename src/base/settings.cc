@@ -106,6 +106,20 @@ std::chrono::milliseconds parseTimeout(std::string_view text) {
          "10min or 1h, or 0 for no limit");
 }
 
+std::optional<size_t> parseThreads(std::string_view text) {
+  constexpr size_t kMost = 64;
+  if (const std::string word = normalize(text); word == "auto" || word == "automatic") {
+    return std::nullopt;
+  }
+  size_t threads = 0;
+  const char* end = std::to_address(text.end());
+  if (std::from_chars(std::to_address(text.begin()), end, threads).ptr != end || threads < 1 ||
+      threads > kMost) {
+    refuse("ALLFOLD_THREADS is '", text, "'; it must be auto, or a whole number from 1 to ", kMost);
+  }
+  return threads;
+}
+
 void readAlgorithm(std::string_view text, std::string_view what, Options& options) {
   const size_t split = std::min(text.find_first_of(":=0123456789"), text.size());
   const Algorithm algorithm = parseName(kAlgorithms, text.substr(0, split), what);
@@ -168,6 +182,9 @@ Settings resolveSettings(const Options& options) {
   resolveAlgorithm(options, settings);
   settings.sharedMemory = choose(options.sharedMemory, "ALLFOLD_SHM", kSwitches, true);
   settings.glooSyncPairs = choose(options.glooSyncPairs, "ALLFOLD_GLOO_SYNC", kSwitches, true);
+  if (const auto text = variable("ALLFOLD_THREADS")) {
+    settings.threads = parseThreads(*text);
+  }
   settings.singleCopy = choose<bool>(std::nullopt, "ALLFOLD_SINGLE_COPY", kSwitches, true);
   settings.cudaIpc = choose<bool>(std::nullopt, "ALLFOLD_CUDA_IPC", kSwitches, true);
   settings.log = choose(options.log, "ALLFOLD_LOG", kSwitches, false);

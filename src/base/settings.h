@@ -35,6 +35,7 @@ struct Settings {
   std::string hostId;
   std::optional<std::chrono::milliseconds> timeout;  // Its default is the transport's.
   bool glooSyncPairs = true;
+  std::optional<size_t> threads;  // By default, as many as cores are idle.
   bool singleCopy = true;
   bool cudaIpc = true;
   bool log = false;
@@ -50,6 +51,6 @@ Settings resolveSettings(const Options& options);
 std::string algorithmText(Algorithm algorithm, int bcubeBase);
 
 /// Writes one line to standard error. Callers check Settings::log first.
-void logLine(std::string_view line);
+ALLFOLD_API void logLine(std::string_view line);
 
 }  // namespace allfold::detail

@@ -90,6 +90,9 @@ class ALLFOLD_API Transport {
   /// Whether all ranks must post the same number of batches, empty ones too.
   virtual bool isCollective() const { return false; }
 
+  /// Whether a send ends once the kernel has the data, which then keeps the link full by itself.
+  virtual bool buffersSends() const { return false; }
+
   /// Says that all ranks share memory, so no call will post anything.
   virtual void setIdle() {}
 

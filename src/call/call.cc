@@ -24,6 +24,16 @@ void Call::pack(std::byte* to, Slice slice) const {
   }
 }
 
+void Call::readAll(std::byte* to) const {
+  if (packedInput()) {
+    read(to, {0, inputCount()});
+    return;
+  }
+  for (int index = 0; index < inputBlocks(); ++index) {
+    read(to + block(index).offset * reducer.elementSize, inputBlock(index));
+  }
+}
+
 void Call::unpack(Slice slice, const std::byte* from) const {
   if (converter == nullptr) {
     outLayout->scatter(slice.offset, from, slice.count);

@@ -79,19 +79,20 @@ struct Call {
   int inputBlocks() const { return !gives() ? 0 : pattern().scatters() ? size : 1; }
   int outputBlocks() const { return !gets() ? 0 : pattern().gathers() ? size : 1; }
   Slice inputBlock(int index) const {
-    return pattern().scatters() ? block(index) : Slice{0, block(size + rank).count};
+    return pattern().scatters() ? stored(index) : Slice{0, block(size + rank).count};
   }
   Slice outputBlock(int index) const {
-    return pattern().gathers() ? block(size + index) : Slice{0, block(rank).count};
+    return pattern().gathers() ? stored(size + index) : Slice{0, block(rank).count};
   }
   size_t inputCount() const {
-    const size_t blocks = pattern().scatters() ? static_cast<size_t>(size) : 1;
-    return !gives() ? 0 : variable == nullptr ? count * blocks : endOf(inputBlock(size - 1));
+    return !gives() ? 0 : pattern().scatters() ? total(false) : block(size + rank).count;
   }
   size_t outputCount() const {
-    const size_t blocks = pattern().gathers() ? static_cast<size_t>(size) : 1;
-    return !gets() ? 0 : variable == nullptr ? count * blocks : endOf(outputBlock(size - 1));
+    return !gets() ? 0 : pattern().gathers() ? total(true) : block(rank).count;
   }
+
+  /// Whether the blocks of the input follow one another.
+  bool packedInput() const { return variable == nullptr || variable->isPacked(false); }
 
   /// In bytes, of any rank.
   size_t largestInput() const {
@@ -117,6 +118,9 @@ struct Call {
     }
   }
 
+  /// All of the input, packed.
+  void readAll(std::byte* to) const;
+
   void write(Slice slice, const void* from, const Prefetch& ahead = {}) const {
     if (plainOutput()) {
       copyBytes(out + slice.offset * reducer.elementSize, from, slice.count * reducer.elementSize,
@@ -130,7 +134,12 @@ struct Call {
   void finishFrom(std::span<const void*> inputs) const;
 
  private:
-  static size_t endOf(Slice slice) { return slice.offset + slice.count; }
+  Slice stored(int number) const {
+    return variable != nullptr ? variable->stored(static_cast<size_t>(number)) : block(number);
+  }
+  size_t total(bool output) const {
+    return variable != nullptr ? variable->total(output) : count * static_cast<size_t>(size);
+  }
 
   void pack(std::byte* to, Slice slice) const;
   void unpack(Slice slice, const std::byte* from) const;

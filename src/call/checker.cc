@@ -40,6 +40,8 @@ const Call& CallChecker::check(const Arguments& arguments, const Counts* counts,
     call.count = 0;
   } else if (arguments.inShape != nullptr) {
     checkViews(arguments, call);
+  } else if (counts != nullptr && !(counts->inStarts.empty() && counts->outStarts.empty())) {
+    call.variable = &counts_;
   } else {
     checkBuffers(call);
   }
@@ -75,7 +77,8 @@ void CallChecker::checkCounts(const Counts& counts, Call& call) {
   const std::span<const size_t> list = pattern.scatters() ? counts.in : counts.out;
   if (pattern.extra == Extra::pairCounts) {
     call.variable = &counts_;
-    if (call.in == call.out && call.in != nullptr && !std::ranges::equal(counts.in, counts.out)) {
+    if (call.in == call.out && call.in != nullptr && counts.inStarts.empty() &&
+        !std::ranges::equal(counts.in, counts.out)) {
       refuse("the input can be the output only if the two lists of counts are equal");
     }
   } else if (std::cmp_equal(std::ranges::count(list, call.count), size_)) {

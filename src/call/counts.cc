@@ -10,6 +10,7 @@ void VariableCounts::assign(const Counts& counts, const Pattern& pattern, int si
   blocks_.clear();
   notices_.clear();
   largestBlock_ = 0;
+  starts_ = {counts.inStarts, counts.outStarts};
   for (const bool output : {false, true}) {
     const bool listed = output ? pattern.gathers() : pattern.scatters();
     const std::span<const size_t> list = output ? counts.out : counts.in;

@@ -29,6 +29,14 @@ class VariableCounts {
   void acceptNotices(int rank);
 
   Slice block(size_t number) const { return blocks_[number]; }
+
+  /// As block(), but where it really lies: block() has them packed, as they travel.
+  Slice stored(size_t number) const {
+    const std::span<const size_t> starts = starts_[number < size() ? 0 : 1];
+    return starts.empty() ? blocks_[number] : Slice{starts[number % size()], blocks_[number].count};
+  }
+  bool isPacked(bool output) const { return starts_[output ? 1 : 0].empty(); }
+
   size_t total(bool output) const { return totals_[output ? 1 : 0]; }
 
   /// These two are over all ranks.
@@ -45,6 +53,7 @@ class VariableCounts {
 
   std::vector<Slice> blocks_;
   std::vector<Notice> notices_;
+  std::array<std::span<const size_t>, 2> starts_;
   std::array<size_t, 2> totals_{};
   size_t largestBlock_ = 0;
   size_t largestInput_ = 0;

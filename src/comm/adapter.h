@@ -57,6 +57,9 @@ struct Adapter {
   static void run(Communicator& communicator, const Arguments& arguments) {
     communicator.run(arguments);
   }
+  static void run(Communicator& communicator, const Arguments& arguments, const Counts& counts) {
+    communicator.run(arguments, counts);
+  }
 };
 
 }  // namespace allfold::detail

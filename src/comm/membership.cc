@@ -41,6 +41,7 @@ Membership::Membership(const Connector& connect, const Options& options, WaitPol
     throw;
   }
   fitToMachine(policy, hellos, hello);
+  threads = settings.threads ? ThreadBudget{*settings.threads} : ownedThreads(hellos, hello);
   attach(host, *network, policy, hellos, std::move(socket), settings.singleCopy);
   if (settings.log && !host.obstacle.empty()) {
     logLine(concat("rank ", network->rank(), " uses no shared memory: ", host.obstacle));

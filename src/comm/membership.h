@@ -27,6 +27,7 @@ struct Membership {
 
   std::unique_ptr<Transport, CloseNetwork> network;
   Settings settings;
+  ThreadBudget threads;
   Attachment host;
 };
 

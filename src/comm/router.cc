@@ -38,6 +38,7 @@ Router::Router(Membership& membership, PeerMonitor& monitor, const WaitPolicy& p
       planner_(topology_, settings_),
       programs_(topology_, network_.rank()),
       handshake_(topology_, network_, host(), monitor, policy),
+      memory_(membership.threads),
       executor_(network_, memory_, policy, host(), peers()) {
   // With more ranks, the largest elements may not fit a slot.
   if (peers_ &&
@@ -61,7 +62,7 @@ void Router::perform(const Call& call) {
              (settings_.algorithm <= Algorithm::direct || !call.pattern().foldsForAll())) {
     call.largestInput() <= handshake_.capacity() ? handshake_.complete(call)
                                                  : runOnHost(call, *peers_);
-  } else if (call.size == 1 && call.plainInput()) {
+  } else if (call.size == 1 && call.plainInput() && call.packedInput()) {
     const void* own = call.in;
     call.finishFrom({&own, 1});
   } else {
@@ -97,7 +98,8 @@ void Router::runPlanned(const Call& call) {
   const ProgramKey key{{call.collective, plan.algorithm, plan.base, mode, call.root},
                        Access::staged,
                        reducer.elementSize,
-                       reducer.partialSize};
+                       reducer.partialSize,
+                       network_.buffersSends()};
   const bool inlines = plan.inlines && call.largestInput() <= handshake_.capacity();
   if (plan.isNew && settings_.log && call.rank == 0) {
     logChoice(call, inlines ? nullptr : &programs_.get(key));

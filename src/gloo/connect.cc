@@ -71,18 +71,6 @@ bool connectsLazily(::gloo::Context& context) {
   return false;
 }
 
-// Gloo may run out of them on its I/O thread, where that looks like a lost peer, or ends the
-// process.
-void checkDescriptors(int count) {
-  std::vector<Descriptor> taken(static_cast<size_t>(count));
-  for (Descriptor& descriptor : taken) {
-    descriptor = Descriptor(eventfd(0, EFD_CLOEXEC));
-    if (const int error = errno; descriptor.get() < 0) {
-      throw systemError(concat("open the ", count, " descriptors that connecting takes"), error);
-    }
-  }
-}
-
 /// Whether this rank ran out of something. Gloo's exceptions have the cause only in words.
 bool isLocal(const Error& error) {
   return isOutOfMemory(error) ||
@@ -174,12 +162,24 @@ class BorrowedTimeout {
 
 }  // namespace
 
+void checkDescriptors(int count) {
+  std::vector<Descriptor> taken(static_cast<size_t>(count));
+  for (Descriptor& descriptor : taken) {
+    descriptor = Descriptor(eventfd(0, EFD_CLOEXEC));
+    if (const int error = errno; descriptor.get() < 0) {
+      throw systemError(concat("open the ", count, " descriptors that connecting takes"), error);
+    }
+  }
+}
+
 std::unique_ptr<Transport> connectSubgroup(::gloo::Context& context, const Subgroup& subgroup,
                                            const Settings& settings) {
   PeerWatch watch(context, subgroup.members);
   checkDescriptors(2 * static_cast<int>(subgroup.members.size()));  // A pair may listen, too.
-  const auto made = std::make_shared<SubgroupContext>(context, subgroup,
-                                                      settings.timeout.value_or(kDefaultTimeout));
+  const auto made =
+      std::make_shared<SubgroupContext>(context.getDevice(), context.size, subgroup.members,
+                                        subgroup.rank, settings.timeout.value_or(kDefaultTimeout));
+  made->exchangeAddresses(subgroup.exchange);
   return connectWatching(watch, context.rank, settings.glooSyncPairs, [made] {
     made->connect();
     return ContextPointer(made);

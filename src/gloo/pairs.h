@@ -77,6 +77,10 @@ class SendBufferGuard {
   std::vector<std::pair<size_t*, size_t>> saved_;
 };
 
+/// Throws unless so many can be opened. Gloo may run out of them on its I/O thread, where that
+/// looks like a lost peer, or ends the process.
+void checkDescriptors(int count);
+
 /// A transport on new connections among some of the context's ranks.
 std::unique_ptr<Transport> connectSubgroup(::gloo::Context& context, const Subgroup& subgroup,
                                            const Settings& settings);

@@ -16,26 +16,30 @@ namespace allfold::detail {
 
 class SubgroupContext final : public ::gloo::Context {
  public:
-  /// Makes the pairs, and exchanges their addresses.
-  SubgroupContext(::gloo::Context& parent, const Subgroup& subgroup,
-                  std::chrono::milliseconds timeout)
-      : Context(subgroup.rank, static_cast<int>(subgroup.members.size())),
-        members_(subgroup.members.begin(), subgroup.members.end()),
-        theirs_(static_cast<size_t>(parent.size)) {
+  /// Makes the pairs. `members` are their ranks among `parentSize`, and `place` is this one's
+  /// index.
+  SubgroupContext(std::shared_ptr<::gloo::transport::Device> device, int parentSize,
+                  std::span<const int> members, int place, std::chrono::milliseconds timeout)
+      : Context(place, static_cast<int>(members.size())),
+        members_(members.begin(), members.end()),
+        own_(static_cast<size_t>(parentSize)),
+        theirs_(own_.size()) {
     setTimeout(timeout);
-    device_ = parent.getDevice();
+    device_ = std::move(device);
     transportContext_ = device_->createContext(rank, size);
     transportContext_->setTimeout(timeout);
-    std::vector<Address> own(theirs_.size());
     for (int peer = 0; peer < size; ++peer) {
       if (peer != rank) {
         const std::vector<char> bytes = transportContext_->createPair(peer)->address().bytes();
-        Address& address = own[parentRankOf(peer)];
+        Address& address = own_[parentRankOf(peer)];
         address.length = std::min(bytes.size(), address.bytes.size());
         std::copy_n(bytes.begin(), address.length, address.bytes.begin());
       }
     }
-    subgroup.exchange(own.data(), theirs_.data(), sizeof(Address));
+  }
+
+  void exchangeAddresses(const decltype(Subgroup::exchange)& alltoall) {
+    alltoall(own_.data(), theirs_.data(), sizeof(Address));
   }
 
   /// Blocks inside Gloo.
@@ -59,7 +63,8 @@ class SubgroupContext final : public ::gloo::Context {
   }
 
   std::vector<int> members_;
-  std::vector<Address> theirs_;  // By rank in the parent.
+  std::vector<Address> own_;  // These two are by rank in the parent.
+  std::vector<Address> theirs_;
 };
 
 }  // namespace allfold::detail

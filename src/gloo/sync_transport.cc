@@ -52,6 +52,7 @@ class SyncTransport final : public PairTransport {
   }
 
   std::string_view name() const override { return "Gloo sync pairs"; }
+  bool buffersSends() const override { return true; }
 
   void post(std::span<const Message> sends, std::span<const Message> receives) override {
     queue().push(sends, receives);
@@ -78,6 +79,16 @@ class SyncTransport final : public PairTransport {
   void progress() override {
     if (queue().batches() > 0) {
       movePieces(true);
+    }
+  }
+
+  // For a read or write that is held up within a piece. Gloo leaves the timeout to the socket.
+  void setTimeout(std::chrono::milliseconds timeout) override {
+    const timeval limit{timeout.count() / 1000, timeout.count() % 1000 * 1000};
+    for (const Link& each : links_) {
+      for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
+        setsockopt(each.socket, SOL_SOCKET, option, &limit, sizeof(limit));
+      }
     }
   }
 

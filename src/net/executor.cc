@@ -268,7 +268,7 @@ size_t Executor::offsetOf(const Lane& lane, const Place& place) const {
 }
 
 inline std::byte* Executor::addressOf(const Lane& lane, const Place& place) const {
-  if (place.member != Place::kOwn || (place.block > 0 && blockBytes_ == 0)) {
+  if (place.member != Place::kOwn || (blockBytes_ == 0 && place.space <= Space::output)) {
     return farAddressOf(lane, place);
   }
   const auto space = static_cast<size_t>(place.space);

@@ -78,9 +78,9 @@ void Handshake::complete(const Call& call) {
   } else {
     const void* own = call.in;
     const size_t count = call.inputCount();
-    if (!call.plainInput() || call.aliased) {
+    if (!call.plainInput() || call.aliased || !call.packedInput()) {
       own = cells_->nextPayload();
-      call.read(cells_->nextPayload(), {0, count});
+      call.readAll(cells_->nextPayload());
     }
     const Cells& cells = agreeOnHost(call, own, count * call.reducer.elementSize);
     for (int rank = 0; std::cmp_less(rank, inputs_.size()); ++rank) {
@@ -100,7 +100,7 @@ Agreement Handshake::acrossHosts(const Call& call, size_t payload, uint32_t unit
   std::byte* gathered = outbox_.data() + sizeof(Header);
   if (payload > 0) {
     const size_t bytes = call.inputCount() * call.reducer.elementSize;
-    call.read(gathered, {0, call.inputCount()});
+    call.readAll(gathered);
     std::memset(gathered + bytes, 0, payload - bytes);
   }
   Header header{0, Agreement::of(call.signature, network_.rank())};

@@ -13,6 +13,12 @@ constexpr size_t kLeastStreamed = 2 * kKiB;
 // An output that is this large would not stay in the cache.
 constexpr size_t kStreamedOutput = 16 * kMiB;
 
+// A shorter call is over before a thread has woken, and a shorter part costs more to hand over.
+constexpr size_t kLeastThreadedCall = kMiB;
+constexpr size_t kLeastPart = 8 * kKiB;
+constexpr size_t kLargestPart = 256 * kKiB;  // So that a thread that comes late still finds some.
+constexpr size_t kMostThreadedOperands = 16;
+
 /// Where the rank's input is two blocks on, which may be in its piece of the next segment.
 std::span<const std::byte> laterInput(const Call& call, const Operands& operands, size_t total,
                                       size_t later) {
@@ -122,9 +128,7 @@ void copy(const Call& call, const Reducer& reducer, const Operands& operands, bo
   }
 }
 
-}  // namespace
-
-void HostMemory::run(const Call& call, const Reducer& reducer, const Operands& operands) {
+void runStep(const Call& call, const Reducer& reducer, const Operands& operands) {
   const bool fromView = operands.input != nullptr && !call.plainInput();
   const bool toView = operands.outputOffset && !call.plainOutput();
   if (!operands.step.folds) {
@@ -139,6 +143,55 @@ void HostMemory::run(const Call& call, const Reducer& reducer, const Operands& o
   } else {
     foldAndSpread(call, reducer, operands, fromView, toView);
   }
+}
+
+// Results that are written over sources of another size would run into the next part.
+bool canBeCut(const Call& call, const Reducer& reducer, const Operands& operands) {
+  return operands.count * reducer.elementSize >= 2 * kLeastPart &&
+         call.count * reducer.elementSize >= kLeastThreadedCall && reducer.builtin &&
+         call.plainInput() && call.plainOutput() &&
+         std::max(operands.sources.size(), operands.outs.size()) <= kMostThreadedOperands &&
+         (operands.outs.size() == 1 ||
+          reducer.sizeOf(operands.step.from) == reducer.sizeOf(operands.step.to));
+}
+
+// Each element's result depends on nothing but its own values, so the cuts change no bit.
+void runSlice(const Call& call, const Reducer& reducer, const Operands& whole, Slice slice) {
+  std::array<const void*, kMostThreadedOperands> sources{};
+  std::array<std::byte*, kMostThreadedOperands> outs{};
+  Operands part = whole;
+  part.count = slice.count;
+  part.sources = std::span(sources).first(whole.sources.size());
+  part.outs = std::span(outs).first(whole.outs.size());
+  std::ranges::transform(whole.sources, sources.begin(), [&](const void* source) {
+    return advanced(source, slice.offset * reducer.sizeOf(whole.step.from));
+  });
+  std::ranges::transform(whole.outs, outs.begin(), [&](std::byte* out) {
+    return out + slice.offset * reducer.sizeOf(whole.step.to);
+  });
+  if (whole.input != nullptr) {
+    part.input = &part.sources[whole.input - whole.sources.data()];
+    part.inputOffset += slice.offset;
+    part.nextInputOffset += slice.offset;
+  }
+  runStep(call, reducer, part);
+}
+
+}  // namespace
+
+void HostMemory::run(const Call& call, const Reducer& reducer, const Operands& operands) {
+  const size_t threads = canBeCut(call, reducer, operands) ? threads_.wake() : 1;
+  if (threads == 1) {
+    runStep(call, reducer, operands);
+    return;
+  }
+  const size_t bytes =
+      std::clamp(operands.count * reducer.elementSize / threads, kLeastPart, kLargestPart);
+  const size_t perPart = roundUp(bytes / reducer.elementSize, kCacheLineBytes);
+  threads_.run((operands.count + perPart - 1) / perPart, [&](size_t part) {
+    const size_t first = part * perPart;
+    runSlice(call, reducer, operands, {first, std::min(perPart, operands.count - first)});
+  });
 }
 
 }  // namespace allfold::detail

@@ -1,12 +1,15 @@
 #pragma once
 
 #include "base/scratch.h"
+#include "base/thread_pool.h"
 #include "net/memory_space.h"
 
 namespace allfold::detail {
 
 class HostMemory final : public MemorySpace {
  public:
+  explicit HostMemory(ThreadBudget threads) : threads_(threads) {}
+
   // A step reads its input before a later one writes the output, but a message need not. And blocks
   // of unequal lengths overlap at odd places.
   bool reaches(const Call& call, const Program& program) const override {
@@ -25,6 +28,7 @@ class HostMemory final : public MemorySpace {
 
  private:
   Scratch scratch_;
+  ThreadPool threads_;
 };
 
 }  // namespace allfold::detail

@@ -4,10 +4,16 @@
 #include <thread>
 #include <utility>
 
+#include "base/backoff.h"
 #include "base/signals.h"
 
 namespace allfold::detail {
 namespace {
+
+constexpr std::chrono::milliseconds kDeferral{1};
+
+// While deferred calls keep coming, the worker polls, so that posting one needs no system call.
+constexpr std::chrono::milliseconds kPollFor{20};
 
 thread_local const CallQueue* servedQueue = nullptr;  // Set on the threads of a queue.
 thread_local CallQueue::Reservation* runningCallback = nullptr;
@@ -46,6 +52,7 @@ CallQueue::Turn::Turn(CallQueue& queue, Completion completion)
   Lock lock(queue.mutex_);
   entry_.linkBefore(queue.placeOfNextCall());
   while (queue.order_.next != &entry_) {
+    queue.endDeferral();
     queue.waitBehindFirst(lock, queue.progressed_);
   }
 }
@@ -95,7 +102,7 @@ CallQueue::Reservation::Place::~Place() {
 }
 
 void CallQueue::post(std::function<void()> call, std::function<void()> complete,
-                     Completion completion) {
+                     Completion completion, Start start) {
   auto job = std::make_unique<Job>();
   job->call = std::move(call);
   job->complete = std::move(complete);
@@ -104,8 +111,16 @@ void CallQueue::post(std::function<void()> call, std::function<void()> complete,
     const std::scoped_lock lock(mutex_);
     keepOneThreadFree();
     job.release()->linkBefore(placeOfNextCall());  // runFirstJob() takes it over.
-    ++waitingJobs_;
     ++unfinished_;
+    if (++waitingJobs_ == 1 && start == Start::deferred) {
+      deferredUntil_ = Clock::now() + kDeferral;
+      pollUntil_ = deferredUntil_ + kPollFor;
+    } else if (start == Start::now) {
+      deferredUntil_ = Clock::time_point::min();
+    }
+    if (isDeferring() && pollingThreads_ > 0) {
+      return;
+    }
   }
   jobDue_.notify_one();
 }
@@ -113,6 +128,28 @@ void CallQueue::post(std::function<void()> call, std::function<void()> complete,
 void CallQueue::runWaiting() {
   for (Lock lock(mutex_); order_.next->kind == Entry::Kind::waitingJob;) {
     runFirstJob(lock);
+  }
+}
+
+bool CallQueue::runDeferred() {
+  Lock lock(mutex_);
+  // A barrier would wait for the very completion that a queue's thread is in.
+  if (servedQueue != nullptr || order_.next->kind != Entry::Kind::waitingJob || !isDeferring()) {
+    return false;
+  }
+  runFirstJob(lock, false);
+  return true;
+}
+
+void CallQueue::startDeferred() {
+  const std::scoped_lock lock(mutex_);
+  endDeferral();
+}
+
+void CallQueue::endDeferral() {
+  if (isDeferring() && waitingJobs_ > 0) {
+    deferredUntil_ = Clock::time_point::min();
+    jobDue_.notify_one();
   }
 }
 
@@ -140,6 +177,7 @@ bool CallQueue::isIdle() {
 
 void CallQueue::drain() {
   Lock lock(mutex_);
+  endDeferral();
   progressed_.wait(lock, [&] { return servedQueue != nullptr || unfinished_ == 0; });
 }
 
@@ -176,7 +214,7 @@ void CallQueue::remove(Entry& entry) {
   entry.unlink();
   deadline_ = Clock::time_point::max();
   progressed_.notify_all();
-  if (waitingJobs_ > 0) {
+  if (waitingJobs_ > 0 && (!isDeferring() || pollingThreads_ == 0)) {
     jobDue_.notify_one();
   }
 }
@@ -225,10 +263,17 @@ void CallQueue::work() {
     becomeBackgroundThread();
   }
   pthread_setname_np(pthread_self(), "allfold-calls");
+  allowMigration();
   servedQueue = this;
   Lock lock(mutex_);
   while (!closed_ || waitingJobs_ > 0) {
-    if (order_.next->kind == Entry::Kind::waitingJob) {
+    const Clock::time_point now = Clock::now();
+    if (waitingJobs_ > 0 ? now < deferredUntil_ : now < pollUntil_) {
+      ++pollingThreads_;
+      const Clock::time_point until = waitingJobs_ > 0 ? deferredUntil_ : now + kDeferral;
+      jobDue_.wait_until(lock, until);
+      --pollingThreads_;
+    } else if (order_.next->kind == Entry::Kind::waitingJob) {
       runFirstJob(lock);
     } else if (waitingJobs_ > 0) {
       waitBehindFirst(lock, jobDue_);
@@ -240,7 +285,7 @@ void CallQueue::work() {
   jobDue_.notify_all();
 }
 
-void CallQueue::runFirstJob(Lock& lock) {
+void CallQueue::runFirstJob(Lock& lock, bool onWorker) {
   const std::unique_ptr<Job> job(static_cast<Job*>(order_.next));
   job->kind = Entry::Kind::other;
   --waitingJobs_;
@@ -253,7 +298,7 @@ void CallQueue::runFirstJob(Lock& lock) {
     remove(*job);
     return;
   }
-  --freeThreads_;
+  freeThreads_ -= onWorker ? 1 : 0;
   if (waitingJobs_ > 0) {
     try {
       keepOneThreadFree();
@@ -271,7 +316,7 @@ void CallQueue::runFirstJob(Lock& lock) {
 
   lock.lock();
   job->unlink();
-  ++freeThreads_;
+  freeThreads_ += onWorker ? 1 : 0;
   --unfinished_;
   progressed_.notify_all();
 }

@@ -49,6 +49,10 @@ class ALLFOLD_API CallQueue : public std::enable_shared_from_this<CallQueue> {
   /// Whether a call ends only once the earlier ones have completed, callbacks included.
   enum class Completion : uint8_t { independent, afterEarlier };
 
+  /// Handing a small call to the worker and back takes longer than the call. A deferred one is left
+  /// for runDeferred() a while, and then the worker takes it.
+  enum class Start : uint8_t { now, deferred };
+
   /// Waits for the earlier calls, and holds up the later ones while it lives. It allocates nothing.
   class Turn {
    public:
@@ -89,9 +93,15 @@ class ALLFOLD_API CallQueue : public std::enable_shared_from_this<CallQueue> {
   /// Runs `call` in its turn on the worker, and then `complete`, if given, which may itself make
   /// calls and wait for them. Neither may throw. If this throws, nothing was posted.
   void post(std::function<void()> call, std::function<void()> complete = {},
-            Completion completion = Completion::independent);
+            Completion completion = Completion::independent, Start start = Start::now);
 
   void runWaiting();
+
+  /// Runs the next call on this thread, if it is deferred, and says whether it was.
+  bool runDeferred();
+
+  /// Hands the deferred calls to the worker now.
+  void startDeferred();
 
   /// For a call that runs elsewhere: waits for the callbacks whose calls come before it.
   void awaitCallbacks();
@@ -124,7 +134,9 @@ class ALLFOLD_API CallQueue : public std::enable_shared_from_this<CallQueue> {
   void awaitEarlierCompletions(Lock& lock, const Entry& entry);
   void keepOneThreadFree();
   void work();
-  void runFirstJob(Lock& lock);
+  void runFirstJob(Lock& lock, bool onWorker = true);
+  bool isDeferring() const { return deferredUntil_ != Clock::time_point::min(); }
+  void endDeferral();
 
   Worker worker_;
   std::mutex mutex_;
@@ -135,6 +147,9 @@ class ALLFOLD_API CallQueue : public std::enable_shared_from_this<CallQueue> {
   size_t waitingJobs_ = 0;
   size_t freeThreads_ = 0;  // Those that are not in a completion.
   size_t unfinished_ = 0;
+  size_t pollingThreads_ = 0;                                   // They look for jobs unasked.
+  Clock::time_point deferredUntil_ = Clock::time_point::min();  // Of all waiting jobs.
+  Clock::time_point pollUntil_ = Clock::time_point::min();
   std::chrono::milliseconds timeout_{0};
   Clock::time_point deadline_ = Clock::time_point::max();  // Of a reservation that has the turn.
   std::atomic<bool> timedOut_ = false;  // Relaxed: its readers have taken the lock since.

@@ -75,6 +75,7 @@ Reducer Reducer::of(const Reduction& reduction, size_t ranks) {
     checkFactor(reduction.type_, reduction.op_, reduction.factor_);
   }
   reducer.commutes = custom == nullptr || custom->commutes;
+  reducer.builtin = custom == nullptr;
   reducer.ranks = ranks;
   reducer.factor = reduction.factor_;
   return reducer;

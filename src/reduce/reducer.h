@@ -42,6 +42,9 @@ struct Reducer {
   bool refoldable = true;
   bool commutes = true;
 
+  /// A user's steps run only on the thread that runs the call.
+  bool builtin = true;
+
   // The rest belongs to one call.
   size_t ranks = 2;
   double factor = 1;

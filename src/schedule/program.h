@@ -61,6 +61,7 @@ struct ProgramKey {
   Access access = Access::staged;
   size_t elementSize = 1;
   size_t partialSize = 1;
+  bool buffered = false;  // Transport::buffersSends().
 
   size_t sizeOf(Form form) const { return form == Form::element ? elementSize : partialSize; }
   bool operator==(const ProgramKey&) const = default;

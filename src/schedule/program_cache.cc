@@ -19,7 +19,13 @@ size_t placesIn(const Program& program) {
   return places;
 }
 
-size_t bestUnitBytes(const Program& program) {
+// Between two ranks, more or longer segments in flight only push the sockets' buffers out of the
+// cache. With more, they keep a link full while one peer is late. All ranks must find the same.
+bool onlyFillsSockets(const ProgramKey& key, const Topology& topology) {
+  return key.buffered && topology.size() == 2 && topology.hostCount() == 2;
+}
+
+size_t bestUnitBytes(const Program& program, const Topology& topology) {
   if (program.key.access == Access::mapped || program.key.access == Access::singleCopy ||
       program.key.problem.algorithm == Algorithm::ring) {
     return 256 * kMiB;
@@ -30,7 +36,9 @@ size_t bestUnitBytes(const Program& program) {
   }
   // A message is large enough to hide MPI's handshake, and small enough to stay in cache until it
   // is folded. The link idles while the first segment crosses the host, so that one is shorter.
-  return program.usesHost ? 252 * kKiB : kMiB;
+  return program.usesHost                          ? 252 * kKiB
+         : onlyFillsSockets(program.key, topology) ? 256 * kKiB
+                                                   : kMiB;
 }
 
 }  // namespace
@@ -58,14 +66,14 @@ Program ProgramCache::make(const ProgramKey& key) const {
   program.lanes = std::min(key.problem.algorithm == Algorithm::ring ? 1
                            : stages <= kSlots                       ? stages
                                                                     : 2,
-                           mostLanes_);
+                           onlyFillsSockets(key, topology_) ? 2 : mostLanes_);
 
   const bool mayPack = key.access == Access::staged || key.access == Access::network;
   const size_t packed =
       mayPack ? packedBlocks(key.problem.pattern(), topology_.size()) * program.units : 0;
   const size_t laneBytes = program.scratchBytes + packed * key.elementSize;
   program.unitLimit = std::max<size_t>(
-      std::min({bestUnitBytes(program) / key.elementSize,
+      std::min({bestUnitBytes(program, topology_) / key.elementSize,
                 program.slotBytes > 0 ? kSlotBytes / program.slotBytes : SIZE_MAX,
                 laneBytes > 0 ? kScratchLimit / program.lanes / laneBytes : SIZE_MAX}),
       1);

@@ -39,6 +39,9 @@ void HostGroup::awaitSlowly(int member, const std::atomic<uint64_t>& counter,
     }
     // Relaxed: it is only a hint.
     const bool sharesCore = part(member).core.value.load(std::memory_order_relaxed) == noteCore();
+    if (sharesCore && index_ > member && !policy_.oversubscribed) {  // Only one of the two.
+      migrateToIdleCore();
+    }
     Nanoseconds limit{};
     try {
       limit = backoff.rest(rankOf(member), sharesCore);

@@ -21,7 +21,7 @@ bool gainsFromSingleCopy(const Call& call) {
 
 PeerBuffers::Offer PeerBuffers::offer(const Call& call) {
   allocation_ = nullptr;
-  if (!call.plainInput() || !call.plainOutput() || call.aliased) {
+  if (!call.plainInput() || !call.plainOutput() || call.aliased || !call.packedInput()) {
     return {};
   }
   const size_t bytes = call.count * call.reducer.elementSize;

@@ -91,6 +91,26 @@ void fitToMachine(WaitPolicy& policy, const std::vector<Hello>& hellos, const He
   policy.throttled = own.quotaCores > 0 && std::cmp_greater_equal(underQuota, own.quotaCores);
 }
 
+ThreadBudget ownedThreads(const std::vector<Hello>& hellos, const Hello& own) {
+  constexpr size_t kMost = 4;  // A step of a staged call has no work for more.
+  size_t ranks = 0;
+  size_t onSameCores = 0;
+  size_t underQuota = 0;
+  for (const Hello& hello : hellos) {
+    if (hello.machine == own.machine) {
+      cpu_set_t common{};
+      CPU_AND(&common, &hello.cores, &own.cores);
+      ++ranks;
+      onSameCores += CPU_COUNT(&common) > 0 ? 1 : 0;
+      underQuota += hello.quotaGroup == own.quotaGroup ? 1 : 0;
+    }
+  }
+  const size_t cores = CPU_COUNT(&own.cores) / std::max<size_t>(onSameCores, 1);
+  const size_t quota =
+      own.quotaCores > 0 ? (own.quotaCores - 1) / std::max<size_t>(underQuota, 1) : kMost;
+  return {std::max<size_t>(std::min({cores, quota, kMost}), 1), ranks};
+}
+
 std::vector<int> proposeLeaders(const std::vector<Hello>& hellos) {
   struct Group {
     int leader;

@@ -7,6 +7,7 @@
 
 #include "base/error_text.h"
 #include "base/settings.h"
+#include "base/thread_pool.h"
 #include "base/transport.h"
 
 namespace allfold::detail {
@@ -39,6 +40,9 @@ void checkAgreement(const std::vector<Hello>& hellos);
 
 /// Sets what depends on how many ranks share the cores of `own`.
 void fitToMachine(WaitPolicy& policy, const std::vector<Hello>& hellos, const Hello& own);
+
+/// The threads that the rank of `own` may use by default: its share of its cores and of its quota.
+ThreadBudget ownedThreads(const std::vector<Hello>& hellos, const Hello& own);
 
 /// By rank: the first rank of those that it will try to share memory with.
 std::vector<int> proposeLeaders(const std::vector<Hello>& hellos);

@@ -59,6 +59,16 @@ TEST(Allreduce, ManySegmentsInFlight) {
   }
 }
 
+TEST(Allreduce, ManySegmentsWithARankAloneOnItsHost) {
+  ALLFOLD_NEED_RANKS(3);
+  for (const char* algorithm : {"direct", "hierarchical"}) {
+    Options options = placements().back().options;
+    parseAlgorithm(algorithm, options);
+    Communicator comm = connect(options);
+    EXPECT_TRUE(allreduces(comm, kFloatSum, 2'000'003, true)) << algorithm;
+  }
+}
+
 TEST(Allreduce, RelaxedModeGivesAllRanksTheSameBits) {
   for (const char* algorithm : {"auto", "ring", "segmented-ring", "bcube:3", "hierarchical"}) {
     for (auto [name, options] : placements()) {

@@ -1,6 +1,7 @@
 // The collectives that move a block for each rank, with equal counts and without.
 #include <numeric>
 
+#include "comm/adapter.h"
 #include "ranks/world.h"
 
 namespace allfold::test {
@@ -258,6 +259,44 @@ TEST(Blocks, CountsThatDisagreeOrAreBadRaiseOnAll) {
                           [&] { comm.alltoallv(out.data(), out.data(), more, moved); }));
       EXPECT_TRUE(out == Values(in.size(), kGuard));
       EXPECT_TRUE(works(comm));
+    }
+  }
+}
+
+// As an adapter has them in a list of buffers: in no order, and with gaps.
+TEST(Blocks, MayLieAnywhere) {
+  const auto size = static_cast<size_t>(worldSize());
+  const auto rank = static_cast<size_t>(worldRank());
+  for (const auto& [name, options] : placements()) {
+    Communicator comm = connect(options);
+    for (const size_t unit : {3, 70'001}) {
+      const size_t room = 3 * unit;
+      const auto countOf = [&](size_t from, size_t to) { return (from + 2 * to + 1) % 3 * unit; };
+      const auto valueOf = [](size_t from, size_t to, size_t index) {
+        return static_cast<int32_t>(index * 10'000 + from * 100 + to);
+      };
+      std::vector<int32_t> in(size * room, -2);
+      std::vector<int32_t> out(in.size(), -1);
+      std::vector<int32_t> expected = out;
+      std::vector<size_t> sent;
+      std::vector<size_t> received;
+      std::vector<size_t> starts;
+      for (size_t peer = 0; peer < size; ++peer) {
+        const size_t start = starts.emplace_back((size - 1 - peer) * room + 1);
+        sent.push_back(countOf(rank, peer));
+        received.push_back(countOf(peer, rank));
+        for (size_t index = 0; index < sent.back(); ++index) {
+          in[start + index] = valueOf(rank, peer, index);
+        }
+        for (size_t index = 0; index < received.back(); ++index) {
+          expected[start + index] = valueOf(peer, rank, index);
+        }
+      }
+      detail::Adapter::run(
+          comm,
+          {detail::Collective::alltoallv, in.data(), out.data(), 0, {DataType::int32, Op::sum}},
+          {sent, received, starts, starts});
+      EXPECT_TRUE(out == expected) << name << ", " << unit;
     }
   }
 }

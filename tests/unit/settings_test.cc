@@ -43,6 +43,8 @@ TEST(Settings, AreReadAsPeopleTypeThem) {
   for (const char* text : {"90", "90s", " 90 S", "1.5min", "90000ms", "0.025h"}) {
     EXPECT_EQ(with("ALLFOLD_TIMEOUT", text).timeout, 90s) << text;
   }
+  EXPECT_EQ(with("ALLFOLD_THREADS", " 4 ").threads, 4);
+  EXPECT_EQ(with("ALLFOLD_THREADS", "Auto").threads, std::nullopt);
   const Variable isa("ALLFOLD_ISA", "AVX-512");
   EXPECT_EQ(detail::isaCap(), detail::Isa::avx512);
 }
@@ -58,6 +60,10 @@ TEST(Settings, ABadValueNamesTheVariableAndTheChoices) {
   EXPECT_TRUE(refuses({"base", "2 to 64"}, [] { with("ALLFOLD_ALGORITHM", "bcube:"); }));
   for (const char* text : {"soon", "-1", "5 parsecs", "nan", "1,5"}) {
     EXPECT_TRUE(refuses({"ALLFOLD_TIMEOUT", "500ms"}, [&] { with("ALLFOLD_TIMEOUT", text); }))
+        << text;
+  }
+  for (const char* text : {"0", "-1", "65", "2.5", "many", "99999999999999999999"}) {
+    EXPECT_TRUE(refuses({"ALLFOLD_THREADS", "1 to 64"}, [&] { with("ALLFOLD_THREADS", text); }))
         << text;
   }
   const Variable isa("ALLFOLD_ISA", "mmx");

@@ -1,0 +1,75 @@
+#include <allfold/custom.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <filesystem>
+#include <numeric>
+#include <thread>
+
+#include "ranks/world.h"
+
+namespace allfold::test {
+namespace {
+
+constexpr size_t kCount = 600'007;
+
+// The ranks need not have the same number.
+Communicator withThreads(const Options& options = {}) {
+  setenv("ALLFOLD_THREADS", worldRank() == 0 ? "3" : "2", 1);
+  Communicator comm = connect(options);
+  unsetenv("ALLFOLD_THREADS");
+  return comm;
+}
+
+ptrdiff_t threadCount() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+}
+
+TEST(ThreadedSteps, KeepTheBits) {
+  for (const auto& [name, options] : placements()) {
+    Communicator comm = withThreads(options);
+    EXPECT_TRUE(allreduces(comm, {DataType::float32, Op::sum}, kCount, true)) << name;
+    EXPECT_TRUE(allreduces(comm, {DataType::bfloat16, Op::avg}, kCount, false)) << name;
+    EXPECT_TRUE(allreduces(comm, {DataType::float16, Op::norm2}, kCount, true)) << name;
+
+    std::vector<int32_t> all(kCount * static_cast<size_t>(comm.size()));
+    std::vector<int32_t> expected(all.size());
+    std::iota(expected.begin(), expected.end(), 0);
+    comm.allgather(&expected[kCount * static_cast<size_t>(comm.rank())], all.data(), kCount);
+    EXPECT_TRUE(all == expected) << name;
+  }
+}
+
+TEST(ThreadedSteps, StartForLargeCallsOnly) {
+  ALLFOLD_NEED_RANKS(2);
+  Communicator comm = withThreads();
+  const ptrdiff_t before = threadCount();
+  EXPECT_TRUE(allreduces(comm, {DataType::float32, Op::sum}, 50'000, true));
+  EXPECT_LE(threadCount(), before);
+  const SharedBuffer buffer = comm.allocate(kCount * sizeof(float));
+  const std::span values(buffer.data<float>(), kCount);
+  std::ranges::fill(values, 1.5F);
+  comm.allreduce(values.data(), values.data(), kCount, Op::sum);
+  EXPECT_EQ(std::ranges::count(values, 1.5F * static_cast<float>(comm.size())), kCount);
+  EXPECT_GT(threadCount(), before);
+}
+
+TEST(ThreadedSteps, LeaveAUsersReducerOnTheCallersThread) {
+  static const std::thread::id caller = std::this_thread::get_id();
+  static std::atomic<bool> elsewhere = false;
+  static const Reduction sum =
+      registerReducer<int32_t>("sum-on-one-thread", Commutes::yes, [](int a, int b) {
+        if (std::this_thread::get_id() != caller) {
+          elsewhere = true;
+        }
+        return a + b;
+      });
+  Communicator comm = withThreads();
+  std::vector<int32_t> values(kCount, 2);
+  comm.allreduce(values.data(), values.data(), kCount, sum);
+  EXPECT_EQ(std::ranges::count(values, 2 * comm.size()), kCount);
+  EXPECT_FALSE(elsewhere);
+}
+
+}  // namespace
+}  // namespace allfold::test
