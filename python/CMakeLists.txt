@@ -11,16 +11,20 @@ execute_process(COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/find_to
 if(NOT status EQUAL 0)
   message(FATAL_ERROR "${problem}")
 endif()
-list(POP_FRONT torch torch_version torch_has_cuda torch_libraries)
-set(torch_includes ${torch})
+list(POP_FRONT torch torch_version torch_has_cuda torch_sees_gpu torch_libraries torch_includes)
+set(torch_definitions ${torch})
 
-set(ALLFOLD_GLOO OFF)  # Torch exports a Gloo of its own, which a second one would clash with.
+set(ALLFOLD_GLOO OFF)  # The extension must not link a Gloo beside torch's; see src/own_gloo.h.
 set(ALLFOLD_MPI OFF)
-if(NOT torch_has_cuda)
+# The kernels take longer to compile than all the rest, so without a GPU they must be asked for.
+if(NOT torch_has_cuda OR (NOT torch_sees_gpu AND NOT DEFINED ALLFOLD_CUDA))
   set(ALLFOLD_CUDA OFF)
 endif()
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 add_subdirectory(.. core EXCLUDE_FROM_ALL)
+# Reading the standard library's headers for each file would take most of the time. Files with
+# options of their own are left out by CMake.
+set_target_properties(allfold_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 # One translation unit, so that torch's headers are read once. Clang's analyser follows the includes
 # of a file with this name.
@@ -29,9 +33,25 @@ list(TRANSFORM sources REPLACE ".+" "#include \"\\0\"  // NOLINT(bugprone-suspic
 list(JOIN sources "" includes)
 file(CONFIGURE OUTPUT UnifiedSource.cc CONTENT "${includes}")
 Python_add_library(_native MODULE WITH_SOABI ${CMAKE_CURRENT_BINARY_DIR}/UnifiedSource.cc)
-target_compile_options(_native PRIVATE -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion
-                       $<$<CONFIG:Release>:-O2> $<$<BOOL:${ALLFOLD_WERROR}>:-Werror>)
+set(warnings -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion
+             $<$<BOOL:${ALLFOLD_WERROR}>:-Werror>)
+target_compile_options(_native PRIVATE ${warnings} $<$<CONFIG:Release>:-O2>)
 target_include_directories(_native SYSTEM PRIVATE ${torch_includes})
+target_compile_definitions(_native PRIVATE ${torch_definitions})
+# Torch's versions differ in the methods that a backend may override.
+foreach(method gather_into_tensor getBackendOptions hasFutureResult setTimeout)
+  foreach(header Backend.hpp Work.hpp)
+    file(STRINGS ${torch_includes}/torch/csrc/distributed/c10d/${header} found
+         REGEX "virtual .* ${method}\\(")
+    if(found)
+      target_compile_definitions(_native PRIVATE ALLFOLD_TORCH_HAS_${method})
+    endif()
+  endforeach()
+endforeach()
+# Older ones split a backend once for each of its devices, on the same keys of the store.
+if(torch_version VERSION_GREATER_EQUAL 2.16)
+  target_compile_definitions(_native PRIVATE ALLFOLD_TORCH_HAS_split)
+endif()
 target_link_directories(_native PRIVATE ${torch_libraries})
 target_link_libraries(_native PRIVATE allfold allfold_private c10 torch_cpu torch_python)
 # Torch's libraries need no search path, since the package imports torch first.
@@ -57,6 +77,27 @@ if(TARGET allfold_cuda)
   target_link_libraries(_native PRIVATE allfold_cuda c10_cuda CUDA::cudart_static)
   bundle(allfold_cuda)
 endif()
+
+find_package(Gloo CONFIG QUIET)
+if(Gloo_FOUND)
+  file(GLOB adapter CONFIGURE_DEPENDS ../src/gloo/*.cc)
+  list(FILTER adapter EXCLUDE REGEX drop_in)
+  add_library(allfold_own_gloo MODULE own_gloo/connect.cc ${adapter})
+  # A command of its own, for clang-tidy.
+  set_source_files_properties(own_gloo/connect.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  target_link_libraries(allfold_own_gloo PRIVATE allfold allfold_private gloo)
+  target_compile_options(allfold_own_gloo PRIVATE ${warnings}
+                         -idirafter${CMAKE_CURRENT_SOURCE_DIR}/../src/gloo/stand_in)
+  target_link_options(allfold_own_gloo PRIVATE
+                      LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/own_gloo/exports.map)
+  set_target_properties(allfold_own_gloo PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
+                        INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON
+                        CXX_STANDARD 20 EXPORT_COMPILE_COMMANDS ON)
+  install(TARGETS allfold_own_gloo DESTINATION allfold/lib COMPONENT python)
+else()
+  message(WARNING "Gloo was not found, so calls between hosts will use PyTorch's slower path.")
+endif()
+
 install(DIRECTORY ../include/allfold DESTINATION allfold/include COMPONENT python)
 
 find_package(hwy CONFIG REQUIRED)

@@ -1,4 +1,5 @@
-"""Prints, as a CMake list: torch's version, whether it has CUDA, its libraries, its headers."""
+"""Prints, as a CMake list: torch's version, whether it has CUDA and a GPU, its libraries, its
+headers, and any definitions that an extension needs."""
 
 import sys
 from pathlib import Path
@@ -11,8 +12,8 @@ except ImportError as error:
         "scikit-build-core, and give pip --no-build-isolation."
     )
 
-if torch.__version__ < "2.10":
-    sys.exit(f"allfold needs torch 2.10 or later; this is {torch.__version__}.")
+if torch.__version__ < "2.7":
+    sys.exit(f"allfold needs torch 2.7 or later; this is {torch.__version__}.")
 if not (torch.distributed.is_available() and torch.distributed.is_gloo_available()):
     sys.exit("allfold needs a torch that has torch.distributed and its gloo backend.")
 
@@ -20,4 +21,8 @@ package = Path(torch.__file__).parent
 headers = package / "include"
 if not (headers / "torch").is_dir():  # conda keeps them with the environment's.
     headers = Path(sys.base_prefix) / "include"
-print(torch.__version__, torch.version.cuda is not None, package / "lib", headers, sep=";")
+cuda = torch.version.cuda is not None, torch.cuda.device_count() > 0
+# An older pybind11 shares classes only between modules that name the same compiler.
+tags = [f"PYBIND11_{tag}" for tag in ("COMPILER_TYPE", "STDLIB", "BUILD_ABI")]
+definitions = [f'{tag}="{value}"' for tag in tags if (value := getattr(torch._C, f"_{tag}", None))]
+print(torch.__version__, *cuda, package / "lib", headers, *definitions, sep=";")

@@ -7,10 +7,12 @@ from . import _torch_version  # First: the extension may not even load beside an
 
 _torch_version.check()
 
+from . import _operators  # noqa: E402, F401
+from ._gloo_alias import replace_gloo  # noqa: E402
 from ._groups import describe, shared_zeros  # noqa: E402
 from ._native import Error, load_reducers, op  # noqa: E402
 from ._registration import register as _register  # noqa: E402
 
-__all__ = ["Error", "describe", "load_reducers", "op", "shared_zeros"]
+__all__ = ["Error", "describe", "load_reducers", "op", "replace_gloo", "shared_zeros"]
 
 _register()

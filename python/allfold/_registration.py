@@ -27,8 +27,9 @@ def _create(group: _DistributedBackendOptions, pg_options: object) -> _native.Ba
 
     def connect() -> ProcessGroupGloo:
         gloo = ProcessGroupGloo(group.store, group.group_rank, group.group_size, timeout)
-        gloo.options.global_ranks_in_group = group.global_ranks_in_group
-        gloo.options.group_name = group.group_id
+        if hasattr(gloo.options, "group_name"):  # Not in torch 2.7.
+            gloo.options.global_ranks_in_group = group.global_ranks_in_group
+            gloo.options.group_name = group.group_id
         return gloo
 
     # A program with a handler of its own may want its calls to finish.

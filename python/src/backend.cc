@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "base/text.h"
+#include "call/pattern.h"
 #include "failure.h"
 #include "gil.h"
 #include "gloo_transport.h"
@@ -16,6 +17,40 @@ namespace {
 using c10d::OpType;
 using Gloo = c10d::Backend;
 using Handle = Backend::Handle;
+using Kind = detail::Collective;
+using Checks = ArgumentChecks;
+using Calls = TensorCollectives;
+
+size_t bytesOf(at::TensorList tensors) {
+  size_t bytes = 0;
+  for (const at::Tensor& tensor : tensors) {
+    bytes += tensor.nbytes();
+  }
+  return bytes;
+}
+
+c10::Device deviceOf(const WorkInfo& info) {
+  const at::TensorList tensors = info.outputs.empty() ? info.inputs : info.outputs;
+  return tensors.empty() ? c10::Device(at::kCPU) : tensors.front().device();
+}
+
+// Torch 2.7 does not always say. It then waits for the Work, which runs a small call itself.
+template <typename Options>
+bool isAsync(const Options& options) {
+  if constexpr (requires { options.asyncOp; }) {
+    return options.asyncOp;
+  }
+  return true;
+}
+
+// Torch's events switch back to the current GPU in a way that creates a context on it.
+c10::OptionalDeviceGuard onOwnDevice(c10::Device device) {
+  return c10::OptionalDeviceGuard(device.is_cpu() ? std::nullopt : std::optional(device));
+}
+
+at::TensorList firstOf(const std::vector<Tensors>& lists) {
+  return lists.empty() ? at::TensorList() : lists.front();
+}
 
 int checkedTag(int tag) {
   if (isReservedTag(tag)) {
@@ -55,6 +90,10 @@ bool Backend::areOurs(at::TensorList tensors) {
     return tensor.layout() == at::kStrided && !tensor.is_quantized() &&
            session_->takes(tensor.device());
   });
+}
+
+bool Backend::areOurs(const std::vector<Tensors>& lists) {
+  return std::ranges::all_of(lists, [&](const Tensors& list) { return areOurs(list); });
 }
 
 // Several tensors for each rank are a form that only the gloo backend has.
@@ -103,28 +142,64 @@ void Backend::checkRefusalWasShared() {
   }
 }
 
-template <typename CallOptions, typename Collective, typename... Arguments>
-Handle Backend::submit(const WorkInfo& info, const CallOptions& options, Collective collective,
-                       const Arguments&... arguments) {
+void Backend::checkArguments(Kind collective, bool blocks,
+                             c10::function_ref<void(const ArgumentChecks&)> check) {
+  checkRefusalWasShared();
+  std::string reason;
+  try {
+    check({rank_, size_});
+    return;
+  } catch (const Error& error) {
+    if (detail::isOutOfMemory(error)) {
+      throw;
+    }
+    reason = reasonIn(error.what());
+  } catch (const c10::Error& error) {
+    if (isOutOfMemory(error)) {
+      throw;  // No fault of the arguments.
+    }
+    reason = error.what_without_backtrace();
+  }
+  const Failure failure(Error(
+      ErrorCode::invalidArgument,
+      detail::concat("on rank ", rank_, ", ", detail::name(collective), ": ", reason), rank_));
+  const auto tellAll = [=](Calls& all) { all.refuseOnAllRanks(collective, reason); };
+  blocks ? session_->run(tellAll, {}) : session_->start(tellAll, {}, {});
+  throw Failure(failure);
+}
+
+void Backend::run(Kind collective, c10::Device device,
+                  c10::function_ref<void(const ArgumentChecks&)> check,
+                  c10::function_ref<Session::Body> body) {
+  orFailGroup([&] {
+    checkArguments(collective, true, check);
+    const auto guard = onOwnDevice(device);
+    ++calls_;
+    session_->run(body, {device});
+  });
+}
+
+template <typename CallOptions, typename Check, typename Collective, typename... Arguments>
+Handle Backend::submit(const WorkInfo& info, const CallOptions& options, Check check,
+                       Collective collective, const Arguments&... arguments) {
   return orFailGroup([&]() -> Handle {
-    checkRefusalWasShared();
-    const Session::CallOptions how{
-        info.outputs.empty() ? c10::Device(at::kCPU) : info.outputs.front().device(),
-        options.timeout,
-        info.type == OpType::BARRIER ? CallQueue::Completion::afterEarlier
-                                     : CallQueue::Completion::independent};
-    // Torch's events switch back to the current GPU in a way that creates a context on it.
-    const c10::OptionalDeviceGuard onOwnDevice(how.device.is_cpu() ? std::nullopt
-                                                                   : std::optional(how.device));
-    if (options.asyncOp) {
-      auto work = c10::make_intrusive<AsyncWork>(rank_, ++calls_, info, session_->queue());
-      session_->start([=](TensorCollectives& all) { std::invoke(collective, all, arguments...); },
-                      how, work);
+    checkArguments(info.collective, !isAsync(options),
+                   [&](const Checks& checks) { std::invoke(check, checks, arguments...); });
+    Session::CallOptions how{deviceOf(info), options.timeout};
+    if (info.type == OpType::BARRIER) {
+      how.completion = CallQueue::Completion::afterEarlier;
+    }
+    const auto guard = onOwnDevice(how.device);
+    if (isAsync(options)) {
+      how.bytes = std::max(bytesOf(info.inputs), bytesOf(info.outputs));
+      auto work = c10::make_intrusive<AsyncWork>(rank_, ++calls_, info, session_->queue(),
+                                                 session_->idleWait());
+      session_->start([=](Calls& all) { std::invoke(collective, all, arguments...); }, how, work);
       return work;
     }
     // The caller is about to wait, so it saves two trips between threads.
     auto work = c10::make_intrusive<Work>(rank_, ++calls_, info);
-    session_->run([&](TensorCollectives& all) { std::invoke(collective, all, arguments...); }, how);
+    session_->run([&](Calls& all) { std::invoke(collective, all, arguments...); }, how);
     work->complete(nullptr);
     return work;
   });
@@ -159,8 +234,8 @@ Handle Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& option
   if (!isOneOfOurs(tensors)) {
     return passOn(&Gloo::allreduce, tensors, options);
   }
-  return submit({OpType::ALLREDUCE, "allfold:all_reduce", tensors, tensors}, options,
-                &TensorCollectives::allreduce, tensors[0], options.reduceOp);
+  return submit({Kind::allreduce, OpType::ALLREDUCE, "allfold:all_reduce", tensors, tensors},
+                options, &Checks::allreduce, &Calls::allreduce, tensors[0], options.reduceOp);
 }
 
 Handle Backend::allreduce_coalesced(Tensors& tensors,
@@ -168,16 +243,18 @@ Handle Backend::allreduce_coalesced(Tensors& tensors,
   if (!areOurs(tensors)) {
     return passOn(&Gloo::allreduce_coalesced, tensors, options);
   }
-  return submit({OpType::ALLREDUCE_COALESCED, "allfold:all_reduce_coalesced", tensors, tensors},
-                options, &TensorCollectives::allreduceCoalesced, tensors, options.reduceOp);
+  return submit({Kind::fusedAllreduce, OpType::ALLREDUCE_COALESCED, "allfold:all_reduce_coalesced",
+                 tensors, tensors},
+                options, &Checks::allreduceCoalesced, &Calls::allreduceCoalesced, tensors,
+                options.reduceOp);
 }
 
 Handle Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
   if (!isOneOfOurs(tensors)) {
     return passOn(&Gloo::reduce, tensors, options);
   }
-  return submit({OpType::REDUCE, "allfold:reduce", tensors, tensors}, options,
-                &TensorCollectives::reduce, tensors[0], options.reduceOp,
+  return submit({Kind::reduce, OpType::REDUCE, "allfold:reduce", tensors, tensors}, options,
+                &Checks::reduce, &Calls::reduce, tensors[0], options.reduceOp,
                 Root{options.rootRank, options.rootTensor});
 }
 
@@ -185,8 +262,8 @@ Handle Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& option
   if (!isOneOfOurs(tensors)) {
     return passOn(&Gloo::broadcast, tensors, options);
   }
-  return submit({OpType::BROADCAST, "allfold:broadcast", tensors, tensors}, options,
-                &TensorCollectives::broadcast, tensors[0],
+  return submit({Kind::broadcast, OpType::BROADCAST, "allfold:broadcast", tensors, tensors},
+                options, &Checks::broadcast, &Calls::broadcast, tensors[0],
                 Root{options.rootRank, options.rootTensor});
 }
 
@@ -195,8 +272,8 @@ Handle Backend::allgather(std::vector<Tensors>& outputs, Tensors& inputs,
   if (!isOneOfOurs(inputs) || outputs.size() != 1 || !areOurs(outputs[0])) {
     return passOn(&Gloo::allgather, outputs, inputs, options);
   }
-  return submit({OpType::ALLGATHER, "allfold:all_gather", inputs, outputs[0]}, options,
-                &TensorCollectives::allgatherList, outputs[0], inputs[0]);
+  return submit({Kind::allgather, OpType::ALLGATHER, "allfold:all_gather", inputs, outputs[0]},
+                options, &Checks::allgatherList, &Calls::allgatherList, outputs[0], inputs[0]);
 }
 
 Handle Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
@@ -204,8 +281,8 @@ Handle Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
   if (!areOurs(output) || !areOurs(input)) {
     return passOn(&Gloo::_allgather_base, output, input, options);
   }
-  return submit({OpType::_ALLGATHER_BASE, "allfold:all_gather", input, output}, options,
-                &TensorCollectives::allgather, output, input);
+  return submit({Kind::allgather, OpType::_ALLGATHER_BASE, "allfold:all_gather", input, output},
+                options, &Checks::allgather, &Calls::allgather, output, input);
 }
 
 Handle Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
@@ -213,8 +290,9 @@ Handle Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& input
   if (!areOurs(outputs) || !areOurs(inputs)) {
     return passOn(&Gloo::allgather_into_tensor_coalesced, outputs, inputs, options);
   }
-  return submit({OpType::COALESCED, "allfold:all_gather_coalesced", inputs, outputs}, options,
-                &TensorCollectives::allgatherCoalesced, outputs, inputs);
+  return submit(
+      {Kind::allgather, OpType::COALESCED, "allfold:all_gather_coalesced", inputs, outputs},
+      options, &Checks::allgatherCoalesced, &Calls::allgatherCoalesced, outputs, inputs);
 }
 
 Handle Backend::reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
@@ -222,8 +300,10 @@ Handle Backend::reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
   if (!isOneOfOurs(outputs) || inputs.size() != 1 || !areOurs(inputs[0])) {
     return passOn(&Gloo::reduce_scatter, outputs, inputs, options);
   }
-  return submit({OpType::REDUCE_SCATTER, "allfold:reduce_scatter", inputs[0], outputs}, options,
-                &TensorCollectives::reduceScatterList, outputs[0], inputs[0], options.reduceOp);
+  return submit(
+      {Kind::reduceScatter, OpType::REDUCE_SCATTER, "allfold:reduce_scatter", inputs[0], outputs},
+      options, &Checks::reduceScatterList, &Calls::reduceScatterList, outputs[0], inputs[0],
+      options.reduceOp);
 }
 
 Handle Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input,
@@ -231,8 +311,9 @@ Handle Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input,
   if (!areOurs(output) || !areOurs(input)) {
     return passOn(&Gloo::_reduce_scatter_base, output, input, options);
   }
-  return submit({OpType::_REDUCE_SCATTER_BASE, "allfold:reduce_scatter", input, output}, options,
-                &TensorCollectives::reduceScatter, output, input, options.reduceOp);
+  return submit(
+      {Kind::reduceScatter, OpType::_REDUCE_SCATTER_BASE, "allfold:reduce_scatter", input, output},
+      options, &Checks::reduceScatter, &Calls::reduceScatter, output, input, options.reduceOp);
 }
 
 Handle Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
@@ -240,8 +321,58 @@ Handle Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& input
   if (!areOurs(outputs) || !areOurs(inputs)) {
     return passOn(&Gloo::reduce_scatter_tensor_coalesced, outputs, inputs, options);
   }
-  return submit({OpType::COALESCED, "allfold:reduce_scatter_coalesced", inputs, outputs}, options,
-                &TensorCollectives::reduceScatterCoalesced, outputs, inputs, options.reduceOp);
+  return submit(
+      {Kind::reduceScatter, OpType::COALESCED, "allfold:reduce_scatter_coalesced", inputs, outputs},
+      options, &Checks::reduceScatterCoalesced, &Calls::reduceScatterCoalesced, outputs, inputs,
+      options.reduceOp);
+}
+
+Handle Backend::gather(std::vector<Tensors>& outputs, Tensors& inputs,
+                       const c10d::GatherOptions& options) {
+  if (!isOneOfOurs(inputs) || !areOurs(outputs)) {
+    return passOn(&Gloo::gather, outputs, inputs, options);
+  }
+  return submit({Kind::gather, OpType::GATHER, "allfold:gather", inputs, firstOf(outputs)}, options,
+                &Checks::gatherList, &Calls::gatherList, outputs, inputs[0],
+                Root{options.rootRank});
+}
+
+#ifdef ALLFOLD_TORCH_HAS_gather_into_tensor
+Handle Backend::gather_into_tensor(at::Tensor& output, at::Tensor& input,
+                                   const c10d::GatherOptions& options) {
+  if (!areOurs(input)) {
+    return passOn(&Gloo::gather_into_tensor, output, input, options);
+  }
+  return submit({Kind::gather, OpType::GATHER, "allfold:gather", input, output}, options,
+                &Checks::gather, &Calls::gather, output, input, Root{options.rootRank});
+}
+#endif
+
+Handle Backend::scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                        const c10d::ScatterOptions& options) {
+  if (!isOneOfOurs(outputs) || !areOurs(inputs)) {
+    return passOn(&Gloo::scatter, outputs, inputs, options);
+  }
+  return submit({Kind::scatter, OpType::SCATTER, "allfold:scatter", firstOf(inputs), outputs},
+                options, &Checks::scatterList, &Calls::scatterList, outputs[0], inputs,
+                Root{options.rootRank});
+}
+
+Handle Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) {
+  if (!areOurs(outputs) || !areOurs(inputs)) {
+    return passOn(&Gloo::alltoall, outputs, inputs, options);
+  }
+  return submit({Kind::alltoall, OpType::ALLTOALL, "allfold:all_to_all", inputs, outputs}, options,
+                &Checks::alltoallList, &Calls::alltoallList, outputs, inputs);
+}
+
+Handle Backend::alltoall_base(at::Tensor& output, at::Tensor& input, Rows& outputRows,
+                              Rows& inputRows, const c10d::AllToAllOptions& options) {
+  if (!areOurs(output) || !areOurs(input)) {
+    return passOn(&Gloo::alltoall_base, output, input, outputRows, inputRows, options);
+  }
+  return submit({Kind::alltoall, OpType::ALLTOALL_BASE, "allfold:all_to_all", input, output},
+                options, &Checks::alltoall, &Calls::alltoall, output, input, outputRows, inputRows);
 }
 
 // As the gloo backend's does, it completes the collectives that came before it.
@@ -258,7 +389,9 @@ Handle Backend::barrier(const c10d::BarrierOptions& options) {
     }
     all.barrier();
   };
-  return submit({OpType::BARRIER, "allfold:barrier"}, options, afterGloo, earlier);
+  return submit(
+      {Kind::barrier, OpType::BARRIER, "allfold:barrier"}, options,
+      [](const Checks&, const PassedWorks&) {}, afterGloo, earlier);
 }
 
 at::Tensor Backend::allocateTensor(long count, at::TensorOptions options) {
@@ -288,26 +421,6 @@ Handle Backend::allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inpu
   return passOn(&Gloo::allgather_coalesced, outputs, inputs, options);
 }
 
-Handle Backend::gather(std::vector<Tensors>& outputs, Tensors& inputs,
-                       const c10d::GatherOptions& options) {
-  return passOn(&Gloo::gather, outputs, inputs, options);
-}
-
-Handle Backend::scatter(Tensors& outputs, std::vector<Tensors>& inputs,
-                        const c10d::ScatterOptions& options) {
-  return passOn(&Gloo::scatter, outputs, inputs, options);
-}
-
-Handle Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) {
-  return passOn(&Gloo::alltoall, outputs, inputs, options);
-}
-
-Handle Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
-                              std::vector<int64_t>& outputSizes, std::vector<int64_t>& inputSizes,
-                              const c10d::AllToAllOptions& options) {
-  return passOn(&Gloo::alltoall_base, output, input, outputSizes, inputSizes, options);
-}
-
 Handle Backend::send(Tensors& tensors, int receiver, int tag) {
   return session_->gloo()->send(tensors, receiver, checkedTag(tag));
 }
@@ -324,10 +437,13 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool waitFor
   session_->gloo()->monitoredBarrier(options, waitForAll);
 }
 
+#ifdef ALLFOLD_TORCH_HAS_getBackendOptions
 c10::intrusive_ptr<c10d::Backend::Options> Backend::getBackendOptions() {
   return session_->gloo()->getBackendOptions();
 }
+#endif
 
+#ifdef ALLFOLD_TORCH_HAS_split
 c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store>& store,
                                                  const std::vector<int>& ranks,
                                                  const c10::intrusive_ptr<Options>& options) {
@@ -341,5 +457,6 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
                                       static_cast<int>(ranks.size()),
                                       Session::open(connect, options->timeout));
 }
+#endif
 
 }  // namespace allfold::pytorch

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
-#include <torch/headeronly/version.h>
 
 #include <atomic>
 #include <memory>
@@ -22,6 +21,12 @@ class Backend final : public c10d::Backend {
   ~Backend() override;
 
   const std::string& describe() const { return session_->description(); }
+  Session& session() const { return *session_; }
+
+  /// A blocking call with no Work, for the operators.
+  void run(detail::Collective collective, c10::Device device,
+           c10::function_ref<void(const ArgumentChecks&)> check,
+           c10::function_ref<Session::Body> body);
 
   Handle allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
   Handle allreduce_coalesced(Tensors& tensors,
@@ -40,6 +45,17 @@ class Backend final : public c10d::Backend {
                               const c10d::ReduceScatterOptions& options) override;
   Handle reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                          const c10d::ReduceScatterOptions& options) override;
+  Handle gather(std::vector<Tensors>& outputs, Tensors& inputs,
+                const c10d::GatherOptions& options) override;
+  Handle scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                 const c10d::ScatterOptions& options) override;
+  Handle alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) override;
+  Handle alltoall_base(at::Tensor& output, at::Tensor& input, Rows& outputRows, Rows& inputRows,
+                       const c10d::AllToAllOptions& options) override;
+#ifdef ALLFOLD_TORCH_HAS_gather_into_tensor
+  Handle gather_into_tensor(at::Tensor& output, at::Tensor& input,
+                            const c10d::GatherOptions& options) override;
+#endif
   Handle barrier(const c10d::BarrierOptions& options) override;
 
   /// DistributedDataParallel takes its buckets from here if DDP_DISABLE_COMM_MEM is 0.
@@ -53,33 +69,28 @@ class Backend final : public c10d::Backend {
   Handle allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override;
   Handle allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inputs,
                              const c10d::AllgatherOptions& options) override;
-  Handle gather(std::vector<Tensors>& outputs, Tensors& inputs,
-                const c10d::GatherOptions& options) override;
-  Handle scatter(Tensors& outputs, std::vector<Tensors>& inputs,
-                 const c10d::ScatterOptions& options) override;
-  Handle alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) override;
-  Handle alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<int64_t>& outputSizes,
-                       std::vector<int64_t>& inputSizes,
-                       const c10d::AllToAllOptions& options) override;
   Handle send(Tensors& tensors, int receiver, int tag) override;
   Handle recv(Tensors& tensors, int sender, int tag) override;
   Handle recvAnysource(Tensors& tensors, int tag) override;
   void monitoredBarrier(const c10d::BarrierOptions& options, bool waitForAll) override;
+#ifdef ALLFOLD_TORCH_HAS_getBackendOptions
   c10::intrusive_ptr<Options> getBackendOptions() override;
+#endif
 
   // NOLINTNEXTLINE(readability-const-return-type): torch's signature.
   const std::string getBackendName() const override { return "allfold"; }
-  // Older versions split a backend once for each of its devices, on the same keys of the store.
-  bool supportsSplitting() const override {
-    return TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 216;
-  }
+#ifdef ALLFOLD_TORCH_HAS_split
+  bool supportsSplitting() const override { return true; }
   c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
                                           const std::vector<int>& ranks,
                                           const c10::intrusive_ptr<Options>& options) override;
+#endif
   void setSequenceNumberForGroup() override {}
   uint64_t getSequenceNumberForGroup() override { return calls_; }
   void enableCollectivesTiming() override {}
+#ifdef ALLFOLD_TORCH_HAS_setTimeout
   void setTimeout(std::chrono::milliseconds timeout) override { session_->setTimeout(timeout); }
+#endif
   void abort() override;
   void shutdown() override;
 
@@ -88,12 +99,18 @@ class Backend final : public c10d::Backend {
 
   bool areOurs(at::TensorList tensors);
   bool isOneOfOurs(const Tensors& tensors);
+  bool areOurs(const std::vector<Tensors>& lists);
 
-  /// Runs `collective` of TensorCollectives, now or later. Only an asynchronous call copies the
-  /// arguments. Callers must allocate nothing first, since a failure there would go unnoticed.
-  template <typename CallOptions, typename Collective, typename... Arguments>
-  Handle submit(const WorkInfo& info, const CallOptions& options, Collective collective,
-                const Arguments&... arguments);
+  /// Runs `check` of ArgumentChecks now, and `collective` of TensorCollectives now or later. Only
+  /// an asynchronous call copies the arguments. Callers must allocate nothing first, since a
+  /// failure there would go unnoticed.
+  template <typename CallOptions, typename Check, typename Collective, typename... Arguments>
+  Handle submit(const WorkInfo& info, const CallOptions& options, Check check,
+                Collective collective, const Arguments&... arguments);
+
+  /// If `check` finds a fault, it throws, and the other ranks' calls end with the same error.
+  void checkArguments(detail::Collective collective, bool blocks,
+                      c10::function_ref<void(const ArgumentChecks&)> check);
 
   /// Starts a collective of the gloo backend, and notes it for the next barrier to wait for.
   template <typename Collective, typename... Arguments>

@@ -1,27 +1,16 @@
-// Blocking collectives on tensors. A rank that finds fault with its arguments tells the others, so
-// all of them throw.
+// Blocking collectives on tensors that have passed their ArgumentChecks. Those that reduce are in
+// collectives.cc, and those that only move elements are in exchanges.cc.
 #pragma once
 
 #include <allfold/communicator.h>
 
-#include <ATen/core/Tensor.h>
-#include <torch/csrc/distributed/c10d/Types.hpp>
-
 #include <string>
-#include <vector>
 
+#include "arguments.h"
 #include "operand.h"
 #include "placement.h"
 
 namespace allfold::pytorch {
-
-using Tensors = std::vector<at::Tensor>;
-
-/// A rank, and an index into the list of tensors that it gave.
-struct Root {
-  int64_t rank;
-  int64_t tensor = 0;
-};
 
 class TensorCollectives {
  public:
@@ -38,16 +27,25 @@ class TensorCollectives {
       : communicator_(communicator), device_(device), placement_(placement) {}
 
   void allreduce(const at::Tensor& tensor, const c10d::ReduceOp& op);
+  /// `output` is contiguous, and apart from the input.
+  void allreduceInto(const at::Tensor& output, const at::Tensor& input, const c10d::ReduceOp& op);
   void allreduceCoalesced(const Tensors& tensors, const c10d::ReduceOp& op);
   void reduce(const at::Tensor& tensor, const c10d::ReduceOp& op, Root root);
-  void broadcast(const at::Tensor& tensor, Root root);
-  void allgather(const at::Tensor& output, const at::Tensor& input);
-  void allgatherList(const Tensors& outputs, const at::Tensor& input);
-  void allgatherCoalesced(const Tensors& outputs, const Tensors& inputs);
   void reduceScatter(const at::Tensor& output, const at::Tensor& input, const c10d::ReduceOp& op);
   void reduceScatterList(const at::Tensor& output, const Tensors& inputs, const c10d::ReduceOp& op);
   void reduceScatterCoalesced(const Tensors& outputs, const Tensors& inputs,
                               const c10d::ReduceOp& op);
+
+  void broadcast(const at::Tensor& tensor, Root root);
+  void allgather(const at::Tensor& output, const at::Tensor& input);
+  void allgatherList(const Tensors& outputs, const at::Tensor& input);
+  void allgatherCoalesced(const Tensors& outputs, const Tensors& inputs);
+  void gather(const at::Tensor& output, const at::Tensor& input, Root root);
+  void gatherList(const std::vector<Tensors>& outputs, const at::Tensor& input, Root root);
+  void scatterList(const at::Tensor& output, const std::vector<Tensors>& inputs, Root root);
+  void alltoall(const at::Tensor& output, const at::Tensor& input, const Rows& outputRows,
+                const Rows& inputRows);
+  void alltoallList(const Tensors& outputs, const Tensors& inputs);
   void barrier() { communicator_.barrier(); }
 
   /// Zeroed memory that the host's ranks share.
@@ -60,15 +58,15 @@ class TensorCollectives {
   [[noreturn]] void refuseOnAllRanks(detail::Collective collective, const std::string& reason);
 
  private:
-  template <typename Prepare>
-  auto orObject(detail::Collective collective, Prepare prepare);
+  Operand operand(const at::Tensor& tensor, size_t elementSize,
+                  Operand::Form form = Operand::Form::strided) const {
+    return {tensor, elementSize, placement_.workingDevice(), form};
+  }
 
-  Operand operand(const at::Tensor& tensor, const Reduction& reduction,
-                  Operand::Form form = Operand::Form::strided) const;
-  void checkParts(detail::Collective collective, const Tensors& outputs, const Tensors& inputs);
-  void checkOnePerRank(const Tensors& list, const at::Tensor& like) const;
-  int checkedRoot(Root root) const;
+  void agreeOnParts(const Tensors& inputs);
   at::Tensor apartFrom(const at::Tensor& input, const at::Tensor& output) const;
+  void exchange(detail::Collective collective, at::TensorList outputs, at::TensorList inputs,
+                Root root = {0});
 
   Communicator& communicator_;
   Collectives& device_;

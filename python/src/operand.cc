@@ -6,24 +6,24 @@
 #include <array>
 #include <utility>
 
-#include "base/text.h"
-
 namespace allfold::pytorch {
 
-Operand::Operand(const at::Tensor& tensor, const Reduction& reduction, c10::Device device,
-                 Form form)
-    : tensor_(tensor), memory_(tensor), elementSize_(reduction.elementSize()) {
-  if (tensor.layout() != at::kStrided || tensor.is_nested()) {
-    detail::refuse("this collective takes only dense tensors");
+bool anyOverlap(at::TensorList tensors) {
+  c10::SmallVector<std::pair<uintptr_t, uintptr_t>, 8> extents;
+  for (const at::Tensor& tensor : tensors) {
+    if (tensor.is_contiguous() && tensor.numel() > 0) {
+      const auto begin = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
+      extents.emplace_back(begin, begin + tensor.nbytes());
+    }
   }
-  if (tensor.nbytes() % elementSize_ != 0) {
-    detail::refuse("the tensor has ", tensor.nbytes(), " bytes, but '", reduction.name(),
-                   "' takes elements of ", elementSize_);
-  }
-  // A tensor whose storage was freed keeps its shape, as FSDP's parameters do.
-  if (tensor.numel() > 0 && tensor.storage().nbytes() == 0) {
-    detail::refuse("the tensor's storage has been freed");
-  }
+  std::ranges::sort(extents);
+  return std::ranges::adjacent_find(extents, [](const auto& first, const auto& second) {
+           return second.first < first.second;
+         }) != extents.end();
+}
+
+Operand::Operand(const at::Tensor& tensor, size_t elementSize, c10::Device device, Form form)
+    : tensor_(tensor), memory_(tensor), elementSize_(elementSize) {
   const bool viewable = form == Form::strided && tensor.itemsize() == elementSize_ &&
                         std::cmp_less_equal(tensor.dim(), Shape::kMaxDimensions);
   if (!(tensor.is_contiguous() || viewable) || tensor.is_conj() || tensor.is_neg() ||

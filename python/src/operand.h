@@ -1,7 +1,6 @@
 // A tensor as a buffer of a collective.
 #pragma once
 
-#include <allfold/types.h>
 #include <allfold/view.h>
 
 #include <ATen/core/Tensor.h>
@@ -13,9 +12,8 @@ class Operand {
  public:
   enum class Form : uint8_t { strided, contiguous, copy };
 
-  /// Throws unless the tensor is dense, and holds a whole number of the reduction's elements.
   /// The memory is on `device`.
-  Operand(const at::Tensor& tensor, const Reduction& reduction, c10::Device device, Form form);
+  Operand(const at::Tensor& tensor, size_t elementSize, c10::Device device, Form form);
 
   bool isContiguous() const { return memory_.is_contiguous(); }
   void* data() const { return memory_.data_ptr(); }
@@ -30,5 +28,9 @@ class Operand {
   at::Tensor memory_;
   size_t elementSize_;
 };
+
+/// Whether any two share memory. It looks only at contiguous ones, since a list's others are
+/// copied.
+bool anyOverlap(at::TensorList tensors);
 
 }  // namespace allfold::pytorch

@@ -41,6 +41,17 @@ constexpr auto kTypes = std::to_array<std::pair<at::ScalarType, DataType>>({
     {at::kBool, DataType::boolean},
 });
 
+constexpr auto kOps = std::to_array<std::pair<c10d::ReduceOp::RedOpType, Op>>({
+    {c10d::ReduceOp::SUM, Op::sum},
+    {c10d::ReduceOp::AVG, Op::avg},
+    {c10d::ReduceOp::PRODUCT, Op::product},
+    {c10d::ReduceOp::MIN, Op::min},
+    {c10d::ReduceOp::MAX, Op::max},
+    {c10d::ReduceOp::BAND, Op::bitAnd},
+    {c10d::ReduceOp::BOR, Op::bitOr},
+    {c10d::ReduceOp::BXOR, Op::bitXor},
+});
+
 std::optional<DataType> findType(at::ScalarType dtype) {
   for (const auto& [known, type] : kTypes) {
     if (known == dtype) {
@@ -112,29 +123,26 @@ c10d::ReduceOp namedOp(std::string_view name, bool asComplex) {
   return op;
 }
 
+c10d::ReduceOp operationNamed(std::string_view name) {
+  const std::variant<Op, Reduction> meaning = findMeaning(name);
+  for (const auto& [kind, op] : kOps) {
+    if (const Op* builtin = std::get_if<Op>(&meaning); builtin != nullptr && *builtin == op) {
+      return kind;
+    }
+  }
+  c10d::ReduceOp op(c10d::ReduceOp::UNUSED);
+  op.supplement_ = c10::make_intrusive<NamedOp>(meaning, false);
+  return op;
+}
+
 Reduction reductionOf(const c10d::ReduceOp& op, const at::Tensor& tensor) {
-  const auto plain = [&](Op kind) { return Reduction(typeOf(tensor.scalar_type()), kind); };
-  switch (op.op_) {
-    case c10d::ReduceOp::SUM:
-      return plain(Op::sum);
-    case c10d::ReduceOp::AVG:
-      return plain(Op::avg);
-    case c10d::ReduceOp::PRODUCT:
-      return plain(Op::product);
-    case c10d::ReduceOp::MIN:
-      return plain(Op::min);
-    case c10d::ReduceOp::MAX:
-      return plain(Op::max);
-    case c10d::ReduceOp::BAND:
-      return plain(Op::bitAnd);
-    case c10d::ReduceOp::BOR:
-      return plain(Op::bitOr);
-    case c10d::ReduceOp::BXOR:
-      return plain(Op::bitXor);
-    case c10d::ReduceOp::PREMUL_SUM:
-      return {typeOf(tensor.scalar_type()), Op::scaledSum, factorOf(op)};
-    default:
-      break;
+  for (const auto& [kind, builtin] : kOps) {
+    if (kind == op.op_) {
+      return {typeOf(tensor.scalar_type()), builtin};
+    }
+  }
+  if (op.op_ == c10d::ReduceOp::PREMUL_SUM) {
+    return {typeOf(tensor.scalar_type()), Op::scaledSum, factorOf(op)};
   }
   const auto* named = dynamic_cast<const NamedOp*>(op.supplement_.get());
   if (named == nullptr) {

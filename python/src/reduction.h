@@ -14,6 +14,9 @@ namespace allfold::pytorch {
 /// reals as complex numbers: torch hands complex tensors to some collectives in that form.
 c10d::ReduceOp namedOp(std::string_view name, bool asComplex);
 
+/// As namedOp(), for the operators, which get complex tensors as they are.
+c10d::ReduceOp operationNamed(std::string_view name);
+
 /// Throws if the operation cannot be applied to the tensor's dtype.
 Reduction reductionOf(const c10d::ReduceOp& op, const at::Tensor& tensor);
 

@@ -2,17 +2,20 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/util/ScopeExit.h>
+#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <thread>
 #include <vector>
 
+#include "base/bytes.h"
 #include "base/text.h"
 #include "comm/adapter.h"
 #include "failure.h"
 #include "gloo_transport.h"
 #include "interrupt.h"
+#include "network.h"
 
 namespace allfold::pytorch {
 namespace {
@@ -21,6 +24,14 @@ constexpr const char* kClosed = "the process group has been destroyed";
 
 // Anything much longer would overflow a clock's nanoseconds.
 constexpr std::chrono::milliseconds kLongestTimeout = std::chrono::years(100);
+
+// Up to this, a call takes less time than handing it to another thread and back.
+constexpr size_t kMostDeferredBytes = 128 * detail::kKiB;
+
+// From this on, a call may not fit into what is left of a time slice.
+constexpr size_t kLeastIdleWaitBytes = detail::kMiB;
+
+unsigned forks = 0;  // Written only in a new child, which has one thread.
 
 struct OpenSessions {
   std::mutex mutex;
@@ -50,21 +61,27 @@ GlooGroup withPatientThreads(const std::function<GlooGroup()>& connect) {
 
 std::shared_ptr<Session> Session::open(const std::function<GlooGroup()>& connect,
                                        Milliseconds timeout) {
+  [[maybe_unused]] static const int counting = pthread_atfork(nullptr, nullptr, [] { ++forks; });
   auto self = std::make_shared<Session>();
+  self->forks_ = forks;
+  Network* network = nullptr;
+  Communicator* communicator = nullptr;
+  detail::Settings chosen;
   const auto makeNetwork = [&](detail::Settings& settings) {
     self->storeTimeout(settings.timeout.value_or(timeout));
     self->watch_ = self->makeWatch(c10d::kUnsetTimeout);
     settings.timeout = self->watch_.timeout;
-    auto network = makeGlooTransport(self->gloo_);
-    self->network_ = network.get();
-    return network;
+    chosen = settings;
+    auto made = std::make_unique<Network>(makeGlooTransport(self->gloo_));
+    self->network_ = network = made.get();
+    return made;
   };
   try {
     self->sockets_ = borrowGlooConnections(timeout, [&] {
       self->gloo_ = withPatientThreads(connect);
       Communicator& made = self->communicator_.emplace(detail::Adapter::create(makeNetwork, {}));
+      communicator = &made;
       self->failure_ = detail::Adapter::failureOf(made);
-      self->description_ = made.describe();
       detail::Adapter::setInterrupt(made, [raw = self.get()] { return raw->wasInterrupted(); });
       // Whether the kernels run is left until there is a CUDA tensor: asking starts the driver.
       uint8_t builtForCuda = Placement::builtForCuda() ? 1 : 0;
@@ -73,6 +90,9 @@ std::shared_ptr<Session> Session::open(const std::function<GlooGroup()>& connect
         self->gpuRoute_.chooseGloo();
       }
     });
+    network->connectOwnGloo(*communicator, chosen);
+    self->onOneHost_ = network->isIdle();
+    self->description_ = communicator->describe();
   } catch (const Error& error) {
     throw Failure(error);
   }
@@ -102,7 +122,7 @@ void Session::settleAll(bool abort) {
 }
 
 bool Session::inForkedChild() const {
-  return getpid() != process_;
+  return forks != forks_;
 }
 
 GlooGroup Session::gloo() const {
@@ -127,6 +147,8 @@ void Session::run(c10::function_ref<Body> body, const CallOptions& options) {
   checkProcess();
   const Watch watch = makeWatch(options.timeout);
   const Placement placement = place(options.device);
+  while (queue_->runDeferred()) {
+  }
   const CallQueue::Turn turn(*queue_, options.completion);
   perform(body, watch, placement);
 }
@@ -135,11 +157,19 @@ void Session::start(std::function<Body> body, const CallOptions& options,
                     c10::intrusive_ptr<Work> work) {
   checkProcess();
   const auto error = std::make_shared<std::exception_ptr>();
+  const bool defers = options.device.is_cpu() && options.bytes <= kMostDeferredBytes;
+  std::optional<IdleWait::Caller> caller;
+  if (options.device.is_cpu() && onOneHost_ && options.bytes >= kLeastIdleWaitBytes) {
+    caller = idleWait_->thisCaller();
+  }
   queue_->post(
       [self = shared_from_this(), body = std::move(body), watch = makeWatch(options.timeout),
-       placement = place(options.device), error] {
+       placement = place(options.device), error, caller] {
+        if (caller) {
+          self->idleWait_->wait(*caller);
+        }
         try {
-          placement.bindThread();
+          placement.bindThread();  // Only calls on the CPU are ever deferred to the caller.
           self->perform(body, watch, placement);
         } catch (const Failure&) {
           *error = std::current_exception();
@@ -148,7 +178,12 @@ void Session::start(std::function<Body> body, const CallOptions& options,
           *error = std::current_exception();
         }
       },
-      [work = std::move(work), error] { work->complete(*error); }, options.completion);
+      [work = std::move(work), error] {
+        if (work) {
+          work->complete(*error);
+        }
+      },
+      options.completion, defers ? CallQueue::Start::deferred : CallQueue::Start::now);
 }
 
 // It polls, because the work's own wait sees neither an abort nor Ctrl-C.
@@ -246,7 +281,9 @@ bool Session::wasInterrupted() const {
 }
 
 void Session::setTimeout(Milliseconds timeout) {
+#ifdef ALLFOLD_TORCH_HAS_setTimeout
   gloo()->setTimeout(timeout);
+#endif
   storeTimeout(timeout);
 }
 
@@ -296,6 +333,7 @@ void Session::close() {
   {
     const CallQueue::Turn turn(*queue_);
     const std::scoped_lock lock(mutex_);
+    closed_.store(true, std::memory_order_relaxed);
     gloo.swap(gloo_);
     communicator.swap(communicator_);
     network_ = nullptr;

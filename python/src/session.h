@@ -5,7 +5,6 @@
 
 #include <c10/util/FunctionRef.h>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
-#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
@@ -38,6 +37,7 @@ class Session : public std::enable_shared_from_this<Session> {
     c10::Device device = at::kCPU;
     Milliseconds timeout = c10d::kUnsetTimeout;
     CallQueue::Completion completion = CallQueue::Completion::independent;
+    size_t bytes = 0;  // Of its larger side, for an asynchronous call.
   };
 
   /// Collective.
@@ -47,7 +47,7 @@ class Session : public std::enable_shared_from_this<Session> {
   /// Waits for the calls of every open session, after aborting them if `abort` is set.
   static void settleAll(bool abort);
 
-  /// These three throw once the session is closed, and in a forked child.
+  /// These three throw once the session is closed, and in a forked child. `work` may be null.
   GlooGroup gloo() const;
   void run(c10::function_ref<Body> body, const CallOptions& options);
   void start(std::function<Body> body, const CallOptions& options, c10::intrusive_ptr<Work> work);
@@ -65,8 +65,13 @@ class Session : public std::enable_shared_from_this<Session> {
   }
 
   const std::shared_ptr<CallQueue>& queue() const { return queue_; }
+  const std::shared_ptr<IdleWait>& idleWait() const { return idleWait_; }
   const std::string& description() const { return description_; }
   bool inForkedChild() const;
+
+  /// Whether it has been closed or aborted.
+  bool hasEnded() const { return closed_.load(std::memory_order_relaxed) || failure_->isAborted(); }
+
   void keepForEver() { keeper_ = weak_from_this().lock(); }
 
   /// For later calls. Zero waits for ever.
@@ -98,7 +103,8 @@ class Session : public std::enable_shared_from_this<Session> {
   void stop(void (*how)(Communicator&));
   void failInTurn();
 
-  pid_t process_ = getpid();
+  unsigned forks_ = 0;                // Those that had led to the process when it was opened.
+  std::atomic<bool> closed_ = false;  // Relaxed: it guards no data.
   std::list<detail::BorrowedSocket> sockets_;
   std::shared_ptr<Session> keeper_;
   std::string description_;
@@ -106,6 +112,8 @@ class Session : public std::enable_shared_from_this<Session> {
   std::shared_ptr<const detail::FailureState> failure_;  // The communicator's, which it outlives.
   std::shared_ptr<CallQueue> queue_ =
       std::make_shared<CallQueue>(CallQueue::Worker::callbackThread);
+  std::shared_ptr<IdleWait> idleWait_ = std::make_shared<IdleWait>();
+  bool onOneHost_ = false;
   GpuRoute gpuRoute_;
   Watch watch_;  // Of the call that has the turn. Its timeout is the communicator's.
 

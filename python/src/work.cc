@@ -20,10 +20,14 @@ void Work::complete(const std::exception_ptr& error) noexcept {
   settled_ = true;
   error_ = error;
   const auto future = future_;
+  const auto outcome = outcome_;
   lock.unlock();
   try {
     if (future) {
       fulfil(*future);
+    }
+    if (outcome) {
+      report(*outcome);
     }
   } catch (...) {
     finish(error ? error : std::current_exception());
@@ -58,6 +62,27 @@ c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
   return future_;
 }
 
+c10::intrusive_ptr<c10::ivalue::Future> Work::getFutureResult() {
+  const std::scoped_lock lock(mutex_);
+  if (!outcome_) {
+    outcome_ = c10::make_intrusive<c10::ivalue::Future>(c10::AnyEnumType::get());
+    if (settled_) {
+      report(*outcome_);
+    }
+  }
+  return outcome_;
+}
+
+bool Work::isSettled() {
+  const std::scoped_lock lock(mutex_);
+  return settled_;
+}
+
+void Work::report(c10::ivalue::Future& outcome) const {
+  const auto result = error_ ? c10d::WorkResult::COMM_ERROR : c10d::WorkResult::SUCCESS;
+  outcome.markCompleted(static_cast<int64_t>(result));
+}
+
 // Whatever happens, the future completes: a wait for it has no timeout.
 void Work::fulfil(c10::ivalue::Future& future) const {
   try {
@@ -75,6 +100,34 @@ void Work::fulfil(c10::ivalue::Future& future) const {
     }
     throw;
   }
+}
+
+bool AsyncWork::wait(std::chrono::milliseconds timeout) {
+  // The caller's dispatch modes are not meant for the copies that a call makes.
+  const c10::impl::ExcludeDispatchKeyGuard withoutModes(c10::python_ks);
+  while (!isSettled()) {
+    if (timeout != kNoTimeout || !queue_->runDeferred()) {
+      queue_->startDeferred();
+      idleWait_->request();
+      break;
+    }
+  }
+  return Work::wait(timeout);
+}
+
+bool AsyncWork::isCompleted() {
+  if (!isSettled()) {
+    queue_->startDeferred();
+    idleWait_->request();
+  }
+  return Work::isCompleted();
+}
+
+c10::intrusive_ptr<c10::ivalue::Future> AsyncWork::getFuture() {
+  if (!isSettled()) {
+    queue_->startDeferred();
+  }
+  return Work::getFuture();
 }
 
 const std::shared_ptr<AsyncWork::Callbacks>& AsyncWork::callbacks() {

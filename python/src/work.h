@@ -1,12 +1,15 @@
 // The handle that a collective returns.
 #pragma once
 
+#include <allfold/communicator.h>
+
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include <exception>
 #include <memory>
 #include <vector>
 
+#include "idle_wait.h"
 #include "progress/queue.h"
 
 namespace allfold::pytorch {
@@ -15,6 +18,7 @@ using detail::CallQueue;
 
 /// What torch wants to know about a call. The title and the inputs are for the profiler.
 struct WorkInfo {
+  detail::Collective collective;
   c10d::OpType type;
   const char* title;
   at::TensorList inputs{};
@@ -32,14 +36,25 @@ class Work : public c10d::Work {
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
   uint64_t getSequencenumber() const override { return sequence_; }
 
+  /// From this one, the flight recorder learns that a call has ended.
+  c10::intrusive_ptr<c10::ivalue::Future> getFutureResult() override;
+#ifdef ALLFOLD_TORCH_HAS_hasFutureResult
+  bool hasFutureResult() const override { return true; }
+#endif
+
+ protected:
+  bool isSettled();
+
  private:
   void fulfil(c10::ivalue::Future& future) const;
+  void report(c10::ivalue::Future& outcome) const;
 
   uint64_t sequence_;
   std::vector<at::Tensor> outputs_;
   bool settled_ = false;
   std::exception_ptr error_;
-  c10::intrusive_ptr<c10::ivalue::Future> future_;  // Made on demand: most calls need none.
+  c10::intrusive_ptr<c10::ivalue::Future> future_;  // These two are made on demand.
+  c10::intrusive_ptr<c10::ivalue::Future> outcome_;
 };
 
 /// Of a call that may end after it has returned. Python gets an ordered future from it.
@@ -53,14 +68,23 @@ class AsyncWork final : public Work {
     c10::weak_intrusive_ptr<c10::ivalue::Future> last{c10::intrusive_ptr<c10::ivalue::Future>()};
   };
 
-  AsyncWork(int rank, uint64_t sequence, const WorkInfo& info, std::shared_ptr<CallQueue> queue)
-      : Work(rank, sequence, info), queue_(std::move(queue)) {}
+  AsyncWork(int rank, uint64_t sequence, const WorkInfo& info, std::shared_ptr<CallQueue> queue,
+            std::shared_ptr<IdleWait> idleWait)
+      : Work(rank, sequence, info), queue_(std::move(queue)), idleWait_(std::move(idleWait)) {}
+
+  /// Without a timeout, it runs the call on this thread if that is still deferred.
+  bool wait(std::chrono::milliseconds timeout) override;
+
+  // Whoever asks these does not mean to wait.
+  bool isCompleted() override;
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
 
   /// With the GIL.
   const std::shared_ptr<Callbacks>& callbacks();
 
  private:
   std::shared_ptr<CallQueue> queue_;
+  std::shared_ptr<IdleWait> idleWait_;
   std::shared_ptr<Callbacks> callbacks_;
 };
 

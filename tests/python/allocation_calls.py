@@ -88,6 +88,20 @@ def all_to_all(value: float, **how: Any) -> Started:
 
 
 @call
+def uneven_all_to_all(value: float, **how: Any) -> Started:
+    output = torch.zeros(SIZE, 1 + dist.get_rank())
+    inputs = [torch.full((1 + rank,), value) for rank in range(SIZE)]
+    return dist.all_to_all(list(output), inputs, **how), output, value
+
+
+@call
+def scatter(value: float, **how: Any) -> Started:
+    output = torch.zeros(4)
+    inputs = list(torch.full((SIZE, 4), value)) if dist.get_rank() == 1 else None
+    return dist.scatter(output, inputs, 1, **how), output, value
+
+
+@call
 def barrier(value: float, **how: Any) -> Started:
     return dist.barrier(**how), torch.tensor(value), value
 

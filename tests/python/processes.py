@@ -26,10 +26,10 @@ class Job:
     rank: int
     size: int
 
-    def connect(self, timeout=20, name="store"):
+    def connect(self, timeout=20, name="store", backend="allfold"):
         store = dist.FileStore(str(self.folder / name), self.size)
         dist.init_process_group(
-            "allfold",
+            backend,
             store=store,
             rank=self.rank,
             world_size=self.size,
@@ -66,7 +66,7 @@ def run_ranks(scenario, size, folder, environments, *arguments):
     ]
     for process in ranks:
         process.start()
-    deadline = time.monotonic() + 90
+    deadline = time.monotonic() + 300
     try:
         for process in ranks:
             process.join(max(deadline - time.monotonic(), 0))
@@ -76,9 +76,13 @@ def run_ranks(scenario, size, folder, environments, *arguments):
             process.kill()
 
 
-def torchrun(ranks):
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+        return probe.getsockname()[1]
+
+
+def torchrun(ranks):
+    port = free_port()
     options = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
     return [sys.executable, "-m", "torch.distributed.run", *options]

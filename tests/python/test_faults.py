@@ -25,6 +25,7 @@ KILLED = -signal.SIGKILL
 PLACEMENTS = {
     "one host": lambda rank: {},
     "network": lambda rank: {"ALLFOLD_SHM": "0"},
+    "torch's network": lambda rank: {"ALLFOLD_SHM": "0", "ALLFOLD_GLOO_SYNC": "0"},
     "mixed": lambda rank: {"ALLFOLD_HOST_ID": str(rank // 2)},
 }
 
@@ -47,6 +48,18 @@ def fails(code, call=lambda: dist.all_reduce(torch.ones(4))):
         call()
     assert raised.value.code == code, raised.value
     return raised.value
+
+
+def set_timeout(group, timeout):
+    if hasattr(group, "set_timeout"):
+        group.set_timeout(timeout)
+    else:  # Torch 2.7.
+        group._get_backend(torch.device("cpu"))._set_default_timeout(timeout)
+
+
+def start_on_gloo(group=None):
+    """Sparse tensors go to the gloo backend."""
+    return dist.all_reduce(torch.ones(2).to_sparse(), group=group, async_op=True)
 
 
 def assert_sums(job):
@@ -146,7 +159,7 @@ def shortened_timeouts(job):
         options.timeout = timedelta(milliseconds=200)
         error = fails("timeout", first.allreduce([torch.ones(4)], options).wait)
         assert "after 200 ms" in str(error)
-        second.set_timeout(timedelta(milliseconds=300))
+        set_timeout(second, timedelta(milliseconds=300))
         assert "after 300 ms" in str(fails("timeout", lambda: dist.barrier(second)))
         work = dist.barrier(async_op=True)
         with pytest.raises(RuntimeError, match="timed out"):
@@ -165,14 +178,14 @@ def test_timeouts_of_a_call_a_group_and_a_wait(run):
 def lengthened_timeouts(job):
     job.connect()
     groups = [dist.new_group(timeout=timedelta(seconds=1)) for _ in range(3)]
-    groups[0].set_timeout(timedelta(seconds=20))
+    set_timeout(groups[0], timedelta(seconds=20))
     groups[1]._get_backend(torch.device("cpu"))._set_default_timeout(timedelta(seconds=20))
     options = [dist.AllreduceOptions() for _ in groups]
     options[2].timeout = timedelta(seconds=20)
     time.sleep(1.5 * job.rank)
     tensors = list(torch.ones(3, 4))
     works = [g.allreduce([t], o) for g, t, o in zip(groups, tensors, options, strict=True)]
-    works.append(dist.all_to_all_single(*torch.ones(2, 2), group=groups[0], async_op=True))
+    works.append(start_on_gloo(groups[0]))
     assert all(work.wait() for work in works)
     assert all(tensor.eq(2).all() for tensor in tensors)
 
@@ -189,7 +202,7 @@ def callback_awaits_a_later_call(job):
         dist.barrier(async_op=True).get_future().then(lambda _: released.wait(30))
         job.note("added")
         job.await_note("joined")
-        dist.group.WORLD.set_timeout(timedelta(milliseconds=300))
+        set_timeout(dist.group.WORLD, timedelta(milliseconds=300))
         assert "callback" in str(fails("timeout"))
         released.set()
     else:
@@ -206,17 +219,15 @@ def test_a_callback_that_holds_up_a_call_times_out(tmp_path):
 
 def refused_alone(job):
     job.connect()
-    output = torch.zeros(2)
     if job.rank == 0:
-        pending = dist.all_to_all_single(output, torch.ones(2), async_op=True)
+        pending = start_on_gloo()
         fails("mismatch")
         with pytest.raises(RuntimeError):
             pending.wait()
     else:
-        with pytest.raises(RuntimeError, match="divide equally"):
-            dist.all_to_all_single(torch.ones(3), torch.ones(3))
-        fails("system", lambda: dist.all_to_all_single(output, torch.full((2,), 100.0)))
-    assert 100 not in output
+        with pytest.raises(RuntimeError, match="invalid tensor size"):
+            dist.group.WORLD.allreduce([torch.ones(1), torch.ones(2)])
+        fails("system", start_on_gloo)
 
 
 def test_a_rank_that_the_gloo_backend_refuses_does_not_fall_behind(tmp_path):
@@ -287,7 +298,7 @@ def aborted_while_waiting(job, waiting_for):
         first.get_future().then(lambda _: released.wait(30))
     job.note("added")
     count = 2 if waiting_for == "gloo" else 0  # One on each interface.
-    works = [dist.all_to_all_single(*torch.ones(2, 2), async_op=True) for _ in range(count)]
+    works = [start_on_gloo() for _ in range(count)]
     start = time.monotonic()
     timer = threading.Timer(0.5, dist.group.WORLD.abort)
     timer.start()
@@ -321,14 +332,17 @@ def interrupted(job, waiting_in):
         "a wait": lambda: dist.barrier(async_op=True).wait(),
         "backward": model(torch.ones(4)).sum().backward,
         "a barrier behind gloo": lambda: (
-            dist.all_to_all_single(*torch.ones(2, 2), async_op=True),
+            start_on_gloo(),
             dist.barrier(),
         ),
     }
     threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
     start = time.monotonic()
     with pytest.raises(KeyboardInterrupt):
-        calls[waiting_in]()
+        try:
+            calls[waiting_in]()
+        finally:
+            time.sleep(0)  # Torch 2.7's backward raises the call's own error just before.
     dist.destroy_process_group()
     assert time.monotonic() - start < 2
     job.note("done")
@@ -427,7 +441,7 @@ def connections():
 def forking_with_groups(job):
     job.connect()
     dist.new_group(timeout=timedelta(days=1000, milliseconds=1))
-    assert connections() == 2 * (job.size - 1)
+    assert connections() == 2 * 2 * (job.size - 1)  # Torch's and our own, for each group.
     if (child := os.fork()) == 0:
         os._exit(connections())
     assert os.waitpid(child, 0)[1] == 0

@@ -52,3 +52,13 @@ def group(request, world):
 @pytest.fixture(scope="session")
 def gloo(world):
     return dist.new_group(backend="gloo", timeout=TIMEOUT)
+
+
+@pytest.fixture(params=[False, True], ids=["blocking", "async"])
+def call(request, group):
+    def call(collective, *arguments, **keywords):
+        work = collective(*arguments, **keywords, group=group, async_op=request.param)
+        if request.param:
+            work.wait()
+
+    return call

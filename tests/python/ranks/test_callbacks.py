@@ -87,16 +87,16 @@ def test_a_callback_may_wait_for_one_on_another_group(sums: Sums) -> None:
 
 
 def test_the_gloo_backends_calls_keep_the_order_too(sums: Sums, size: int) -> None:
-    outputs = torch.zeros(2, size)
+    tensors = [torch.tensor([value]).to_sparse() for value in (1.0, 2.0)]
 
-    def exchange(index: int, delay: float = 0) -> None:
+    def reduce_sparse(index: int, delay: float = 0) -> None:
         time.sleep(delay)
-        dist.all_to_all_single(outputs[index], torch.full((size,), index + 1.0), group=sums.group)
+        dist.all_reduce(tensors[index], group=sums.group)
 
-    sums.completed_on_rank_0(sums.start_first()).then(lambda _: exchange(0, 0.02))
-    exchange(1)
+    sums.completed_on_rank_0(sums.start_first()).then(lambda _: reduce_sparse(0, 0.02))
+    reduce_sparse(1)
     sums.check(1)
-    assert outputs.tolist() == [[1] * size, [2] * size]
+    assert [tensor.to_dense().item() for tensor in tensors] == [size, 2 * size]
 
 
 def test_a_callback_without_a_place_does_not_wait_for_one_that_follows_it(sums: Sums) -> None:

@@ -17,16 +17,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")  # Names that t
 counts = pytest.mark.parametrize("count", [0, 5, 70_001])
 
 
-@pytest.fixture(params=[False, True], ids=["blocking", "async"])
-def call(request, group):
-    def call(collective, *arguments, **keywords):
-        work = collective(*arguments, **keywords, group=group, async_op=request.param)
-        if request.param:
-            work.wait()
-
-    return call
-
-
 @counts
 def test_reduce(call, rank, size, count):
     tensor = sample(rank, count)
@@ -156,6 +146,28 @@ def test_calls_keep_their_order(group, rank, size):
     assert all(work.wait() and work.is_completed() for work in works)
 
 
+def test_a_small_call_neither_blocks_nor_needs_a_wait(group, gloo, rank, size):
+    tensor = torch.ones(4)
+    if rank == 0:
+        work = dist.all_reduce(tensor, group=group, async_op=True)
+    dist.barrier(gloo)  # Rank 0 has returned before the others begin,
+    if rank != 0:
+        dist.all_reduce(tensor, group=group)
+    dist.barrier(gloo)  # and they have finished before it waits.
+    if rank == 0:
+        work.wait()
+    assert tensor.eq(size).all()
+
+
+def test_a_large_call_runs_while_its_callers_compute(group, size):
+    tensor = torch.ones(1 << 20)
+    future = dist.all_reduce(tensor, group=group, async_op=True).get_future()
+    deadline = time.monotonic() + 30
+    while not future.done():
+        assert time.monotonic() < deadline
+    assert tensor.eq(size).all()
+
+
 def test_futures(group, rank, size):
     work = dist.all_reduce(sample(rank, 9), group=group, async_op=True)
     doubled = work.get_future().then(lambda future: future.value()[0] * 2)
@@ -225,8 +237,11 @@ def test_the_profiler_sees_calls_and_their_inputs(size):
     with torch.autograd.profiler.profile(record_shapes=True) as profile:
         dist.all_reduce(torch.ones(4, 5))
         dist.all_gather_into_tensor(torch.empty(3 * size), torch.ones(3), async_op=True).wait()
+        dist.all_to_all_single(*torch.ones(2, size))
+        torch.ops.allfold.all_reduce_(torch.ones(7))
     shapes = {event.name: event.input_shapes for event in profile.function_events}
     assert (shapes["allfold:all_reduce"], shapes["allfold:all_gather"]) == ([[4, 5]], [[3]])
+    assert (shapes["allfold:all_to_all"], shapes["allfold::all_reduce_"][0]) == ([[size]], [7])
 
 
 def test_it_accepts_the_gloo_backends_options(size):
@@ -252,21 +267,10 @@ def test_what_the_gloo_backend_runs(group, rank, size):
     sending.wait()
     assert same_bits(received, sample(previous, 9))
 
-    output = torch.empty(size, dtype=torch.int64)
-    pending = dist.all_to_all_single(
-        output, torch.arange(size) + 10 * rank, None, None, group, True
-    )
+    sparse = torch.eye(size)[rank].to_sparse()
+    pending = dist.all_reduce(sparse, group=group, async_op=True)
     dist.barrier(group)
     assert pending.is_completed()
-    assert output.tolist() == [10 * other + rank for other in range(size)]
-
-    parts = [torch.empty(2) for _ in range(size)] if rank == 0 else None
-    dist.gather(sample(rank, 2), parts, 0, group)
-    dist.scatter(received[:2], parts, 0, group)
-    assert same_bits(received[:2], sample(rank, 2))
-
-    sparse = torch.eye(size)[rank].to_sparse()
-    dist.all_reduce(sparse, group=group)
     assert sparse.to_dense().tolist() == [1.0] * size
 
     objects = [None] * size

@@ -17,8 +17,11 @@ def freed():
 
 
 def with_root_tensor(collective, options, tensor, index, group, async_op=False):
-    options.rootTensor, options.asyncOp = index, async_op
-    return getattr(group, collective)([tensor], options)
+    options.rootTensor = index
+    if hasattr(options, "asyncOp"):  # Not every kind in torch 2.7.
+        options.asyncOp = async_op
+    work = getattr(group, collective)([tensor], options)
+    return work if async_op else work.wait()
 
 
 def gather_parts(tensor, parts, group, async_op=False):
@@ -64,6 +67,15 @@ CASES = {
     "on rank .*output's elements overlap": lambda t, odd, **k: dist.all_gather(
         [t[:1].expand(2) if odd else t[:2]] * dist.get_world_size(), torch.zeros(2), **k
     ),
+    "on rank .*split sizes add up": lambda t, odd, **k: dist.all_to_all_single(
+        t[:60], torch.zeros(60), None, [1] * dist.get_world_size() if odd else None, **k
+    ),
+    "on rank .*invalid tensor size": lambda t, odd, **k: dist.gather(
+        t[:2],
+        list(t[:30].view(-1, 3)[: k["group"].size()]) if odd else None,
+        k["group"].size() - 1,
+        **k,
+    ),
     "on rank .*rootTensor is 1": lambda t, odd, **k: with_root_tensor(
         "broadcast", dist.BroadcastOptions(), t, int(odd), **k
     ),
@@ -82,11 +94,15 @@ def test_all_raise_and_nothing_is_written(group, rank, size, message):
     assert raised.value.code == ("invalid_argument" if "on rank" in message else "mismatch")
     assert raised.value.rank == size - 1
 
-    work = CASES[message](tensor, rank == size - 1, group=group, async_op=True)
-    with pytest.raises(allfold.Error, match=message):
-        work.wait()
-    with pytest.raises(RuntimeError, match=message):
-        work.get_future().wait()
+    if "on rank" in message and rank == size - 1:  # It need not wait to know.
+        with pytest.raises(allfold.Error, match=message):
+            CASES[message](tensor, True, group=group, async_op=True)
+    else:
+        work = CASES[message](tensor, rank == size - 1, group=group, async_op=True)
+        with pytest.raises(allfold.Error, match=message):
+            work.wait()
+        with pytest.raises(RuntimeError, match=message):
+            work.get_future().wait()
 
     dist.all_reduce(tensor, group=group)
     assert tensor.eq(size).all()
@@ -102,7 +118,7 @@ def assert_in_step(group):
 def test_ranks_disagree_on_the_number_of_coalesced_calls(group, rank, fewer):
     tensor = torch.ones(100)
     with pytest.raises(allfold.Error, match="disagree") as raised:
-        gather_parts(tensor, fewer if rank == 0 else 3, group)
+        gather_parts(tensor, fewer if rank == 0 else 3, group).wait()
     assert raised.value.code == "mismatch"
     assert tensor.eq(1).all()
     assert_in_step(group)
@@ -119,10 +135,19 @@ def test_all_hear_of_a_bad_shared_tensor(group, rank, arguments, kind):
     assert_in_step(group)
 
 
-def test_ranks_go_on_if_the_gloo_backend_refuses_all(group, size):
+def test_ranks_go_on_if_the_gloo_backend_refuses_all(group):
     for _ in range(2):
-        with pytest.raises(RuntimeError, match="divide equally"):
-            dist.all_to_all_single(torch.ones(size + 1), torch.ones(size + 1), group=group)
+        with pytest.raises(RuntimeError, match="invalid tensor size"):
+            group.allreduce([torch.ones(1), torch.ones(2)])
+    assert_in_step(group)
+
+
+def test_ranks_disagree_on_a_split(group, rank, size):
+    output = torch.zeros(size + (rank == 0))
+    expected = [1 + (rank == 0 and other == 1) for other in range(size)]
+    with pytest.raises(allfold.Error, match="rank 1 sends 1 to rank 0, which expects 2"):
+        dist.all_to_all_single(output, torch.ones(size), expected, [1] * size, group)
+    assert not output.any()
     assert_in_step(group)
 
 

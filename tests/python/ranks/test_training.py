@@ -35,7 +35,8 @@ def with_fsdp(group):
 
 @pytest.mark.parametrize("weights_after", [with_ddp, with_fsdp])
 def test_training_matches_the_gloo_backend(group, gloo, weights_after):
-    torch.testing.assert_close(weights_after(group), weights_after(gloo), rtol=0, atol=2e-5)
+    # Under FSDP2, torch 2.7's gloo backend ends with other weights than under DDP.
+    torch.testing.assert_close(weights_after(group), with_ddp(gloo), rtol=0, atol=2e-5)
 
 
 def test_the_example_gets_the_same_weights_every_way(monkeypatch):

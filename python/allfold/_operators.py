@@ -1,0 +1,52 @@
+"""What torch.compile needs to know about torch.ops.allfold."""
+
+from typing import Any
+
+import torch
+from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
+from torch._subclasses.functional_tensor import FunctionalTensorMode
+
+from . import _native  # noqa: F401 (defines the operators)
+
+
+def _all_reduce_(tensor: torch.Tensor, op: str = "sum", group: str | None = None) -> torch.Tensor:
+    return tensor
+
+
+def _all_reduce(tensor: torch.Tensor, op: str = "sum", group: str | None = None) -> torch.Tensor:
+    return tensor.new_empty(tensor.shape)
+
+
+def _all_gather(tensor: torch.Tensor, group_size: int, group: str | None = None) -> torch.Tensor:
+    rows, *rest = tensor.shape or (1,)
+    return tensor.new_empty([rows * group_size, *rest])
+
+
+def _reduce_scatter(
+    tensor: torch.Tensor, group_size: int, op: str = "sum", group: str | None = None
+) -> torch.Tensor:
+    rows, *rest = tensor.shape or (1,)
+    return tensor.new_empty([rows // group_size, *rest])
+
+
+torch.library.register_fake("allfold::all_reduce_", _all_reduce_)
+torch.library.register_fake("allfold::all_reduce", _all_reduce)
+torch.library.register_fake("allfold::all_gather", _all_gather)
+torch.library.register_fake("allfold::reduce_scatter", _reduce_scatter)
+
+
+def _without_mutation(
+    mode: FunctionalTensorMode, operator: Any, types: Any, args: Any, kwargs: dict[str, Any]
+) -> torch.Tensor:
+    tensor: torch.Tensor = args[0]
+    with mode:
+        return tensor.copy_(torch.ops.allfold.all_reduce(*args, **kwargs))
+
+
+# The ranks' graphs may differ, so a compiler must not reorder, merge or drop a call. Torch keeps an
+# order only among operators that mutate nothing.
+torch.library.register_torch_dispatch(
+    "allfold::all_reduce_", FunctionalTensorMode, _without_mutation
+)
+for _name in "all_reduce", "all_gather", "reduce_scatter":
+    _register_effectful_op(getattr(torch.ops.allfold, _name).default, _EffectType.ORDERED)

@@ -1,0 +1,92 @@
+// Connects a group's ranks over the Gloo that this library links; see own_gloo.h.
+#include <gloo/transport/tcp/device.h>
+
+#include <cstdlib>
+#include <future>
+#include <numeric>
+
+#include "../src/own_gloo.h"
+#include "base/errors.h"
+#include "base/signals.h"
+#include "gloo/pairs.h"
+#include "gloo/subgroup_context.h"
+
+namespace allfold::pytorch {
+namespace {
+
+namespace tcp = ::gloo::transport::tcp;
+
+// The ranks have just heard from each other, so one that takes longer has failed to connect.
+constexpr std::chrono::milliseconds kLongestConnect = std::chrono::seconds(20);
+
+/// Where torch's gloo backend has its first: on the interface that the user names, or else at the
+/// host's name, or else on loopback.
+std::shared_ptr<::gloo::transport::Device> makeDevice() {
+  const char* names = std::getenv("GLOO_SOCKET_IFNAME");
+  if (const std::string_view list = names != nullptr ? names : ""; list.size() > 1) {
+    tcp::attr where;
+    where.iface = list.substr(0, list.find(','));
+    return tcp::CreateDevice(where);
+  }
+  try {
+    return tcp::CreateDevice({});
+  } catch (const std::exception&) {
+    return tcp::CreateDevice("127.0.0.1");
+  }
+}
+
+/// Gloo's threads inherit the signal mask, and its sockets raise SIGPIPE.
+template <typename Step>
+auto inBackground(Step step) {
+  return std::async(std::launch::async,
+                    [&] {
+                      detail::becomeBackgroundThread();
+                      return step();
+                    })
+      .get();
+}
+
+/// The least of the ranks' results. A step that throws has the result 0.
+template <typename Step>
+size_t onAllRanks(const OwnGlooSetup& setup, Step step) {
+  size_t result = 0;
+  try {
+    result = inBackground(step);
+  } catch (const std::exception& error) {
+    setup.noteObstacle(detail::reasonOf(error));
+  }
+  return setup.leastOfAll(result);
+}
+
+std::unique_ptr<detail::Transport> connect(const OwnGlooSetup& setup) {
+  std::vector<int> members(setup.size);
+  std::iota(members.begin(), members.end(), 0);
+  std::shared_ptr<detail::SubgroupContext> context;
+  const auto listen = [&] {
+    detail::checkDescriptors(2 * setup.size + 2);
+    context = std::make_shared<detail::SubgroupContext>(
+        makeDevice(), setup.size, members, setup.rank, std::min(setup.timeout, kLongestConnect));
+    return size_t{1};
+  };
+  if (onAllRanks(setup, listen) == 0) {
+    return nullptr;
+  }
+  context->exchangeAddresses(setup.alltoall);
+  const size_t pieceBytes = onAllRanks(setup, [&] {
+    context->connect();
+    return detail::prepareSockets(*context);
+  });
+  std::unique_ptr<detail::Transport> transport;
+  const auto start = [&] {
+    transport = detail::makeSyncTransport(context, pieceBytes);
+    transport->setTimeout(setup.timeout);
+    return size_t{1};
+  };
+  return pieceBytes > 0 && onAllRanks(setup, start) > 0 ? std::move(transport) : nullptr;
+}
+
+}  // namespace
+
+extern "C" ALLFOLD_API const ConnectOwnGloo allfoldConnectOwnGloo = connect;
+
+}  // namespace allfold::pytorch

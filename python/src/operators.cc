@@ -1,0 +1,196 @@
+// torch.ops.allfold: blocking collectives that skip c10d's options, hooks and Work. Their forms for
+// tracing are in _operators.py.
+#include <ATen/ops/empty.h>
+#include <ATen/ops/view_as_real.h>
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
+#include <torch/library.h>
+
+#include <optional>
+
+#include "backend.h"
+#include "base/text.h"
+#include "group_lookup.h"
+#include "python_error.h"
+#include "reduction.h"
+
+namespace allfold::pytorch {
+namespace {
+
+using detail::Collective;
+
+// Finding a name takes as long as a small call, and most programs use one.
+c10d::ReduceOp cachedOperation(std::string_view name) {
+  thread_local std::pair<std::string, c10d::ReduceOp> last{"sum", c10d::ReduceOp::SUM};
+  if (name != last.first) {
+    last = {std::string(name), operationNamed(name)};
+  }
+  return last.second;
+}
+
+// As torch.distributed does, so that the one meets the other.
+at::Tensor asReduced(const at::Tensor& tensor, const c10d::ReduceOp& op) {
+  const bool linear = op.op_ == c10d::ReduceOp::SUM || op.op_ == c10d::ReduceOp::AVG;
+  return tensor.is_complex() && linear ? at::view_as_real(tensor) : tensor;
+}
+
+at::Tensor asMoved(const at::Tensor& tensor) {
+  return tensor.is_complex() ? at::view_as_real(tensor) : tensor;
+}
+
+at::Tensor emptyWithRows(const at::Tensor& like, int64_t rows) {
+  at::DimVector shape(like.sizes());
+  shape.resize(std::max<size_t>(shape.size(), 1));
+  shape.front() = rows;
+  return at::empty(shape, like.options());
+}
+
+void checkSize(int64_t size, const FoundGroup& group) {
+  if (size != group.backend->getSize()) {
+    detail::refuse("group_size is ", size, ", but the group has ", group.backend->getSize(),
+                   " ranks");
+  }
+}
+
+/// For another backend, which has only torch's own operations.
+template <typename Options>
+Options optionsFor(std::string_view name) {
+  Options options;
+  options.reduceOp = cachedOperation(name);
+  return options;
+}
+
+void allreduceElsewhere(c10d::Backend& backend, const at::Tensor& tensor, std::string_view name) {
+  const auto options = optionsFor<c10d::AllreduceOptions>(name);
+  Tensors dense{asReduced(tensor.contiguous(), options.reduceOp)};
+  backend.allreduce(dense, options)->wait();
+  if (!tensor.is_contiguous()) {
+    asReduced(tensor, options.reduceOp).copy_(dense.front());
+  }
+}
+
+at::Tensor& allreduceInPlace(at::Tensor& tensor, std::string_view name, GroupName groupName) try {
+  const FoundGroup group = findGroup(groupName, tensor.device());
+  if (group.ours == nullptr) {
+    allreduceElsewhere(*group.backend, tensor, name);
+    return tensor;
+  }
+  c10d::ReduceOp op;
+  group.ours->run(
+      Collective::allreduce, tensor.device(),
+      [&](const ArgumentChecks& checks) {
+        op = cachedOperation(name);
+        checks.allreduce(asReduced(tensor, op), op);
+      },
+      [&](TensorCollectives& all) { all.allreduce(asReduced(tensor, op), op); });
+  return tensor;
+} catch (...) {
+  rethrowForPython();
+}
+
+// Outputs are allocated within the checks, where a failure reaches the other ranks.
+
+at::Tensor allreduce(const at::Tensor& input, std::string_view name, GroupName groupName) try {
+  const FoundGroup group = findGroup(groupName, input.device());
+  at::Tensor output;
+  if (group.ours == nullptr) {
+    output = input.clone(at::MemoryFormat::Contiguous);
+    allreduceElsewhere(*group.backend, output, name);
+    return output;
+  }
+  c10d::ReduceOp op;
+  group.ours->run(
+      Collective::allreduce, input.device(),
+      [&](const ArgumentChecks& checks) {
+        op = cachedOperation(name);
+        checks.reducible(asReduced(input, op), op);
+        output = at::empty(input.sizes(), input.options());
+      },
+      [&](TensorCollectives& all) {
+        all.allreduceInto(asReduced(output, op), asReduced(input, op), op);
+      });
+  return output;
+} catch (...) {
+  rethrowForPython();
+}
+
+at::Tensor allgather(const at::Tensor& input, int64_t size, GroupName groupName) try {
+  const FoundGroup group = findGroup(groupName, input.device());
+  at::Tensor output;
+  const auto prepare = [&](const ArgumentChecks& /*checks*/) {
+    checkSize(size, group);
+    ArgumentChecks::readable(input);
+    output = emptyWithRows(input, (input.dim() > 0 ? input.size(0) : 1) * size);
+  };
+  if (group.ours == nullptr) {
+    prepare({0, 1});
+    at::Tensor whole = asMoved(output).view(-1);
+    at::Tensor block = asMoved(input.contiguous()).view(-1);
+    group.backend->_allgather_base(whole, block)->wait();
+  } else {
+    group.ours->run(Collective::allgather, input.device(), prepare, [&](TensorCollectives& all) {
+      all.allgather(asMoved(output), asMoved(input));
+    });
+  }
+  return output;
+} catch (...) {
+  rethrowForPython();
+}
+
+at::Tensor reduceScatter(const at::Tensor& input, int64_t size, std::string_view name,
+                         GroupName groupName) try {
+  const FoundGroup group = findGroup(groupName, input.device());
+  at::Tensor output;
+  c10d::ReduceOp op;
+  const auto prepare = [&](const ArgumentChecks& checks) {
+    op = cachedOperation(name);
+    checkSize(size, group);
+    checks.divisible(input);
+    output = emptyWithRows(input, input.size(0) / size);
+    checks.reduceScatter(asReduced(output, op), asReduced(input, op), op);
+  };
+  if (group.ours == nullptr) {
+    prepare({0, group.backend->getSize()});
+    at::Tensor block = asReduced(output, op);
+    at::Tensor whole = asReduced(input.contiguous(), op);
+    group.backend->_reduce_scatter_base(block, whole, optionsFor<c10d::ReduceScatterOptions>(name))
+        ->wait();
+  } else {
+    group.ours->run(Collective::reduceScatter, input.device(), prepare,
+                    [&](TensorCollectives& all) {
+                      all.reduceScatter(asReduced(output, op), asReduced(input, op), op);
+                    });
+  }
+  return output;
+} catch (...) {
+  rethrowForPython();
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): torch's way to define operators.
+TORCH_LIBRARY(allfold, library) {
+  library.set_python_module("allfold._operators");
+  const std::vector tags{at::Tag::pt2_compliant_tag};
+  library.def("all_reduce_(Tensor(a!) tensor, str op='sum', str? group=None) -> Tensor(a!)", tags);
+  library.def("all_reduce(Tensor tensor, str op='sum', str? group=None) -> Tensor", tags);
+  // The compiler's cache knows only the arguments, so a size that sets a shape must be one.
+  library.def("all_gather(Tensor tensor, int group_size, str? group=None) -> Tensor", tags);
+  library.def(
+      "reduce_scatter(Tensor tensor, int group_size, str op='sum', str? group=None) -> Tensor",
+      tags);
+  for (const c10::DispatchKey key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA}) {
+    library.impl("all_reduce_", torch::dispatch(key, TORCH_FN(allreduceInPlace)));
+    library.impl("all_reduce", torch::dispatch(key, TORCH_FN(allreduce)));
+    library.impl("all_gather", torch::dispatch(key, TORCH_FN(allgather)));
+    library.impl("reduce_scatter", torch::dispatch(key, TORCH_FN(reduceScatter)));
+  }
+  // Autograd does not see dist.all_reduce either.
+  library.impl("all_reduce_",
+               torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
+  for (const char* name : {"all_reduce", "all_gather", "reduce_scatter"}) {
+    library.impl(name, torch::dispatch(c10::DispatchKey::Autograd,
+                                       torch::autograd::autogradNotImplementedFallback()));
+  }
+}
+
+}  // namespace allfold::pytorch
