@@ -10,6 +10,13 @@ import torch.distributed as dist
 
 import allfold  # noqa: F401 (registers the backend)
 
+SIZES = [8, 1 << 10, 16 << 10, 256 << 10, 4 << 20, 32 << 20]
+
+
+def calls_for(size: int) -> int:
+    """In a round, for calls on so many bytes."""
+    return min(max((16 << 20) // size, 2), 30)
+
 
 def make_groups() -> dict[str, dist.ProcessGroup]:
     """The gloo backend, allfold, and allfold with its shared memory off."""
