@@ -35,6 +35,9 @@ void expectPromptErrors(
 }
 
 TEST(SetUp, WithTooFewDescriptors) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "UBSan needs descriptors of its own to check an object's type";
+#endif
   for (rlim_t spare = 0; spare < 8; ++spare) {
     SCOPED_TRACE(testing::Message() << spare << " to spare");
     expectPromptErrors(3, {}, "Too many open files", [&](const auto& context) {

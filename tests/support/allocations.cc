@@ -81,6 +81,12 @@ bool FailingAllocation::happened() {
 [[gnu::noinline]] void* operator new(size_t bytes, std::align_val_t alignment) {
   return allfold::test::allocate(bytes, static_cast<size_t>(alignment));
 }
+// The standard library's calls the first, but AddressSanitizer's does not.
+[[gnu::noinline]] void* operator new(size_t bytes, const std::nothrow_t&) noexcept try {
+  return operator new(bytes);
+} catch (const std::bad_alloc&) {
+  return nullptr;
+}
 [[gnu::noinline]] void operator delete(void* memory) noexcept {
   std::free(memory);
 }
