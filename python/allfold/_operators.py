@@ -50,3 +50,5 @@ torch.library.register_torch_dispatch(
 )
 for _name in "all_reduce", "all_gather", "reduce_scatter":
     _register_effectful_op(getattr(torch.ops.allfold, _name).default, _EffectType.ORDERED)
+# Without this, torch 2.7's Inductor drops a call whose result is unused.
+torch.fx.node.has_side_effect(torch.ops.higher_order.with_effects)

@@ -185,7 +185,8 @@ def lengthened_timeouts(job):
     time.sleep(1.5 * job.rank)
     tensors = list(torch.ones(3, 4))
     works = [g.allreduce([t], o) for g, t, o in zip(groups, tensors, options, strict=True)]
-    works.append(start_on_gloo(groups[0]))
+    if hasattr(groups[0], "set_timeout"):  # In torch 2.7, the gloo backend's cannot grow.
+        works.append(start_on_gloo(groups[0]))
     assert all(work.wait() for work in works)
     assert all(tensor.eq(2).all() for tensor in tensors)
 
