@@ -1,4 +1,4 @@
-"""What torch.compile needs to know about torch.ops.allfold."""
+"""The Python side of torch.ops.allfold: how it is called, and what torch.compile needs to know."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import torch
 from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 
-from . import _native  # noqa: F401 (defines the operators)
+from . import _native
 
 
 def _all_reduce_(tensor: torch.Tensor, op: str = "sum", group: str | None = None) -> torch.Tensor:
@@ -52,3 +52,7 @@ for _name in "all_reduce", "all_gather", "reduce_scatter":
     _register_effectful_op(getattr(torch.ops.allfold, _name).default, _EffectType.ORDERED)
 # Without this, torch 2.7's Inductor drops a call whose result is unused.
 torch.fx.node.has_side_effect(torch.ops.higher_order.with_effects)
+
+_in_place = torch.ops.allfold.all_reduce_
+_in_place._op = _native.unboxed_all_reduce(_in_place._op)
+torch.jit._builtins._register_builtin(_in_place._op, "allfold::all_reduce_")  # For TorchScript.

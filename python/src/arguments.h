@@ -10,6 +10,11 @@ namespace allfold::pytorch {
 
 using Tensors = std::vector<at::Tensor>;
 
+/// The root's list, or an empty one on the other ranks.
+inline at::TensorList firstOf(const std::vector<Tensors>& lists) {
+  return lists.empty() ? at::TensorList() : lists.front();
+}
+
 /// A rank, and an index into the list of tensors that it gave.
 struct Root {
   int64_t rank;

@@ -48,10 +48,6 @@ c10::OptionalDeviceGuard onOwnDevice(c10::Device device) {
   return c10::OptionalDeviceGuard(device.is_cpu() ? std::nullopt : std::optional(device));
 }
 
-at::TensorList firstOf(const std::vector<Tensors>& lists) {
-  return lists.empty() ? at::TensorList() : lists.front();
-}
-
 int checkedTag(int tag) {
   if (isReservedTag(tag)) {
     throw Failure(ErrorCode::invalidArgument, detail::concat("the tag ", tag, " is reserved"));

@@ -94,12 +94,12 @@ void TensorCollectives::gather(const at::Tensor& output, const at::Tensor& input
 
 void TensorCollectives::gatherList(const std::vector<Tensors>& outputs, const at::Tensor& input,
                                    Root root) {
-  exchange(Collective::gather, outputs.empty() ? at::TensorList() : outputs.front(), input, root);
+  exchange(Collective::gather, firstOf(outputs), input, root);
 }
 
 void TensorCollectives::scatterList(const at::Tensor& output, const std::vector<Tensors>& inputs,
                                     Root root) {
-  exchange(Collective::scatter, output, inputs.empty() ? at::TensorList() : inputs.front(), root);
+  exchange(Collective::scatter, output, firstOf(inputs), root);
 }
 
 void TensorCollectives::alltoall(const at::Tensor& output, const at::Tensor& input,
@@ -140,7 +140,6 @@ void TensorCollectives::exchange(Collective collective, at::TensorList outputs,
   detail::Arguments arguments{.collective = collective,
                               .in = in.data(),
                               .out = out.data(),
-
                               .reduction = {type, Op::sum},
                               .root = static_cast<int>(root.rank)};
   if (inputs.empty() || outputs.empty()) {

@@ -10,6 +10,7 @@
 #include "ordered_future.h"
 #include "python_error.h"
 #include "reduction.h"
+#include "unboxed_call.h"
 
 namespace allfold::pytorch {
 namespace {
@@ -63,6 +64,7 @@ PYBIND11_MODULE(_native, module) {
              "A ReduceOp for one of allfold's operations, or for a registered reducer.");
   module.def("load_reducers", loadNames, py::arg("path"),
              "Loads a shared library of reducers, and returns their names.");
+  module.def("unboxed_all_reduce", unboxedAllreduce);
   module.def("watch_interrupts", watchInterrupts);
   module.def("settle", Session::settleAll, py::kw_only(), py::arg("abort"),
              py::call_guard<py::gil_scoped_release>());

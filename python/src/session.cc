@@ -2,7 +2,6 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/util/ScopeExit.h>
-#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -30,8 +29,6 @@ constexpr size_t kMostDeferredBytes = 128 * detail::kKiB;
 
 // From this on, a call may not fit into what is left of a time slice.
 constexpr size_t kLeastIdleWaitBytes = detail::kMiB;
-
-unsigned forks = 0;  // Written only in a new child, which has one thread.
 
 struct OpenSessions {
   std::mutex mutex;
@@ -61,9 +58,7 @@ GlooGroup withPatientThreads(const std::function<GlooGroup()>& connect) {
 
 std::shared_ptr<Session> Session::open(const std::function<GlooGroup()>& connect,
                                        Milliseconds timeout) {
-  [[maybe_unused]] static const int counting = pthread_atfork(nullptr, nullptr, [] { ++forks; });
   auto self = std::make_shared<Session>();
-  self->forks_ = forks;
   Network* network = nullptr;
   Communicator* communicator = nullptr;
   detail::Settings chosen;
@@ -119,10 +114,6 @@ void Session::settleAll(bool abort) {
     }
     session->queue_->drain();
   }
-}
-
-bool Session::inForkedChild() const {
-  return forks != forks_;
 }
 
 GlooGroup Session::gloo() const {

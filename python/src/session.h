@@ -67,7 +67,7 @@ class Session : public std::enable_shared_from_this<Session> {
   const std::shared_ptr<CallQueue>& queue() const { return queue_; }
   const std::shared_ptr<IdleWait>& idleWait() const { return idleWait_; }
   const std::string& description() const { return description_; }
-  bool inForkedChild() const;
+  bool inForkedChild() const { return !forkGeneration_.isCurrent(); }
 
   /// Whether it has been closed or aborted.
   bool hasEnded() const { return closed_.load(std::memory_order_relaxed) || failure_->isAborted(); }
@@ -103,7 +103,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void stop(void (*how)(Communicator&));
   void failInTurn();
 
-  unsigned forks_ = 0;                // Those that had led to the process when it was opened.
+  detail::ForkGeneration forkGeneration_;
   std::atomic<bool> closed_ = false;  // Relaxed: it guards no data.
   std::list<detail::BorrowedSocket> sockets_;
   std::shared_ptr<Session> keeper_;

@@ -28,6 +28,8 @@ Sockets& sockets() {
 
 }  // namespace
 
+unsigned ForkGeneration::generation = 0;
+
 ForkGeneration::ForkGeneration() {
   [[maybe_unused]] static const int installed =
       pthread_atfork(nullptr, nullptr, [] { ++generation; });

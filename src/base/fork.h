@@ -9,14 +9,14 @@
 namespace allfold::detail {
 
 /// Remembers the process that made it.
-class ForkGeneration {
+class ALLFOLD_API ForkGeneration {
  public:
   ForkGeneration();
 
   bool isCurrent() const { return generation_ == generation; }
 
  private:
-  static inline unsigned generation = 0;  // Written only in a new child, which has one thread.
+  static unsigned generation;  // Written only in a new child, which has one thread.
   unsigned generation_ = generation;
 };
 

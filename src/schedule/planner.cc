@@ -16,7 +16,7 @@ struct LinkCost {
 constexpr LinkCost kNetwork{3'000'000, 10'000'000, 300};
 constexpr LinkCost kHost{1'000'000, 0, 150};
 constexpr uint64_t kWireByte = 600;  // A host's ranks share one link to the others.
-constexpr uint64_t kFoldByte = 50;
+constexpr uint64_t kFoldByte = 30;   // The operands are still in cache.
 
 // Beyond this size only bandwidth counts, so the choice no longer changes.
 constexpr int kLargestSizeClass = 28;

@@ -22,6 +22,29 @@ uint64_t digestOfText(const std::string& text) {
   return digestOf(std::as_bytes(std::span(text)));
 }
 
+/// The ranks on one rank's machine, itself included.
+struct Machine {
+  cpu_set_t cores{};  // Of any of them.
+  size_t ranks = 0;
+  size_t onSameCores = 0;
+  size_t underQuota = 0;
+};
+
+Machine machineOf(const std::vector<Hello>& hellos, const Hello& own) {
+  Machine machine;
+  for (const Hello& hello : hellos) {
+    if (hello.machine == own.machine) {
+      cpu_set_t common{};
+      CPU_AND(&common, &hello.cores, &own.cores);
+      CPU_OR(&machine.cores, &machine.cores, &hello.cores);
+      ++machine.ranks;
+      machine.onSameCores += CPU_COUNT(&common) > 0 ? 1 : 0;
+      machine.underQuota += hello.quotaGroup == own.quotaGroup ? 1 : 0;
+    }
+  }
+  return machine;
+}
+
 }  // namespace
 
 // A host name proves nothing. Ranks can pass descriptors if they share a kernel and a network
@@ -77,38 +100,18 @@ void checkAgreement(const std::vector<Hello>& hellos) {
 }
 
 void fitToMachine(WaitPolicy& policy, const std::vector<Hello>& hellos, const Hello& own) {
-  cpu_set_t cores{};
-  int ranks = 0;
-  int underQuota = 0;
-  for (const Hello& hello : hellos) {
-    if (hello.machine == own.machine) {
-      CPU_OR(&cores, &cores, &hello.cores);
-      ++ranks;
-      underQuota += hello.quotaGroup == own.quotaGroup ? 1 : 0;
-    }
-  }
-  policy.oversubscribed = ranks > CPU_COUNT(&cores);
-  policy.throttled = own.quotaCores > 0 && std::cmp_greater_equal(underQuota, own.quotaCores);
+  const Machine machine = machineOf(hellos, own);
+  policy.oversubscribed = std::cmp_greater(machine.ranks, CPU_COUNT(&machine.cores));
+  policy.throttled = own.quotaCores > 0 && machine.underQuota >= own.quotaCores;
 }
 
 ThreadBudget ownedThreads(const std::vector<Hello>& hellos, const Hello& own) {
   constexpr size_t kMost = 4;  // A step of a staged call has no work for more.
-  size_t ranks = 0;
-  size_t onSameCores = 0;
-  size_t underQuota = 0;
-  for (const Hello& hello : hellos) {
-    if (hello.machine == own.machine) {
-      cpu_set_t common{};
-      CPU_AND(&common, &hello.cores, &own.cores);
-      ++ranks;
-      onSameCores += CPU_COUNT(&common) > 0 ? 1 : 0;
-      underQuota += hello.quotaGroup == own.quotaGroup ? 1 : 0;
-    }
-  }
-  const size_t cores = CPU_COUNT(&own.cores) / std::max<size_t>(onSameCores, 1);
+  const Machine machine = machineOf(hellos, own);
+  const size_t cores = CPU_COUNT(&own.cores) / std::max<size_t>(machine.onSameCores, 1);
   const size_t quota =
-      own.quotaCores > 0 ? (own.quotaCores - 1) / std::max<size_t>(underQuota, 1) : kMost;
-  return {std::max<size_t>(std::min({cores, quota, kMost}), 1), ranks};
+      own.quotaCores > 0 ? (own.quotaCores - 1) / std::max<size_t>(machine.underQuota, 1) : kMost;
+  return {std::max<size_t>(std::min({cores, quota, kMost}), 1), machine.ranks};
 }
 
 std::vector<int> proposeLeaders(const std::vector<Hello>& hellos) {

@@ -120,3 +120,39 @@ def test_a_destroyed_group():
     dist.destroy_process_group(group)
     with pytest.raises(RuntimeError, match="process group"):
         ops.all_reduce_(torch.ones(1), group=name)
+
+
+def test_subclasses_and_modes_see_the_in_place_call(size):
+    seen = []
+
+    class Subclass(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return super().__torch_function__(function, types, args, kwargs)
+
+    class FunctionMode(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return function(*args, **kwargs or {})
+
+    class DispatchMode(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            seen.append(function.overloadpacket)
+            return function(*args, **kwargs or {})
+
+    tensor = torch.ones(3)
+    ops.all_reduce_(tensor.as_subclass(Subclass))
+    for mode in FunctionMode(), DispatchMode():
+        with mode:
+            ops.all_reduce_(tensor)
+    assert seen == [ops.all_reduce_] * 3
+    assert tensor.eq(size**3).all()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_torchscript_takes_the_in_place_call(size):
+    def twice(tensor):
+        return torch.ops.allfold.all_reduce_(tensor) * 2
+
+    assert torch.jit.script(twice)(torch.ones(3)).eq(2 * size).all()
