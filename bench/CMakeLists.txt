@@ -24,10 +24,13 @@ endif()
 
 find_package(benchmark CONFIG REQUIRED)
 find_package(libdivide CONFIG REQUIRED)
-add_executable(allfold-microbench micro/divmod.cc micro/kernels.cc micro/main.cc)
+add_executable(allfold-microbench micro/divmod.cc micro/exact.cc micro/kernels.cc micro/main.cc)
 target_link_libraries(allfold-microbench PRIVATE allfold_workload allfold::mpi benchmark::benchmark
                                                  libdivide::libdivide)
 # Where a short loop happens to start is worth a fifth of its time, to either contender.
 target_compile_options(allfold-microbench PRIVATE -falign-loops=64)
+
+add_executable(allfold-shard-bench shards.cc)
+target_link_libraries(allfold-shard-bench PRIVATE allfold::mpi fmt::fmt-header-only)
 
 add_subdirectory(preload)

@@ -10,6 +10,9 @@ set(ALLFOLD_EXAMPLE_NAMES ${names} PARENT_SCOPE)
 target_link_libraries(example_faster_gloo PRIVATE allfold::gloo)
 target_link_libraries(example_in_gloo PRIVATE allfold::gloo)
 
+add_executable(example_conjugate_gradient conjugate_gradient.cc)
+target_link_libraries(example_conjugate_gradient PRIVATE allfold::mpi)
+
 add_executable(example_recover recover.cc)
 target_link_libraries(example_recover PRIVATE allfold::gloo)
 

@@ -39,7 +39,7 @@ target_compile_options(_native PRIVATE ${warnings} $<$<CONFIG:Release>:-O2>)
 target_include_directories(_native SYSTEM PRIVATE ${torch_includes})
 target_compile_definitions(_native PRIVATE ${torch_definitions})
 # Torch's versions differ in the methods that a backend may override.
-foreach(method gather_into_tensor getBackendOptions hasFutureResult setTimeout)
+foreach(method gather_into_tensor getBackendOptions hasFutureResult reconfigure setTimeout shrink)
   foreach(header Backend.hpp Work.hpp)
     file(STRINGS ${torch_includes}/torch/csrc/distributed/c10d/${header} found
          REGEX "virtual .* ${method}\\(")

@@ -15,9 +15,9 @@ add_library(allfold_objects OBJECT
   base/backoff.cc base/buffer_checks.cc base/device_pointer.cc base/errors.cc base/fork.cc
   base/libraries.cc base/limits.cc base/mapping.cc base/settings.cc base/text.cc
   base/thread_pool.cc base/types.cc
-  reduce/composed.cc reduce/copy.cc reduce/dispatch.cc reduce/float8.cc reduce/reduce.cc
-  reduce/reducer.cc reduce/registry.cc reduce/steps.cc reduce/stream.cc
-  reduce/type_conflict.cc
+  reduce/composed.cc reduce/copy.cc reduce/dispatch.cc reduce/exact_arrays.cc
+  reduce/exact_kernels.cc reduce/exact_sum.cc reduce/float8.cc reduce/reduce.cc reduce/reducer.cc
+  reduce/registry.cc reduce/steps.cc reduce/stream.cc reduce/type_conflict.cc
   view/fold.cc view/layout.cc view/overlap.cc
   call/call.cc call/checker.cc call/counts.cc call/signature.cc
   topology/rendezvous.cc
@@ -29,15 +29,15 @@ add_library(allfold_objects OBJECT
   progress/peer_monitor.cc progress/queue.cc
   net/executor.cc net/handshake.cc net/host_memory.cc
   device/calls.cc device/peer_memory.cc device/probe.cc device/staging.cc
-  comm/allocate.cc comm/async.cc comm/communicator.cc comm/engine.cc comm/membership.cc
-  comm/router.cc comm/split.cc)
+  comm/allocate.cc comm/async.cc comm/communicator.cc comm/engine.cc comm/exact.cc
+  comm/membership.cc comm/router.cc comm/shard_fold.cc comm/shard_sum.cc comm/split.cc)
 target_link_libraries(allfold_objects PUBLIC allfold_private hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
 # -O3 only makes the kernels longer.
 set_source_files_properties(reduce/kernels.cc PROPERTIES COMPILE_OPTIONS
                             "$<$<CONFIG:Release>:-O2;-falign-loops=32>")
 # They include themselves once for each instruction set.
-set_source_files_properties(reduce/copy.cc reduce/float8.cc reduce/kernels.cc PROPERTIES
-                            SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(reduce/copy.cc reduce/exact_kernels.cc reduce/float8.cc
+                            reduce/kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Neither changes a result, and both let square roots and selections vectorise.
 set_source_files_properties(reduce/composed.cc PROPERTIES COMPILE_OPTIONS
                             "-fno-math-errno;-fno-trapping-math")

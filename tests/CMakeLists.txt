@@ -1,9 +1,11 @@
 # Suites whose names start with Full are long, and carry the label `full`.
 find_package(GTest CONFIG REQUIRED)
 
-add_library(allfold_test_support STATIC support/reference.cc)
+find_library(MPFR_LIBRARY mpfr REQUIRED)
+find_library(GMP_LIBRARY gmp REQUIRED)
+add_library(allfold_test_support STATIC support/exact_reference.cc support/reference.cc)
 target_include_directories(allfold_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(allfold_test_support PUBLIC GTest::gmock)
+target_link_libraries(allfold_test_support PUBLIC GTest::gmock ${MPFR_LIBRARY} ${GMP_LIBRARY})
 
 # allfold_test(<name> [FULL] [PROCESSORS n] [ENVIRONMENT ...] COMMAND ...). Status 77 is a skip.
 function(allfold_test name)
@@ -29,9 +31,9 @@ target_include_directories(other_layout PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(other_layout PRIVATE _GLIBCXX_USE_CXX11_ABI=0)
 
 add_executable(unit_tests
-  unit/custom_test.cc unit/half_test.cc unit/index_test.cc unit/late_driver_test.cc
-  unit/planner_test.cc unit/queue_test.cc unit/reduce_test.cc unit/settings_test.cc
-  unit/threads_test.cc unit/view_test.cc
+  unit/custom_test.cc unit/exact_test.cc unit/half_test.cc unit/index_test.cc
+  unit/late_driver_test.cc unit/planner_test.cc unit/queue_test.cc unit/reduce_test.cc
+  unit/settings_test.cc unit/shards_test.cc unit/threads_test.cc unit/view_test.cc
   verifier/schedules_test.cc verifier/verifier.cc verifier/verifier_test.cc)
 target_link_libraries(unit_tests PRIVATE allfold_objects allfold_test_support GTest::gtest_main)
 target_compile_definitions(unit_tests PRIVATE ALLFOLD_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
@@ -67,7 +69,7 @@ add_library(allfold_world STATIC ranks/world.cc)
 target_link_libraries(allfold_world PUBLIC allfold::allfold allfold_test_support)
 add_library(allfold_rank_tests OBJECT
   ranks/agreement_test.cc ranks/allocation_test.cc ranks/allreduce_test.cc ranks/async_test.cc
-  ranks/blocks_test.cc ranks/split_test.cc ranks/threads_test.cc
+  ranks/blocks_test.cc ranks/exact_test.cc ranks/shards_test.cc ranks/split_test.cc ranks/threads_test.cc
   ranks/collectives_test.cc ranks/custom_test.cc ranks/faults_test.cc ranks/resources_test.cc
   ranks/views_test.cc support/allocations.cc)
 target_link_libraries(allfold_rank_tests PUBLIC allfold_world PRIVATE allfold_private)
@@ -153,6 +155,9 @@ if(ALLFOLD_EXAMPLES)
     allfold_test(example.${example} PROCESSORS 2
                  COMMAND ${run_example} $<TARGET_FILE:example_${example}>)
   endforeach()
+  allfold_test(example.conjugate_gradient PROCESSORS 2
+               COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tools/same_on_any_ranks.sh
+                       $<TARGET_FILE:example_conjugate_gradient>)
 endif()
 
 if(ALLFOLD_BENCH AND ALLFOLD_EXAMPLES)
@@ -163,7 +168,7 @@ if(ALLFOLD_BENCH AND ALLFOLD_EXAMPLES)
                            REDUCERS=$<TARGET_FILE:example_reducers>
                COMMAND ${ALLFOLD_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/tools/bench_test.py)
   allfold_test(microbench COMMAND ${run_ranks} --mpi 1 $<TARGET_FILE:allfold-microbench>
-                                  "--benchmark_filter=/8KiB|fold8.*/4096KiB|divmod")
+                                  "--benchmark_filter=/8KiB|fold8.*/4096KiB|divmod|exact.*/32KiB")
   set_tests_properties(microbench PROPERTIES FAIL_REGULAR_EXPRESSION "is wrong|results differ")
 endif()
 

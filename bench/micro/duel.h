@@ -40,5 +40,6 @@ void addDuel(const std::string& name, int turns, Case run) {
 
 void addKernelDuels();
 void addDivmodDuels();
+void addExactDuels();
 
 }  // namespace bench

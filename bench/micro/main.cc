@@ -10,6 +10,7 @@ int main(int argc, char** argv) {
   MPI_Init(nullptr, nullptr);
   bench::addKernelDuels();
   bench::addDivmodDuels();
+  bench::addExactDuels();
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();
   MPI_Finalize();

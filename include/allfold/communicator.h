@@ -50,6 +50,7 @@ enum class Collective : uint8_t {
   alltoall,
   alltoallv,
   split,
+  shardSum,
 };
 
 /// The arguments of any collective, as the caller gave them. Programs compile its layout in.

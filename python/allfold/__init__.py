@@ -12,7 +12,18 @@ from ._gloo_alias import replace_gloo  # noqa: E402
 from ._groups import describe, shared_zeros  # noqa: E402
 from ._native import Error, load_reducers, op  # noqa: E402
 from ._registration import register as _register  # noqa: E402
+from ._reproducible import GradientSum, ShardSum, exact_sum  # noqa: E402
 
-__all__ = ["Error", "describe", "load_reducers", "op", "replace_gloo", "shared_zeros"]
+__all__ = [
+    "Error",
+    "GradientSum",
+    "ShardSum",
+    "describe",
+    "exact_sum",
+    "load_reducers",
+    "op",
+    "replace_gloo",
+    "shared_zeros",
+]
 
 _register()

@@ -25,7 +25,7 @@ def _make_group_on_allfold(*arguments: Any, **keywords: Any) -> Any:
     asked = call.arguments["backend"]
     config = dist.BackendConfig(asked)
     backends = config.get_device_backend_map()
-    if "gloo" not in backends.values() or call.arguments.get("enable_reconfigure"):
+    if "gloo" not in backends.values():
         return _make_group(*arguments, **keywords)
 
     pairs = (

@@ -13,7 +13,7 @@ from . import _native
 
 def describe(group: dist.ProcessGroup | None = None) -> str:
     """One line for people: hosts, transports, instruction set, mode and algorithm."""
-    return _backend_of(group).describe()
+    return backend_of(group).describe()
 
 
 def shared_zeros(
@@ -26,7 +26,7 @@ def shared_zeros(
     On one host, an all_reduce of it, or of a contiguous part, skips the staging copies.
     Collective, with the same number of bytes on every rank.
     """
-    backend = _backend_of(group)
+    backend = backend_of(group)
     try:
         return _allocate(backend, size, torch.get_default_dtype() if dtype is None else dtype)
     except MemoryError:
@@ -52,7 +52,7 @@ def _allocate(
     return backend.allocate(math.prod(shape), dtype).view(shape)
 
 
-def _backend_of(group: dist.ProcessGroup | None) -> _native.Backend:
+def backend_of(group: dist.ProcessGroup | None) -> _native.Backend:
     group = dist.group.WORLD if group is None else group
     if not isinstance(group, dist.ProcessGroup):
         raise ValueError("allfold: the process group does not exist, or lacks this rank")

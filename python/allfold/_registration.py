@@ -4,12 +4,13 @@ import atexit
 import signal
 import sys
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import ProcessGroupGloo, _DistributedBackendOptions
 
-from . import _native
+from . import _native, _shrink
 
 
 def register() -> None:
@@ -18,24 +19,31 @@ def register() -> None:
         # count leaves the driver alone, so the process can still fork.
         devices = ["cpu", "cuda"] if torch.cuda.device_count() > 0 else ["cpu"]
         dist.Backend.register_backend("allfold", _create, extended_api=True, devices=devices)
+        _shrink.install(devices)
         atexit.register(_settle)
 
 
 def _create(group: _DistributedBackendOptions, pg_options: object) -> _native.Backend:
     """Ignores pg_options, as the gloo backend does: all backends of a group get the same ones."""
-    timeout: timedelta = group.timeout
-
-    def connect() -> ProcessGroupGloo:
-        gloo = ProcessGroupGloo(group.store, group.group_rank, group.group_size, timeout)
-        if hasattr(gloo.options, "group_name"):  # Not in torch 2.7.
-            gloo.options.global_ranks_in_group = group.global_ranks_in_group
-            gloo.options.group_name = group.group_id
-        return gloo
-
     # A program with a handler of its own may want its calls to finish.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         _native.watch_interrupts()
-    return _native.Backend(group.group_rank, group.group_size, timeout, connect)
+    ranks = list(group.global_ranks_in_group or range(group.group_size))
+    connects = not getattr(group, "enable_reconfigure", False)
+    return _native.Backend(
+        group.store, group.group_rank, ranks, group.group_id, group.timeout, connects
+    )
+
+
+def connect_gloo(
+    store: dist.Store, rank: int, global_ranks: list[int], name: Any, timeout: timedelta
+) -> ProcessGroupGloo:
+    """The extension calls this for each set of ranks that it connects."""
+    gloo = ProcessGroupGloo(store, rank, len(global_ranks), timeout)
+    if hasattr(gloo.options, "group_name"):  # Not in torch 2.7.
+        gloo.options.global_ranks_in_group = global_ranks
+        gloo.options.group_name = name
+    return gloo
 
 
 def _settle() -> None:

@@ -56,6 +56,10 @@ def digest_after_training(backend: str, bucket_cap_mb: float) -> str:
     model = DistributedDataParallel(Transformer(), process_group=group, bucket_cap_mb=bucket_cap_mb)
     train(model)
     dist.destroy_process_group(group)
+    return digest_of(model)
+
+
+def digest_of(model: nn.Module) -> str:
     weights = nn.utils.parameters_to_vector(model.parameters()).detach()
     return hashlib.sha256(bytes(weights.view(torch.uint8).tolist())).hexdigest()[:16]
 

@@ -62,6 +62,13 @@ void ArgumentChecks::readable(const at::Tensor& tensor) {
   }
 }
 
+void ArgumentChecks::holdsValues(const at::Tensor& tensor) {
+  if (tensor.is_meta() || tensor.key_set().has(c10::DispatchKey::Python)) {
+    refuse("it takes a plain tensor; for a DTensor, give to_local()");
+  }
+  readable(tensor);
+}
+
 void ArgumentChecks::reducible(const at::Tensor& tensor, const c10d::ReduceOp& op) const {
   readable(tensor);
   const Reduction reduction = reductionOf(op, tensor);

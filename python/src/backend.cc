@@ -57,15 +57,17 @@ int checkedTag(int tag) {
 
 }  // namespace
 
-Backend::Backend(int rank, int size, std::shared_ptr<Session> session)
-    : c10d::Backend(rank, size), session_(std::move(session)) {
+Backend::Backend(int rank, Origin origin, std::shared_ptr<Session> session)
+    : c10d::Backend(rank, static_cast<int>(origin.globalRanks.size())),
+      session_(std::move(session)),
+      origin_(std::move(origin)) {
   init();
 }
 
 Backend::~Backend() {
-  if (session_->inForkedChild()) {
+  if (session()->inForkedChild()) {
     // Its threads are not here to be joined, and its epoll instance is still the parent's.
-    session_->keepForEver();
+    session()->keepForEver();
   } else {
     shutdown();
   }
@@ -73,18 +75,22 @@ Backend::~Backend() {
 
 void Backend::abort() {
   const WithoutGil released;
-  session_->abort();
+  session()->abort();
 }
 
 void Backend::shutdown() {
   const WithoutGil released;
-  session_->close();
+  session()->close();
+  if (!session()->inForkedChild()) {
+    const std::scoped_lock lock(mutex_);
+    origin_.store.reset();
+  }
 }
 
 bool Backend::areOurs(at::TensorList tensors) {
   return std::ranges::all_of(tensors, [&](const at::Tensor& tensor) {
     return tensor.layout() == at::kStrided && !tensor.is_quantized() &&
-           session_->takes(tensor.device());
+           (tensor.is_cpu() || session()->takes(tensor.device()));
   });
 }
 
@@ -101,7 +107,7 @@ bool Backend::isOneOfOurs(const Tensors& tensors) {
 void Backend::failGroup() {
   {
     const WithoutGil released;
-    session_->failCall();
+    session()->failCall();
   }
   throw currentFailure();
 }
@@ -125,10 +131,10 @@ void Backend::checkRefusalWasShared() {
     return;
   }
   try {
-    session_->run([](TensorCollectives& all) { all.compare(TensorCollectives::Topic::refusal, 0); },
-                  {});
+    session()->run(
+        [](TensorCollectives& all) { all.compare(TensorCollectives::Topic::refusal, 0); }, {});
   } catch (const Failure& failure) {
-    session_->failCall();
+    session()->failCall();
     if (failure.code() != ErrorCode::mismatch) {
       throw;
     }
@@ -160,7 +166,7 @@ void Backend::checkArguments(Kind collective, bool blocks,
       ErrorCode::invalidArgument,
       detail::concat("on rank ", rank_, ", ", detail::name(collective), ": ", reason), rank_));
   const auto tellAll = [=](Calls& all) { all.refuseOnAllRanks(collective, reason); };
-  blocks ? session_->run(tellAll, {}) : session_->start(tellAll, {}, {});
+  blocks ? session()->run(tellAll, {}) : session()->start(tellAll, {}, {});
   throw Failure(failure);
 }
 
@@ -171,7 +177,7 @@ void Backend::run(Kind collective, c10::Device device,
     checkArguments(collective, true, check);
     const auto guard = onOwnDevice(device);
     ++calls_;
-    session_->run(body, {device});
+    session()->run(body, {device});
   });
 }
 
@@ -188,14 +194,14 @@ Handle Backend::submit(const WorkInfo& info, const CallOptions& options, Check c
     const auto guard = onOwnDevice(how.device);
     if (isAsync(options)) {
       how.bytes = std::max(bytesOf(info.inputs), bytesOf(info.outputs));
-      auto work = c10::make_intrusive<AsyncWork>(rank_, ++calls_, info, session_->queue(),
-                                                 session_->idleWait());
-      session_->start([=](Calls& all) { std::invoke(collective, all, arguments...); }, how, work);
+      auto work = c10::make_intrusive<AsyncWork>(rank_, ++calls_, info, session()->queue(),
+                                                 session()->idleWait());
+      session()->start([=](Calls& all) { std::invoke(collective, all, arguments...); }, how, work);
       return work;
     }
     // The caller is about to wait, so it saves two trips between threads.
     auto work = c10::make_intrusive<Work>(rank_, ++calls_, info);
-    session_->run([&](Calls& all) { std::invoke(collective, all, arguments...); }, how);
+    session()->run([&](Calls& all) { std::invoke(collective, all, arguments...); }, how);
     work->complete(nullptr);
     return work;
   });
@@ -206,7 +212,7 @@ Handle Backend::passOn(Collective collective, Arguments&... arguments) {
   const GlooGroup gloo = orFailGroup([&] {
     const WithoutGil released;
     checkRefusalWasShared();
-    return session_->glooInOrder();
+    return session()->glooInOrder();
   });
   Handle work;
   try {
@@ -376,8 +382,8 @@ Handle Backend::barrier(const c10d::BarrierOptions& options) {
   std::unique_lock lock(mutex_);
   const PassedWorks earlier = std::exchange(passed_, {});
   lock.unlock();
-  const auto afterGloo = [session = session_.get()](TensorCollectives& all,
-                                                    const PassedWorks& works) {
+  const auto afterGloo = [session = session().get()](TensorCollectives& all,
+                                                     const PassedWorks& works) {
     for (const auto& entry : works) {
       if (const Handle work = entry.lock(); work && !work->isCompleted()) {
         session->awaitGloo(*work);
@@ -394,7 +400,7 @@ at::Tensor Backend::allocateTensor(long count, at::TensorOptions options) {
   const WithoutGil released;
   at::Tensor tensor;
   orFailGroup([&] {
-    session_->run([&](TensorCollectives& all) { tensor = all.allocate(count, options); }, {});
+    session()->run([&](TensorCollectives& all) { tensor = all.allocate(count, options); }, {});
   });
   return tensor;
 }
@@ -402,7 +408,7 @@ at::Tensor Backend::allocateTensor(long count, at::TensorOptions options) {
 void Backend::refuseAllocation(const std::string& reason) {
   const WithoutGil released;
   orFailGroup([&] {
-    session_->run(
+    session()->run(
         [&](TensorCollectives& all) { all.refuseOnAllRanks(detail::Collective::allocate, reason); },
         {});
   });
@@ -418,40 +424,24 @@ Handle Backend::allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inpu
 }
 
 Handle Backend::send(Tensors& tensors, int receiver, int tag) {
-  return session_->gloo()->send(tensors, receiver, checkedTag(tag));
+  return session()->gloo()->send(tensors, receiver, checkedTag(tag));
 }
 
 Handle Backend::recv(Tensors& tensors, int sender, int tag) {
-  return session_->gloo()->recv(tensors, sender, checkedTag(tag));
+  return session()->gloo()->recv(tensors, sender, checkedTag(tag));
 }
 
 Handle Backend::recvAnysource(Tensors& tensors, int tag) {
-  return session_->gloo()->recvAnysource(tensors, checkedTag(tag));
+  return session()->gloo()->recvAnysource(tensors, checkedTag(tag));
 }
 
 void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool waitForAll) {
-  session_->gloo()->monitoredBarrier(options, waitForAll);
+  session()->gloo()->monitoredBarrier(options, waitForAll);
 }
 
 #ifdef ALLFOLD_TORCH_HAS_getBackendOptions
 c10::intrusive_ptr<c10d::Backend::Options> Backend::getBackendOptions() {
-  return session_->gloo()->getBackendOptions();
-}
-#endif
-
-#ifdef ALLFOLD_TORCH_HAS_split
-c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store>& store,
-                                                 const std::vector<int>& ranks,
-                                                 const c10::intrusive_ptr<Options>& options) {
-  const WithoutGil released;
-  const auto own = std::ranges::find(ranks, rank_);
-  const auto connect = [&] { return session_->gloo()->split(store, ranks, options); };
-  if (own == ranks.end()) {
-    return connect();  // Null.
-  }
-  return c10::make_intrusive<Backend>(static_cast<int>(own - ranks.begin()),
-                                      static_cast<int>(ranks.size()),
-                                      Session::open(connect, options->timeout));
+  return session()->gloo()->getBackendOptions();
 }
 #endif
 

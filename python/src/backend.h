@@ -6,8 +6,10 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <random>
 #include <vector>
 
+#include "origin.h"
 #include "session.h"
 
 namespace allfold::pytorch {
@@ -17,11 +19,11 @@ class Backend final : public c10d::Backend {
  public:
   using Handle = c10::intrusive_ptr<c10d::Work>;
 
-  Backend(int rank, int size, std::shared_ptr<Session> session);
+  Backend(int rank, Origin origin, std::shared_ptr<Session> session);
   ~Backend() override;
 
-  const std::string& describe() const { return session_->description(); }
-  Session& session() const { return *session_; }
+  std::string describe() const { return session()->description(); }
+  std::shared_ptr<Session> session() const { return session_; }
 
   /// A blocking call with no Work, for the operators.
   void run(detail::Collective collective, c10::Device device,
@@ -85,11 +87,21 @@ class Backend final : public c10d::Backend {
                                           const std::vector<int>& ranks,
                                           const c10::intrusive_ptr<Options>& options) override;
 #endif
+#ifdef ALLFOLD_TORCH_HAS_shrink
+  bool supportsShrinking() const override { return true; }
+  c10::intrusive_ptr<c10d::Backend> shrink(const std::vector<int64_t>& excluded, int flags,
+                                           const c10::intrusive_ptr<Options>& options) override;
+#endif
+#ifdef ALLFOLD_TORCH_HAS_reconfigure
+  bool supportsReconfigure() const override { return true; }
+  c10d::ReconfigureHandle get_reconfigure_handle() const override;
+  Handle reconfigure(const c10d::ReconfigureOptions& options) override;
+#endif
   void setSequenceNumberForGroup() override {}
   uint64_t getSequenceNumberForGroup() override { return calls_; }
   void enableCollectivesTiming() override {}
 #ifdef ALLFOLD_TORCH_HAS_setTimeout
-  void setTimeout(std::chrono::milliseconds timeout) override { session_->setTimeout(timeout); }
+  void setTimeout(std::chrono::milliseconds timeout) override { session()->setTimeout(timeout); }
 #endif
   void abort() override;
   void shutdown() override;
@@ -124,10 +136,16 @@ class Backend final : public c10d::Backend {
 
   void checkRefusalWasShared();
 
-  std::shared_ptr<Session> session_;
+  /// Throws once the backend has been shut down.
+  Origin origin() const;
+
+  std::atomic<std::shared_ptr<Session>> session_;  // reconfigure() replaces it.
+  uint32_t token_ = std::random_device()();        // Tells a process from one that takes its place.
+  int64_t uuid_ = -1;                              // Of the last reconfigure().
   std::atomic<uint64_t> calls_ = 0;
   std::atomic<bool> refusedByGloo_ = false;  // Relaxed: it guards no data.
-  std::mutex mutex_;
+  mutable std::mutex mutex_;                 // For the following.
+  Origin origin_;
   PassedWorks passed_;
 };
 

@@ -26,6 +26,8 @@ class TensorCollectives {
   TensorCollectives(Communicator& communicator, Collectives& device, const Placement& placement)
       : communicator_(communicator), device_(device), placement_(placement) {}
 
+  Communicator& communicator() const { return communicator_; }
+
   void allreduce(const at::Tensor& tensor, const c10d::ReduceOp& op);
   /// `output` is contiguous, and apart from the input.
   void allreduceInto(const at::Tensor& output, const at::Tensor& input, const c10d::ReduceOp& op);

@@ -37,7 +37,7 @@ FoundGroup findGroup(GroupName name, c10::Device device) {
     return entry.name == name && entry.type == device.type();
   };
   if (const auto entry = std::ranges::find_if(known, matches); entry != known.end()) {
-    if (auto backend = entry->backend.lock(); backend && !backend->session().hasEnded()) {
+    if (auto backend = entry->backend.lock(); backend && !backend->session()->hasEnded()) {
       Backend* const ours = backend.get();
       return {std::move(backend), ours};
     }
@@ -45,7 +45,7 @@ FoundGroup findGroup(GroupName name, c10::Device device) {
   const auto group = c10d::resolve_process_group(name ? std::string(*name) : nameOfDefaultGroup());
   const auto backend = group->getBackend(device.type());
   const auto ours = c10::dynamic_intrusive_pointer_cast<Backend>(backend);
-  if (!ours || !ours->session().takes(device)) {
+  if (!ours || !ours->session()->takes(device)) {
     return {backend, nullptr};
   }
   std::erase_if(known,

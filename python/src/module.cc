@@ -2,38 +2,43 @@
 #include <allfold/custom.h>
 
 #include <pybind11/chrono.h>
-#include <pybind11/functional.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include "backend.h"
+#include "exact.h"
 #include "interrupt.h"
 #include "ordered_future.h"
 #include "python_error.h"
 #include "reduction.h"
+#include "shards.h"
 #include "unboxed_call.h"
 
 namespace allfold::pytorch {
 namespace {
 
 void defineBackend(py::module_& module) {
-  const auto create = [](int rank, int size, std::chrono::milliseconds timeout,
-                         const std::function<GlooGroup()>& connect) {
+  const auto create = [](c10::intrusive_ptr<c10d::Store> store, int rank,
+                         std::vector<uint64_t> globalRanks, std::string name,
+                         std::chrono::milliseconds timeout, bool connects) {
     const py::gil_scoped_release released;
-    return c10::make_intrusive<Backend>(rank, size, Session::open(connect, timeout));
+    const Origin origin{std::move(store), std::move(name), std::move(globalRanks)};
+    return c10::make_intrusive<Backend>(
+        rank, origin, connects ? origin.connect(rank, timeout) : Session::unconnected(timeout));
   };
   // For code that takes the backend for the gloo backend.
   const auto ofGloo = [](const char* name) {
     return [name](Backend& backend) -> py::object {
-      return py::cast(backend.session().gloo()).attr(name);
+      return py::cast(backend.session()->gloo()).attr(name);
     };
   };
   const auto setTimeout = [](Backend& backend, std::chrono::milliseconds timeout) {
-    py::cast(backend.session().gloo()).attr("_set_default_timeout")(timeout);
-    backend.session().setTimeout(timeout);
+    py::cast(backend.session()->gloo()).attr("_set_default_timeout")(timeout);
+    backend.session()->setTimeout(timeout);
   };
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def(py::init(create))
       .def("describe", &Backend::describe)
+      .def("exact_sum", exactSumOf)
       .def("_set_default_timeout", setTimeout, py::arg("timeout"))
       .def_property_readonly("options", ofGloo("options"))
       .def_property_readonly("create_device", ofGloo("create_device"))
@@ -60,6 +65,7 @@ PYBIND11_MODULE(_native, module) {
   defineError(module);
   defineBackend(module);
   defineOrderedFuture(module);
+  defineShardFold(module);
   module.def("op", namedOp, py::arg("name"), py::kw_only(), py::arg("as_complex") = false,
              "A ReduceOp for one of allfold's operations, or for a registered reducer.");
   module.def("load_reducers", loadNames, py::arg("path"),

@@ -61,14 +61,6 @@ std::optional<DataType> findType(at::ScalarType dtype) {
   return std::nullopt;
 }
 
-DataType typeOf(at::ScalarType dtype) {
-  const std::optional<DataType> type = findType(dtype);
-  if (!type) {
-    refuse("tensors of dtype ", dtype, " cannot be reduced");
-  }
-  return *type;
-}
-
 double factorOf(const c10d::ReduceOp& op) {
   const auto* premul = dynamic_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
   if (premul == nullptr) {
@@ -113,6 +105,14 @@ std::variant<Op, Reduction> findMeaning(std::string_view name) {
 }
 
 }  // namespace
+
+DataType typeOf(at::ScalarType dtype) {
+  const std::optional<DataType> type = findType(dtype);
+  if (!type) {
+    refuse("tensors of dtype ", dtype, " cannot be reduced");
+  }
+  return *type;
+}
 
 c10d::ReduceOp namedOp(std::string_view name, bool asComplex) {
   if (!asComplex) {

@@ -17,6 +17,9 @@ c10d::ReduceOp namedOp(std::string_view name, bool asComplex);
 /// As namedOp(), for the operators, which get complex tensors as they are.
 c10d::ReduceOp operationNamed(std::string_view name);
 
+/// Throws if allfold cannot reduce the dtype.
+DataType typeOf(at::ScalarType dtype);
+
 /// Throws if the operation cannot be applied to the tensor's dtype.
 Reduction reductionOf(const c10d::ReduceOp& op, const at::Tensor& tensor);
 

@@ -19,8 +19,6 @@
 namespace allfold::pytorch {
 namespace {
 
-constexpr const char* kClosed = "the process group has been destroyed";
-
 // Anything much longer would overflow a clock's nanoseconds.
 constexpr std::chrono::milliseconds kLongestTimeout = std::chrono::years(100);
 
@@ -98,6 +96,20 @@ std::shared_ptr<Session> Session::open(const std::function<GlooGroup()>& connect
   return self;
 }
 
+std::shared_ptr<Session> Session::unconnected(Milliseconds timeout) {
+  auto self = std::make_shared<Session>();
+  self->storeTimeout(timeout);
+  self->description_ = "not connected";
+  return self;
+}
+
+void Session::refuseCall() const {
+  throw Failure(ErrorCode::invalidArgument,
+                closed_ ? kClosed
+                        : "the process group has not been initialized; with "
+                          "enable_reconfigure=True, call reconfigure() first");
+}
+
 void Session::settleAll(bool abort) {
   std::vector<std::shared_ptr<Session>> sessions;
   {
@@ -120,7 +132,7 @@ GlooGroup Session::gloo() const {
   checkProcess();
   const std::scoped_lock lock(mutex_);
   if (!gloo_) {
-    throw Failure(ErrorCode::invalidArgument, kClosed);
+    refuseCall();
   }
   return gloo_;
 }
@@ -226,8 +238,8 @@ void Session::checkProcess() const {
 }
 
 Session::Watch Session::makeWatch(Milliseconds timeout) const {
-  return {interruptCount(), timeout.count() > 0 ? std::min(timeout, kLongestTimeout)
-                                                : timeout_.load(std::memory_order_relaxed)};
+  return {interruptCount(),
+          timeout.count() > 0 ? std::min(timeout, kLongestTimeout) : this->timeout()};
 }
 
 Placement Session::place(c10::Device device) const {
@@ -238,7 +250,7 @@ Placement Session::place(c10::Device device) const {
 void Session::perform(c10::function_ref<Body> body, const Watch& watch,
                       const Placement& placement) {
   if (!communicator_) {
-    throw Failure(ErrorCode::invalidArgument, kClosed);
+    refuseCall();
   }
   Communicator& communicator = *communicator_;
   if (queue_->timedOut()) {
@@ -272,8 +284,11 @@ bool Session::wasInterrupted() const {
 }
 
 void Session::setTimeout(Milliseconds timeout) {
+  checkProcess();
 #ifdef ALLFOLD_TORCH_HAS_setTimeout
-  gloo()->setTimeout(timeout);
+  if (const std::scoped_lock lock(mutex_); gloo_) {
+    gloo_->setTimeout(timeout);
+  }
 #endif
   storeTimeout(timeout);
 }

@@ -40,9 +40,14 @@ class Session : public std::enable_shared_from_this<Session> {
     size_t bytes = 0;  // Of its larger side, for an asynchronous call.
   };
 
+  static constexpr const char* kClosed = "the process group has been destroyed";
+
   /// Collective.
   static std::shared_ptr<Session> open(const std::function<GlooGroup()>& connect,
                                        Milliseconds timeout);
+
+  /// For a group that gets its ranks from reconfigure(). Its calls throw.
+  static std::shared_ptr<Session> unconnected(Milliseconds timeout);
 
   /// Waits for the calls of every open session, after aborting them if `abort` is set.
   static void settleAll(bool abort);
@@ -76,6 +81,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   /// For later calls. Zero waits for ever.
   void setTimeout(Milliseconds timeout);
+  Milliseconds timeout() const { return timeout_.load(std::memory_order_relaxed); }
 
   /// Ends the running call, and closes the connections. Any thread may call it.
   void abort();
@@ -95,6 +101,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   bool takesGpu(c10::Device device);
   void checkProcess() const;
+  [[noreturn]] void refuseCall() const;
   void storeTimeout(Milliseconds timeout);
   Watch makeWatch(Milliseconds timeout) const;
   Placement place(c10::Device device) const;
@@ -108,8 +115,9 @@ class Session : public std::enable_shared_from_this<Session> {
   std::list<detail::BorrowedSocket> sockets_;
   std::shared_ptr<Session> keeper_;
   std::string description_;
-  std::atomic<Milliseconds> timeout_{};                  // Relaxed: it guards no data.
-  std::shared_ptr<const detail::FailureState> failure_;  // The communicator's, which it outlives.
+  std::atomic<Milliseconds> timeout_{};  // Relaxed: it guards no data.
+  // The communicator's, which it outlives.
+  std::shared_ptr<const detail::FailureState> failure_ = std::make_shared<detail::FailureState>();
   std::shared_ptr<CallQueue> queue_ =
       std::make_shared<CallQueue>(CallQueue::Worker::callbackThread);
   std::shared_ptr<IdleWait> idleWait_ = std::make_shared<IdleWait>();

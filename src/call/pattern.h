@@ -54,9 +54,10 @@ inline constexpr auto kPatterns = [] {
       {"alltoall", all, all, perRank, perRank},
       {"alltoallv", all, all, perRank, perRank, false, Extra::pairCounts},
       {"split"},
+      {"ShardSum"},
   });
 }();
-static_assert(kPatterns.size() == static_cast<size_t>(Collective::split) + 1);
+static_assert(kPatterns.size() == static_cast<size_t>(Collective::shardSum) + 1);
 
 constexpr const Pattern& patternOf(Collective collective) {
   return kPatterns[static_cast<size_t>(collective)];
@@ -64,7 +65,7 @@ constexpr const Pattern& patternOf(Collective collective) {
 
 /// Also for a value from another rank, which may be anything.
 constexpr std::string_view name(Collective collective) {
-  return collective <= Collective::split ? patternOf(collective).name : "invalid";
+  return collective <= Collective::shardSum ? patternOf(collective).name : "invalid";
 }
 
 }  // namespace allfold::detail

@@ -3,6 +3,8 @@
 
 #include <allfold/communicator.h>
 
+#include "base/error_text.h"
+#include "base/errors.h"
 #include "base/settings.h"
 #include "base/text.h"
 #include "base/transport.h"
@@ -59,6 +61,25 @@ struct Adapter {
   }
   static void run(Communicator& communicator, const Arguments& arguments, const Counts& counts) {
     communicator.run(arguments, counts);
+  }
+
+  /// Runs `prepare`, which may change `arguments`, and then the call. If it refuses an argument,
+  /// all ranks throw that. If it throws anything else, the communicator fails.
+  template <typename Prepare>
+  static void runPrepared(Communicator& communicator, Arguments& arguments, Prepare prepare) {
+    ErrorText refusal;
+    try {
+      prepare();
+    } catch (...) {
+      Error error = currentError(communicator.rank());
+      if (error.code() != ErrorCode::invalidArgument) {
+        failCall(communicator);
+        throw error;
+      }
+      refusal = ErrorText(reasonOf(error).substr(0, sizeof(ErrorText) - 1));  // With a terminator.
+      arguments.localError = refusal.text().data();
+    }
+    communicator.run(arguments);
   }
 };
 

@@ -7,6 +7,7 @@
 #include "base/settings.h"
 #include "base/types.h"
 #include "reduce/copy.h"
+#include "reduce/exact_kernels.h"
 #include "reduce/reducer.h"
 
 namespace allfold::detail {
@@ -27,6 +28,7 @@ struct KernelTable {
   std::deque<Steps> steps;  // Those that the reducers point to.
   Float8Kernels e4m3fn{};
   Float8Kernels e5m2{};
+  ExactKernels exact{};
   CopyKernel copy = nullptr;
   RowsKernel copyRows = nullptr;
   Isa isa = Isa::portable;
@@ -43,6 +45,7 @@ Isa chooseTarget(Isa cap);
 void addCopyKernels(KernelTable& table);
 void addFoldKernels(KernelTable& table);
 void addFloat8Kernels(KernelTable& table);
+void addExactKernels(KernelTable& table);
 void addComposedReducers(KernelTable& table);
 
 /// Throws if ALLFOLD_ISA is bad. The table is never freed.

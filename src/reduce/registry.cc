@@ -39,13 +39,17 @@ Registry& registry() {
   return instance;
 }
 
+constexpr auto kOwnNames =
+    std::to_array<std::string_view>({"ExactSum", "exactSum of doubles", "exactSum of floats",
+                                     "exactDot of doubles", "exactDot of floats"});
+
 // Covers all that ranks must have in common to exchange the same messages.
 uint32_t idOf(const Custom& custom) {
   const std::string text =
       concat(normalize(custom.name), ' ', custom.type ? allfold::name(*custom.type) : "", ' ',
              custom.steps.partialSize, ' ', custom.commutes, custom.mayThrow, !custom.steps.load,
              !custom.launch);
-  return shortDigestOf(std::as_bytes(std::span(text))) | 1;  // 0 is for those without a name.
+  return shortDigestOf(std::as_bytes(std::span(text))) | 1;  // Even ones are not registered.
 }
 
 void checkLayout(void* handle, const std::filesystem::path& library) {
@@ -83,7 +87,16 @@ Reduction addReducer(std::string_view name, Custom custom) try {
   throw currentError();
 }
 
+const Custom* ownReducer(OwnReducer which, Custom custom) {
+  custom.name = kOwnNames.at(static_cast<size_t>(which));
+  custom.id = 2 * (static_cast<uint32_t>(which) + 1);
+  return new Custom(std::move(custom));
+}
+
 std::string describeReducer(uint32_t id) {
+  if (id % 2 == 0 && id / 2 - 1 < kOwnNames.size()) {
+    return std::string(kOwnNames[id / 2 - 1]);
+  }
   Registry& all = registry();
   const std::scoped_lock lock(all.mutex);
   for (const Custom& custom : all.reducers) {

@@ -1,4 +1,6 @@
 // A rank that cannot allocate must never answer one call with its next.
+#include <allfold/exact.h>
+
 #include "ranks/allocation_trials.h"
 #include "support/allocations.h"
 #include "support/reducers.h"
@@ -158,6 +160,13 @@ TEST(Allocations, ViewsAndCustomReducers) {
     comm.allreduce(View<const int>(give(value), {10, 3}, {8, 2}), View<int>(out.data(), {30}, {1}),
                    picky);
     return got(value * comm.size(), 30);
+  });
+}
+
+TEST(Allocations, ExactSums) {
+  everywhere([](Communicator& comm, int value) {
+    const double term = value;
+    return exactSum(comm, &term, 1) == value * comm.size();
   });
 }
 

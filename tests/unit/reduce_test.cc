@@ -1,4 +1,3 @@
-// CTest runs these once for each value of ALLFOLD_ISA.
 #include <allfold/reduce.h>
 
 #include <sys/mman.h>
@@ -18,20 +17,12 @@
 #include "reduce/reducer.h"
 #include "support/errors.h"
 #include "support/minifloat.h"
+#include "support/reducers_fixture.h"
 #include "support/reference.h"
 
 namespace allfold::test {
 namespace {
 
-class Reducers : public testing::Test {
- protected:
-  void SetUp() override {
-    const char* wanted = std::getenv("ALLFOLD_ISA");
-    if (wanted != nullptr && instructionSet() != wanted) {
-      GTEST_SKIP() << "this CPU has no " << wanted;
-    }
-  }
-};
 using FullReducers = Reducers;
 
 std::vector<Bytes> randomSources(DataType type, size_t sources, size_t count) {

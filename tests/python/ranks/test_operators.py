@@ -150,7 +150,7 @@ def test_subclasses_and_modes_see_the_in_place_call(size):
     assert tensor.eq(size**3).all()
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_torchscript_takes_the_in_place_call(size):
     def twice(tensor):
         return torch.ops.allfold.all_reduce_(tensor) * 2

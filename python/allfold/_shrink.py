@@ -1,0 +1,29 @@
+"""Mends what torch.distributed.shrink_group makes of an allfold backend."""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed import distributed_c10d
+
+from . import _native
+
+
+def install(devices: list[str]) -> None:
+    make_group = getattr(distributed_c10d, "_create_shrunk_process_group", None)
+    if make_group is None:
+        return
+
+    def make_mended_group(backend: Any, ranks: Any, metadata: Any, *rest: Any) -> Any:
+        group = make_group(backend, ranks, metadata, *rest)
+        if isinstance(backend, _native.Backend):
+            # Torch labels it as gloo or NCCL, and DDP would cast it to that class.
+            custom = dist.ProcessGroup.BackendType.CUSTOM
+            for device in devices:
+                group._register_backend(torch.device(device), custom, backend)
+            group._set_default_backend(custom)
+            # Later groups are numbered from the start again, and would find old addresses.
+            metadata["store"] = dist.PrefixStore(metadata["new_group_name"], metadata["store"])
+        return group
+
+    vars(distributed_c10d)["_create_shrunk_process_group"] = make_mended_group

@@ -1,0 +1,13 @@
+// allfold.exact_sum.
+#pragma once
+
+#include <torch/csrc/utils/pybind.h>
+
+#include "backend.h"
+
+namespace allfold::pytorch {
+
+/// Collective. With the GIL.
+double exactSumOf(Backend& backend, const py::handle& argument);
+
+}  // namespace allfold::pytorch

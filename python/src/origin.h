@@ -1,0 +1,25 @@
+// What a group was connected from, which its survivors need to connect again.
+#pragma once
+
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include <string>
+#include <vector>
+
+#include "session.h"
+
+namespace allfold::pytorch {
+
+struct Origin {
+  c10::intrusive_ptr<c10d::Store> store;
+  std::string name;
+  std::vector<uint64_t> globalRanks;  // By rank in the group.
+
+  /// For some of the ranks, with keys of their own in the store.
+  Origin within(const std::string& prefix, std::vector<uint64_t> members) const;
+
+  /// Collective. Without the GIL.
+  std::shared_ptr<Session> connect(int rank, Session::Milliseconds timeout) const;
+};
+
+}  // namespace allfold::pytorch

@@ -1,0 +1,94 @@
+#include "shards.h"
+
+#include <ATen/ops/empty.h>
+
+#include "backend.h"
+#include "base/text.h"
+#include "comm/shard_fold.h"
+#include "failure.h"
+#include "reduction.h"
+
+namespace allfold::pytorch {
+namespace {
+
+/// Whether nobody else can see its memory, as when the caller passed a temporary.
+bool isOnlyOwner(const at::Tensor& tensor) {
+  const c10::Storage& storage = tensor.storage();
+  return storage.use_count() == 1 && storage.resizable() && storage.nbytes() == tensor.nbytes();
+}
+
+class TensorShards {
+ public:
+  TensorShards(c10::intrusive_ptr<Backend> backend, const at::Tensor& like, size_t shards)
+      : backend_(std::move(backend)),
+        shape_(like.sizes()),
+        dtype_(like.scalar_type()),
+        fold_(shards, like.numel(), typeOf(dtype_), backend_->getRank(), backend_->getSize()) {}
+
+  detail::ShardFold& fold() { return fold_; }
+
+  /// `given` is a detached alias, so only its memory can be shared with the caller.
+  void add(const at::Tensor& given, size_t shard) {
+    try {
+      ArgumentChecks::holdsValues(given);
+      if (given.sizes() != shape_ || given.scalar_type() != dtype_) {
+        detail::refuse("shard ", shard, " is a ", given.scalar_type(), " tensor of shape ",
+                       given.sizes(), ", not a ", dtype_, " one of shape ",
+                       at::IntArrayRef(shape_));
+      }
+    } catch (const Error& error) {
+      fold_.reject(reasonIn(error.what()));
+      return;
+    }
+    at::Tensor data = given.cpu().resolve_conj().resolve_neg().contiguous();
+    const bool isLast = shard == fold_.next() && shard + 1 == fold_.own().end;
+    // The result needs memory anyway, so a rank's only shard is copied straight there.
+    if (isLast && !isOnlyOwner(data) && fold_.own().size() == 1) {
+      data = data.clone();
+    }
+    const bool keeps = isLast && isOnlyOwner(data);
+    fold_.add(shard, data.const_data_ptr(), keeps);
+    if (keeps) {
+      last_ = std::move(data);
+    }
+  }
+
+  at::Tensor allreduce() {
+    at::Tensor result = std::exchange(last_, {});
+    const auto restart = c10::make_scope_exit([&] { fold_.restart(); });
+    backend_->run(
+        detail::Collective::shardSum, at::kCPU,
+        [&](const ArgumentChecks& /*checks*/) {
+          if (!result.defined()) {
+            result = at::empty(shape_, dtype_);
+          }
+        },
+        [&](TensorCollectives& all) { fold_.allreduce(all.communicator(), result.data_ptr()); });
+    return result;
+  }
+
+ private:
+  c10::intrusive_ptr<Backend> backend_;
+  at::DimVector shape_;
+  at::ScalarType dtype_;
+  detail::ShardFold fold_;
+  at::Tensor last_;  // The deferred shard, whose memory becomes the result.
+};
+
+}  // namespace
+
+void defineShardFold(py::module_& module) {
+  const py::call_guard<py::gil_scoped_release> released;
+  py::class_<TensorShards>(module, "ShardFold")
+      .def(py::init<c10::intrusive_ptr<Backend>, const at::Tensor&, size_t>())
+      .def("own",
+           [](TensorShards& self) {
+             return std::pair(self.fold().own().first, self.fold().own().end);
+           })
+      .def("next", [](TensorShards& self) { return self.fold().next(); })
+      .def("reject", [](TensorShards& self, std::string_view why) { self.fold().reject(why); })
+      .def("add", &TensorShards::add, released)
+      .def("all_reduce", &TensorShards::allreduce, released);
+}
+
+}  // namespace allfold::pytorch

@@ -1,0 +1,74 @@
+// What ShardSum does, for adapters too. A rank folds its shards as they come, like a binary
+// counter, and only the subtrees that are left travel.
+#pragma once
+
+#include <allfold/communicator.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/scratch.h"
+#include "reduce/reducer.h"
+#include "schedule/shards.h"
+
+namespace allfold::detail {
+
+class ALLFOLD_API ShardFold {
+ public:
+  ShardFold(size_t shards, size_t count, DataType type, int rank, int size);
+
+  ShardRun own() const { return tree_.runOf(rank_); }
+
+  /// The shard that add() expects.
+  size_t next() const { return next_; }
+
+  /// If it throws, for lack of memory, nothing has changed.
+  void add(size_t shard, const void* data, bool defers);
+
+  /// In the place of add(), for a shard that an adapter cannot take.
+  void reject(std::string_view reason);
+
+  void allreduce(Communicator& comm, void* out);
+
+  /// Drops what has been added.
+  void restart();
+
+ private:
+  /// For when the ranks' subtrees are not those of an allreduce.
+  struct Exchange {
+    std::vector<ShardRun> subtrees;  // Of all ranks.
+    std::vector<size_t> held;        // How many each rank has.
+    size_t step = 0;                 // The elements that a rank folds at a time.
+    Scratch packed;
+    Scratch received;
+    std::vector<size_t> sendCounts;
+    std::vector<size_t> receiveCounts;
+    std::vector<size_t> resultCounts;
+    std::vector<ShardRun> stack;
+    std::vector<std::byte*> values;
+  };
+
+  void foldStack(std::byte* result, size_t first, const void* data) const;
+  void push(const void* data);
+  void prepare(const Communicator& comm, const void* out);
+  void prepareExchange();
+  void sumOverRanks(Communicator& comm, std::byte* out);
+  void exchangeSegment(Communicator& comm, std::byte* out, size_t first, size_t length);
+  void foldReceived(std::byte* out, size_t length);
+
+  ShardTree tree_;
+  size_t rank_;
+  size_t count_;
+  DataType type_;
+  Reducer reducer_;
+  size_t next_;
+  std::string error_;  // The first since the last allreduce.
+  const void* deferred_ = nullptr;
+  Scratch onlyShard_;
+  std::vector<ShardRun> stack_;
+  std::vector<Scratch> sums_;  // Of the subtrees on the stack, and spare ones.
+  Exchange exchange_;
+};
+
+}  // namespace allfold::detail

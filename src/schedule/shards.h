@@ -1,0 +1,72 @@
+// Which rank has which shards, and the whole subtrees of the one order that they make.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+namespace allfold::detail {
+
+struct ShardRun {
+  size_t first;
+  size_t end;
+
+  size_t size() const { return end - first; }
+};
+
+class ShardTree {
+ public:
+  ShardTree(size_t shards, size_t ranks) : shards_(shards), ranks_(ranks) {}
+
+  size_t shards() const { return shards_; }
+  size_t ranks() const { return ranks_; }
+
+  /// The runs are as even as can be, and the first ranks have the longer ones.
+  ShardRun runOf(size_t rank) const { return {startOf(rank), startOf(rank + 1)}; }
+
+  /// The largest subtrees that make up a rank's run, from left to right.
+  std::vector<ShardRun> subtreesOf(size_t rank) const {
+    std::vector<ShardRun> subtrees;
+    for (ShardRun rest = runOf(rank); rest.size() > 0; rest.first = subtrees.back().end) {
+      // Only the last subtrees of the whole tree may lack shards.
+      size_t width = rest.end == shards_ ? std::bit_ceil(rest.size()) : std::bit_floor(rest.size());
+      while (rest.first % width != 0) {
+        width /= 2;
+      }
+      subtrees.push_back({rest.first, std::min(rest.first + width, rest.end)});
+    }
+    return subtrees;
+  }
+
+  /// Whether each rank has one subtree, and the one order over ranks is that over shards.
+  bool followsRanks() const {
+    const size_t width = runOf(0).size();
+    return (ranks_ == 1 || std::has_single_bit(width)) && shards_ > width * (ranks_ - 1) &&
+           startOf(ranks_ - 1) == width * (ranks_ - 1);
+  }
+
+  /// How many subtrees at the end of `stack` become one with `next`, which follows them.
+  size_t completedBy(std::span<const ShardRun> stack, ShardRun next) const {
+    size_t taken = 0;
+    for (; taken < stack.size(); ++taken) {
+      const ShardRun left = stack[stack.size() - 1 - taken];
+      if (left.first % (2 * left.size()) != 0 ||
+          next.end != std::min(left.first + 2 * left.size(), shards_)) {
+        break;
+      }
+    }
+    return taken;
+  }
+
+ private:
+  size_t startOf(size_t rank) const {
+    return rank * (shards_ / ranks_) + std::min(rank, shards_ % ranks_);
+  }
+
+  size_t shards_;
+  size_t ranks_;
+};
+
+}  // namespace allfold::detail
