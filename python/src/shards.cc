@@ -46,10 +46,14 @@ class TensorShards {
     if (isLast && !isOnlyOwner(data) && fold_.own().size() == 1) {
       data = data.clone();
     }
-    const bool keeps = isLast && isOnlyOwner(data);
-    fold_.add(shard, data.const_data_ptr(), keeps);
-    if (keeps) {
+    if (!isOnlyOwner(data)) {
+      fold_.add(shard, data.const_data_ptr(), false);
+    } else if (isLast) {
       last_ = std::move(data);
+      fold_.add(shard, last_.const_data_ptr(), true);
+    } else {
+      const auto owner = std::make_shared<at::Tensor>(std::move(data));
+      fold_.add(shard, owner->const_data_ptr(), false, {owner, owner->data_ptr()});
     }
   }
 

@@ -48,7 +48,7 @@ void ShardFold::reject(std::string_view reason) {
   }
 }
 
-void ShardFold::add(size_t shard, const void* data, bool defers) {
+void ShardFold::add(size_t shard, const void* data, bool defers, std::shared_ptr<void> owner) {
   try {
     if (shard < own().first || shard >= own().end) {
       refuse("shard ", shard, " was added, which is not among this rank's ", own().size());
@@ -76,14 +76,14 @@ void ShardFold::add(size_t shard, const void* data, bool defers) {
     copyBytes(onlyShard_.reserve(bytes), data, bytes);
     deferred_ = onlyShard_.data();
   } else {
-    push(data);
+    push(data, std::move(owner));
   }
   ++next_;
 }
 
 // The next shard and the subtrees from `first` on, which it completes, in one pass over memory.
 void ShardFold::foldStack(std::byte* result, size_t first, const void* data) const {
-  const bool loads = reducer_.partialSize != reducer_.elementSize || type_ == DataType::boolean;
+  const bool loads = loadsShards();
   const size_t depth = stack_.size();
   if (first == depth) {
     loads ? reducer_.fold(result, Form::partial, {&data, 1}, Form::element, count_)
@@ -112,15 +112,28 @@ void ShardFold::foldStack(std::byte* result, size_t first, const void* data) con
   }
 }
 
-void ShardFold::push(const void* data) {
+void ShardFold::push(const void* data, std::shared_ptr<void> owner) {
   const size_t shard = stack_.empty() ? own().first : stack_.back().end;
   const size_t target = stack_.size() - tree_.completedBy(stack_, {shard, shard + 1});
   stack_.reserve(target + 1);
   sums_.resize(std::max(sums_.size(), target + 1));
-  foldStack(sums_[target].reserve(count_ * reducer_.partialSize), target, data);
+  if (target < stack_.size()) {
+    foldStack(sums_[target].data(), target, data);
+  } else if (owner && !loadsShards()) {
+    sums_[target].given = std::move(owner);
+  } else {
+    foldStack(sums_[target].own.reserve(count_ * reducer_.partialSize), target, data);
+  }
+  dropGivenFrom(target + 1);
   const size_t first = target == stack_.size() ? shard : stack_[target].first;
   stack_.resize(target);
   stack_.push_back({first, shard + 1});
+}
+
+void ShardFold::dropGivenFrom(size_t level) {
+  for (; level < sums_.size(); ++level) {
+    sums_[level].given.reset();
+  }
 }
 
 void ShardFold::restart() {
@@ -128,6 +141,7 @@ void ShardFold::restart() {
   deferred_ = nullptr;
   error_.clear();
   stack_.clear();
+  dropGivenFrom(0);
 }
 
 void ShardFold::allreduce(Communicator& comm, void* out) {

@@ -23,8 +23,9 @@ class ALLFOLD_API ShardFold {
   /// The shard that add() expects.
   size_t next() const { return next_; }
 
-  /// If it throws, for lack of memory, nothing has changed.
-  void add(size_t shard, const void* data, bool defers);
+  /// If it throws, for lack of memory, nothing has changed. With an `owner`, it may keep the
+  /// shard's memory for a partial sum.
+  void add(size_t shard, const void* data, bool defers, std::shared_ptr<void> owner = nullptr);
 
   /// In the place of add(), for a shard that an adapter cannot take.
   void reject(std::string_view reason);
@@ -35,6 +36,13 @@ class ALLFOLD_API ShardFold {
   void restart();
 
  private:
+  struct PartialSum {
+    std::byte* data() const { return given ? static_cast<std::byte*>(given.get()) : own.data(); }
+
+    Scratch own;
+    std::shared_ptr<void> given;
+  };
+
   /// For when the ranks' subtrees are not those of an allreduce.
   struct Exchange {
     std::vector<ShardRun> subtrees;  // Of all ranks.
@@ -50,7 +58,11 @@ class ALLFOLD_API ShardFold {
   };
 
   void foldStack(std::byte* result, size_t first, const void* data) const;
-  void push(const void* data);
+  bool loadsShards() const {
+    return reducer_.partialSize != reducer_.elementSize || type_ == DataType::boolean;
+  }
+  void push(const void* data, std::shared_ptr<void> owner = nullptr);
+  void dropGivenFrom(size_t level);
   void prepare(const Communicator& comm, const void* out);
   void prepareExchange();
   void sumOverRanks(Communicator& comm, std::byte* out);
@@ -67,7 +79,7 @@ class ALLFOLD_API ShardFold {
   const void* deferred_ = nullptr;
   Scratch onlyShard_;
   std::vector<ShardRun> stack_;
-  std::vector<Scratch> sums_;  // Of the subtrees on the stack, and spare ones.
+  std::vector<PartialSum> sums_;  // Of the subtrees on the stack, and spare ones.
   Exchange exchange_;
 };
 

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <allfold/cuda_custom.h>
+#include <allfold/exact.h>
 #include <allfold/gloo_mpi.h>
 #include <allfold/mpi.h>
 #include <allfold/scalar.h>
+#include <allfold/shards.h>
 
 #include <gloo/allreduce_ring.h>
 #include <gloo/rendezvous/file_store.h>
