@@ -24,8 +24,8 @@ add_library(allfold_objects OBJECT
   schedule/algorithms.cc schedule/hierarchical.cc schedule/lower.cc schedule/pairwise.cc
   schedule/planner.cc schedule/program_cache.cc schedule/radix.cc schedule/ring.cc
   schedule/spread.cc
-  shm/attach.cc shm/cells.cc shm/descriptor_socket.cc shm/host_group.cc shm/peer_buffers.cc
-  shm/presence.cc shm/shared_memory.cc shm/single_copy.cc
+  shm/attach.cc shm/cells.cc shm/descriptor_socket.cc shm/eager_ring.cc shm/host_group.cc
+  shm/peer_buffers.cc shm/presence.cc shm/shared_memory.cc shm/single_copy.cc
   progress/peer_monitor.cc progress/queue.cc
   net/executor.cc net/handshake.cc net/host_memory.cc
   device/calls.cc device/peer_memory.cc device/probe.cc device/staging.cc
@@ -70,6 +70,15 @@ function(allfold_library target name)
           DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/allfold)
 endfunction()
 
+# A project in C or Fortran cannot import the C++ targets, so `target` must not name them.
+function(allfold_link_by_file target)
+  foreach(library IN LISTS ARGN)
+    target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:$<TARGET_LINKER_FILE:${library}>>)
+    add_dependencies(${target} ${library})
+  endforeach()
+  set_target_properties(${target} PROPERTIES BUILD_RPATH ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+endfunction()
+
 allfold_library(allfold allfold)
 target_link_libraries(allfold PRIVATE allfold_objects)
 target_compile_features(allfold PUBLIC cxx_std_20)
@@ -89,4 +98,8 @@ if(ALLFOLD_MPI)
     mpi/connect.cc mpi/fibers.cc mpi/ops.cc mpi/private_comm.cc mpi/transport.cc)
   target_link_libraries(allfold_mpi PUBLIC allfold MPI::MPI_CXX)
   add_subdirectory(preload)
+  add_subdirectory(c)
+endif()
+if(ALLFOLD_FORTRAN)
+  add_subdirectory(fortran)
 endif()

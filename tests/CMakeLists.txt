@@ -173,6 +173,7 @@ if(ALLFOLD_BENCH AND ALLFOLD_EXAMPLES)
 endif()
 
 if(ALLFOLD_MPI)
+  add_subdirectory(c)
   add_subdirectory(preload)
 endif()
 if(ALLFOLD_GLOO AND ALLFOLD_MPI)

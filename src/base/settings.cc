@@ -171,6 +171,10 @@ Isa isaCap() {
   return choose<Isa>(std::nullopt, "ALLFOLD_ISA", kIsas, Isa::avx512fp16);
 }
 
+bool reportSetting() {
+  return choose<bool>(std::nullopt, "ALLFOLD_REPORT", kSwitches, false);
+}
+
 bool reorders(Algorithm algorithm, int bcubeBase) {
   return algorithm == Algorithm::ring || algorithm == Algorithm::segmentedRing ||
          (algorithm == Algorithm::bcube && !std::has_single_bit(static_cast<unsigned>(bcubeBase)));
@@ -188,6 +192,7 @@ Settings resolveSettings(const Options& options) {
   settings.singleCopy = choose<bool>(std::nullopt, "ALLFOLD_SINGLE_COPY", kSwitches, true);
   settings.cudaIpc = choose<bool>(std::nullopt, "ALLFOLD_CUDA_IPC", kSwitches, true);
   settings.log = choose(options.log, "ALLFOLD_LOG", kSwitches, false);
+  reportSetting();  // Only checks it.
   settings.hostId = options.hostId.value_or(std::string(variable("ALLFOLD_HOST_ID").value_or("")));
   if (options.timeout) {
     if (options.timeout->count() < 0) {

@@ -18,6 +18,9 @@ std::string_view name(Isa isa) noexcept;
 /// ALLFOLD_ISA.
 Isa isaCap();
 
+/// ALLFOLD_REPORT.
+bool reportSetting();
+
 inline constexpr int kMaxBcubeBase = 64;
 
 /// For a transport that has no timeout of its own.

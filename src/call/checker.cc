@@ -5,6 +5,7 @@
 #include "base/buffer_checks.h"
 #include "base/device_pointer.h"
 #include "base/digest.h"
+#include "reduce/registry.h"
 
 namespace allfold::detail {
 
@@ -95,11 +96,13 @@ void CallChecker::chooseReducer(const Reduction& reduction, Call& call) {
   call.reducer = Reducer::of(reduction, static_cast<size_t>(size_));
   call.signature.identify(reduction, call.reducer.elementSize,
                           device_ != nullptr && call.collective != Collective::barrier);
-  if (const Custom* custom = Reducer::customOf(reduction)) {
+  const Custom* custom = Reducer::customOf(reduction);
+  if (custom != nullptr) {
     call.reducer.thrown = custom->mayThrow ? &thrown_ : nullptr;
   } else if (!call.pattern().folds && call.pattern().givers != Ranks::none) {
     call.reducer = Reducer::copying(call.reducer.elementSize);
-  } else if (reduction.op() == Op::scaledSum) {
+  }
+  if (custom != nullptr ? hasPaddedElements(*custom) : reduction.op() == Op::scaledSum) {
     converter_ = call.reducer;
     call.converter = &converter_;
     call.reducer = converter_.within(Form::partial);

@@ -12,6 +12,8 @@
 namespace allfold::detail {
 
 class FailureState;
+class HostGroup;
+class Topology;
 
 inline void checkRankCount(int size) {
   if (size > Communicator::kMaxRanks) {
@@ -37,9 +39,16 @@ struct Adapter {
   ALLFOLD_API static void setInterrupt(Communicator& communicator,
                                        std::function<bool()> interrupted);
 
-  /// Makes waits yield the core but never sleep, for a transport that moves other traffic only
-  /// while it is polled. The communicator must make no asynchronous calls.
-  ALLFOLD_API static void stayAwake(Communicator& communicator);
+  /// Sets WaitPolicy::assist. The communicator must make no asynchronous calls of its own.
+  ALLFOLD_API static void setAssist(Communicator& communicator, Nanoseconds (*assist)());
+
+  ALLFOLD_API static const Topology& topologyOf(Communicator& communicator);
+
+  /// For an EagerRing. Null unless all ranks share memory.
+  ALLFOLD_API static HostGroup* onlyHostOf(Communicator& communicator);
+
+  /// For an error in a call on that ring: ends the communicator, tells the other ranks, and throws.
+  [[noreturn]] ALLFOLD_API static void fail(Communicator& communicator, Error error);
 
   /// The longest wait for another rank; zero is for ever. Returns the one before. No call may be
   /// running.
@@ -66,7 +75,8 @@ struct Adapter {
   /// Runs `prepare`, which may change `arguments`, and then the call. If it refuses an argument,
   /// all ranks throw that. If it throws anything else, the communicator fails.
   template <typename Prepare>
-  static void runPrepared(Communicator& communicator, Arguments& arguments, Prepare prepare) {
+  static void runPrepared(Communicator& communicator, Arguments& arguments, Prepare prepare,
+                          const Counts* counts = nullptr) {
     ErrorText refusal;
     try {
       prepare();
@@ -79,7 +89,7 @@ struct Adapter {
       refusal = ErrorText(reasonOf(error).substr(0, sizeof(ErrorText) - 1));  // With a terminator.
       arguments.localError = refusal.text().data();
     }
-    communicator.run(arguments);
+    counts != nullptr ? communicator.run(arguments, *counts) : communicator.run(arguments);
   }
 };
 

@@ -70,8 +70,21 @@ void detail::Adapter::setInterrupt(Communicator& communicator, std::function<boo
   communicator.state().engine.policy().interrupted = std::move(interrupted);
 }
 
-void detail::Adapter::stayAwake(Communicator& communicator) {
-  communicator.state().engine.policy().assist = [] { return Nanoseconds::zero(); };
+void detail::Adapter::setAssist(Communicator& communicator, Nanoseconds (*assist)()) {
+  communicator.state().engine.policy().assist = assist;
+}
+
+const detail::Topology& detail::Adapter::topologyOf(Communicator& communicator) {
+  return communicator.state().engine.router().topology();
+}
+
+detail::HostGroup* detail::Adapter::onlyHostOf(Communicator& communicator) {
+  Router& router = communicator.state().engine.router();
+  return router.peers() != nullptr ? router.host() : nullptr;
+}
+
+void detail::Adapter::fail(Communicator& communicator, Error error) {
+  communicator.state().engine.fail(std::move(error));
 }
 
 void Collectives::drain() {

@@ -20,7 +20,7 @@ void runCollective(const char* call, Scratch& memory, const WaitPolicy& policy, 
   try {
     for (Backoff backoff(policy, Backoff::kSpinsOnTransport);;) {
       int done = 0;
-      checkMpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), call);
+      checkMpi(PMPI_Test(&request, &done, MPI_STATUS_IGNORE), call);
       if (done != 0) {
         return;
       }

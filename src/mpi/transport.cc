@@ -30,7 +30,7 @@ bool spansNodes(MPI_Comm comm, uint64_t* bits, Scratch& memory, const WaitPolicy
   bits[0] = nodeDigest();
   bits[1] = ~bits[0];
   runCollective("MPI_Iallreduce", memory, policy, [&](MPI_Request* request) {
-    return MPI_Iallreduce(MPI_IN_PLACE, bits, 2, MPI_UINT64_T, MPI_BOR, comm, request);
+    return PMPI_Iallreduce(MPI_IN_PLACE, bits, 2, MPI_UINT64_T, MPI_BOR, comm, request);
   });
   return (bits[0] & bits[1]) != 0;
 }

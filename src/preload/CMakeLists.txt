@@ -1,6 +1,8 @@
 # The settings are needed before there is a communicator, and liballfold hides their reader.
 allfold_library(allfold_preload preload
-  collective_transport.cc comm_state.cc directory.cc duplications.cc entry.cc errors.cc cache.cc
-  foreign_gpus.cc gather.cc sessions.cc
+  blocks.cc cache.cc collective_transport.cc comm_state.cc datatype.cc directory.cc duplications.cc
+  eager_call.cc entry_collectives.cc entry_fortran.cc entry_lifetime.cc entry_requests.cc errors.cc
+  exchanges.cc foreign_gpus.cc headers.cc locations.cc operations.cc other_mpi.cc over_mpi.cc
+  pending_calls.cc reduction_call.cc reductions.cc report.cc requests.cc user_operation.cc
   ../base/settings.cc ../base/text.cc)
-target_link_libraries(allfold_preload PRIVATE allfold_mpi)
+target_link_libraries(allfold_preload PRIVATE allfold_mpi ${CMAKE_DL_LIBS})

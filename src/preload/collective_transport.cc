@@ -136,7 +136,7 @@ void CollectiveTransport::start(std::span<const Message> sends, std::span<const 
                       batch.zeros.data(), batch.in.types.data(), comm_->handle, request...),
              "MPI_Alltoallw");
   };
-  comm_->blocking ? call(PMPI_Alltoallw) : call(PMPI_Ialltoallw, &batch.request);
+  comm_->besideDuplication ? call(PMPI_Alltoallw) : call(PMPI_Ialltoallw, &batch.request);
   ++posted_;
 }
 
@@ -156,7 +156,9 @@ bool CollectiveTransport::retire() {
 void CollectiveTransport::progress() {
   constexpr int kUnlikelyTag = 32749;
   int found = 0;
-  PMPI_Iprobe((rank() + 1) % size(), kUnlikelyTag, comm_->handle, &found, MPI_STATUS_IGNORE);
+  if (!onWorkerThread) {
+    PMPI_Iprobe((rank() + 1) % size(), kUnlikelyTag, comm_->handle, &found, MPI_STATUS_IGNORE);
+  }
 }
 
 // A collective cannot be cancelled, and the other ranks cannot be told.

@@ -14,6 +14,9 @@
 
 namespace allfold::preload {
 
+/// Set on the preload's own threads, which must never call MPI.
+inline constinit thread_local bool onWorkerThread = false;
+
 class CollectiveTransport final : public detail::Transport {
  public:
   explicit CollectiveTransport(const ProgramComm& comm);

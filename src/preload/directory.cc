@@ -55,10 +55,9 @@ OwnedState stateIfServed(MPI_Comm comm, Purpose purpose) {
   try {
     return OwnedState(new CommState(comm));
   } catch (const std::exception&) {
-    if (purpose != Purpose::reduction) {
-      throw;
+    if (purpose == Purpose::headers) {
+      Headers::reportFailure(ProgramComm(comm));
     }
-    Gather::reportFailure(ProgramComm(comm));
     return OwnedState(&CommState::failed());
   }
 }
@@ -69,6 +68,18 @@ void forgetAttributeKey() {
   const std::scoped_lock lock(keyMutex);
   currentKey = MPI_KEYVAL_INVALID;
   Recent::currentEra.fetch_add(1, std::memory_order_relaxed);  // See stateOf().
+}
+
+Reason whyNotServed(MPI_Comm comm) {
+  int inter = 0;
+  int size = 0;
+  if (!isUsable(comm) || PMPI_Comm_test_inter(comm, &inter) != MPI_SUCCESS ||
+      PMPI_Comm_size(comm, &size) != MPI_SUCCESS) {
+    return Reason::refused;
+  }
+  return inter != 0  ? Reason::intercommunicator
+         : size == 1 ? Reason::singleRank
+                     : Reason::tooManyRanks;
 }
 
 CommState* lookUp(MPI_Comm comm, Purpose purpose) {

@@ -38,15 +38,18 @@ struct Recent {
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local Recent recent{};
 
 /// Whether the other ranks are about to wait for this one, and so must hear if it has no memory.
-enum class Purpose : uint8_t { reduction, other };
+enum class Purpose : uint8_t { headers, other };
 
 CommState* lookUp(MPI_Comm comm, Purpose purpose);
 
 /// For a session that starts MPI afresh.
 void forgetAttributeKey();
 
+/// For a communicator that has no state.
+Reason whyNotServed(MPI_Comm comm);
+
 /// Makes one at first sight. Null for a communicator whose calls are all passed on.
-inline CommState* stateOf(MPI_Comm comm, Purpose purpose = Purpose::reduction) {
+inline CommState* stateOf(MPI_Comm comm, Purpose purpose) {
   // Relaxed: the program synchronises when it hands this thread a new communicator.
   if (recent.era == Recent::currentEra.load(std::memory_order_relaxed)) {
     for (const Recent::Entry& entry : recent.entries) {

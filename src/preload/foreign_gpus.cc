@@ -57,10 +57,9 @@ void findRuntimes() {
 
 }  // namespace
 
-bool hasForeignGpuRuntime(const void* in, const void* out) {
+bool hasForeignGpuRuntime(const void* pointer) {
   static constinit detail::LibraryWatch watch;
-  watch.update(in, findRuntimes);
-  watch.update(out, findRuntimes);
+  watch.update(pointer, findRuntimes);
   return hipQuery.load(std::memory_order_relaxed) != nullptr ||
          hasLevelZero.load(std::memory_order_relaxed);
 }

@@ -6,7 +6,7 @@ namespace allfold::preload {
 /// Why the buffer is not known to be host memory, or null if it is.
 const char* foreignGpuError(const void* pointer);
 
-/// Whether foreignGpuError() can be anything but null for these buffers.
-bool hasForeignGpuRuntime(const void* in, const void* out);
+/// Whether foreignGpuError() can be anything but null for this buffer.
+bool hasForeignGpuRuntime(const void* pointer);
 
 }  // namespace allfold::preload

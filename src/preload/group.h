@@ -35,8 +35,12 @@ class Group {
   }
 
   bool isWithinWorld() const {
+    const Group world(MPI_COMM_WORLD);
+    if (handle_ == world.handle_) {  // As for a duplicate.
+      return true;
+    }
     Group common;
-    detail::checkMpi(PMPI_Group_intersection(handle_, Group(MPI_COMM_WORLD).get(), &common.handle_),
+    detail::checkMpi(PMPI_Group_intersection(handle_, world.handle_, &common.handle_),
                      "MPI_Group_intersection");
     return common.size() == size();
   }

@@ -21,9 +21,14 @@ struct ProgramComm {
   int rank = 0;
   int size = 0;
 
-  /// Whether the collectives must be blocking ones, which have no timeout; see duplications.h. The
-  /// same on all ranks, since the two forms do not match each other.
-  bool blocking = false;
+  // These two are the same on all ranks, since blocking and nonblocking collectives do not match
+  // each other. Blocking ones have no timeout.
+
+  /// They must be blocking ones; see duplications.h.
+  bool besideDuplication = false;
+
+  /// They may be, which is faster: the ranks are on one host, and none has a timeout.
+  bool mayBlock = false;
 };
 
 }  // namespace allfold::preload

@@ -131,8 +131,11 @@ void CallQueue::runWaiting() {
   }
 }
 
-bool CallQueue::runDeferred() {
+bool CallQueue::runDeferred(const std::atomic<bool>* done) {
   Lock lock(mutex_);
+  if (done != nullptr && done->load(std::memory_order_relaxed)) {  // The lock orders it.
+    return false;
+  }
   // A barrier would wait for the very completion that a queue's thread is in.
   if (servedQueue != nullptr || order_.next->kind != Entry::Kind::waitingJob || !isDeferring()) {
     return false;

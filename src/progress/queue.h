@@ -97,8 +97,9 @@ class ALLFOLD_API CallQueue : public std::enable_shared_from_this<CallQueue> {
 
   void runWaiting();
 
-  /// Runs the next call on this thread, if it is deferred, and says whether it was.
-  bool runDeferred();
+  /// Runs the next call on this thread, if it is deferred, and says whether it did. It does not
+  /// once a call has set `done`, since the later ones may be waiting for this thread.
+  bool runDeferred(const std::atomic<bool>* done = nullptr);
 
   /// Hands the deferred calls to the worker now.
   void startDeferred();

@@ -3,6 +3,8 @@
 // 4096, as a page-aligned slot and a block from malloc are.
 #pragma once
 
+#include <allfold/config.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -30,7 +32,7 @@ inline constexpr size_t kLeastKernelCopy = 256;
 using RowsKernel = void (*)(std::byte* to, ptrdiff_t toStride, const std::byte* from,
                             ptrdiff_t fromStride, size_t rows, size_t bytes);
 
-CopyKernel copyKernel();
+ALLFOLD_API CopyKernel copyKernel();
 RowsKernel rowsKernel();
 
 /// Starts to fetch a cache line with the right to write it.

@@ -39,9 +39,9 @@ Registry& registry() {
   return instance;
 }
 
-constexpr auto kOwnNames =
-    std::to_array<std::string_view>({"ExactSum", "exactSum of doubles", "exactSum of floats",
-                                     "exactDot of doubles", "exactDot of floats"});
+constexpr auto kOwnNames = std::to_array<std::string_view>(
+    {"ExactSum", "exactSum of doubles", "exactSum of floats", "exactDot of doubles",
+     "exactDot of floats", "MPI_MAXLOC", "MPI_MINLOC", "an operation from MPI_Op_create"});
 
 // Covers all that ranks must have in common to exchange the same messages.
 uint32_t idOf(const Custom& custom) {
@@ -89,13 +89,13 @@ Reduction addReducer(std::string_view name, Custom custom) try {
 
 const Custom* ownReducer(OwnReducer which, Custom custom) {
   custom.name = kOwnNames.at(static_cast<size_t>(which));
-  custom.id = 2 * (static_cast<uint32_t>(which) + 1);
+  custom.id = ownId(which);
   return new Custom(std::move(custom));
 }
 
 std::string describeReducer(uint32_t id) {
-  if (id % 2 == 0 && id / 2 - 1 < kOwnNames.size()) {
-    return std::string(kOwnNames[id / 2 - 1]);
+  if (const uint32_t which = id % 256 / 2 - 1; id % 2 == 0 && which < kOwnNames.size()) {
+    return std::string(kOwnNames[which]);
   }
   Registry& all = registry();
   const std::scoped_lock lock(all.mutex);

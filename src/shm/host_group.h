@@ -67,6 +67,8 @@ class HostGroup {
     }
   }
 
+  uint64_t finishedCalls() const { return finished_; }
+
   void throwIfFailed() const;
 
   /// Throws if any member has left or died before the end of this call.
@@ -99,7 +101,7 @@ class HostGroup {
 
   Board& board() const { return part(0).board; }
   void awaitSlowly(int member, const std::atomic<uint64_t>& counter, uint64_t value) const;
-  void wake() const noexcept;
+  ALLFOLD_API void wake() const noexcept;
 
   LockedMapping memory_;
   std::vector<int> ranks_;

@@ -42,6 +42,37 @@ struct alignas(kApart) Cell {
 
 static_assert(offsetof(Cell, payload) % Reduction::kMaxAlignment == 0);
 
+/// What a rank tells the others about a call in its eager ring.
+struct EagerLabel {
+  /// Where the rank's data is. If it is not in the entry, the later a value, the worse.
+  enum Data : uint8_t { inEntry, inBuffer, inGpuBuffer, inDerivedType, invalid };
+
+  uint64_t bytes = 0;
+  uint32_t reduction = 0;
+  uint16_t root = 0;
+  Collective collective{};
+  Data data = inEntry;
+};
+
+struct alignas(kCacheLineBytes) EagerEntry {
+  static constexpr uint32_t kInline = UINT32_MAX;
+
+  std::atomic<uint64_t> call;
+  EagerLabel label;
+  uint32_t place;  // Of the payload in the regions, or kInline.
+  alignas(Reduction::kMaxAlignment) std::array<std::byte, 32> payload;
+};
+static_assert(sizeof(EagerEntry) == kCacheLineBytes);
+
+struct EagerPart {
+  static constexpr size_t kEntries = 512;
+  static constexpr size_t kRegions = 6;
+  static constexpr size_t kRegionBytes = 17 * kKiB;
+
+  alignas(kApart) std::array<EagerEntry, kEntries> entries;
+  std::array<std::byte, kRegions * kRegionBytes> regions;
+};
+
 /// Read often and written rarely. The first rank's serves the whole group.
 struct alignas(kApart) Board {
   std::atomic<uint32_t> sleepers;
@@ -55,13 +86,15 @@ struct HostPart {
   Board board;
   Counter left;      // A Departure.
   Counter core;      // Where the rank last ran, plus one. Written only when it changes.
-  Counter finished;  // Calls. Peers read it only once the rank has left.
+  Counter finished;  // Calls. Peers read it once the rank has left, or their ring is full.
 
   /// Calls alternate between the two. A rank that writes call n + 2 has seen every peer's n + 1,
   /// so they have all finished reading n.
   std::array<Cell, 2> cells;
 
   Counter stages;  // Of programs, that the rank has finished.
+
+  EagerPart eager;
 
   /// Segments take them in turn.
   alignas(4096) std::array<std::array<std::byte, kSlotBytes>, kSlots> slots;

@@ -46,7 +46,8 @@ class Manual(unittest.TestCase):
         self.runs([*COMPILER, *flags, "-DOMPI_SKIP_MPICXX", "-x", "c++", "-"], source)
 
     def test_cmake_is_that_of_the_tested_consumer(self):
-        consumer = (ROOT / "tests/packages/consumer/CMakeLists.txt").read_text()
+        projects = ROOT.glob("tests/packages/consumer/**/CMakeLists.txt")
+        consumer = "".join(path.read_text() for path in projects)
         for _, _, code in blocks("cmake"):
             for line in code.splitlines():
                 self.assertIn(line.split("#")[0].strip(), consumer)

@@ -6,7 +6,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 cp -r "$root/tests/packages/consumer" .
-cp "$root"/mpi_examples/{allreduce,faster_gloo}.cc consumer
+cp "$root"/mpi_examples/{allreduce.cc,faster_gloo.cc,from_c.c,from_fortran.f90} consumer
 
 on_ranks() { "$root/scripts/run-ranks" --mpi "$@"; }
 sums() { on_ranks 3 "$@" | grep -F '1 + ... + 3 = 6'; }

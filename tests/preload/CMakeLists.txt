@@ -1,6 +1,7 @@
 add_executable(preload_tests
   allocation_test.cc communicators_test.cc errors_test.cc cache_test.cc harness.cc results_test.cc
-  routes_test.cc ../ranks/world.cc ../support/allocations.cc)
+  exchanges_test.cc operations_test.cc requests_test.cc routes_test.cc
+  ../ranks/world.cc ../support/allocations.cc)
 target_link_libraries(preload_tests PRIVATE allfold::allfold allfold_test_support MPI::MPI_CXX
                                             ${CMAKE_DL_LIBS})
 set_target_properties(preload_tests PROPERTIES ENABLE_EXPORTS ON)
@@ -25,6 +26,9 @@ function(allfold_preload_test name layout filter)
   set(full "")
   if(filter MATCHES "^Full")
     set(full FULL)
+  endif()
+  if(layout MATCHES "[+]")
+    list(APPEND ARGN SEVERAL_HOSTS=1)
   endif()
   allfold_test(preload.${name} ${full} PROCESSORS 2
                COMMAND ${run_ranks} ${layout} env LD_PRELOAD=${preload} ${ARGN}
@@ -59,12 +63,39 @@ set_tests_properties(preload.fatal PROPERTIES PASS_REGULAR_EXPRESSION "disagree 
                                               FAIL_REGULAR_EXPRESSION "went on")
 allfold_preload_test(huge 2 Full*)
 
+add_executable(preload_reported reported.c)
+target_link_libraries(preload_reported PRIVATE MPI::MPI_CXX)
+add_dependencies(preload_tests preload_reported)
+allfold_test(preload.report PROCESSORS 2
+             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/report_test.sh ${preload}
+                     $<TARGET_FILE:preload_reported>)
+
+if(MPI_Fortran_FOUND)
+  foreach(interface F77_HEADER F90_MODULE F08_MODULE)
+    string(TOLOWER ${interface} name)
+    add_executable(preload_${name} fortran_test.F90)
+    target_compile_definitions(preload_${name} PRIVATE ${interface})
+    # Without explicit interfaces, buffers of several types are a mismatch.
+    target_compile_options(preload_${name} PRIVATE -fallow-argument-mismatch -w -ffree-line-length-none)
+    target_link_libraries(preload_${name} PRIVATE MPI::MPI_Fortran)
+    set_target_properties(preload_${name} PROPERTIES Fortran_MODULE_DIRECTORY ${name})
+    add_dependencies(preload_tests preload_${name})
+    allfold_test(preload.fortran.${name} PROCESSORS 2
+                 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/fortran_test.sh ${preload}
+                         $<TARGET_FILE:preload_${name}>)
+  endforeach()
+else()
+  allfold_test(preload.fortran COMMAND sh -c "echo skipped: no Fortran for MPI && exit 77")
+endif()
+
 # Debian builds these two programs against its Open MPI.
 if("${MPI_CXX_LIBRARIES}" MATCHES "^/usr/lib/[^;]*openmpi")
   allfold_test(preload.mpi4py PROCESSORS 2 COMMAND sh -c
     "\"$0\" -c 'import mpi4py' || { echo skipped: mpi4py is not installed && exit 77\n}\n exec \"$@\""
     ${ALLFOLD_PYTHON} ${run_ranks} 3 env LD_PRELOAD=${preload} ${ALLFOLD_PYTHON}
     ${CMAKE_CURRENT_SOURCE_DIR}/mpi4py_test.py)
+  allfold_test(preload.other_mpi PROCESSORS 2
+               COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/other_mpi_test.sh ${preload})
   allfold_test(preload.hpcc FULL PROCESSORS 2
                COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/hpcc_test.sh ${preload})
 else()

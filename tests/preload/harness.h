@@ -40,6 +40,41 @@ class Duplicate {
   MPI_Comm comm_ = MPI_COMM_NULL;
 };
 
+/// One at a time.
+class UserOperation {
+ public:
+  UserOperation(MPI_User_function* function, bool commutes) {
+    MPI_Op_create(function, commutes ? 1 : 0, &current);
+  }
+  UserOperation(const UserOperation&) = delete;
+  UserOperation& operator=(const UserOperation&) = delete;
+  ~UserOperation() { MPI_Op_free(&current); }
+
+  operator MPI_Op() const { return current; }
+
+  static inline MPI_Op current{};
+};
+
+class DerivedType {
+ public:
+  /// `make` is one of MPI's constructors.
+  template <typename Make, typename... Arguments>
+  explicit DerivedType(Make make, Arguments... arguments) {
+    make(arguments..., &type_);
+    MPI_Type_commit(&type_);
+  }
+  DerivedType(const DerivedType&) = delete;
+  DerivedType& operator=(const DerivedType&) = delete;
+  ~DerivedType() { MPI_Type_free(&type_); }
+
+  operator MPI_Datatype() const { return type_; }
+
+ private:
+  MPI_Datatype type_ = MPI_DATATYPE_NULL;
+};
+
+bool onOneHost();
+
 /// Makes a call so large that the preload sets the communicator up.
 void warm(MPI_Comm comm);
 

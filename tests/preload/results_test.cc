@@ -1,6 +1,7 @@
 // The calls that the preload takes have allfold's bits, from a communicator's first call on.
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "preload/harness.h"
 
@@ -13,7 +14,7 @@ struct MpiPair {
   Pair pair;
 };
 
-/// The standard's table of predefined operations, for the C and C++ types but long double.
+/// The standard's table of predefined operations, but for long double and LOGICAL.
 std::vector<MpiPair> standardPairs() {
   using Types = std::vector<std::pair<MPI_Datatype, DataType>>;
   using enum DataType;
@@ -27,20 +28,20 @@ std::vector<MpiPair> standardPairs() {
                        {MPI_INT32_T, int32},      {MPI_UINT32_T, uint32},
                        {MPI_INT64_T, int64},      {MPI_UINT64_T, uint64},
                        {MPI_LONG_LONG_INT, int64}};
-  const Types multiLanguage{{MPI_AINT, int64}, {MPI_OFFSET, int64}, {MPI_COUNT, int64}};
+  const Types multiLanguage{{MPI_AINT, int64},    {MPI_OFFSET, int64},  {MPI_COUNT, int64},
+                            {MPI_INTEGER, int32}, {MPI_INTEGER1, int8}, {MPI_INTEGER8, int64}};
   const Types floats{
-      {MPI_FLOAT, float32},
-      {MPI_DOUBLE, float64},
+      {MPI_FLOAT, float32},      {MPI_DOUBLE, float64},
+      {MPI_REAL, float32},       {MPI_DOUBLE_PRECISION, float64},
+      {MPI_REAL8, float64},
 #ifdef MPIX_BFLOAT16
-      {MPIX_C_FLOAT16, float16},
-      {MPIX_BFLOAT16, bfloat16},
+      {MPIX_C_FLOAT16, float16}, {MPIX_BFLOAT16, bfloat16},
 #endif
   };
-  const Types complexes{{MPI_C_COMPLEX, complex64},
-                        {MPI_C_FLOAT_COMPLEX, complex64},
-                        {MPI_C_DOUBLE_COMPLEX, complex128},
-                        {MPI_CXX_FLOAT_COMPLEX, complex64},
-                        {MPI_CXX_DOUBLE_COMPLEX, complex128}};
+  const Types complexes{{MPI_C_COMPLEX, complex64},           {MPI_C_FLOAT_COMPLEX, complex64},
+                        {MPI_C_DOUBLE_COMPLEX, complex128},   {MPI_CXX_FLOAT_COMPLEX, complex64},
+                        {MPI_CXX_DOUBLE_COMPLEX, complex128}, {MPI_COMPLEX, complex64},
+                        {MPI_DOUBLE_COMPLEX, complex128}};
   const Types bools{{MPI_C_BOOL, boolean}, {MPI_CXX_BOOL, boolean}};
 
   std::vector<MpiPair> pairs;
@@ -117,6 +118,52 @@ TEST(Results, AtAnyCountInPlaceOrNot) {
         EXPECT_TRUE(reduces(MPI_COMM_WORLD, kFloatSum, count, scatters, inPlace));
       }
     }
+  }
+}
+
+TEST(Results, OfAReduceAtAnyRoot) {
+  for (const int count : {1, 8, 9, 1024, 4097, 16'385, 70'001}) {
+    const auto inputs = inputsOf(DataType::float32, static_cast<size_t>(count));
+    const Bytes expected = expectedFold(kFloatSum.pair, inputs);
+    inBothStages([&](MPI_Comm comm) {
+      const int before = passedOn;
+      for (const int root : {0, worldSize() - 1}) {
+        const bool gets = worldRank() == root;
+        Bytes data = own(inputs);
+        Bytes out(data.size());
+        MPI_Reduce(data.data(), gets ? out.data() : nullptr, count, MPI_FLOAT, MPI_SUM, root, comm);
+        MPI_Reduce(gets ? MPI_IN_PLACE : data.data(), data.data(), count, MPI_FLOAT, MPI_SUM, root,
+                   comm);
+        EXPECT_TRUE(sameValues(DataType::float32, data.data(), gets ? expected : own(inputs)));
+        EXPECT_TRUE(!gets || sameValues(DataType::float32, out.data(), expected)) << count;
+      }
+      EXPECT_EQ(passedOn, before);
+    });
+  }
+}
+
+TEST(Results, OfAReduceScatterWithUnequalBlocks) {
+  for (const int unit : {0, 1, 100, 30'001}) {
+    std::vector<int> counts(static_cast<size_t>(worldSize()));
+    std::ranges::generate(counts, [&, rank = 0]() mutable { return (rank++ + 2) % 3 * unit; });
+    const auto bytesBefore = [&](int rank) {
+      return 4 * std::reduce(counts.begin(), counts.begin() + rank);
+    };
+    const auto inputs =
+        inputsOf(DataType::float32, static_cast<size_t>(bytesBefore(worldSize()) / 4));
+    const Bytes whole = expectedFold(kFloatSum.pair, inputs);
+    const Bytes expected(whole.begin() + bytesBefore(worldRank()),
+                         whole.begin() + bytesBefore(worldRank() + 1));
+    inBothStages([&](MPI_Comm comm) {
+      const int before = passedOn;
+      Bytes data = own(inputs);
+      Bytes out(expected.size());
+      MPI_Reduce_scatter(data.data(), out.data(), counts.data(), MPI_FLOAT, MPI_SUM, comm);
+      MPI_Reduce_scatter(MPI_IN_PLACE, data.data(), counts.data(), MPI_FLOAT, MPI_SUM, comm);
+      EXPECT_TRUE(sameValues(DataType::float32, out.data(), expected)) << unit;
+      EXPECT_TRUE(sameValues(DataType::float32, data.data(), expected)) << unit;
+      EXPECT_EQ(passedOn, before);
+    });
   }
 }
 

@@ -33,35 +33,15 @@ testing::AssertionResult passesOn(MPI_Comm comm, T value, int count, MPI_Datatyp
   return testing::AssertionSuccess();
 }
 
-// NOLINTNEXTLINE(readability-non-const-parameter): MPI fixes the signature.
-void addInts(void* in, void* inOut, int* count, MPI_Datatype* datatype) {
-  int size = 0;
-  MPI_Type_size(*datatype, &size);
-  for (int i = 0; i < *count * size / 4; ++i) {
-    static_cast<int*>(inOut)[i] += static_cast<int*>(in)[i];
-  }
-}
-
 TEST(Routes, OtherTypesAndOperations) {
-  MPI_Op users = MPI_OP_NULL;
-  MPI_Op_create(addInts, 1, &users);
-  MPI_Datatype twoInts = MPI_DATATYPE_NULL;
-  MPI_Type_contiguous(2, MPI_INT, &twoInts);
-  MPI_Type_commit(&twoInts);
+  const DerivedType twoInts(MPI_Type_contiguous, 2, MPI_INT);
   const int rank = worldRank();
   inBothStages([&](MPI_Comm comm) {
     EXPECT_TRUE(passesOn(comm, rank + 0.5L, 2, MPI_LONG_DOUBLE, MPI_SUM));
-    EXPECT_TRUE(passesOn(comm, rank + 0.5, 2, MPI_DOUBLE_PRECISION, MPI_SUM));
-    EXPECT_TRUE(passesOn(comm, std::array{rank % 2, rank}, 2, MPI_2INT, MPI_MAXLOC));
-    EXPECT_TRUE(passesOn(comm, std::array{rank % 2, rank}, 2, MPI_2INT, MPI_MINLOC));
-    EXPECT_TRUE(passesOn(comm, rank, 2, MPI_INT, users));
-    EXPECT_TRUE(passesOn(comm, rank, 2, twoInts, users));
     EXPECT_TRUE(passesOn(comm, rank, 2, twoInts, MPI_SUM));
     EXPECT_TRUE(passesOn(comm, 'a', 2, MPI_CHAR, MPI_MAX));
     EXPECT_TRUE(takes(comm));
   });
-  MPI_Type_free(&twoInts);
-  MPI_Op_free(&users);
 }
 
 TEST(Routes, BadArgumentsGetMpisOwnErrors) {
@@ -146,6 +126,28 @@ TEST(ApartDevice, OneRanksGpuPointerSendsAllToMpi) {
       }
     }
     EXPECT_TRUE(takes(comm));
+  });
+}
+
+TEST(ApartDevice, OneRanksGpuPointerInOtherCalls) {
+  void* library = dlopen(std::getenv("LATE_LIBRARY"), RTLD_NOW);
+  auto* device = static_cast<int*>(dlsym(library, "fakeDeviceMemory"));
+  ASSERT_NE(device, nullptr);
+  inBothStages([&](MPI_Comm comm) {
+    int host = 0;
+    int* data = worldRank() == 1 ? device : &host;
+    for (const int root : {0, 1}) {
+      *data = worldRank() + 1;
+      MPI_Bcast(data, 1, MPI_INT, root, comm);
+      EXPECT_EQ(*data, root + 1);
+      MPI_Reduce(worldRank() == root ? MPI_IN_PLACE : data, data, 1, MPI_INT, MPI_SUM, root, comm);
+      EXPECT_EQ(*data, (root + 1) * (worldRank() == root ? worldSize() : 1));
+    }
+    MPI_Request request = MPI_REQUEST_NULL;
+    *data = 2;
+    MPI_Iallreduce(MPI_IN_PLACE, data, 1, MPI_INT, MPI_SUM, comm, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    EXPECT_EQ(*data, 2 * worldSize());
   });
 }
 

@@ -7,6 +7,7 @@ launcher=(--mpi)
 expected=
 case $1 in
   */example_allreduce) expected='1 + ... + 3 = 6' ;;
+  */example_from_*) expected='sum 6, range 0 to 2, exact sum 3' ;;
   */example_recover) launcher=() expected='step 3: 2 workers' ;;
 esac
 output=$("$run_ranks" "${launcher[@]}" 3 "$1" | tee /dev/stderr)

@@ -1,9 +1,9 @@
-// A reduction that needs no set-up: MPI gathers every rank's input, and each rank folds them.
+// How the ranks of a communicator that is not set up compare their calls, and agree to set it up.
 #pragma once
 
 #include <allfold/communicator.h>
 
-#include <array>
+#include <span>
 
 #include "base/scratch.h"
 #include "preload/program_comm.h"
@@ -15,21 +15,24 @@ struct SetUpStatus {
   uint64_t serial;  // Of the cached Communicator that it holds, or 0.
   uint32_t spent;
   bool full;  // It can keep no more Communicators.
-  std::array<std::byte, 3> unused{};
 };
 
-/// Until a communicator is set up, every step starts with an exchange of headers. So a rank that
-/// fails can always say so with its next header.
-class Gather {
+/// Until a communicator is set up, every step that the ranks must agree on starts with an exchange
+/// of headers. So a rank that fails can always say so with its next header.
+class Headers {
  public:
-  /// Local. It takes all the memory that it may need, if finish() would gather no more than
-  /// `limit`.
-  Gather(const ProgramComm& comm, const detail::Arguments& arguments, size_t limit);
+  /// An input up to this size travels in its header.
+  static constexpr size_t kInputBytes = 80;
 
-  /// Collective: the ranks describe their calls to each other.
-  void exchangeHeaders(const SetUpStatus& status);
+  /// Local. `counts` are those of a reduce-scatter whose blocks differ. A rank that `refuses` has
+  /// all pass the call on.
+  Headers(ProgramComm& comm, detail::Scratch& memory, const detail::Arguments& arguments,
+          std::span<const size_t> counts, std::span<const std::byte> input, bool refuses);
 
-  /// Takes the place of a rank's next exchange of headers, after it has failed.
+  /// Collective.
+  void exchange(const SetUpStatus& status);
+
+  /// Takes the place of a rank's next exchange, after it has failed.
   static void reportFailure(const ProgramComm& comm) noexcept;
 
   /// A rank that has reported a failure, or Error::kNoRank.
@@ -44,25 +47,21 @@ class Gather {
   bool agreed() const { return agreed_; }
 
   bool sameVersion() const { return sameVersion_; }
+  bool oneHost() const { return oneHost_; }
 
   /// Whether the ranks need a network, and all can make a communicator for it.
   bool shouldCreate() const { return !oneHost_ && allMayCreate_; }
 
-  size_t inputBytes() const { return inputBytes_; }
-
-  /// Collective, for a call that is agreed, within the limit, and has no local error.
-  void finish();
+  const std::byte* inputOf(size_t rank) const;
 
  private:
-  bool inspectBuffers();
-  void exchange(std::byte* all, size_t bytesPerRank);
-
-  const ProgramComm& comm_;
+  ProgramComm& comm_;
+  detail::Scratch& memory_;
   const detail::Arguments& arguments_;
-  SetUpStatus status_{};
-  detail::Scratch memory_;  // The headers, a pointer for each rank, and larger inputs.
-  size_t inputBytes_ = 0;
+  std::span<const size_t> counts_;
+  std::span<const std::byte> input_;
   bool refuses_;
+  SetUpStatus status_{};
   int failedRank_ = Error::kNoRank;
   bool anyRefuses_ = false;
   bool agreed_ = true;
@@ -70,5 +69,8 @@ class Gather {
   bool oneHost_ = true;
   bool allMayCreate_ = true;
 };
+
+/// Whether an exchange among all of the job's ranks has shown one without ALLFOLD_REPORT.
+bool someRankDoesNotReport();
 
 }  // namespace allfold::preload

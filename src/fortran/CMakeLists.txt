@@ -1,0 +1,16 @@
+allfold_library(allfold_fortran fortran allfold.f90 routines.cc)
+set(modules ${CMAKE_CURRENT_BINARY_DIR}/modules)
+set(installed_modules ${CMAKE_INSTALL_INCLUDEDIR}/allfold/fortran)
+set_target_properties(allfold_fortran PROPERTIES Fortran_MODULE_DIRECTORY ${modules})
+target_include_directories(allfold_fortran INTERFACE $<BUILD_INTERFACE:${modules}>
+                                                     $<INSTALL_INTERFACE:${installed_modules}>)
+target_include_directories(allfold_fortran SYSTEM PRIVATE ${MPI_CXX_INCLUDE_DIRS})
+target_compile_definitions(allfold_fortran PRIVATE ${MPI_CXX_COMPILE_DEFINITIONS})
+target_link_libraries(allfold_fortran PRIVATE ${MPI_CXX_LIBRARIES} PUBLIC allfold_c)
+allfold_link_by_file(allfold_fortran allfold)
+install(FILES ${modules}/allfold.mod DESTINATION ${installed_modules})
+
+# Descriptors are laid out as the Fortran compiler's own header says.
+execute_process(COMMAND ${CMAKE_Fortran_COMPILER} -print-file-name=include
+                OUTPUT_VARIABLE headers OUTPUT_STRIP_TRAILING_WHITESPACE)
+set_source_files_properties(routines.cc PROPERTIES COMPILE_OPTIONS -idirafter${headers})

@@ -1,0 +1,69 @@
+// Both MPIs pack data as its bare bytes, one value after another.
+#include "preload/blocks.h"
+
+#include <limits>
+
+#include "base/scratch.h"
+
+namespace allfold::preload {
+namespace {
+
+/// Calls `step(element, count, offset)` for parts of the block whose sizes fit an int.
+template <typename Step>
+void inParts(const Block& block, size_t elements, Step step) {
+  const size_t size = block.datatype->size;
+  const size_t most = std::numeric_limits<int>::max() / std::max<size_t>(size, 1);
+  if (most == 0) {
+    throw Error(ErrorCode::system, "an element of 2 GiB or more cannot be packed");
+  }
+  for (size_t done = 0; size > 0 && done < elements; done += most) {
+    step(displaced(block.data, static_cast<MPI_Count>(done) * block.datatype->extent),
+         static_cast<int>(std::min(most, elements - done)), done * size);
+  }
+}
+
+}  // namespace
+
+void Packer::packByMpi(const Block& from, std::byte* to) {
+  inParts(from, static_cast<size_t>(from.count), [&](const void* first, int count, size_t offset) {
+    int position = 0;
+    if (!hasFailed()) {
+      note(PMPI_Pack(first, count, from.datatype->handle, to + offset,
+                     count * static_cast<int>(from.datatype->size), &position, comm_));
+    }
+  });
+}
+
+void Packer::unpackByMpi(const std::byte* from, size_t bytes, const Block& to) {
+  truncated_ = truncated_ || bytes > to.bytes();
+  const size_t elements = std::min(bytes, to.bytes()) / std::max<size_t>(to.datatype->size, 1);
+  inParts(to, elements, [&](void* first, int count, size_t offset) {
+    int position = 0;
+    if (!hasFailed()) {
+      note(PMPI_Unpack(from + offset, count * static_cast<int>(to.datatype->size), &position, first,
+                       count, to.datatype->handle, comm_));
+    }
+  });
+}
+
+void Packer::copyByMpi(const Block& from, const Block& to) {
+  if (from.data == to.data && from.datatype->handle == to.datatype->handle) {
+    return;  // In place.
+  }
+  if (to.plain && from.bytes() <= to.bytes()) {
+    packByMpi(from, to.data);
+    return;
+  }
+  std::array<std::byte, detail::kKiB> small;
+  detail::Scratch large;
+  std::byte* packed = from.bytes() <= small.size() ? small.data() : large.reserve(from.bytes());
+  packByMpi(from, packed);
+  unpack(packed, from.bytes(), to);
+}
+
+int Packer::raiseTruncation() const {
+  PMPI_Comm_call_errhandler(comm_, MPI_ERR_TRUNCATE);
+  return MPI_ERR_TRUNCATE;
+}
+
+}  // namespace allfold::preload

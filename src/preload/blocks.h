@@ -1,0 +1,166 @@
+// The program's buffers as blocks of bytes, whatever their datatypes and wherever they lie.
+#pragma once
+
+#include "base/device_pointer.h"
+#include "preload/call.h"
+#include "preload/datatype.h"
+#include "preload/foreign_gpus.h"
+#include "preload/program_comm.h"
+#include "reduce/copy.h"
+#include "shm/layout.h"
+
+namespace allfold::preload {
+
+using detail::EagerLabel;
+
+/// With MPI_BOTTOM, the offsets are addresses and the pointer may be null.
+inline std::byte* displaced(const void* pointer, MPI_Count bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<std::byte*>(detail::addressOf(pointer) + static_cast<uintptr_t>(bytes));
+}
+
+inline bool isOnHost(const void* pointer) {
+  return !detail::isDeviceMemory(pointer) &&
+         !(hasForeignGpuRuntime(pointer) && foreignGpuError(pointer) != nullptr);
+}
+
+struct Block {
+  std::byte* data = nullptr;
+  MPI_Count count = 0;
+  const Datatype* datatype = nullptr;
+  bool plain = true;  // It is bytes in host memory, which need no help from MPI.
+
+  size_t bytes() const { return static_cast<size_t>(count) * datatype->size; }
+};
+
+/// One buffer of a call: a single block, or one for each rank.
+class Blocks {
+ public:
+  /// False if MPI must refuse them.
+  bool assign(const MpiBuffer& buffer, size_t blocks, bool varies) {
+    datatype_ = describe(buffer.datatype);
+    data_ = buffer.data;
+    count_ = buffer.count;
+    bool negative = count_ < 0;
+    bool empty = count_ == 0;
+    if (varies) {
+      if (buffer.counts.isNull() || buffer.starts.isNull()) {
+        return false;
+      }
+      counts_ = buffer.counts;
+      starts_ = buffer.starts;
+      for (size_t index = 0; index < blocks; ++index) {
+        negative = negative || counts_[index] < 0;
+        empty = empty && counts_[index] == 0;
+      }
+    }
+    plain_ = datatype_.gapless && (empty || isOnHost(data_));
+    return datatype_.kind != Datatype::invalid && !negative &&
+           (data_ != nullptr || empty || datatype_.kind == Datatype::derived);
+  }
+
+  Block operator[](size_t index) const {
+    const bool varies = !counts_.isNull();
+    const MPI_Count start = varies ? starts_[index] : static_cast<MPI_Count>(index) * count_;
+    return {displaced(data_, start * datatype_.extent), varies ? counts_[index] : count_,
+            &datatype_, plain_};
+  }
+
+  /// For MPI_IN_PLACE.
+  Blocks only(size_t index) const {
+    Blocks one = *this;
+    one.data_ = (*this)[index].data;
+    one.count_ = (*this)[index].count;
+    one.counts_ = one.starts_ = {};
+    return one;
+  }
+
+  /// Whether allfold's collectives can work on them where they are, and if not, why.
+  EagerLabel::Data place() const {
+    return plain_                      ? EagerLabel::inBuffer
+           : !datatype_.isContiguous() ? EagerLabel::inDerivedType
+           : isOnHost(data_)           ? EagerLabel::inBuffer
+                                       : EagerLabel::inGpuBuffer;
+  }
+
+ private:
+  Datatype datatype_;
+  const void* data_ = nullptr;
+  MPI_Count count_ = 0;
+  List counts_;
+  List starts_;
+  bool plain_ = true;
+};
+
+/// The buffers that count on this rank, in a call that does not reduce. The others are empty.
+struct Buffers {
+  Buffers(const MpiCall& call, const ProgramComm& comm) {
+    const detail::Pattern& pattern = call.pattern();
+    const bool varies = call.row().varies;
+    gives = detail::Pattern::includes(pattern.givers, comm.rank, call.root);
+    gets = detail::Pattern::includes(pattern.getters, comm.rank, call.root);
+    const bool sendsInPlace = gives && call.send.data == MPI_IN_PLACE;
+    const bool receivesInPlace = gets && call.receive.data == MPI_IN_PLACE;
+    valid = call.root >= 0 && call.root < comm.size &&
+            (!gives || sendsInPlace ||
+             in.assign(call.send, comm.count(), varies && pattern.scatters())) &&
+            (!gets || receivesInPlace ||
+             out.assign(call.receive, comm.count(), varies && pattern.gathers())) &&
+            (!sendsInPlace || (gets && pattern.gathers())) &&
+            (!receivesInPlace || (gives && !pattern.gathers()));
+    if (valid && sendsInPlace) {
+      in = pattern.scatters() ? out : out.only(comm.own());
+    } else if (valid && receivesInPlace) {
+      out = in.only(comm.own());
+    }
+  }
+
+  Blocks in;
+  Blocks out;
+  bool gives;
+  bool gets;
+  bool valid;
+};
+
+/// Copies blocks, through MPI unless they are plain. It goes on after an error, so that the ranks
+/// stay in step.
+class Packer {
+ public:
+  explicit Packer(MPI_Comm comm) : comm_(comm) {}
+
+  void pack(const Block& from, std::byte* to) {
+    from.plain ? detail::copyBytes(to, from.data, from.bytes()) : packByMpi(from, to);
+  }
+
+  /// As in a receive, there may be fewer bytes than the block has room for.
+  void unpack(const std::byte* from, size_t bytes, const Block& to) {
+    to.plain&& bytes <= to.bytes() ? detail::copyBytes(to.data, from, bytes)
+                                   : unpackByMpi(from, bytes, to);
+  }
+
+  void copy(const Block& from, const Block& to) {
+    from.plain ? unpack(from.data, from.bytes(), to) : copyByMpi(from, to);
+  }
+
+  /// Keeps the first error. MPI has passed it to the error handler.
+  void note(int status) { status_ = status_ == MPI_SUCCESS ? status : status_; }
+
+  bool hasFailed() const { return status_ != MPI_SUCCESS; }
+
+  /// Once the call is over, since the error handler may make another.
+  int conclude() const {
+    return status_ == MPI_SUCCESS && truncated_ ? raiseTruncation() : status_;
+  }
+
+ private:
+  void packByMpi(const Block& from, std::byte* to);
+  void unpackByMpi(const std::byte* from, size_t bytes, const Block& to);
+  void copyByMpi(const Block& from, const Block& to);
+  int raiseTruncation() const;
+
+  MPI_Comm comm_;
+  int status_ = MPI_SUCCESS;
+  bool truncated_ = false;
+};
+
+}  // namespace allfold::preload

@@ -1,0 +1,300 @@
+// The routes of the calls that only move data. Ranks may describe the same data with different
+// datatypes, so all that they can decide on by themselves is its size in bytes.
+#include <algorithm>
+
+#include "preload/blocks.h"
+#include "preload/eager_call.h"
+#include "preload/routes.h"
+
+namespace allfold::preload {
+namespace {
+
+// Across hosts there is a gain only where a byte would otherwise cross one link several times.
+constexpr size_t kLeastAcrossHosts = 512 * detail::kKiB;
+
+class Exchange {
+ public:
+  Exchange(CommState& state, const MpiCall& call)
+      : state_(state),
+        comm_(state.comm()),
+        call_(call),
+        pattern_(call.pattern()),
+        varies_(call.row().varies),
+        buffers_(call, comm_),
+        packer_(call.comm) {}
+
+  Outcome run() {
+    const size_t bytes = buffers_.valid ? ownBlockBytes() : 0;
+    if (buffers_.valid && bytes == 0 && !varies_ && call_.function != Function::barrier) {
+      return {};
+    }
+    state_.drain();
+    if (state_.ring() == nullptr) {
+      const bool common = !varies_ || call_.function == Function::allgatherv;
+      const size_t total = buffers_.valid ? totalBytes() : 0;
+      state_.account(total, common);
+      if (state_.ring() == nullptr) {
+        return withoutRing(total);
+      }
+    }
+    std::optional<Reason> reason;
+    if (const std::optional<Error> mismatch =
+            state_.onRing([&](EagerRing& ring) { return throughRing(ring, bytes, reason); })) {
+      throw Error(*mismatch);
+    }
+    return reason ? Outcome{packer_.hasFailed() ? Reason::none : *reason, packer_.conclude()}
+                  : onEngine();
+  }
+
+ private:
+  Block ownInput() const { return buffers_.in[pattern_.scatters() ? comm_.own() : 0]; }
+  Block ownOutput() const { return buffers_.out[pattern_.gathers() ? comm_.own() : 0]; }
+
+  // A root's own block may be left out, so it goes by the others'.
+  size_t ownBlockBytes() const {
+    const bool isRoot = comm_.rank == call_.root;
+    const bool byOutput = !buffers_.gives || (pattern_.getters == detail::Ranks::root && isRoot);
+    return (byOutput ? ownOutput() : ownInput()).bytes();
+  }
+
+  /// Of all blocks, as far as this rank knows them.
+  size_t totalBytes() const {
+    if (!pattern_.scatters() && !pattern_.gathers()) {
+      return ownBlockBytes();
+    }
+    const bool lists = pattern_.gathers() ? buffers_.gets : buffers_.gives;
+    if (!varies_ || !lists) {
+      return ownBlockBytes() * comm_.count();
+    }
+    size_t total = 0;
+    for (size_t rank = 0; rank < comm_.count(); ++rank) {
+      total += (pattern_.gathers() ? buffers_.out : buffers_.in)[rank].bytes();
+    }
+    return total;
+  }
+
+  EagerLabel::Data place() const {
+    return buffers_.valid ? std::max(buffers_.in.place(), buffers_.out.place())
+                          : EagerLabel::invalid;
+  }
+
+  Outcome withoutRing(size_t total) {
+    if (state_.ranksShareALink() && total >= kLeastAcrossHosts && !pattern_.scatters() &&
+        pattern_.getters != detail::Ranks::root) {
+      state_.orFail([&] { listOwnCounts(); });
+      return onEngine();
+    }
+    return {state_.spansHosts() ? Reason::network : Reason::notSetUp};
+  }
+
+  /// Leaves `reason` empty if the call is the engine's.
+  std::optional<Error> throughRing(EagerRing& ring, size_t bytes, std::optional<Reason>& reason) {
+    EagerCall eager(ring, comm_, call_.row(), call_.root, varies_ ? 1 : 0);
+    if (!buffers_.valid) {
+      eager.postEmpty(0, EagerLabel::invalid);
+    } else if (eager.sends(comm_.rank)) {
+      pattern_.scatters() ? postBlocks(eager, bytes) : postBlock(eager, bytes);
+    } else if (bytes > EagerRing::kCapacity) {
+      eager.postEmpty(bytes, place());  // The senders are about to ask.
+    }
+    if (buffers_.valid && !packer_.hasFailed() && eager.awaitSenders() == EagerLabel::inEntry) {
+      if (buffers_.gets && eager.agreed()) {
+        unpackEntries(eager);
+      }
+      reason = Reason::none;
+      return eager.finish();
+    }
+    eager.postEmpty(bytes, place());
+    if (const Reason agreed = eager.agreeWithAll(); agreed != Reason::none) {
+      reason = agreed;
+    } else if (varies_ && eager.agreed()) {
+      listOwnCounts();
+      listRootsCounts(eager);
+    }
+    return eager.finish();
+  }
+
+  void postPacked(EagerCall& eager, size_t bytes) const {
+    eager.post(bytes, packer_.hasFailed() ? EagerLabel::invalid : EagerLabel::inEntry);
+  }
+
+  void postBlock(EagerCall& eager, size_t bytes) {
+    if (bytes > EagerRing::kCapacity) {
+      eager.postEmpty(bytes, place());
+      return;
+    }
+    packer_.pack(buffers_.in[0], eager.reserve(bytes));
+    postPacked(eager, bytes);
+  }
+
+  // The blocks for the other ranks follow one another. If they vary, their ends come first.
+  void postBlocks(EagerCall& eager, size_t bytes) {
+    const size_t ranks = comm_.count();
+    const size_t first = varies_ ? ranks * sizeof(uint32_t) : 0;
+    size_t total = first;
+    for (size_t rank = 0; rank < ranks; ++rank) {
+      total += rank != comm_.own() ? buffers_.in[rank].bytes() : 0;
+    }
+    if (total > EagerRing::kCapacity) {
+      postCounts(eager, bytes);
+      return;
+    }
+    std::byte* payload = eager.reserve(total);
+    auto end = static_cast<uint32_t>(first);
+    for (size_t rank = 0; rank < ranks; ++rank) {
+      if (rank != comm_.own()) {
+        const Block block = buffers_.in[rank];
+        packer_.pack(block, payload + end);
+        end += static_cast<uint32_t>(block.bytes());
+      }
+      if (varies_) {
+        std::memcpy(payload + rank * sizeof(end), &end, sizeof(end));
+      }
+    }
+    postPacked(eager, bytes);
+  }
+
+  // The engine needs on all ranks what MPI_Scatterv gives only the root.
+  void postCounts(EagerCall& eager, size_t bytes) const {
+    const size_t ranks = call_.function == Function::scatterv ? comm_.count() : 0;
+    const EagerLabel::Data where = place();
+    std::byte* payload = eager.reserve(ranks * sizeof(size_t));
+    for (size_t rank = 0; rank < ranks; ++rank) {
+      const size_t count = buffers_.in[rank].bytes();
+      std::memcpy(payload + rank * sizeof(count), &count, sizeof(count));
+    }
+    eager.post(bytes, where);
+  }
+
+  /// What `sender` has for this rank.
+  std::span<const std::byte> partOf(const EagerCall& eager, int sender) const {
+    const std::byte* payload = eager.payloadOf(sender);
+    const size_t bytes = eager.labelOf(sender).bytes;
+    if (!pattern_.scatters()) {
+      return {payload, bytes};
+    }
+    if (!varies_) {
+      return {payload + (comm_.own() - (comm_.rank > sender ? 1 : 0)) * bytes, bytes};
+    }
+    const auto endOf = [&](size_t rank) {
+      uint32_t end = 0;
+      std::memcpy(&end, payload + rank * sizeof(end), sizeof(end));
+      return end;
+    };
+    const size_t start = comm_.rank > 0 ? endOf(comm_.own() - 1) : comm_.count() * sizeof(uint32_t);
+    return {payload + start, endOf(comm_.own()) - start};
+  }
+
+  void unpackEntries(const EagerCall& eager) {
+    for (int rank = 0; rank < comm_.size; ++rank) {
+      if (rank != comm_.rank && eager.sends(rank)) {
+        const std::span<const std::byte> part = partOf(eager, rank);
+        packer_.unpack(part.data(), part.size(),
+                       buffers_.out[pattern_.gathers() ? static_cast<size_t>(rank) : 0]);
+      }
+    }
+    if (buffers_.gives) {
+      packer_.copy(ownInput(), ownOutput());
+    }
+  }
+
+  /// Lists the sizes of the blocks, and their places unless they follow one another. Returns the
+  /// lowest address.
+  std::byte* list(const Blocks& blocks, bool output) {
+    const size_t ranks = comm_.count();
+    const std::span<size_t> counts = state_.lists().subspan(output ? 2 * ranks : 0, ranks);
+    const std::span<size_t> starts(counts.data() + ranks, ranks);
+    uintptr_t lowest = UINTPTR_MAX;
+    for (size_t rank = 0; rank < ranks; ++rank) {
+      counts[rank] = blocks[rank].bytes();
+      starts[rank] = detail::addressOf(blocks[rank].data);
+      lowest = counts[rank] > 0 ? std::min(lowest, starts[rank]) : lowest;
+    }
+    bool packed = true;
+    for (size_t rank = 0, end = 0; rank < ranks; end += counts[rank++]) {
+      starts[rank] = counts[rank] > 0 ? starts[rank] - lowest : end;
+      packed = packed && starts[rank] == end;
+    }
+    (output ? counts_.out : counts_.in) = counts;
+    (output ? counts_.outStarts : counts_.inStarts) = packed ? std::span<size_t>() : starts;
+    return lowest != UINTPTR_MAX ? displaced(nullptr, static_cast<MPI_Count>(lowest)) : nullptr;
+  }
+
+  void listOwnCounts() {
+    if (varies_ && buffers_.gives && pattern_.scatters()) {
+      listedIn_ = list(buffers_.in, false);
+    }
+    if (varies_ && buffers_.gets && pattern_.gathers()) {
+      listedOut_ = list(buffers_.out, true);
+    }
+  }
+
+  void listRootsCounts(const EagerCall& eager) {
+    const std::span<size_t> counts = state_.lists().first(comm_.count());
+    if (!buffers_.gives) {
+      std::memcpy(counts.data(), eager.payloadOf(call_.root), counts.size_bytes());
+      counts_.in = counts;
+    } else if (!buffers_.gets) {
+      for (int rank = 0; rank < comm_.size; ++rank) {
+        counts[static_cast<size_t>(rank)] = eager.labelOf(rank).bytes;
+      }
+      counts_.out = counts;
+    }
+  }
+
+  // MPI accepts a block that is shorter than its place, and the engine does not.
+  bool suitsEngine() const {
+    if (varies_ && !buffers_.gives) {
+      return counts_.in[comm_.own()] == ownOutput().bytes();
+    }
+    // The engine can exchange blocks in place only if they follow one another.
+    const bool overwrites = call_.function == Function::alltoallv && listedIn_ == listedOut_ &&
+                            !(counts_.inStarts.empty() && counts_.outStarts.empty());
+    return !overwrites &&
+           (!buffers_.gives || !buffers_.gets || ownInput().bytes() == ownOutput().bytes());
+  }
+
+  // Where the engine finds that the ranks differ, what happens is up to MPI.
+  Outcome onEngine() {
+    const EagerLabel::Data own = state_.orFail([&] { return place(); });
+    detail::Arguments arguments{call_.row().collective};
+    arguments.in = varies_ && pattern_.scatters() ? listedIn_ : buffers_.in[0].data;
+    arguments.out = varies_ && pattern_.gathers() ? listedOut_ : buffers_.out[0].data;
+    arguments.count = varies_ ? 0 : ownBlockBytes();
+    arguments.root = call_.root;
+    arguments.localError =
+        own == EagerLabel::inBuffer && suitsEngine() ? nullptr : CommState::kRefusal;
+    try {
+      if (state_.runOnEngine(arguments, varies_ ? &counts_ : nullptr)) {
+        return {};
+      }
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::mismatch) {
+        throw;
+      }
+    }
+    return {own == EagerLabel::inGpuBuffer     ? Reason::gpu
+            : own == EagerLabel::inDerivedType ? Reason::derivedType
+                                               : Reason::refused};
+  }
+
+  CommState& state_;
+  const ProgramComm& comm_;
+  const MpiCall& call_;
+  const detail::Pattern& pattern_;
+  bool varies_;
+  Buffers buffers_;
+  Packer packer_;
+  detail::Counts counts_;
+  std::byte* listedIn_ = nullptr;
+  std::byte* listedOut_ = nullptr;
+};
+
+}  // namespace
+
+Outcome serveExchange(const MpiCall& call) {
+  CommState* state = servedState(call.comm, Purpose::other);
+  return state != nullptr ? Exchange(*state, call).run() : passOnForCommunicator(call.comm);
+}
+
+}  // namespace allfold::preload

@@ -1,0 +1,85 @@
+// MPI's predefined operations as allfold's reductions, and the way back.
+#pragma once
+
+#include <allfold/types.h>
+
+#include <mpi.h>
+
+#include <array>
+#include <optional>
+
+#include "preload/datatype.h"
+#include "preload/locations.h"
+
+namespace allfold::preload {
+
+struct PredefinedOp {
+  MPI_Op handle;
+  unsigned families = 0;  // A bit for each Family that the standard gives the operation.
+  Op op = Op::sum;
+  Op onLogical = op;  // Fortran compilers differ on which bits .TRUE. has.
+
+  /// Nothing for a datatype that allfold, or the standard, does not have it for.
+  std::optional<Reduction> on(const Datatype& datatype) const {
+    if (datatype.kind == Datatype::pair && (handle == MPI_MAXLOC || handle == MPI_MINLOC)) {
+      const PairType& pair = pairTypes()[datatype.pairIndex];
+      return handle == MPI_MAXLOC ? pair.max : pair.min;
+    }
+    if (datatype.kind != Datatype::number ||
+        (families >> static_cast<unsigned>(datatype.family) & 1) == 0) {
+      return std::nullopt;
+    }
+    const bool logical = datatype.family == Family::logical && datatype.type != DataType::boolean;
+    return Reduction(datatype.type, logical ? onLogical : op);
+  }
+};
+
+inline const auto& predefinedOps() {
+  constexpr auto of = [](auto... families) {
+    return ((1U << static_cast<unsigned>(families)) | ...);
+  };
+  using enum Family;
+  static const auto ops = std::to_array<PredefinedOp>({
+      {MPI_SUM, of(integer, multiLanguage, floating, complex), Op::sum},
+      {MPI_MAX, of(integer, multiLanguage, floating), Op::max},
+      {MPI_MIN, of(integer, multiLanguage, floating), Op::min},
+      {MPI_PROD, of(integer, multiLanguage, floating, complex), Op::product},
+      {MPI_LAND, of(integer, logical), Op::logicalAnd, Op::bitAnd},
+      {MPI_LOR, of(integer, logical), Op::logicalOr, Op::bitOr},
+      {MPI_LXOR, of(integer, logical), Op::logicalXor, Op::bitXor},
+      {MPI_BAND, of(integer, multiLanguage, byte), Op::bitAnd},
+      {MPI_BOR, of(integer, multiLanguage, byte), Op::bitOr},
+      {MPI_BXOR, of(integer, multiLanguage, byte), Op::bitXor},
+      {MPI_MAXLOC},
+      {MPI_MINLOC},
+      {MPI_REPLACE},
+      {MPI_NO_OP},
+      {MPI_OP_NULL},
+      {MPI_Op{}},
+  });
+  return ops;
+}
+
+/// Null for a user's operation.
+inline const PredefinedOp* findOperation(MPI_Op op) {
+  for (const PredefinedOp& entry : predefinedOps()) {
+    if (entry.handle == op) {
+      return &entry;
+    }
+  }
+  return nullptr;
+}
+
+/// What ranks compare.
+uint32_t codeOf(const Reduction& reduction);
+
+/// Whether MPI's own algorithms, which choose the order, must reach allfold's bits.
+bool hasOneResultInAnyOrder(const Reduction& reduction, int ranks);
+
+/// An operation that runs allfold's kernels in the place of the predefined `op`.
+MPI_Op withOwnKernels(MPI_Op op);
+
+/// For a session that starts MPI afresh.
+void forgetOwnKernels();
+
+}  // namespace allfold::preload

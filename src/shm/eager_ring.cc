@@ -1,0 +1,23 @@
+#include "shm/eager_ring.h"
+
+namespace allfold::detail {
+
+uint64_t EagerRing::pollFinished() {
+  allFinished_ = group_.finishedCalls();
+  group_.forEachPeer([&](int peer) {
+    const uint64_t finished = HostGroup::observe(group_.part(peer).finished.value);
+    allFinished_ = isBefore(finished, allFinished_) ? finished : allFinished_;
+  });
+  return allFinished_;
+}
+
+void EagerRing::awaitFinished(uint64_t call) {
+  group_.forEachPeer([&](int peer) { group_.await(peer, group_.part(peer).finished.value, call); });
+  pollFinished();
+}
+
+void EagerRing::awaitPost(int member, uint64_t call) const {
+  group_.await(member, entryOf(member, call).call, call - kFirstCount);
+}
+
+}  // namespace allfold::detail

@@ -1,0 +1,11 @@
+add_executable(c_tests c_test.c)
+target_link_libraries(c_tests PRIVATE allfold::c)
+allfold_test(c PROCESSORS 2 COMMAND ${run_ranks} --mpi 3 $<TARGET_FILE:c_tests>)
+
+if(MPI_Fortran_HAVE_F90_MODULE)
+  add_executable(fortran_tests fortran_test.f90)
+  target_link_libraries(fortran_tests PRIVATE allfold::fortran MPI::MPI_Fortran)
+  allfold_test(fortran PROCESSORS 2 COMMAND ${run_ranks} --mpi 3 $<TARGET_FILE:fortran_tests>)
+else()
+  allfold_test(fortran COMMAND sh -c "echo skipped: no Fortran for MPI && exit 77")
+endif()
