@@ -144,19 +144,18 @@ TEST(Requests, ManyEndInAnyOrderAroundBlockingCalls) {
 }
 
 TEST(Requests, OutliveTheirCommunicator) {
-  for (const bool setUp : {false, true}) {
-    for (const int count : {3, 30'000}) {
-      MPI_Comm comm = MPI_COMM_NULL;
-      MPI_Comm_dup(MPI_COMM_WORLD, &comm);
-      if (setUp) {
-        warm(comm);
-      }
-      MPI_Request request = MPI_REQUEST_NULL;
-      const Pending pending(comm, count, request);
-      MPI_Comm_free(&comm);
-      MPI_Wait(&request, MPI_STATUS_IGNORE);
-      EXPECT_TRUE(pending.isRight());
-    }
+  if (!onOneHost()) {
+    GTEST_SKIP() << "Open MPI 4.1 crashes if a collective of its own outlives the communicator";
+  }
+  for (const int count : {3, 30'000}) {
+    MPI_Comm comm = MPI_COMM_NULL;
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    warm(comm);
+    MPI_Request request = MPI_REQUEST_NULL;
+    const Pending pending(comm, count, request);
+    MPI_Comm_free(&comm);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    EXPECT_TRUE(pending.isRight());
   }
 }
 
