@@ -90,8 +90,8 @@ class Bench {
     const auto release = [](Side side, MPI_Comm comm) {
       (side == Side::mpi ? PMPI_Comm_free : MPI_Comm_free)(&comm);
     };
-    livesTable("MPI_Comm_dup and 1 call, with none freed yet", 1, 5, hold);
-    livesTable("MPI_Comm_dup and 10 calls, with none freed yet", 10, 5, hold);
+    livesTable("MPI_Comm_dup and 1 call, with none freed yet", 1, 15, hold);
+    livesTable("MPI_Comm_dup and 10 calls, with none freed yet", 10, 15, hold);
     for (MPI_Comm comm : held) {
       release(Side::preload, comm);
     }
@@ -195,10 +195,12 @@ class Bench {
       double rowLogSum = 0;
       for (const size_t bytes : sizes) {
         MpiCall call(function, bytes, settings_.inPlace);
-        const Comparison found = measure(call, function.collective == Collective::barrier ? 1 : bytes);
+        const Comparison found =
+            measure(call, function.collective == Collective::barrier ? 1 : bytes);
         check(call, MPI_COMM_WORLD);
         const std::string times = fmt::format("{:.2f}/{:.2f}=", found.mpi, found.preload);
-        print("{:>{}}", fmt::format("{}{:.2f}", settings_.times ? times : "", found.speedUp), width);
+        print("{:>{}}", fmt::format("{}{:.2f}", settings_.times ? times : "", found.speedUp),
+              width);
         rowLogSum += std::log(found.speedUp) / static_cast<double>(sizes.size());
       }
       print("{:>7.2f}\n", std::exp(rowLogSum));
@@ -210,7 +212,9 @@ class Bench {
 
   template <typename End>
   void livesTable(const char* title, int calls, int turns, End end) {
-    const auto wanted = [](const Function& function) { return function.form != Function::variable; };
+    const auto wanted = [](const Function& function) {
+      return function.form != Function::variable;
+    };
     const size_t limit = 4 * kMiB / static_cast<size_t>(calls);
     table(title, sizesTo(limit), wanted, [&](MpiCall& call, size_t /*bytes*/) {
       const auto live = [&](Side side, auto step) {

@@ -8,6 +8,16 @@
 #include "reduce/registry.h"
 
 namespace allfold::detail {
+namespace {
+
+// Any other custom reducer may be a new one at an old address.
+bool isSame(const Reduction& last, const Reduction& next) {
+  const Custom* custom = Reducer::customOf(next);
+  return custom == nullptr ? Reducer::isSameBuiltin(last, next)
+                           : custom == Reducer::customOf(last) && findsLocations(*custom);
+}
+
+}  // namespace
 
 const Call& CallChecker::check(const Arguments& arguments, const Counts* counts,
                                const Device* device) {
@@ -16,9 +26,8 @@ const Call& CallChecker::check(const Arguments& arguments, const Counts* counts,
   }
   Call& call = call_;
   // Most calls are of the same kind as the last, and finding the reducer is a fifth of a small one.
-  if (!reduction_ || !Reducer::isSameBuiltin(*reduction_, arguments.reduction) ||
-      device != device_ || arguments.collective != call.signature.collective ||
-      arguments.root != call.root) {
+  if (!reduction_ || !isSame(*reduction_, arguments.reduction) || device != device_ ||
+      arguments.collective != call.signature.collective || arguments.root != call.root) {
     device_ = device;
     checkKind(arguments);
   }

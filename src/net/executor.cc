@@ -91,7 +91,7 @@ void Executor::runStage(size_t segment, size_t index) {
     }
   }
   if (index > 0) {
-    runSteps(lane, stage, stores_.streams() && !program_->replies);
+    runSteps(lane, stage, program_->replies ? Stores::ordinary : stores_.best());
   } else if (!ahead) {
     runFirstSteps(lane);
   }
@@ -174,14 +174,14 @@ void Executor::endSegment(const Lane& lane) {
 void Executor::runFirstSteps(const Lane& lane) {
   const Stage& stage = program_->stages.front();
   if (stage.steps.empty() || program_->replies || !call_->plainInput()) {
-    runSteps(lane, stage, false);
+    runSteps(lane, stage, Stores::ordinary);
   } else {
     stores_.stage(
-        [&](bool streams) { return runSteps(lane, stage, streams) * reducer_->elementSize; });
+        [&](Stores stores) { return runSteps(lane, stage, stores) * reducer_->elementSize; });
   }
 }
 
-size_t Executor::runSteps(const Lane& lane, const Stage& stage, bool streams) {
+size_t Executor::runSteps(const Lane& lane, const Stage& stage, Stores stores) {
   size_t moved = 0;
   for (const Step& step : stage.steps) {
     const size_t count = countOf(lane, step.piece);
@@ -193,7 +193,7 @@ size_t Executor::runSteps(const Lane& lane, const Stage& stage, bool streams) {
                       count,
                       {sources_.data(), step.sources.size()},
                       {outs_.data(), step.outs.size()},
-                      streams};
+                      stores};
     for (size_t index = 0; index < operands.sources.size(); ++index) {
       operands.sources[index] = addressOf(lane, step.sources[index]);
     }

@@ -50,7 +50,7 @@ class Executor {
   void runFirstSteps(const Lane& lane);
 
   /// Returns the elements that they moved.
-  size_t runSteps(const Lane& lane, const Stage& stage, bool streams);
+  size_t runSteps(const Lane& lane, const Stage& stage, Stores stores);
   bool post(const Lane& lane, const Stage& stage);
 
   /// The elements of a piece, or of all of a block's units, that the lane's segment has.

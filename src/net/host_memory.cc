@@ -2,13 +2,10 @@
 
 #include <algorithm>
 
-#include "reduce/stream.h"
+#include "shm/store_choice.h"
 
 namespace allfold::detail {
 namespace {
-
-// Less than this is not worth the wait for the stores to finish.
-constexpr size_t kLeastStreamed = 2 * kKiB;
 
 // An output that is this large would not stay in the cache.
 constexpr size_t kStreamedOutput = 16 * kMiB;
@@ -110,13 +107,15 @@ void copy(const Call& call, const Reducer& reducer, const Operands& operands, bo
   } else {
     const std::span from(static_cast<const std::byte*>(operands.sources.front()),
                          count * reducer.sizeOf(operands.step.from));
-    const bool streams =
-        operands.step.outs.front().isOwn(Space::output)
-            ? !call.pattern().folds && call.outputCount() * reducer.elementSize >= kStreamedOutput
-            : operands.streamsToSlots && operands.step.outs.front().space == Space::slot;
-    if (streams && from.size() >= kLeastStreamed && from.data() != operands.outs.front()) {
-      streamBytes(operands.outs.front(), from.data(), from.size());
-      finishStreaming();
+    const Place& to = operands.step.outs.front();
+    const bool streamsOutput = to.isOwn(Space::output) && !call.pattern().folds &&
+                               call.outputCount() * reducer.elementSize >= kStreamedOutput;
+    const Stores stores = streamsOutput             ? Stores::streaming
+                          : to.space == Space::slot ? operands.storesToSlots
+                                                    : Stores::ordinary;
+    if (stores != Stores::ordinary && from.size() >= StoreChoice::kLeastBytes &&
+        from.data() != operands.outs.front()) {
+      copyWith(stores, operands.outs.front(), from.data(), from.size());
       return;
     }
     Prefetch ahead;

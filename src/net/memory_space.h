@@ -5,6 +5,7 @@
 #include <span>
 
 #include "call/call.h"
+#include "reduce/stream.h"
 #include "schedule/program.h"
 
 namespace allfold::detail {
@@ -15,7 +16,7 @@ struct Operands {
   size_t count;
   std::span<const void*> sources;
   std::span<std::byte*> outs;
-  bool streamsToSlots;
+  Stores storesToSlots;
 
   // Where it uses the caller's buffers, if those are views, whose addresses above mean nothing, or
   // if it has several outs.

@@ -38,7 +38,12 @@ class Blocks {
  public:
   /// False if MPI must refuse them.
   bool assign(const MpiBuffer& buffer, size_t blocks, bool varies) {
-    datatype_ = describe(buffer.datatype);
+    // Not describe(): reading back its copy would stall for a fifth of a small call.
+    if (const Datatype* named = NamedTypes::find(buffer.datatype)) {
+      datatype_ = *named;
+    } else {
+      datatype_ = askMpiAbout(buffer.datatype);
+    }
     data_ = buffer.data;
     count_ = buffer.count;
     bool negative = count_ < 0;

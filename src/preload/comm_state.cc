@@ -246,7 +246,7 @@ void CommState::keep(Communicator communicator) {
   spansHosts_ = topology.hostCount() > 1;
   ranksShareALink_ = spansHosts_ && topology.largestHost() > 1;
   if (detail::HostGroup* host = detail::Adapter::onlyHostOf(own);
-      host != nullptr && comm_.size <= kMostEagerRanks) {
+      host != nullptr && comm_.size <= EagerRing::kMostMembers) {
     ring_.emplace(*host);
   }
 }
@@ -317,6 +317,7 @@ bool CommState::reduceOverMpiOrSetUp(const ReductionCall& call, const detail::Co
       entry_.spent = all.full ? 0 : spent + cost;
       headerIsNext_ = false;
       overMpi.run(headers);
+      headers.expectSimilarCall();
       return true;
     }
     // Where the ranks disagree or a setting is bad, a Communicator finds the words.

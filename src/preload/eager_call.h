@@ -43,6 +43,9 @@ class EagerCall {
 
   std::byte* reserve(size_t bytes) { return ring_.reserve(number_, bytes); }
 
+  /// Into what has been reserved.
+  void write(std::byte* to, const void* from, size_t bytes) { ring_.write(to, from, bytes); }
+
   /// After reserve().
   void post(size_t bytes, EagerLabel::Data data) {
     label_.bytes = bytes;
@@ -83,7 +86,8 @@ class EagerCall {
   /// Why the call is to be passed on, which is the same on all ranks that ask.
   Reason agreeWithAll();
 
-  const EagerLabel& labelOf(int rank) const { return ring_.await(rank, number_); }
+  // These two are for a rank whose entry has been awaited.
+  const EagerLabel& labelOf(int rank) const { return ring_.labelOf(rank, number_); }
   const std::byte* payloadOf(int rank) const { return ring_.payloadOf(rank, number_); }
 
   /// For a reduction: notes a mismatch unless all senders have `bytes`.
@@ -104,7 +108,7 @@ class EagerCall {
   }
 
   EagerLabel::Data read(int rank) {
-    const EagerLabel& label = labelOf(rank);
+    const EagerLabel& label = ring_.await(rank, number_);
     if (label.data != EagerLabel::invalid &&
         (label.collective != label_.collective || label.root != label_.root ||
          label.reduction != label_.reduction)) [[unlikely]] {

@@ -9,9 +9,6 @@
 
 namespace allfold::preload {
 
-/// Ranks of one host, beyond which the ring is not used.
-inline constexpr int kMostEagerRanks = 512;
-
 /// Each getter folds all inputs alone, so with many ranks the engine is soon the faster.
 inline bool packsInRing(const ProgramComm& comm, size_t bytes) {
   return bytes <= 4 * detail::kKiB || bytes <= 32 * detail::kKiB / comm.count();
@@ -24,14 +21,14 @@ inline bool foldsInRing(const ProgramComm& comm, const ReductionCall& call) {
 }
 
 inline void postInput(EagerCall& eager, const void* in, size_t bytes) {
-  detail::copyBytes(eager.reserve(bytes), in, bytes);
+  eager.write(eager.reserve(bytes), in, bytes);
   eager.post(bytes, EagerLabel::inEntry);
 }
 
 /// `own` is this rank's input, if it has posted none.
 inline void foldEntries(const EagerCall& eager, const ProgramComm& comm, const void* own, void* out,
                         size_t count, const Reduction& reduction) {
-  std::array<const void*, kMostEagerRanks> sources;
+  std::array<const void*, EagerRing::kMostMembers> sources;
   for (int rank = 0; rank < comm.size; ++rank) {
     sources[static_cast<size_t>(rank)] =
         rank == comm.rank && own != nullptr ? own : eager.payloadOf(rank);

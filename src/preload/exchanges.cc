@@ -114,6 +114,10 @@ class Exchange {
     return eager.finish();
   }
 
+  void pack(EagerCall& eager, const Block& from, std::byte* to) {
+    from.plain ? eager.write(to, from.data, from.bytes()) : packer_.pack(from, to);
+  }
+
   void postPacked(EagerCall& eager, size_t bytes) const {
     eager.post(bytes, packer_.hasFailed() ? EagerLabel::invalid : EagerLabel::inEntry);
   }
@@ -123,7 +127,7 @@ class Exchange {
       eager.postEmpty(bytes, place());
       return;
     }
-    packer_.pack(buffers_.in[0], eager.reserve(bytes));
+    pack(eager, buffers_.in[0], eager.reserve(bytes));
     postPacked(eager, bytes);
   }
 
@@ -144,7 +148,7 @@ class Exchange {
     for (size_t rank = 0; rank < ranks; ++rank) {
       if (rank != comm_.own()) {
         const Block block = buffers_.in[rank];
-        packer_.pack(block, payload + end);
+        pack(eager, block, payload + end);
         end += static_cast<uint32_t>(block.bytes());
       }
       if (varies_) {

@@ -28,7 +28,8 @@ struct Summary {
   bool operator==(const Summary&) const = default;
 };
 
-/// One size whatever the call and the version, so that ranks that disagree still meet.
+/// The inline input follows it. Their size does not depend on the current call, nor at first on the
+/// version, so that ranks that disagree still meet.
 struct CallHeader {
   Summary summary;
   uint64_t serial;
@@ -44,9 +45,20 @@ struct CallHeader {
   uint32_t host;
   int32_t root;
   uint32_t counts;  // A digest.
-  std::array<std::byte, Headers::kInputBytes> input{};
 };
-static_assert(sizeof(CallHeader) == 128 && std::has_unique_object_representations_v<CallHeader>);
+static_assert(sizeof(CallHeader) + ProgramComm::kLeastInlineBytes == 128 &&
+              std::has_unique_object_representations_v<CallHeader>);
+
+// Of all ranks' inline inputs. Beyond it, a reduction of MPI's is the faster.
+constexpr size_t kMostInlineBytes = 6 * detail::kKiB;
+
+size_t pitchOf(const ProgramComm& comm) {
+  return sizeof(CallHeader) + comm.inlineBytes;
+}
+
+CallHeader& headerOf(const ProgramComm& comm, std::byte* all, size_t rank) {
+  return *reinterpret_cast<CallHeader*>(all + rank * pitchOf(comm));
+}
 
 // What an exchange among all of the job's ranks has shown. Relaxed: they guard no data.
 std::atomic<bool> jobMayBlock = false;
@@ -59,17 +71,15 @@ bool mayBlock(const ProgramComm& comm) {
                            detail::mpiSessions == 0 && Group(comm.handle).isWithinWorld());
 }
 
-void learnAboutJob(const ProgramComm& comm, std::span<const CallHeader> headers) {
+void learnAboutJob(const ProgramComm& comm, bool anyHasThreads, bool allReport) {
   if (jobIsKnown.load(std::memory_order_relaxed) || detail::mpiSessions > 0) {
     return;
   }
   int size = 0;
   PMPI_Comm_size(MPI_COMM_WORLD, &size);
   if (size == comm.size && Group(comm.handle).isWithinWorld()) {
-    jobMayBlock.store(comm.mayBlock && std::ranges::none_of(headers, &CallHeader::hasThreads),
-                      std::memory_order_relaxed);
-    jobHasSilentRank.store(!std::ranges::all_of(headers, &CallHeader::reports),
-                           std::memory_order_relaxed);
+    jobMayBlock.store(comm.mayBlock && !anyHasThreads, std::memory_order_relaxed);
+    jobHasSilentRank.store(!allReport, std::memory_order_relaxed);
     jobIsKnown.store(true, std::memory_order_relaxed);
   }
 }
@@ -81,13 +91,13 @@ detail::Nanoseconds neverSleep() {
 
 void allgather(const ProgramComm& comm, void* all, detail::Scratch& memory,
                std::chrono::milliseconds timeout) {
-  constexpr int kBytes = sizeof(CallHeader);
+  const auto bytes = static_cast<int>(pitchOf(comm));
   if (comm.besideDuplication) {
-    allgatherBesideDuplication(comm, all, kBytes);
+    allgatherBesideDuplication(comm, all, bytes);
     return;
   }
   if (mayBlock(comm)) {
-    detail::checkMpi(PMPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, all, kBytes, MPI_BYTE, comm.handle),
+    detail::checkMpi(PMPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, all, bytes, MPI_BYTE, comm.handle),
                      "MPI_Allgather");
     return;
   }
@@ -99,7 +109,7 @@ void allgather(const ProgramComm& comm, void* all, detail::Scratch& memory,
   policy.oversubscribed = false;
 #endif
   detail::runCollective("MPI_Iallgather", memory, policy, [&](MPI_Request* request) {
-    return PMPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all, kBytes, MPI_BYTE, comm.handle, request);
+    return PMPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all, bytes, MPI_BYTE, comm.handle, request);
   });
 }
 
@@ -113,7 +123,7 @@ Headers::Headers(ProgramComm& comm, detail::Scratch& memory, const detail::Argum
       counts_(counts),
       input_(input),
       refuses_(refuses) {
-  memory_.reserve(comm.count() * sizeof(CallHeader));
+  memory_.reserve(comm.count() * pitchOf(comm));
 }
 
 void Headers::exchange(const SetUpStatus& status) {
@@ -121,37 +131,44 @@ void Headers::exchange(const SetUpStatus& status) {
   const Options& options = settings.options;
   const auto timeout = options.timeout.value_or(std::chrono::milliseconds::zero());
   const uint32_t code = codeOf(arguments_.reduction);
-  CallHeader own{.summary = {arguments_.count,
-                             arguments_.collective,
-                             {static_cast<uint8_t>(code >> 8), static_cast<uint8_t>(code)},
-                             options.mode.value_or(Mode{}),
-                             options.algorithm.value_or(Algorithm{}),
-                             static_cast<uint8_t>(options.bcubeBase.value_or(0)),
-                             detail::kProtocol},
-                 .serial = status.serial,
-                 .spent = status.spent,
-                 .full = status.full,
-                 .hasTimeout = timeout.count() != 0,
-                 .hasThreads = detail::mpiThreadLevel() == MPI_THREAD_MULTIPLE,
-                 .reports = isReporting(),
-                 .validSettings = settings.valid,
-                 .refuses = refuses_,
-                 .failed = false,
-                 .mayCreate = comm_.mayBlock || mayCreateFrom(comm_.handle),
-                 .host = settings.host,
-                 .root = arguments_.root,
-                 .counts = detail::shortDigestOf(std::as_bytes(counts_))};
-  if (!refuses_ && input_.size() <= own.input.size()) {
-    detail::copyUnlessSame(own.input.data(), input_.data(), input_.size());
-  }
-  const std::span headers(reinterpret_cast<CallHeader*>(memory_.data()), comm_.count());
-  headers[comm_.own()] = own;
-  allgather(comm_, memory_.data(), memory_, timeout);
+  const CallHeader own{.summary = {arguments_.count,
+                                   arguments_.collective,
+                                   {static_cast<uint8_t>(code >> 8), static_cast<uint8_t>(code)},
+                                   options.mode.value_or(Mode{}),
+                                   options.algorithm.value_or(Algorithm{}),
+                                   static_cast<uint8_t>(options.bcubeBase.value_or(0)),
+                                   detail::kProtocol},
+                       .serial = status.serial,
+                       .spent = status.spent,
+                       .full = status.full,
+                       .hasTimeout = timeout.count() != 0,
+                       .hasThreads = detail::mpiThreadLevel() == MPI_THREAD_MULTIPLE,
+                       .reports = isReporting(),
+                       .validSettings = settings.valid,
+                       .refuses = refuses_,
+                       .failed = false,
+                       .mayCreate = comm_.mayBlock || mayCreateFrom(comm_.handle),
+                       .host = settings.host,
+                       .root = arguments_.root,
+                       .counts = detail::shortDigestOf(std::as_bytes(counts_))};
+  std::byte* all = memory_.data();
+  headerOf(comm_, all, comm_.own()) = own;
+  const size_t used = !refuses_ && input_.size() <= comm_.inlineBytes ? input_.size() : 0;
+  std::byte* room = all + comm_.own() * pitchOf(comm_) + sizeof(own);
+  std::fill(std::copy_n(input_.data(), used, room), room + comm_.inlineBytes, std::byte{});
+  allgather(comm_, all, memory_, timeout);
   status_ = status;
-  for (const CallHeader& header : headers) {
+  bool anyHasTimeout = false;
+  bool anyHasThreads = false;
+  bool allReport = true;
+  for (size_t rank = 0; rank < comm_.count(); ++rank) {
+    const CallHeader& header = headerOf(comm_, all, rank);
     if (header.failed && failedRank_ == Error::kNoRank) {
-      failedRank_ = static_cast<int>(&header - headers.data());
+      failedRank_ = static_cast<int>(rank);
     }
+    anyHasTimeout = anyHasTimeout || header.hasTimeout;
+    anyHasThreads = anyHasThreads || header.hasThreads;
+    allReport = allReport && header.reports;
     anyRefuses_ = anyRefuses_ || header.refuses;
     status_.serial = header.serial == status_.serial ? status_.serial : 0;
     status_.spent = std::max(status_.spent, header.spent);
@@ -163,26 +180,33 @@ void Headers::exchange(const SetUpStatus& status) {
     allMayCreate_ = allMayCreate_ && header.mayCreate;
   }
   if (sameVersion_) {
-    comm_.mayBlock = oneHost_ && std::ranges::none_of(headers, &CallHeader::hasTimeout);
-    learnAboutJob(comm_, headers);
+    comm_.mayBlock = oneHost_ && !anyHasTimeout;
+    learnAboutJob(comm_, anyHasThreads, allReport);
   }
 }
 
 const std::byte* Headers::inputOf(size_t rank) const {
-  return memory_.data() + rank * sizeof(CallHeader) + offsetof(CallHeader, input);
+  return memory_.data() + rank * pitchOf(comm_) + sizeof(CallHeader);
+}
+
+void Headers::expectSimilarCall() {
+  const size_t bytes = roundUp(input_.size(), alignof(std::max_align_t));
+  comm_.inlineBytes = std::max(bytes <= kMostInlineBytes / comm_.count() ? bytes : 0,
+                               ProgramComm::kLeastInlineBytes);
 }
 
 // The others may be far behind, so it waits only a while if it can. MPI then finishes it in the
 // program's later calls.
 void Headers::reportFailure(const ProgramComm& comm) noexcept {
   // There may be no memory to allocate.
-  static std::array<CallHeader, Communicator::kMaxRanks> headers;
+  constexpr size_t kBytes = sizeof(CallHeader) + ProgramComm::kLeastInlineBytes;
+  alignas(CallHeader) static std::array<std::byte, Communicator::kMaxRanks * kBytes> headers;
   static std::atomic_flag inUse;  // Sequentially consistent: it is a lock.
   if (inUse.test_and_set()) {
     return;
   }
-  headers[comm.own()] = {};
-  headers[comm.own()].failed = true;
+  CallHeader& own = headerOf(comm, headers.data(), comm.own()) = {};
+  own.failed = true;
   try {
     detail::Scratch none;
     allgather(comm, headers.data(), none, std::chrono::seconds(1));

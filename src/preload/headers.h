@@ -21,9 +21,6 @@ struct SetUpStatus {
 /// of headers. So a rank that fails can always say so with its next header.
 class Headers {
  public:
-  /// An input up to this size travels in its header.
-  static constexpr size_t kInputBytes = 80;
-
   /// Local. `counts` are those of a reduce-scatter whose blocks differ. A rank that `refuses` has
   /// all pass the call on.
   Headers(ProgramComm& comm, detail::Scratch& memory, const detail::Arguments& arguments,
@@ -53,6 +50,10 @@ class Headers {
   bool shouldCreate() const { return !oneHost_ && allMayCreate_; }
 
   const std::byte* inputOf(size_t rank) const;
+
+  /// After a call that all ranks agreed on. Its successor's headers get room for an input as large,
+  /// which saves that a second exchange.
+  void expectSimilarCall();
 
  private:
   ProgramComm& comm_;

@@ -123,7 +123,7 @@ ReductionOverMpi::ReductionOverMpi(const ProgramComm& comm, const ReductionCall&
   if (!valid_ || input_.size() > limit / comm.count()) {
     return;
   }
-  if (input_.size() <= Headers::kInputBytes) {
+  if (input_.size() <= comm.inlineBytes) {
     memory_.reserve(Lists::bytesFor(comm.count()));
   } else if (!usesMpisAlgorithm()) {
     Slice own{};
@@ -178,7 +178,7 @@ Slice ReductionOverMpi::sliceOf(size_t rank, Slice before) const {
 }
 
 void ReductionOverMpi::run(const Headers& headers) {
-  if (input_.size() > Headers::kInputBytes) {
+  if (input_.size() > comm_.inlineBytes) {
     usesMpisAlgorithm() ? runMpisAlgorithm() : exchangeAndFold();
   } else if (call_.gets) {
     const Lists lists(memory_.data(), comm_.count());

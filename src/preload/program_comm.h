@@ -29,6 +29,10 @@ struct ProgramComm {
 
   /// They may be, which is faster: the ranks are on one host, and none has a timeout.
   bool mayBlock = false;
+
+  /// An input up to this size travels in its header. It is the same on all ranks.
+  size_t inlineBytes = kLeastInlineBytes;
+  static constexpr size_t kLeastInlineBytes = 80;
 };
 
 }  // namespace allfold::preload

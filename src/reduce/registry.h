@@ -32,6 +32,12 @@ constexpr bool hasPaddedElements(const Custom& custom) {
   return (custom.id & (kPaddedElements | 1)) == kPaddedElements;
 }
 
+/// Whether it is MPI_MAXLOC or MPI_MINLOC, which last for ever.
+constexpr bool findsLocations(const Custom& custom) {
+  const uint32_t kind = custom.id & 0xff;
+  return kind == ownId(OwnReducer::maxLocation) || kind == ownId(OwnReducer::minLocation);
+}
+
 /// Gives `custom` its name and id. The result lasts for ever.
 const Custom* ownReducer(OwnReducer which, Custom custom);
 

@@ -10,16 +10,17 @@
 #endif
 
 #include "base/bytes.h"
+#include "reduce/copy.h"
 
 namespace allfold::detail {
 
-// The stores are merged into whole lines, so wider vectors would gain nothing.
-void streamBytes(void* to, const void* from, size_t bytes) {
-  auto* out = static_cast<std::byte*>(to);
-  const auto* in = static_cast<const std::byte*>(from);
-  size_t done = 0;
 #ifdef __x86_64__
-  done = std::min(bytes, -addressOf(to) % kCacheLineBytes);
+
+namespace {
+
+// The stores are merged into whole lines, so wider vectors would gain nothing.
+void stream(std::byte* out, const std::byte* in, size_t bytes) {
+  size_t done = std::min(bytes, -addressOf(out) % kCacheLineBytes);
   std::memcpy(out, in, done);
   for (; done + kCacheLineBytes <= bytes; done += kCacheLineBytes) {
     for (size_t i = done; i < done + kCacheLineBytes; i += sizeof(__m128i)) {
@@ -28,14 +29,29 @@ void streamBytes(void* to, const void* from, size_t bytes) {
                        _mm_loadu_si128(reinterpret_cast<const __m128i*>(in + i)));
     }
   }
-#endif
   std::memcpy(out + done, in + done, bytes - done);
+  _mm_sfence();
 }
 
-void finishStreaming() {
-#ifdef __x86_64__
-  _mm_sfence();
-#endif
+}  // namespace
+
+void copyWith(Stores stores, void* to, const void* from, size_t bytes) {
+  if (stores == Stores::string) {
+    // Not memcpy, which keeps to vectors on many CPUs that have this.
+    asm volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(bytes) : : "memory");
+  } else if (stores == Stores::streaming) {
+    stream(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes);
+  } else {
+    copyBytes(to, from, bytes);
+  }
 }
+
+#else
+
+void copyWith(Stores /*stores*/, void* to, const void* from, size_t bytes) {
+  copyBytes(to, from, bytes);
+}
+
+#endif
 
 }  // namespace allfold::detail

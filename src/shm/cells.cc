@@ -5,14 +5,24 @@
 #include "reduce/copy.h"
 
 namespace allfold::detail {
+namespace {
+
+// With the cell's header, they end at the end of a line.
+constexpr size_t kClaimedBytes = 4 * kKiB + Cell::kInlineBytes;
+
+}  // namespace
 
 bool Cells::exchange(const CallSignature& signature, const void* payload, size_t bytes) {
   Cell& cell = nextCell();
   ++calls_;
   // The polled line is written last and at once, so that the peers take it away only once.
+  const size_t claimed = std::min(bytes, kClaimedBytes);
+  if (bytes > claimed) {
+    stores_.copy(cell.payload.data() + claimed, advanced(payload, claimed), bytes - claimed);
+  }
   if (bytes > Cell::kInlineBytes) {
     copyBytes(cell.payload.data() + Cell::kInlineBytes, advanced(payload, Cell::kInlineBytes),
-              bytes - Cell::kInlineBytes);
+              claimed - Cell::kInlineBytes);
   }
   copyBytes(cell.payload.data(), payload, std::min(bytes, Cell::kInlineBytes));
   cell.signature = signature;
@@ -26,7 +36,7 @@ bool Cells::exchange(const CallSignature& signature, const void* payload, size_t
   // The peers are done with the other cell. Taking its lines back now spares the next call, if it
   // is like this one, a trip between the cores.
   const auto* next = reinterpret_cast<const std::byte*>(&nextCell());
-  const size_t used = offsetof(Cell, payload) + std::min(bytes, 4 * kKiB);
+  const size_t used = offsetof(Cell, payload) + claimed;
   for (size_t offset = 0; offset < used; offset += kCacheLineBytes) {
     claimLine(next + offset);
   }

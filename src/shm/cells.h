@@ -3,6 +3,7 @@
 #pragma once
 
 #include "shm/host_group.h"
+#include "shm/store_choice.h"
 
 namespace allfold::detail {
 
@@ -26,6 +27,7 @@ class Cells {
 
   const HostGroup& group_;
   uint64_t calls_ = kFirstCount;
+  StoreChoice stores_;
 };
 
 }  // namespace allfold::detail

@@ -6,11 +6,14 @@
 
 #include "reduce/copy.h"
 #include "shm/host_group.h"
+#include "shm/store_choice.h"
 
 namespace allfold::detail {
 
 class EagerRing {
  public:
+  static constexpr int kMostMembers = 512;
+
   /// Of one payload.
   static constexpr size_t kCapacity = EagerPart::kRegionBytes;
 
@@ -18,10 +21,7 @@ class EagerRing {
   static constexpr size_t kMostOpenCalls = 64;
   static constexpr size_t kMostOpenBytes = 32 * kKiB;
 
-  explicit EagerRing(HostGroup& group)
-      : group_(group), own_(group.own().eager), allFinished_(group.finishedCalls()) {
-    lastInRegion_.fill(allFinished_);
-  }
+  ALLFOLD_API explicit EagerRing(HostGroup& group);
 
   /// Calls are opened and finished in order. None may be open during a call of the engine.
   uint64_t open() { return group_.finishedCalls() + ++open_; }
@@ -50,19 +50,29 @@ class EagerRing {
       regionLeft_ = EagerPart::kRegionBytes;
     }
     lastInRegion_[region_] = call;
-    place_ = static_cast<uint32_t>((region_ + 1) * EagerPart::kRegionBytes - regionLeft_);
+    place_ = nextPlace();
     regionLeft_ -= roundUp(bytes, kCacheLineBytes);
+    // All at once: the stores would take these lines back one after another.
+    claim(place_, std::min(bytes, kMostFetched));
+    claimLine(&own_.entries[indexOf(call)]);
     return &own_.regions[place_];
   }
+
+  /// Into what has been reserved.
+  void write(std::byte* to, const void* from, size_t bytes) { stores_.copy(to, from, bytes); }
 
   /// After reserve(). The polled line is written at once, so that peers take it away only once.
   void post(uint64_t call, const EagerLabel& label) {
     EagerEntry& entry = own_.entries[indexOf(call)];
     entry.label = label;
     entry.place = place_;
+    entry.end = nextPlace();
     entry.payload = inline_;
     group_.publish(entry.call, call - kFirstCount);
     claimLine(&own_.entries[indexOf(call + 1)]);
+    if (place_ != EagerEntry::kInline) {  // The next call is likely to be as large.
+      claim(nextPlace(), std::min({size_t{nextPlace() - place_}, regionLeft_, 2 * kMostFetched}));
+    }
   }
 
   bool hasPosted(int member, uint64_t call) const {
@@ -70,13 +80,20 @@ class EagerRing {
   }
 
   /// It is good, like its payload, until the call is finished.
-  const EagerLabel& await(int member, uint64_t call) const {
+  const EagerLabel& await(int member, uint64_t call) {
+    fetchGuess(member);
     if (!hasPosted(member, call)) {
       awaitPost(member, call);
     }
-    return entryOf(member, call).label;
+    const EagerEntry& entry = entryOf(member, call);
+    const uint32_t bytes = entry.place == EagerEntry::kInline ? 0 : entry.end - entry.place;
+    guesses_[static_cast<size_t>(member) % kGuesses] = {entry.end,
+                                                        bytes <= kMostFetched ? bytes : 0};
+    return entry.label;
   }
 
+  // These two are for after await().
+  const EagerLabel& labelOf(int member, uint64_t call) const { return entryOf(member, call).label; }
   const std::byte* payloadOf(int member, uint64_t call) const {
     const EagerEntry& entry = entryOf(member, call);
     return entry.place == EagerEntry::kInline ? entry.payload.data()
@@ -84,6 +101,15 @@ class EagerRing {
   }
 
  private:
+  static constexpr size_t kMostFetched = kKiB;
+  static constexpr size_t kGuesses = 16;  // Further members share them.
+
+  /// Where a member's next payload is, if it is like its last.
+  struct Guess {
+    uint32_t place = 0;
+    uint32_t bytes = 0;
+  };
+
   static size_t indexOf(uint64_t call) { return call % EagerPart::kEntries; }
 
   const EagerEntry& entryOf(int member, uint64_t call) const {
@@ -92,6 +118,24 @@ class EagerRing {
 
   uint64_t next() const { return group_.finishedCalls() + open_ + 1; }
   size_t nextRegion() const { return region_ + 1 < EagerPart::kRegions ? region_ + 1 : 0; }
+
+  uint32_t nextPlace() const {
+    return static_cast<uint32_t>((region_ + 1) * EagerPart::kRegionBytes - regionLeft_);
+  }
+
+  void claim(size_t place, size_t bytes) const {
+    for (size_t offset = place; offset < place + bytes; offset += kCacheLineBytes) {
+      claimLine(&own_.regions[offset]);
+    }
+  }
+
+  // The payload then comes together with its entry, and not a trip between the cores later.
+  void fetchGuess(int member) const {
+    const auto [place, bytes] = guesses_[static_cast<size_t>(member) % kGuesses];
+    for (size_t offset = place; offset < place + bytes; offset += kCacheLineBytes) {
+      __builtin_prefetch(group_.part(member).eager.regions.data() + offset);
+    }
+  }
 
   /// The call that all peers must have finished before this one's space is written.
   uint64_t neededFor(uint64_t call, size_t bytes) const {
@@ -114,6 +158,8 @@ class EagerRing {
   size_t region_ = 0;
   size_t regionLeft_ = EagerPart::kRegionBytes;
   std::array<uint64_t, EagerPart::kRegions> lastInRegion_{};
+  std::array<Guess, kGuesses> guesses_{};
+  StoreChoice stores_;
 
   // These two are from reserve() to post().
   uint32_t place_ = 0;

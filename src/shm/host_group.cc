@@ -107,6 +107,14 @@ void HostGroup::populateSlots() const {
   }
 }
 
+void HostGroup::populateRing() const {
+  if (!std::exchange(ringPopulated_, true)) {
+    constexpr size_t kStart = offsetof(HostPart, eager) / kPageBytes * kPageBytes;
+    madvise(reinterpret_cast<std::byte*>(&own()) + kStart, offsetof(HostPart, slots) - kStart,
+            MADV_POPULATE_WRITE);
+  }
+}
+
 void HostGroup::markFailed(int rank) const noexcept {
   uint32_t none = 0;  // The first failure is the cause of the rest.
   // Release: see gone().

@@ -74,8 +74,10 @@ class HostGroup {
   /// Throws if any member has left or died before the end of this call.
   void checkMembers() const;
 
-  /// Takes the page faults of this rank's slots at once, the first time. Many jobs never need them.
+  /// These take the page faults of this rank's part at once, the first time. Many jobs need
+  /// neither.
   void populateSlots() const;
+  void populateRing() const;
 
   void leak() const noexcept { memory_.leak(); }
 
@@ -111,6 +113,7 @@ class HostGroup {
   uint64_t finished_ = kFirstCount;
   mutable uint64_t core_ = 0;
   mutable bool populated_ = false;
+  mutable bool ringPopulated_ = false;
   const WaitPolicy& policy_;
   Transport& network_;
 };

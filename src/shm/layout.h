@@ -60,6 +60,7 @@ struct alignas(kCacheLineBytes) EagerEntry {
   std::atomic<uint64_t> call;
   EagerLabel label;
   uint32_t place;  // Of the payload in the regions, or kInline.
+  uint32_t end;    // Of the last payload there, which is where the next one is likely to start.
   alignas(Reduction::kMaxAlignment) std::array<std::byte, 32> payload;
 };
 static_assert(sizeof(EagerEntry) == kCacheLineBytes);
