@@ -1,7 +1,6 @@
 // The program's buffers as blocks of bytes, whatever their datatypes and wherever they lie.
 #pragma once
 
-#include "base/device_pointer.h"
 #include "preload/call.h"
 #include "preload/datatype.h"
 #include "preload/foreign_gpus.h"
@@ -17,11 +16,6 @@ using detail::EagerLabel;
 inline std::byte* displaced(const void* pointer, MPI_Count bytes) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   return reinterpret_cast<std::byte*>(detail::addressOf(pointer) + static_cast<uintptr_t>(bytes));
-}
-
-inline bool isOnHost(const void* pointer) {
-  return !detail::isDeviceMemory(pointer) &&
-         !(hasForeignGpuRuntime(pointer) && foreignGpuError(pointer) != nullptr);
 }
 
 struct Block {

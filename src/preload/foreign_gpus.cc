@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "base/libraries.h"
+#include "base/device_pointer.h"
 
 namespace allfold::preload {
 namespace {
@@ -44,7 +44,9 @@ void* findSymbol(std::string_view name, const char* symbol) {
   return address;
 }
 
-void findRuntimes() {
+}  // namespace
+
+void findGpuRuntimes() {
   constexpr auto kRelaxed = std::memory_order_relaxed;
   hipLastError.store(reinterpret_cast<HipLastError>(findSymbol("/libamdhip64", "hipGetLastError")),
                      kRelaxed);
@@ -53,15 +55,15 @@ void findRuntimes() {
   hasLevelZero.store(
       findSymbol("/libze_loader.", "zeMemAllocDevice") != nullptr && access("/dev/dri", F_OK) == 0,
       kRelaxed);
+  detail::findCudaDriver();
+  if (detail::hasCudaDriver.load(kRelaxed) || hipQuery.load(kRelaxed) != nullptr ||
+      hasLevelZero.load(kRelaxed)) {
+    hasGpuRuntime.store(true, kRelaxed);
+  }
 }
 
-}  // namespace
-
-bool hasForeignGpuRuntime(const void* pointer) {
-  static constinit detail::LibraryWatch watch;
-  watch.update(pointer, findRuntimes);
-  return hipQuery.load(std::memory_order_relaxed) != nullptr ||
-         hasLevelZero.load(std::memory_order_relaxed);
+bool askGpuRuntimes(const void* pointer) {
+  return !detail::isDeviceMemory(pointer) && foreignGpuError(pointer) == nullptr;
 }
 
 const char* foreignGpuError(const void* pointer) {
