@@ -93,9 +93,9 @@ class Blocks {
 
 /// The buffers that count on this rank, in a call that does not reduce. The others are empty.
 struct Buffers {
-  Buffers(const MpiCall& call, const ProgramComm& comm) {
-    const detail::Pattern& pattern = call.pattern();
-    const bool varies = call.row().varies;
+  Buffers(const MpiCall& call, const FunctionRow& row, const ProgramComm& comm) {
+    const detail::Pattern& pattern = detail::patternOf(row.collective);
+    const bool varies = row.varies;
     gives = detail::Pattern::includes(pattern.givers, comm.rank, call.root);
     gets = detail::Pattern::includes(pattern.getters, comm.rank, call.root);
     const bool sendsInPlace = gives && call.send.data == MPI_IN_PLACE;

@@ -12,25 +12,25 @@ namespace {
 // Across hosts there is a gain only where a byte would otherwise cross one link several times.
 constexpr size_t kLeastAcrossHosts = 512 * detail::kKiB;
 
+// With its row known, the compiler drops half of a small call's instructions.
+template <Function kFunction>
 class Exchange {
  public:
   Exchange(CommState& state, const MpiCall& call)
       : state_(state),
         comm_(state.comm()),
         call_(call),
-        pattern_(call.pattern()),
-        varies_(call.row().varies),
-        buffers_(call, comm_),
+        buffers_(call, kRow, comm_),
         packer_(call.comm) {}
 
   Outcome run() {
     const size_t bytes = buffers_.valid ? ownBlockBytes() : 0;
-    if (buffers_.valid && bytes == 0 && !varies_ && call_.function != Function::barrier) {
+    if (buffers_.valid && bytes == 0 && !kVaries && kFunction != Function::barrier) {
       return {};
     }
     state_.drain();
     if (state_.ring() == nullptr) {
-      const bool common = !varies_ || call_.function == Function::allgatherv;
+      const bool common = !kVaries || kFunction == Function::allgatherv;
       const size_t total = buffers_.valid ? totalBytes() : 0;
       state_.account(total, common);
       if (state_.ring() == nullptr) {
@@ -47,28 +47,32 @@ class Exchange {
   }
 
  private:
-  Block ownInput() const { return buffers_.in[pattern_.scatters() ? comm_.own() : 0]; }
-  Block ownOutput() const { return buffers_.out[pattern_.gathers() ? comm_.own() : 0]; }
+  static constexpr const FunctionRow& kRow = kFunctions[static_cast<size_t>(kFunction)];
+  static constexpr const detail::Pattern& kPattern = detail::patternOf(kRow.collective);
+  static constexpr bool kVaries = kRow.varies;
+
+  Block ownInput() const { return buffers_.in[kPattern.scatters() ? comm_.own() : 0]; }
+  Block ownOutput() const { return buffers_.out[kPattern.gathers() ? comm_.own() : 0]; }
 
   // A root's own block may be left out, so it goes by the others'.
   size_t ownBlockBytes() const {
     const bool isRoot = comm_.rank == call_.root;
-    const bool byOutput = !buffers_.gives || (pattern_.getters == detail::Ranks::root && isRoot);
+    const bool byOutput = !buffers_.gives || (kPattern.getters == detail::Ranks::root && isRoot);
     return (byOutput ? ownOutput() : ownInput()).bytes();
   }
 
   /// Of all blocks, as far as this rank knows them.
   size_t totalBytes() const {
-    if (!pattern_.scatters() && !pattern_.gathers()) {
+    if (!kPattern.scatters() && !kPattern.gathers()) {
       return ownBlockBytes();
     }
-    const bool lists = pattern_.gathers() ? buffers_.gets : buffers_.gives;
-    if (!varies_ || !lists) {
+    const bool lists = kPattern.gathers() ? buffers_.gets : buffers_.gives;
+    if (!kVaries || !lists) {
       return ownBlockBytes() * comm_.count();
     }
     size_t total = 0;
     for (size_t rank = 0; rank < comm_.count(); ++rank) {
-      total += (pattern_.gathers() ? buffers_.out : buffers_.in)[rank].bytes();
+      total += (kPattern.gathers() ? buffers_.out : buffers_.in)[rank].bytes();
     }
     return total;
   }
@@ -79,8 +83,8 @@ class Exchange {
   }
 
   Outcome withoutRing(size_t total) {
-    if (state_.ranksShareALink() && total >= kLeastAcrossHosts && !pattern_.scatters() &&
-        pattern_.getters != detail::Ranks::root) {
+    if (state_.ranksShareALink() && total >= kLeastAcrossHosts && !kPattern.scatters() &&
+        kPattern.getters != detail::Ranks::root) {
       state_.orFail([&] { listOwnCounts(); });
       return onEngine();
     }
@@ -89,11 +93,11 @@ class Exchange {
 
   /// Leaves `reason` empty if the call is the engine's.
   std::optional<Error> throughRing(EagerRing& ring, size_t bytes, std::optional<Reason>& reason) {
-    EagerCall eager(ring, comm_, call_.row(), call_.root, varies_ ? 1 : 0);
+    EagerCall eager(ring, comm_, kRow, call_.root, kVaries ? 1 : 0);
     if (!buffers_.valid) {
       eager.postEmpty(0, EagerLabel::invalid);
     } else if (eager.sends(comm_.rank)) {
-      pattern_.scatters() ? postBlocks(eager, bytes) : postBlock(eager, bytes);
+      kPattern.scatters() ? postBlocks(eager, bytes) : postBlock(eager, bytes);
     } else if (bytes > EagerRing::kCapacity) {
       eager.postEmpty(bytes, place());  // The senders are about to ask.
     }
@@ -107,7 +111,7 @@ class Exchange {
     eager.postEmpty(bytes, place());
     if (const Reason agreed = eager.agreeWithAll(); agreed != Reason::none) {
       reason = agreed;
-    } else if (varies_ && eager.agreed()) {
+    } else if (kVaries && eager.agreed()) {
       listOwnCounts();
       listRootsCounts(eager);
     }
@@ -134,7 +138,7 @@ class Exchange {
   // The blocks for the other ranks follow one another. If they vary, their ends come first.
   void postBlocks(EagerCall& eager, size_t bytes) {
     const size_t ranks = comm_.count();
-    const size_t first = varies_ ? ranks * sizeof(uint32_t) : 0;
+    const size_t first = kVaries ? ranks * sizeof(uint32_t) : 0;
     size_t total = first;
     for (size_t rank = 0; rank < ranks; ++rank) {
       total += rank != comm_.own() ? buffers_.in[rank].bytes() : 0;
@@ -151,7 +155,7 @@ class Exchange {
         pack(eager, block, payload + end);
         end += static_cast<uint32_t>(block.bytes());
       }
-      if (varies_) {
+      if (kVaries) {
         std::memcpy(payload + rank * sizeof(end), &end, sizeof(end));
       }
     }
@@ -160,7 +164,7 @@ class Exchange {
 
   // The engine needs on all ranks what MPI_Scatterv gives only the root.
   void postCounts(EagerCall& eager, size_t bytes) const {
-    const size_t ranks = call_.function == Function::scatterv ? comm_.count() : 0;
+    const size_t ranks = kFunction == Function::scatterv ? comm_.count() : 0;
     const EagerLabel::Data where = place();
     std::byte* payload = eager.reserve(ranks * sizeof(size_t));
     for (size_t rank = 0; rank < ranks; ++rank) {
@@ -174,10 +178,10 @@ class Exchange {
   std::span<const std::byte> partOf(const EagerCall& eager, int sender) const {
     const std::byte* payload = eager.payloadOf(sender);
     const size_t bytes = eager.labelOf(sender).bytes;
-    if (!pattern_.scatters()) {
+    if (!kPattern.scatters()) {
       return {payload, bytes};
     }
-    if (!varies_) {
+    if (!kVaries) {
       return {payload + (comm_.own() - (comm_.rank > sender ? 1 : 0)) * bytes, bytes};
     }
     const auto endOf = [&](size_t rank) {
@@ -194,7 +198,7 @@ class Exchange {
       if (rank != comm_.rank && eager.sends(rank)) {
         const std::span<const std::byte> part = partOf(eager, rank);
         packer_.unpack(part.data(), part.size(),
-                       buffers_.out[pattern_.gathers() ? static_cast<size_t>(rank) : 0]);
+                       buffers_.out[kPattern.gathers() ? static_cast<size_t>(rank) : 0]);
       }
     }
     if (buffers_.gives) {
@@ -225,10 +229,10 @@ class Exchange {
   }
 
   void listOwnCounts() {
-    if (varies_ && buffers_.gives && pattern_.scatters()) {
+    if (kVaries && buffers_.gives && kPattern.scatters()) {
       listedIn_ = list(buffers_.in, false);
     }
-    if (varies_ && buffers_.gets && pattern_.gathers()) {
+    if (kVaries && buffers_.gets && kPattern.gathers()) {
       listedOut_ = list(buffers_.out, true);
     }
   }
@@ -248,28 +252,28 @@ class Exchange {
 
   // MPI accepts a block that is shorter than its place, and the engine does not.
   bool suitsEngine() const {
-    if (varies_ && !buffers_.gives) {
+    if (kVaries && !buffers_.gives) {
       return counts_.in[comm_.own()] == ownOutput().bytes();
     }
     // The engine can exchange blocks in place only if they follow one another.
-    const bool overwrites = call_.function == Function::alltoallv && listedIn_ == listedOut_ &&
+    const bool overwrites = kFunction == Function::alltoallv && listedIn_ == listedOut_ &&
                             !(counts_.inStarts.empty() && counts_.outStarts.empty());
     return !overwrites &&
            (!buffers_.gives || !buffers_.gets || ownInput().bytes() == ownOutput().bytes());
   }
 
   // Where the engine finds that the ranks differ, what happens is up to MPI.
-  Outcome onEngine() {
+  [[gnu::noinline]] Outcome onEngine() {
     const EagerLabel::Data own = state_.orFail([&] { return place(); });
-    detail::Arguments arguments{call_.row().collective};
-    arguments.in = varies_ && pattern_.scatters() ? listedIn_ : buffers_.in[0].data;
-    arguments.out = varies_ && pattern_.gathers() ? listedOut_ : buffers_.out[0].data;
-    arguments.count = varies_ ? 0 : ownBlockBytes();
+    detail::Arguments arguments{kRow.collective};
+    arguments.in = kVaries && kPattern.scatters() ? listedIn_ : buffers_.in[0].data;
+    arguments.out = kVaries && kPattern.gathers() ? listedOut_ : buffers_.out[0].data;
+    arguments.count = kVaries ? 0 : ownBlockBytes();
     arguments.root = call_.root;
     arguments.localError =
         own == EagerLabel::inBuffer && suitsEngine() ? nullptr : CommState::kRefusal;
     try {
-      if (state_.runOnEngine(arguments, varies_ ? &counts_ : nullptr)) {
+      if (state_.runOnEngine(arguments, kVaries ? &counts_ : nullptr)) {
         return {};
       }
     } catch (const Error& error) {
@@ -285,8 +289,6 @@ class Exchange {
   CommState& state_;
   const ProgramComm& comm_;
   const MpiCall& call_;
-  const detail::Pattern& pattern_;
-  bool varies_;
   Buffers buffers_;
   Packer packer_;
   detail::Counts counts_;
@@ -294,11 +296,22 @@ class Exchange {
   std::byte* listedOut_ = nullptr;
 };
 
+template <Function kFunction>
+[[gnu::flatten]] Outcome serve(const MpiCall& call) {
+  CommState* state = servedState(call.comm, Purpose::other);
+  return state != nullptr ? Exchange<kFunction>(*state, call).run()
+                          : passOnForCommunicator(call.comm);
+}
+
 }  // namespace
 
 Outcome serveExchange(const MpiCall& call) {
-  CommState* state = servedState(call.comm, Purpose::other);
-  return state != nullptr ? Exchange(*state, call).run() : passOnForCommunicator(call.comm);
+  using enum Function;
+  static constexpr std::array kServers{
+      // In the order of Function.
+      serve<bcast>,  serve<allgather>, serve<allgatherv>, serve<alltoall>, serve<alltoallv>,
+      serve<gather>, serve<gatherv>,   serve<scatter>,    serve<scatterv>, serve<barrier>};
+  return kServers[static_cast<size_t>(call.function) - static_cast<size_t>(bcast)](call);
 }
 
 }  // namespace allfold::preload

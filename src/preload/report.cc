@@ -70,7 +70,7 @@ size_t bytesOf(const MpiCall& call) {
     }
     return bytes;
   }
-  const Buffers buffers(call, comm);
+  const Buffers buffers(call, call.row(), comm);
   return buffers.valid ? std::max(bytesIn(buffers.in, pattern.scatters() ? comm.count() : 1),
                                   bytesIn(buffers.out, pattern.gathers() ? comm.count() : 1))
                        : 0;
