@@ -7,6 +7,9 @@
 namespace allfold::detail {
 namespace {
 
+// Ordinary stores would first fetch the lines of such a copy from further away.
+constexpr size_t kBeyondL2 = 512 * kKiB;
+
 // An output that is this large would not stay in the cache.
 constexpr size_t kStreamedOutput = 16 * kMiB;
 
@@ -110,9 +113,12 @@ void copy(const Call& call, const Reducer& reducer, const Operands& operands, bo
     const Place& to = operands.step.outs.front();
     const bool streamsOutput = to.isOwn(Space::output) && !call.pattern().folds &&
                                call.outputCount() * reducer.elementSize >= kStreamedOutput;
-    const Stores stores = streamsOutput             ? Stores::streaming
-                          : to.space == Space::slot ? operands.storesToSlots
-                                                    : Stores::ordinary;
+    const Stores stores =
+        streamsOutput             ? Stores::streaming
+        : to.space == Space::slot ? operands.storesToSlots
+        : from.size() >= kBeyondL2 && suitsStringStores(operands.outs.front(), from.data())
+            ? Stores::string
+            : Stores::ordinary;
     if (stores != Stores::ordinary && from.size() >= StoreChoice::kLeastBytes &&
         from.data() != operands.outs.front()) {
       copyWith(stores, operands.outs.front(), from.data(), from.size());

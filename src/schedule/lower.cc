@@ -69,6 +69,10 @@ class Lowering {
       lowerRound(index);
     }
     for (Stage& stage : program_.stages) {
+      if (key_.access == Access::singleCopy) {  // While the rank's own input is still in its cache.
+        std::ranges::stable_partition(
+            stage.steps, [](const Step& step) { return step.sources.front().isOwn(Space::input); });
+      }
       for (const Step& step : stage.steps) {
         program_.widestStep =
             std::max({program_.widestStep, step.sources.size(), step.outs.size()});

@@ -13,8 +13,9 @@ bool gainsFromSingleCopy(const Call& call) {
   if (pattern.folds || bytes < 256 * kKiB) {
     return false;
   }
-  // For two ranks, staging streams the largest blocks faster than the kernel copies them.
-  return call.size > 2 ? pattern.scatters() : pattern.givers == pattern.getters && bytes < 8 * kMiB;
+  // For two ranks, staging is the faster while it stays in L2, and again once it streams.
+  return call.size > 2 ? pattern.scatters()
+                       : pattern.givers == pattern.getters && bytes >= kMiB && bytes < 8 * kMiB;
 }
 
 }  // namespace
