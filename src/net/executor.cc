@@ -118,13 +118,14 @@ void Executor::beginSegment(Lane& lane, size_t segment) {
   const auto index = static_cast<size_t>(&lane - lanes_.data());
   lane.slot = (firstSlot_ + (program_->drains ? index : segment)) % kSlots;
   // Lines that a peer has only read are slow to take back until its L2 has dropped them, so large
-  // calls go through all of the slot. A reply hands its lines back, and they are best kept hot.
+  // calls go through all of the slot. After a reply, or with string stores, they are best kept hot.
   lane.slotOffset = 0;
   if (program_->slotBytes > 0 && !program_->replies &&
       call_->count * reducer_->elementSize > 32 * kKiB) {
     host_->populateSlots();
     const size_t used = slotUsed_[lane.slot];
-    lane.slotOffset = used + program_->slotBytes * unit_ <= kSlotBytes ? used : 0;
+    const bool fits = used + program_->slotBytes * unit_ <= kSlotBytes;
+    lane.slotOffset = fits && !host_->hasFastStringStores() ? used : 0;
   }
   // Programs never write the input, as the verifier proves. A buffer that is not used may be null.
   const auto inSegment = [&](const std::byte* buffer) {

@@ -3,9 +3,11 @@
 #include <allfold/index.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #ifdef __x86_64__
+#include <cpuid.h>
 #include <emmintrin.h>
 #endif
 
@@ -35,6 +37,13 @@ void stream(std::byte* out, const std::byte* in, size_t bytes) {
 
 }  // namespace
 
+bool hasFastStringStores() {
+  constexpr unsigned kErms = 1 << 9;
+  std::array<unsigned, 4> words{};
+  auto& [eax, ebx, ecx, edx] = words;
+  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (ebx & kErms) != 0;
+}
+
 void copyWith(Stores stores, void* to, const void* from, size_t bytes) {
   if (stores == Stores::string) {
     // Not memcpy, which keeps to vectors on many CPUs that have this.
@@ -47,6 +56,10 @@ void copyWith(Stores stores, void* to, const void* from, size_t bytes) {
 }
 
 #else
+
+bool hasFastStringStores() {
+  return false;
+}
 
 void copyWith(Stores /*stores*/, void* to, const void* from, size_t bytes) {
   copyBytes(to, from, bytes);

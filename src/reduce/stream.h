@@ -16,6 +16,9 @@ enum class Stores : uint8_t {
   streaming,  ///< Non-temporal: they go to main memory.
 };
 
+/// Whether the CPU says that its string stores are fast.
+bool hasFastStringStores();
+
 /// On AMD they are slow if the two addresses are a few bytes apart modulo 4096.
 inline bool suitsStringStores(const void* to, const void* from) {
   const uintptr_t offset = (addressOf(to) - addressOf(from)) % 4096;

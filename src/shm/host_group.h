@@ -27,6 +27,11 @@ class HostGroup {
   int rankOf(int member) const { return ranks_[static_cast<size_t>(member)]; }
   bool oversubscribed() const { return policy_.oversubscribed; }
 
+  /// The same on all members. Relaxed: it is written before the set-up ends.
+  bool hasFastStringStores() const {
+    return board().hasFastStringStores.load(std::memory_order_relaxed);
+  }
+
   HostPart& part(int member) const { return *parts_[static_cast<size_t>(member)]; }
   HostPart& own() const { return part(index_); }
 

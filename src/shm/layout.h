@@ -10,6 +10,7 @@
 
 #include "base/bytes.h"
 #include "call/signature.h"
+#include "reduce/stream.h"
 #include "schedule/program_cache.h"
 #include "shm/shared_memory.h"
 
@@ -79,6 +80,7 @@ struct alignas(kApart) Board {
   std::atomic<uint32_t> sleepers;
   std::atomic<uint32_t> doorbell;    // The futex that sleepers wait on.
   std::atomic<uint32_t> failedRank;  // Plus one.
+  std::atomic<bool> hasFastStringStores;
 };
 
 enum Departure : uint8_t { kPresent, kDestroyed, kDied };
@@ -102,6 +104,7 @@ struct HostPart {
 
   /// Before the ranks' last exchange of set-up, which orders these relaxed stores.
   void startCounters() {
+    board.hasFastStringStores.store(hasFastStringStores(), std::memory_order_relaxed);
     for (auto* counter : {&finished.value, &cells[0].call, &cells[1].call, &stages.value}) {
       counter->store(kFirstCount, std::memory_order_relaxed);
     }

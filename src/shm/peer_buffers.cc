@@ -7,15 +7,16 @@ namespace {
 
 // Where only one side has work, staging lets the two share it, and is the faster. The kernel's copy
 // pins each page first, and wins where a rank would otherwise copy twice as much as it must.
-bool gainsFromSingleCopy(const Call& call) {
+bool gainsFromSingleCopy(const Call& call, const HostGroup& group) {
   const Pattern& pattern = call.pattern();
   const size_t bytes = call.count * call.reducer.elementSize;
   if (pattern.folds || bytes < 256 * kKiB) {
     return false;
   }
-  // For two ranks, staging is the faster while it stays in L2, and again once it streams.
+  // For two ranks, staging wins with string stores, and streams the largest blocks faster.
   return call.size > 2 ? pattern.scatters()
-                       : pattern.givers == pattern.getters && bytes >= kMiB && bytes < 8 * kMiB;
+                       : pattern.givers == pattern.getters && bytes < 8 * kMiB &&
+                             !group.hasFastStringStores();
 }
 
 }  // namespace
@@ -32,7 +33,7 @@ PeerBuffers::Offer PeerBuffers::offer(const Call& call) {
     const uintptr_t start = addressOf(found->part(group_.index()));
     return {found->id, addressOf(call.in) - start, addressOf(call.out) - start};
   }
-  return hasSingleCopy() && gainsFromSingleCopy(call) && isReadable(call)
+  return hasSingleCopy() && gainsFromSingleCopy(call, group_) && isReadable(call)
              ? Offer{Offer::kSingleCopy, addressOf(call.in), addressOf(call.out)}
              : Offer{};
 }
