@@ -113,12 +113,11 @@ void copy(const Call& call, const Reducer& reducer, const Operands& operands, bo
     const Place& to = operands.step.outs.front();
     const bool streamsOutput = to.isOwn(Space::output) && !call.pattern().folds &&
                                call.outputCount() * reducer.elementSize >= kStreamedOutput;
-    const Stores stores =
-        streamsOutput             ? Stores::streaming
-        : to.space == Space::slot ? operands.storesToSlots
-        : from.size() >= kBeyondL2 && suitsStringStores(operands.outs.front(), from.data())
-            ? Stores::string
-            : Stores::ordinary;
+    static const Stores beyondL2 = hasFastStringStores() ? Stores::string : Stores::ordinary;
+    const Stores stores = streamsOutput              ? Stores::streaming
+                          : to.space == Space::slot  ? operands.storesToSlots
+                          : from.size() >= kBeyondL2 ? beyondL2
+                                                     : Stores::ordinary;
     if (stores != Stores::ordinary && from.size() >= StoreChoice::kLeastBytes &&
         from.data() != operands.outs.front()) {
       copyWith(stores, operands.outs.front(), from.data(), from.size());

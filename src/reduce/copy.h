@@ -1,6 +1,6 @@
-// The copy that moves data in and out of shared memory. memcpy will not do: it turns to REP MOVSB,
-// which on AMD runs at a quarter of the speed when the two addresses are a few bytes apart modulo
-// 4096, as a page-aligned slot and a block from malloc are.
+// The ordinary copy in and out of shared memory. memcpy will not do: it turns to REP MOVSB, which
+// on some of AMD's CPUs runs at a quarter of the speed when the two addresses are a few bytes apart
+// modulo 4096, as a page-aligned slot and a block from malloc are. stream.h has the other copies.
 #pragma once
 
 #include <allfold/config.h>

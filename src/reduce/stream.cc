@@ -35,6 +35,29 @@ void stream(std::byte* out, const std::byte* in, size_t bytes) {
   _mm_sfence();
 }
 
+// Not memcpy, which keeps to vectors on many CPUs that have this.
+void repMovsb(void* to, const void* from, size_t bytes) {
+  asm volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(bytes) : : "memory");
+}
+
+// AMD's CPUs fall back to ordinary stores if the target is just above the source, modulo 4096. The
+// data then goes by way of an address in L1 that is far from both.
+void copyStrings(std::byte* out, const std::byte* in, size_t bytes) {
+  constexpr size_t kPage = 4096;
+  if (const size_t above = (addressOf(out) - addressOf(in)) % kPage;
+      above == 0 || above >= kCacheLineBytes) {
+    repMovsb(out, in, bytes);
+    return;
+  }
+  std::array<std::byte, 3 * kPage> room;
+  std::byte* buffer = &room[(addressOf(out) + kPage / 2 - addressOf(room.data())) % kPage];
+  for (size_t done = 0; done < bytes; done += 2 * kPage) {
+    const size_t length = std::min(2 * kPage, bytes - done);
+    copyBytes(buffer, in + done, length);
+    repMovsb(out + done, buffer, length);
+  }
+}
+
 }  // namespace
 
 bool hasFastStringStores() {
@@ -46,8 +69,7 @@ bool hasFastStringStores() {
 
 void copyWith(Stores stores, void* to, const void* from, size_t bytes) {
   if (stores == Stores::string) {
-    // Not memcpy, which keeps to vectors on many CPUs that have this.
-    asm volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(bytes) : : "memory");
+    copyStrings(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes);
   } else if (stores == Stores::streaming) {
     stream(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes);
   } else {

@@ -6,8 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/bytes.h"
-
 namespace allfold::detail {
 
 enum class Stores : uint8_t {
@@ -18,12 +16,6 @@ enum class Stores : uint8_t {
 
 /// Whether the CPU says that its string stores are fast.
 bool hasFastStringStores();
-
-/// On AMD they are slow if the two addresses are a few bytes apart modulo 4096.
-inline bool suitsStringStores(const void* to, const void* from) {
-  const uintptr_t offset = (addressOf(to) - addressOf(from)) % 4096;
-  return offset == 0 || (offset >= 64 && offset <= 4096 - 64);
-}
 
 /// The ranges must be apart. Where the CPU has no such stores, it is an ordinary copy. All are
 /// ordered before later stores, such as the one that publishes the data.

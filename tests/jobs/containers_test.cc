@@ -148,7 +148,7 @@ TEST_F(Containers, SingleCopyIsOffOnAllIfOneRankCannotOrWillNot) {
 }
 
 TEST_F(Containers, AnUnreadableBufferIsStagedOrElseAnError) {
-  Job(2, [](Rank& self) {
+  Job(3, [](Rank& self) {
     Communicator comm = self.connect();
     if (comm.describe().find("single copy") == std::string::npos) {
       std::cout << "skipped: this machine does not let ranks read each other's memory\n";

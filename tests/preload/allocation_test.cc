@@ -5,8 +5,8 @@
 namespace allfold::test {
 namespace {
 
-constexpr int kLarge = 600'000;
-std::array<int, kLarge> data;  // MPI may not be able to cancel a message.
+constexpr int kLarge = 3'000'000;  // It sets a communicator of three ranks up.
+std::array<int, kLarge> data;      // MPI may not be able to cancel a message.
 
 struct Attempt {
   int status;
