@@ -5,6 +5,7 @@
 
 #include <ISO_Fortran_binding.h>
 
+#include <algorithm>
 #include <bit>
 #include <optional>
 #include <span>
@@ -15,10 +16,12 @@ namespace allfold::fortran {
 struct Array {
   Array(const CFI_cdesc_t& descriptor)
       : data(descriptor.base_addr), elementSize(descriptor.elem_len), code(descriptor.type) {
-    for (const CFI_dim_t& dimension : std::span(descriptor.dim, descriptor.rank)) {
-      hasSize = hasSize && dimension.extent >= 0;
-      count *= hasSize ? static_cast<size_t>(dimension.extent) : 0;
+    // gfortran leaves the extent of a(5:2) negative, and marks an assumed size with a last of -1.
+    const std::span dimensions(descriptor.dim, descriptor.rank);
+    for (const CFI_dim_t& dimension : dimensions) {
+      count *= static_cast<size_t>(std::max<CFI_index_t>(dimension.extent, 0));
     }
+    hasSize = dimensions.empty() || dimensions.back().extent != -1;
   }
 
   bool hasTypeOf(const Array& other) const {

@@ -23,13 +23,17 @@ inline void checkMpi(int status, const char* call) {
 /// data.
 ALLFOLD_API extern std::atomic<int> mpiSessions;
 
-/// Calling into MPI at any other time ends the process.
-inline bool mpiIsRunning() noexcept {
+inline bool mpiHasWorld() noexcept {
   int initialized = 0;
   int finalized = 0;
   MPI_Initialized(&initialized);
   MPI_Finalized(&finalized);
-  return (initialized != 0 && finalized == 0) || mpiSessions.load(std::memory_order_relaxed) > 0;
+  return initialized != 0 && finalized == 0;
+}
+
+/// Calling into MPI at any other time ends the process.
+inline bool mpiIsRunning() noexcept {
+  return mpiHasWorld() || mpiSessions.load(std::memory_order_relaxed) > 0;
 }
 
 inline int mpiThreadLevel() noexcept {

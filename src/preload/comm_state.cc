@@ -147,11 +147,16 @@ auto CommState::withHeaders(Step step) {
   }
 }
 
-// On one host the engine posts nothing, so the queue's thread has no duplication to ask MPI about.
 bool CommState::runOnEngine(const detail::Arguments& arguments, const detail::Counts* counts) {
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): see the header.
   const auto run = [&] { return runOn(*communicator_, arguments, counts); };
-  return onWorkerThread || !duplicated_ ? run() : withHeaders(run);
+  return duplicated_ ? withHeaders(run) : run();
+}
+
+// The engine posts no message for it, so there is no duplication to ask MPI about.
+bool CommState::runPending(const detail::Arguments& arguments) {
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): there is a ring.
+  return runOn(*communicator_, arguments, nullptr);
 }
 
 void CommState::accountNonblocking(size_t bytes, bool common) {

@@ -84,6 +84,10 @@ class CommState {
 
   /// The same for any call on a communicator that is set up.
   bool runOnEngine(const detail::Arguments& arguments, const detail::Counts* counts = nullptr);
+
+  /// The same for one of pendingCalls(), on any thread.
+  bool runPending(const detail::Arguments& arguments);
+
   static constexpr const char* kRefusal = "the call is MPI's to serve or refuse";
 
   /// Runs a step in which any exception leaves this rank out of step, and so ends the communicator.

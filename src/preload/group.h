@@ -3,6 +3,9 @@
 
 #include <mpi.h>
 
+#include <algorithm>
+#include <array>
+#include <numeric>
 #include <utility>
 
 #include "mpi/status.h"
@@ -39,10 +42,20 @@ class Group {
     if (handle_ == world.handle_) {  // As for a duplicate.
       return true;
     }
-    Group common;
-    detail::checkMpi(PMPI_Group_intersection(handle_, world.handle_, &common.handle_),
-                     "MPI_Group_intersection");
-    return common.size() == size();
+    // Not an intersection, which MPI may refuse for a session's group.
+    constexpr int kStep = 64;
+    std::array<int, kStep> ranks{};
+    std::array<int, kStep> inWorld{};
+    for (int first = 0, end = size(); first < end; first += kStep) {
+      std::iota(ranks.begin(), ranks.end(), first);
+      detail::checkMpi(PMPI_Group_translate_ranks(handle_, std::min(end - first, kStep),
+                                                  ranks.data(), world.handle_, inWorld.data()),
+                       "MPI_Group_translate_ranks");
+      if (std::ranges::count(inWorld, MPI_UNDEFINED) > 0) {
+        return false;
+      }
+    }
+    return true;
   }
 
  private:

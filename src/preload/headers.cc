@@ -62,24 +62,24 @@ CallHeader& headerOf(const ProgramComm& comm, std::byte* all, size_t rank) {
 
 // What an exchange among all of the job's ranks has shown. Relaxed: they guard no data.
 std::atomic<bool> jobMayBlock = false;
-std::atomic<bool> jobHasSilentRank = false;
+std::atomic<bool> jobReports = false;
 std::atomic<bool> jobIsKnown = false;
 
 // Without threads, each rank meets that exchange and this one in the same order.
 bool mayBlock(const ProgramComm& comm) {
-  return comm.mayBlock || (jobMayBlock.load(std::memory_order_relaxed) &&
-                           detail::mpiSessions == 0 && Group(comm.handle).isWithinWorld());
+  return comm.mayBlock || (jobMayBlock.load(std::memory_order_relaxed) && detail::mpiHasWorld() &&
+                           Group(comm.handle).isWithinWorld());
 }
 
 void learnAboutJob(const ProgramComm& comm, bool anyHasThreads, bool allReport) {
-  if (jobIsKnown.load(std::memory_order_relaxed) || detail::mpiSessions > 0) {
+  if (jobIsKnown.load(std::memory_order_relaxed) || !detail::mpiHasWorld()) {
     return;
   }
   int size = 0;
   PMPI_Comm_size(MPI_COMM_WORLD, &size);
   if (size == comm.size && Group(comm.handle).isWithinWorld()) {
     jobMayBlock.store(comm.mayBlock && !anyHasThreads, std::memory_order_relaxed);
-    jobHasSilentRank.store(!allReport, std::memory_order_relaxed);
+    jobReports.store(allReport, std::memory_order_relaxed);
     jobIsKnown.store(true, std::memory_order_relaxed);
   }
 }
@@ -215,8 +215,8 @@ void Headers::reportFailure(const ProgramComm& comm) noexcept {
   }
 }
 
-bool someRankDoesNotReport() {
-  return jobHasSilentRank.load(std::memory_order_relaxed);
+bool allRanksReport() {
+  return jobReports.load(std::memory_order_relaxed);
 }
 
 }  // namespace allfold::preload

@@ -71,7 +71,7 @@ class Headers {
   bool allMayCreate_ = true;
 };
 
-/// Whether an exchange among all of the job's ranks has shown one without ALLFOLD_REPORT.
-bool someRankDoesNotReport();
+/// Whether an exchange among all of the job's ranks has shown that each has ALLFOLD_REPORT.
+bool allRanksReport();
 
 }  // namespace allfold::preload

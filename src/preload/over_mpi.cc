@@ -74,44 +74,55 @@ class AllInputs {
   detail::Scratch memory_;
 };
 
-class GatheredAllreduce final : public Operation {
+/// One nonblocking collective of MPI's, and local work after it.
+class AllreduceOverMpi final : public Operation {
  public:
-  GatheredAllreduce(const ProgramComm& comm, const ReductionCall& call, const Reduction& reduction)
-      : buffers_(call),
-        inputs_(comm.count(), static_cast<size_t>(call.inCount), call.datatype),
-        reduction_(reduction) {}
-  GatheredAllreduce(const GatheredAllreduce&) = delete;
-  GatheredAllreduce& operator=(const GatheredAllreduce&) = delete;
-  ~GatheredAllreduce() override {
-    if (gather_ != MPI_REQUEST_NULL) {
-      inputs_.leak();
+  AllreduceOverMpi(const ProgramComm& comm, const ReductionCall& call, const Reduction& reduction)
+      : buffers_(call), reduction_(reduction) {
+    if (!hasOneResultInAnyOrder(reduction, comm.size)) {
+      inputs_.emplace(comm.count(), static_cast<size_t>(call.inCount), call.datatype);
+    }
+  }
+  AllreduceOverMpi(const AllreduceOverMpi&) = delete;
+  AllreduceOverMpi& operator=(const AllreduceOverMpi&) = delete;
+  ~AllreduceOverMpi() override {
+    if (request_ != MPI_REQUEST_NULL && inputs_) {
+      inputs_->leak();
     }
   }
 
   void start(const ReductionCall& call) {
     const auto count = static_cast<int>(call.inCount);
-    checkMpi(PMPI_Iallgather(buffers_.in, count, call.datatype.handle, inputs_.data(), count,
-                             call.datatype.handle, call.call.comm, &gather_),
-             "MPI_Iallgather");
+    MPI_Datatype type = call.datatype.handle;
+    MPI_Comm comm = call.call.comm;
+    checkMpi(inputs_ ? PMPI_Iallgather(buffers_.in, count, type, inputs_->data(), count, type, comm,
+                                       &request_)
+                     : PMPI_Iallreduce(buffers_.in == buffers_.out ? MPI_IN_PLACE : buffers_.in,
+                                       buffers_.out, count, type, withOwnKernels(call.call.op),
+                                       comm, &request_),
+             "MPI_Iallreduce");
   }
 
   bool advance(bool waits) override {
     int done = 1;
-    checkMpi(waits ? PMPI_Wait(&gather_, MPI_STATUS_IGNORE)
-                   : PMPI_Test(&gather_, &done, MPI_STATUS_IGNORE),
-             "MPI_Iallgather");
-    if (done != 0) {
-      inputs_.foldInto(buffers_.out, reduction_);
-      buffers_.copyOut();
+    checkMpi(waits ? PMPI_Wait(&request_, MPI_STATUS_IGNORE)
+                   : PMPI_Test(&request_, &done, MPI_STATUS_IGNORE),
+             "MPI_Iallreduce");
+    if (done == 0) {
+      return false;
     }
-    return done != 0;
+    if (inputs_) {
+      inputs_->foldInto(buffers_.out, reduction_);
+    }
+    buffers_.copyOut();
+    return true;
   }
 
  private:
   HostBuffers buffers_;
-  AllInputs inputs_;
+  std::optional<AllInputs> inputs_;  // Unless MPI's own algorithm reaches the same bits.
   Reduction reduction_;
-  MPI_Request gather_ = MPI_REQUEST_NULL;
+  MPI_Request request_ = MPI_REQUEST_NULL;
 };
 
 }  // namespace
@@ -271,15 +282,16 @@ Outcome startOverMpi(const ProgramComm& comm, const ReductionCall& call, const R
   if (call.inCount > std::numeric_limits<int>::max()) {
     return {Reason::tooLarge};
   }
-  if (hasOneResultInAnyOrder(reduction, comm.size)) {
+  const bool inAnyOrder = hasOneResultInAnyOrder(reduction, comm.size);
+  if (inAnyOrder && call.inputIsOnHost() && call.outputIsOnHost()) {
     return {.status = PMPI_Iallreduce(given.send.data, call.out, static_cast<int>(call.inCount),
                                       given.send.datatype, withOwnKernels(given.op), given.comm,
                                       given.request)};
   }
-  if (comm.size > (spansHosts ? 4 : 8) && call.inBytes() > kMiB / comm.count()) {
+  if (!inAnyOrder && comm.size > (spansHosts ? 4 : 8) && call.inBytes() > kMiB / comm.count()) {
     return {Reason::tooLarge};
   }
-  const auto operation = std::make_shared<GatheredAllreduce>(comm, call, reduction);
+  const auto operation = std::make_shared<AllreduceOverMpi>(comm, call, reduction);
   startRequest(operation, given, [&] { operation->start(call); });
   return {};
 }

@@ -105,8 +105,8 @@ class PendingCalls::Allreduce final : public Operation {
       throw Error(*mismatch);
     }
     if (refusal != Reason::none ||
-        (!small_ && !state.runOnEngine({Collective::allreduce, buffers_->in, buffers_->out, count_,
-                                        reduction_}))) {
+        (!small_ && !state.runPending({Collective::allreduce, buffers_->in, buffers_->out, count_,
+                                       reduction_}))) {
       detail::refuse("a rank gave MPI_Iallreduce an invalid argument");
     }
   }

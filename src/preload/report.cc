@@ -144,7 +144,7 @@ void printReport() noexcept try {
       return Totals<uint64_t>{own.calls, own.bytes, own.nanoseconds};
     });
   }
-  const bool sums = !someRankDoesNotReport();
+  const bool sums = allRanksReport();
   if (sums) {
     constexpr int kCount = sizeof(table) / sizeof(uint64_t);
     PMPI_Allreduce(MPI_IN_PLACE, &table, kCount, MPI_UINT64_T, MPI_SUM, world.handle);

@@ -134,8 +134,18 @@ contains
 
   subroutine test_exact_sums()
     real(real64) :: total
-    real :: single
+    real :: single, terms(8)
+    real, allocatable :: none(:)
+    integer :: last
 
+    terms = 1
+    do last = 0, 4, 2
+      call allfold_exact_sum(comm, terms(5:merge(last, 6, rank == 1)), single, status)
+      call expect(nint(single) == 4, "exact_sum of an empty section")
+    end do
+    allocate (none(5:2))
+    call allfold_exact_sum(comm, none, single, status)
+    call expect(nint(single) == 0, "exact_sum of an empty array")
     call allfold_exact_sum(comm, reshape([1d300, 1d0, -1d300, 1d0], [2, 2]), total, status)
     call expect(nint(total) == 6, "exact_sum")
     call allfold_exact_sum(comm, [1e30, 1.0, -1e30], single, status)

@@ -30,6 +30,8 @@ function(allfold_preload_test name layout filter)
   if(layout MATCHES "[+]")
     list(APPEND ARGN SEVERAL_HOSTS=1)
   endif()
+  # Open MPI 4.1 hangs otherwise: ranks with different datatypes choose different algorithms.
+  list(APPEND ARGN OMPI_MCA_coll_tuned_use_dynamic_rules=1 OMPI_MCA_coll_tuned_allgatherv_algorithm=3)
   allfold_test(preload.${name} ${full} PROCESSORS 2
                COMMAND ${run_ranks} ${layout} env LD_PRELOAD=${preload} ${ARGN}
                        $<TARGET_FILE:preload_tests> --gtest_filter=${filter})
@@ -58,6 +60,8 @@ foreach(layout 3 2+1)
 endforeach()
 allfold_test(preload.sessions PROCESSORS 2
              COMMAND ${run_ranks} 3 env LD_PRELOAD=${preload} $<TARGET_FILE:preload_sessions>)
+allfold_test(preload.sessions.world PROCESSORS 2
+             COMMAND ${run_ranks} 3 env LD_PRELOAD=${preload} $<TARGET_FILE:preload_sessions> world)
 allfold_preload_test(fatal 2 ApartFatal.*)
 set_tests_properties(preload.fatal PROPERTIES PASS_REGULAR_EXPRESSION "disagree on the count"
                                               FAIL_REGULAR_EXPRESSION "went on")

@@ -272,11 +272,7 @@ TEST(Exchanges, ASenderThatIsFarAheadOverwritesNothing) {
 
 TEST(Exchanges, NoRankLeavesABarrierEarly) {
   inBothStages([](MPI_Comm comm) {
-    const auto now = [] {  // The harness has replaced steady_clock.
-      timespec time{};
-      clock_gettime(CLOCK_MONOTONIC, &time);
-      return time.tv_sec * 1'000'000'000 + time.tv_nsec;
-    };
+    const auto now = [] { return std::chrono::steady_clock::now().time_since_epoch().count(); };
     for (int late = 0; late < worldSize(); ++late) {
       usleep(worldRank() == late ? 3000 : 0);
       int64_t entered = now();

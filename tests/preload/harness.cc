@@ -206,7 +206,7 @@ std::chrono::steady_clock::time_point std::chrono::steady_clock::now() noexcept 
   timespec time{};
   clock_gettime(CLOCK_MONOTONIC, &time);
   return time_point(seconds(time.tv_sec) + nanoseconds(time.tv_nsec) +
-                    minutes(skipped += test::timeFlies ? 1 : 0));
+                    minutes(skipped = test::timeFlies ? skipped + 1 : 0));
 }
 
 // With MPI_THREADS set, it asks for MPI_THREAD_MULTIPLE. Libraries such as PETSc tidy up in an

@@ -20,7 +20,8 @@ inline thread_local int setUps = 0;
 /// afresh.
 inline std::atomic<bool> caching = false;
 
-/// While set, each reading of std::chrono::steady_clock is a minute later than the last.
+/// While set, each reading of std::chrono::steady_clock is a minute later than the last. Afterwards
+/// it is right again, since timed waits compare it with the kernel's.
 inline std::atomic<bool> timeFlies = false;
 
 /// A duplicate of MPI_COMM_WORLD that returns errors.

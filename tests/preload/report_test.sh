@@ -27,3 +27,5 @@ has 'MPI_|allfold' 0
 run sh -c 'ALLFOLD_REPORT=$((1 - ${OMPI_COMM_WORLD_RANK-$PMI_RANK})) exec "$0"' "$program"
 has 'of rank 0'
 has '^MPI_Allreduce +3 +240 '
+run sh -c 'ALLFOLD_REPORT=$((1 - ${OMPI_COMM_WORLD_RANK-$PMI_RANK})) exec "$0" alone' "$program"
+has 'of rank 0'

@@ -4,6 +4,10 @@
 
 int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
+  if (argc > 1) { /* The ranks never meet. */
+    MPI_Barrier(MPI_COMM_SELF);
+    return MPI_Finalize();
+  }
   double values[10] = {1};
   long double wide = 1;
   for (int call = 0; call < 3; ++call) {

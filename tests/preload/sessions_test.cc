@@ -1,4 +1,4 @@
-// A program that uses MPI's sessions, and never calls MPI_Init.
+// A program that uses MPI's sessions, and calls MPI_Init only if it is given an argument.
 #include <mpi.h>
 
 #include <cmath>
@@ -29,7 +29,7 @@ bool worksInASession() {
   for (int life = 0; life < 3; ++life) {
     MPI_Comm comm = MPI_COMM_NULL;
     MPI_Comm_create_from_group(group, "allfold.test", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
-    for (const int count : {4, 600'000, 4}) {
+    for (const int count : {4, 3'000'000, 4}) {
       right = isTaken(comm, count) && right;
     }
     MPI_Comm_free(&comm);
@@ -39,10 +39,32 @@ bool worksInASession() {
   return right;
 }
 
+// Opening a session is local, so it must not change a rank's route.
+bool worksBesideTheWorld() {
+  MPI_Init(nullptr, nullptr);
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  bool right = isTaken(MPI_COMM_WORLD, 4);
+  MPI_Session session = MPI_SESSION_NULL;
+  if (rank == 0) {
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+  }
+  MPI_Comm comm = MPI_COMM_NULL;
+  MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &comm);
+  right = isTaken(comm, 4) && right;
+  MPI_Comm_free(&comm);
+  right = worksInASession() && right;
+  if (rank == 0) {
+    MPI_Session_finalize(&session);
+  }
+  MPI_Finalize();
+  return right;
+}
+
 }  // namespace
 
-int main() {
-  return worksInASession() ? 0 : 1;
+int main(int argc, char** /*argv*/) {
+  return (argc > 1 ? worksBesideTheWorld() : worksInASession()) ? 0 : 1;
 }
 
 #else
