@@ -25,6 +25,10 @@ using detail::kMiB;
 constexpr size_t kSetUpCost = 32 * kMiB;
 constexpr size_t kCostOfAnyCall = 32 * kKiB;
 
+// Or once it has been in use for so long that a set-up adds only a few percent to its life.
+constexpr double kOldAgePerRank = 0.01;  // Seconds.
+constexpr uint64_t kLeastCallsWhenOld = 8;
+
 // Over a network or with a timeout, an exchange of headers costs as much as a small call itself.
 constexpr size_t kNonblockingFactor = 8;
 
@@ -68,7 +72,8 @@ detail::Nanoseconds longestSleep() {
 CommState::CommState(MPI_Comm comm)
     : comm_(comm),
       entry_{Group(comm)},
-      nextCheckpoint_(comm == MPI_COMM_WORLD ? 0 : kFirstCheckpoint) {
+      nextCheckpoint_(comm == MPI_COMM_WORLD ? 0 : kFirstCheckpoint),
+      firstUse_(PMPI_Wtime()) {
   if (std::optional<CacheEntry> entry = takeFromCache(entry_.group)) {
     entry_ = std::move(*entry);
     foundInCache_ = true;
@@ -227,8 +232,10 @@ void CommState::exchangeHeaders(Headers& headers, const SetUpStatus& status) {
 // If all ranks have the same Communicator from the cache, they take it.
 SetUpStatus CommState::compareStatus(Headers& headers) {
   const bool lasts = comm_.handle == MPI_COMM_WORLD;
+  const bool old = calls_ + ++comparisons_ >= kLeastCallsWhenOld &&
+                   PMPI_Wtime() - firstUse_ > kOldAgePerRank * comm_.size;
   exchangeHeaders(headers, {.serial = entry_.serial,
-                            .spent = static_cast<uint32_t>(entry_.spent),
+                            .spent = static_cast<uint32_t>(old ? 2 * kSetUpCost : entry_.spent),
                             .full = !lasts && kept.load(std::memory_order_relaxed) >= kMostKept});
   spansHosts_ = !headers.oneHost();
   if (entry_.communicator && headers.status().serial != 0) {

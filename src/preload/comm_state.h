@@ -159,6 +159,8 @@ class CommState {
   CacheEntry entry_;
   uint64_t calls_ = 0;  // That exchanged no headers.
   uint64_t nextCheckpoint_ = 0;
+  uint64_t comparisons_ = 0;
+  double firstUse_ = 0;
   bool headerIsNext_ = false;  // Whether the other ranks' next step is an exchange of headers.
   bool foundInCache_ = false;  // Communicators of these ranks have been freed before.
   bool spansHosts_ = false;

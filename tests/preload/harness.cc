@@ -184,6 +184,10 @@ ALLFOLD_COUNT(Alltoallv, true,
                MPI_Comm comm),
               in, inCounts, inStarts, inType, out, outCounts, outStarts, outType, comm)
 
+double PMPI_Wtime() {
+  return test::mpiTime;
+}
+
 int PMPI_Group_compare(MPI_Group group1, MPI_Group group2, int* result) {
   *result = MPI_UNEQUAL;
   return test::caching ? test::inMpi(PMPI_Group_compare, __func__)(group1, group2, result)

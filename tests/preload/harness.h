@@ -24,6 +24,9 @@ inline std::atomic<bool> caching = false;
 /// it is right again, since timed waits compare it with the kernel's.
 inline std::atomic<bool> timeFlies = false;
 
+/// What MPI_Wtime returns. It stands still, so that a slow machine changes no route.
+inline std::atomic<double> mpiTime = 0;
+
 /// A duplicate of MPI_COMM_WORLD that returns errors.
 class Duplicate {
  public:

@@ -151,6 +151,18 @@ TEST(ApartDevice, OneRanksGpuPointerInOtherCalls) {
   });
 }
 
+TEST(Routes, ACommunicatorIsSetUpOnceOneRankFindsItOld) {
+  const Duplicate comm;
+  const int before = setUps;
+  for (int call = 0; call < 10; ++call) {
+    EXPECT_TRUE(takes(comm));
+  }
+  EXPECT_EQ(setUps, before);
+  mpiTime = mpiTime + (worldRank() == 1 ? 60 : 0);
+  EXPECT_TRUE(takes(comm));
+  EXPECT_EQ(setUps, before + 1);
+}
+
 // The standard forbids this, but an MPI that allows it must get the call from all ranks or none.
 // It is empty, so that an MPI that refuses it on the one rank keeps no other waiting.
 TEST(Routes, ADerivedTypeOnOneRankIsPassedOnByAll) {
