@@ -20,13 +20,13 @@ using detail::checkMpi;
 using detail::kKiB;
 using detail::kMiB;
 
-// Until it is set up, a communicator runs at about MPI's speed. A set-up takes a millisecond or so,
-// and comes once the calls have taken several times as long. Costs are in bytes, over all ranks.
+// Until it is set up, a communicator runs at about MPI's speed. A set-up takes a few milliseconds,
+// and comes once the calls have taken longer. Costs are in bytes, over all ranks.
 constexpr size_t kSetUpCost = 32 * kMiB;
-constexpr size_t kCostOfAnyCall = 32 * kKiB;
+constexpr size_t kCostOfAnyCall = 2 * kKiB;
 
 // Or once it has been in use for so long that a set-up adds only a few percent to its life.
-constexpr double kOldAgePerRank = 0.01;  // Seconds.
+constexpr double kOldAgePerRank = 0.04;  // Seconds.
 constexpr uint64_t kLeastCallsWhenOld = 8;
 
 // Over a network or with a timeout, an exchange of headers costs as much as a small call itself.

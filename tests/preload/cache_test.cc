@@ -17,7 +17,7 @@ TEST_F(ApartCache, ALoopOfShortLivesIsSetUpOnce) {
   for (int life = 0; life < 300; ++life) {
     const Duplicate comm;
     for (int call = 0; call < 10; ++call) {
-      EXPECT_TRUE(takes(comm));
+      EXPECT_TRUE(takes(comm, 2000));
     }
   }
   EXPECT_EQ(setUps, 1);

@@ -171,7 +171,7 @@ TEST(Results, StayTheSameAcrossTheSetUp) {
   const Duplicate comm;
   const int before = setUps;
   for (int call = 0; call < 1100; ++call) {
-    EXPECT_TRUE(takes(comm)) << "call " << call;
+    EXPECT_TRUE(takes(comm, 4000)) << "call " << call;
   }
   EXPECT_EQ(setUps, before + 1);
 }
