@@ -2,6 +2,7 @@
 
 #include <allfold/index.h>
 
+#include <algorithm>
 #include <memory>
 #include <new>
 
@@ -17,13 +18,14 @@ class Scratch {
     if (bytes > capacity_) {
       memory_.reset();
       capacity_ = 0;
-      memory_.reset(static_cast<std::byte*>(::operator new(bytes, kAlignment)));
+      // Not an aligned new: glibc's is slow, and does not reuse the block that it has just freed.
+      memory_.reset(static_cast<std::byte*>(::operator new(std::max(bytes, bytes + kSlack))));
       capacity_ = bytes;
     }
-    return memory_.get();
+    return data();
   }
 
-  std::byte* data() const { return memory_.get(); }
+  std::byte* data() const { return memory_.get() + -addressOf(memory_.get()) % kCacheLineBytes; }
 
   /// Gives the memory up without freeing it, because a transport may still write to it.
   void leak() {
@@ -32,9 +34,9 @@ class Scratch {
   }
 
  private:
-  static constexpr std::align_val_t kAlignment{kCacheLineBytes};
+  static constexpr size_t kSlack = kCacheLineBytes - __STDCPP_DEFAULT_NEW_ALIGNMENT__;
   struct Free {
-    void operator()(std::byte* memory) const { ::operator delete(memory, kAlignment); }
+    void operator()(std::byte* memory) const { ::operator delete(memory); }
   };
 
   std::unique_ptr<std::byte, Free> memory_;

@@ -57,6 +57,20 @@ Reduction makeReduction(uint8_t variant) {
   alignas(Custom) static std::array<std::byte, sizeof(Custom)> place;
   Custom& custom = *new (place.data()) Custom(detail::makeCustom<Element>(
       Commutes::yes, [](Element a, Element b) noexcept { return better<kMax>(a, b); }));
+  // The vector loop takes longer to start than a few elements take.
+  custom.steps.combine = [](void* out, const void* a, const void* b, size_t count) {
+    const auto combine = [](Element x, Element y) noexcept { return better<kMax>(x, y); };
+    const auto* left = static_cast<const Element*>(a);
+    const auto* right = static_cast<const Element*>(b);
+    if (count > 4) {
+      detail::map<Element>(combine, out, count, left, right);
+      return;
+    }
+    for (size_t i = 0; i < count; ++i) {
+      const Element best = combine(detail::readAt(left, i), detail::readAt(right, i));
+      copyFields<Value, Index>(static_cast<Element*>(out) + i, &best, 1);
+    }
+  };
   if constexpr (kPadded) {
     custom.steps.load = [](void* out, const void* in, size_t count, double /*factor*/) {
       copyFields<Value, Index>(out, in, count);
