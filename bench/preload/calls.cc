@@ -57,8 +57,8 @@ std::span<const Function> functions() {
 MpiCall::MpiCall(const Function& function, size_t bytes, bool inPlace)
     : function_(function),
       workload_(workloadOf(function, bytes)),
-      inPlace_(function.collective == broadcast ||
-               (inPlace && function.collective != alltoall && function.collective != reduceScatter)),
+      inPlace_(function.collective == broadcast || (inPlace && function.collective != alltoall &&
+                                                    function.collective != reduceScatter)),
       original_(workload_.bytes()) {
   workload_.fill(original_.data(), workload_.rank);
   if (function.form == Function::maxloc) {
@@ -170,7 +170,8 @@ std::vector<MpiCall::Located> MpiCall::locatedOf(int rank) const {
   std::vector<float> values(workload_.count);
   workload_.fill(values.data(), rank);
   std::vector<Located> located(values.size());
-  std::ranges::transform(values, located.begin(), [&](float value) { return Located{value, rank}; });
+  std::ranges::transform(values, located.begin(),
+                         [&](float value) { return Located{value, rank}; });
   return located;
 }
 
