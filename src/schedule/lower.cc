@@ -70,8 +70,9 @@ class Lowering {
     }
     for (Stage& stage : program_.stages) {
       if (key_.access == Access::singleCopy) {  // While the rank's own input is still in its cache.
-        std::ranges::stable_partition(
-            stage.steps, [](const Step& step) { return step.sources.front().isOwn(Space::input); });
+        std::ranges::stable_partition(stage.steps, [](const Step& step) {
+          return !step.folds && step.sources.front().isOwn(Space::input);
+        });
       }
       for (const Step& step : stage.steps) {
         program_.widestStep =
