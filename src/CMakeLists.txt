@@ -87,8 +87,8 @@ target_include_directories(allfold PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 
 if(ALLFOLD_GLOO)
   allfold_library(allfold_gloo gloo
-    gloo/connect.cc gloo/drop_in.cc gloo/io_thread.cc gloo/pair_transport.cc gloo/peer_watch.cc
-    gloo/staged_transport.cc gloo/sync_transport.cc)
+    gloo/connect.cc gloo/copy_context.cc gloo/drop_in.cc gloo/io_thread.cc gloo/pair_transport.cc
+    gloo/peer_watch.cc gloo/staged_transport.cc gloo/sync_transport.cc)
   target_link_libraries(allfold_gloo PUBLIC allfold gloo)
   target_compile_options(allfold_gloo PRIVATE -idirafter${CMAKE_CURRENT_SOURCE_DIR}/gloo/stand_in)
 endif()

@@ -1,7 +1,6 @@
 // fromGloo(): a private context, and the transport that all ranks can use on it.
 #include <allfold/gloo.h>
 
-#include <gloo/rendezvous/context.h>
 #include <gloo/transport/tcp/device.h>
 #include <sys/eventfd.h>
 
@@ -13,6 +12,7 @@
 #include "base/descriptor.h"
 #include "base/signals.h"
 #include "comm/adapter.h"
+#include "gloo/copy_context.h"
 #include "gloo/io_thread.h"
 #include "gloo/pairs.h"
 #include "gloo/subgroup_context.h"
@@ -89,7 +89,7 @@ ContextPointer copyOf(const ContextPointer& callers) {
   if (isTcp(*callers)) {
     leastOfAll(*callers, callers->nextSlot(), 0);
   }
-  return ::gloo::rendezvous::ContextFactory(callers).makeContext(callers->getDevice());
+  return copyContext(callers);
 }
 
 /// The steps of set-up that block inside Gloo.

@@ -2,9 +2,27 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include <thread>
 
 #include "jobs/job.h"
 #include "support/allocations.h"
+
+namespace {
+std::atomic<bool> delaysPeerNames = false;
+}  // namespace
+
+// Gloo's I/O thread calls it on a new connection, and ends the process if that has been reset.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved.
+extern "C" [[gnu::visibility("default")]] int getpeername(int socket, sockaddr* address,
+                                                          socklen_t* length) noexcept {
+  if (delaysPeerNames) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  return static_cast<int>(syscall(SYS_getpeername, socket, address, length));
+}
 
 namespace allfold::test {
 namespace {
@@ -18,6 +36,7 @@ void expectPromptErrors(
     const auto context = self.connectContext();
     self.reach(1);
     self.awaitAll(1);
+    delaysPeerNames = self.rank != 1;
     try {
       Communicator comm = self.rank == 1 ? connect(context) : fromGloo(context, options);
       EXPECT_TRUE(sums(comm));
