@@ -10,7 +10,9 @@ target_link_libraries(allfold_fortran PRIVATE ${MPI_CXX_LIBRARIES} PUBLIC allfol
 allfold_link_by_file(allfold_fortran allfold)
 install(FILES ${modules}/allfold.mod DESTINATION ${installed_modules})
 
-# Descriptors are laid out as the Fortran compiler's own header says.
+# Descriptors are laid out as the Fortran compiler's own header says. It is copied, as Clang has one
+# of the same name, and the rest of its folder is not for Clang.
 execute_process(COMMAND ${CMAKE_Fortran_COMPILER} -print-file-name=include
                 OUTPUT_VARIABLE headers OUTPUT_STRIP_TRAILING_WHITESPACE)
-set_source_files_properties(routines.cc PROPERTIES COMPILE_OPTIONS -idirafter${headers})
+configure_file(${headers}/ISO_Fortran_binding.h descriptors/ISO_Fortran_binding.h COPYONLY)
+target_include_directories(allfold_fortran SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/descriptors)
