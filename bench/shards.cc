@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <iostream>
 #include <vector>
 
 namespace {
@@ -124,6 +125,6 @@ int main(int argc, char** argv) try {
   }
   MPI_Finalize();
 } catch (const std::exception& error) {
-  fmt::print(stderr, "{}\n", error.what());
+  std::cerr << error.what() << '\n';
   return 1;
 }

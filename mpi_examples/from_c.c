@@ -20,7 +20,8 @@ static void widen(void* left, const void* right, size_t count, void* context) {
 
 static void check(allfold_status status) {
   if (status != ALLFOLD_SUCCESS) {
-    fprintf(stderr, "%s\n", allfold_error_message());
+    fputs(allfold_error_message(), stderr);
+    fputc('\n', stderr);
     MPI_Abort(MPI_COMM_WORLD, 1);
   }
 }

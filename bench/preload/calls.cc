@@ -33,7 +33,8 @@ constexpr auto kFunctions = std::to_array<Function>({
 // NOLINTNEXTLINE(readability-non-const-parameter): MPI fixes the signature.
 void addFloats(void* in, void* inOut, int* count, MPI_Datatype* /*datatype*/) {
   const std::span sums(static_cast<float*>(inOut), static_cast<size_t>(*count));
-  std::transform(sums.begin(), sums.end(), static_cast<float*>(in), sums.begin(), std::plus());
+  std::ranges::transform(sums, std::span(static_cast<float*>(in), sums.size()), sums.begin(),
+                         std::plus());
 }
 
 Workload workloadOf(const Function& function, size_t bytes) {
@@ -103,6 +104,7 @@ void MpiCall::reduce(Side side, MPI_Comm comm) {
   const bool gets = function_.collective != Collective::reduce || workload_.rank == 0;
   const void* in = inPlace_ && gets ? MPI_IN_PLACE : input_.data();
   const auto count = static_cast<int>(workload_.count);
+  // NOLINTNEXTLINE(misc-const-correctness): MPI writes there.
   std::byte* own = result_ + starts_[static_cast<size_t>(workload_.rank)] * sizeof(float);
   if (function_.form == Function::nonblocking) {
     MPI_Request request = MPI_REQUEST_NULL;
@@ -126,6 +128,7 @@ void MpiCall::exchange(Side side, MPI_Comm comm) {
   const int* starts = starts_.data();
   const bool omitsOwn = inPlace_ && (rank == 0 || function_.collective == allgather);
   const void* in = omitsOwn ? MPI_IN_PLACE : given_.data();
+  // NOLINTNEXTLINE(misc-const-correctness): MPI writes there.
   void* own = omitsOwn ? MPI_IN_PLACE : result_ + starts[rank] * sizeof(float);
   MPI_Datatype type = datatype_;
   const bool varies = workload_.variable;

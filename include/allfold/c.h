@@ -52,20 +52,20 @@ enum {
 /* One of these, or a result of allfold_register_reducer(). */
 typedef int allfold_op;
 enum {
-  ALLFOLD_SUM,
-  ALLFOLD_PRODUCT,
-  ALLFOLD_MAX,
-  ALLFOLD_MIN,
-  ALLFOLD_AVG,
+  ALLFOLD_SUM = 0,
+  ALLFOLD_PRODUCT = 1,
+  ALLFOLD_MAX = 2,
+  ALLFOLD_MIN = 3,
+  ALLFOLD_AVG = 4,
   ALLFOLD_BIT_AND = 6,
-  ALLFOLD_BIT_OR,
-  ALLFOLD_BIT_XOR,
-  ALLFOLD_LOGICAL_AND,
-  ALLFOLD_LOGICAL_OR,
-  ALLFOLD_LOGICAL_XOR,
-  ALLFOLD_MAX_ABS,
-  ALLFOLD_NORM1,
-  ALLFOLD_NORM2
+  ALLFOLD_BIT_OR = 7,
+  ALLFOLD_BIT_XOR = 8,
+  ALLFOLD_LOGICAL_AND = 9,
+  ALLFOLD_LOGICAL_OR = 10,
+  ALLFOLD_LOGICAL_XOR = 11,
+  ALLFOLD_MAX_ABS = 12,
+  ALLFOLD_NORM1 = 13,
+  ALLFOLD_NORM2 = 14
 };
 
 /* Sets left[i] to the combination of left[i] and right[i]. It must be associative, and may run on

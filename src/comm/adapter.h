@@ -81,10 +81,10 @@ struct Adapter {
     try {
       prepare();
     } catch (...) {
-      Error error = currentError(communicator.rank());
+      const Error error = currentError(communicator.rank());
       if (error.code() != ErrorCode::invalidArgument) {
         failCall(communicator);
-        throw error;
+        throw Error(error);
       }
       refusal = ErrorText(reasonOf(error).substr(0, sizeof(ErrorText) - 1));  // With a terminator.
       arguments.localError = refusal.text().data();

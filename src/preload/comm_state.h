@@ -19,6 +19,7 @@
 namespace allfold::preload {
 
 /// Needs no lock: MPI lets one thread at a time make collective calls on a communicator.
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): what a small call reads comes first.
 class CommState {
  public:
   /// Local.

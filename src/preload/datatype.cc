@@ -188,10 +188,10 @@ bool NamedTypes::fill() {
       place = datatype;
     }
   };
-  for (const auto& [handle, type, family] : detail::predefinedTypes()) {
-    Datatype datatype = measure(handle, Datatype::number);
-    datatype.type = type;
-    datatype.family = family;
+  for (const auto& predefined : detail::predefinedTypes()) {
+    Datatype datatype = measure(predefined.handle, Datatype::number);
+    datatype.type = predefined.type;
+    datatype.family = predefined.family;
     add(datatype);
   }
   listFortranTypes(add);

@@ -73,7 +73,10 @@ MpiCall alltoallv(const void* in, List inCounts, List inStarts, MPI_Datatype inT
 MpiCall alltoallw(const void* /*in*/, List /*inCounts*/, List /*inStarts*/,
                   const MPI_Datatype* /*inTypes*/, void* /*out*/, List outCounts,
                   List /*outStarts*/, const MPI_Datatype* outTypes, MPI_Comm comm) {
-  return {Function::alltoallw, comm, {}, {outTypes, MPI_DATATYPE_NULL, 0, outCounts}};
+  return {Function::alltoallw,
+          comm,
+          {},
+          {static_cast<const void*>(outTypes), MPI_DATATYPE_NULL, 0, outCounts}};
 }
 
 MpiCall barrier(MPI_Comm comm) {

@@ -24,9 +24,11 @@ struct Pair {
 template <bool kMax, typename Value, typename Index>
 Pair<Value, Index> better(Pair<Value, Index> a, Pair<Value, Index> b) noexcept {
   const auto bit = [](bool condition) { return static_cast<unsigned>(condition); };
+  // NOLINTBEGIN(misc-const-correctness): floating values change them.
   unsigned aLeads = bit(kMax ? a.value > b.value : a.value < b.value);
   unsigned bLeads = bit(kMax ? b.value > a.value : b.value < a.value);
   unsigned aFirst = bit(a.index < b.index);
+  // NOLINTEND(misc-const-correctness)
   if constexpr (std::floating_point<Value>) {
     aLeads |= bit(std::isnan(a.value)) & bit(!std::isnan(b.value));
     bLeads |= bit(std::isnan(b.value)) & bit(!std::isnan(a.value));

@@ -141,7 +141,7 @@ void PendingCalls::start(const ReductionCall& call, const Reduction& reduction) 
 
 void PendingCalls::begin(const std::shared_ptr<Allreduce>& allreduce) {
   // Relaxed: only this thread adds to it, and the lock orders the rest.
-  if (std::unique_lock lock(mutex_, std::try_to_lock);
+  if (const std::unique_lock lock(mutex_, std::try_to_lock);
       lock && allreduce->isSmall() && queued_.load(std::memory_order_relaxed) == 0) {
     if (posted_.size() == EagerRing::kMostOpenCalls ||
         postedBytes_ + allreduce->bytes > EagerRing::kMostOpenBytes) {
@@ -219,6 +219,7 @@ bool PendingCalls::advance(Allreduce& allreduce, bool waits) {
   return done();
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): advance() enqueues nothing when it waits.
 void PendingCalls::drain() noexcept {
   if (const std::shared_ptr<Allreduce> last = std::exchange(last_, {}).lock()) {
     while (!advance(*last, true)) {

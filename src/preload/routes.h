@@ -8,7 +8,7 @@
 namespace allfold::preload {
 
 // These two throw the call's error.
-Outcome serveReduction(const MpiCall& call);
+Outcome serveReduction(const MpiCall& given);
 Outcome serveExchange(const MpiCall& call);
 
 /// Null for a communicator whose calls are all passed on.

@@ -33,8 +33,8 @@ class PackedFold {
   }
 
   Block levelAt(size_t level) const {
-    return {displaced(origin_, static_cast<MPI_Count>(level * pitch_)), call_.outCount,
-            &call_.datatype, call_.datatype.gapless};
+    return {displaced(origin_, static_cast<MPI_Count>(level) * static_cast<MPI_Count>(pitch_)),
+            call_.outCount, &call_.datatype, call_.datatype.gapless};
   }
 
   /// Leaves the fold of these ranks in `to`, and uses the levels from `level` on.

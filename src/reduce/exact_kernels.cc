@@ -44,7 +44,7 @@ bool extract(const double* terms, size_t count, const ExactKernels::Bases& bases
   const Doubles d;
   const Words words;
   // Some subtractions go to the multipliers, which on AMD's cores would otherwise be idle.
-  double opaqueOne = 1;
+  double opaqueOne = 1;  // NOLINT(misc-const-correctness): it is an output of the asm.
   asm("" : "+m"(opaqueOne));
   const Vector one = hn::Set(d, opaqueOne);
   const Vector top = hn::Set(d, bases.front());

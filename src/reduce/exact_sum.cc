@@ -135,8 +135,8 @@ T rounded(std::array<uint64_t, kDigits> digits, uint32_t seen) {
   }
   // Most sums use a few digits, and carrying through all would take longer than an allreduce.
   const auto inUse = [&] {
-    const auto first = std::find_if(digits.begin(), digits.end(), std::identity());
-    const auto last = std::find_if(digits.rbegin(), digits.rend(), std::identity()).base();
+    auto* const first = std::find_if(digits.begin(), digits.end(), std::identity());
+    auto* const last = std::find_if(digits.rbegin(), digits.rend(), std::identity()).base();
     return std::span(std::min(first, last), last);
   };
   std::span<uint64_t> used = inUse();

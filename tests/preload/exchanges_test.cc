@@ -158,7 +158,7 @@ testing::AssertionResult isAsInMpi(const Case& c, const Types& types, MPI_Comm c
   const int before = passedOn;
   const auto actual = run(c, types, comm, false);
   const int passed = passedOn - before;
-  return testing::AssertionResult(actual == run(c, types, comm, true) && !(taken && passed > 0))
+  return testing::AssertionResult(actual == run(c, types, comm, true) && (!taken || passed == 0))
          << "call " << static_cast<int>(c.call) << ", unit " << c.unit << ", root " << c.root
          << ", in place " << c.inPlace << ", scattered " << c.scattered << ", kinds " << +c.inKind
          << +c.outKind << ", passed on " << passed;
@@ -179,7 +179,7 @@ TEST(Exchanges, OfContiguousDataAreTakenOnOneHost) {
                      unit,
                      turn / 2 % worldSize(),
                      inPlace,
-                     turn % 3 == 0 && !(inPlace && static_cast<Call>(call) == Call::alltoallv),
+                     turn % 3 == 0 && (!inPlace || static_cast<Call>(call) != Call::alltoallv),
                      worldRank() % 2 == 0 ? Types::ints : Types::pairs,
                      worldRank() == 1 ? Types::ints : Types::pairs};
         EXPECT_TRUE(isAsInMpi(c, types, comm, onOneHost()));
