@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import ProcessGroupGloo, _DistributedBackendOptions
+from torch._C._distributed_c10d import ProcessGroupGloo, Store, _DistributedBackendOptions
 
 from . import _native, _shrink
 
@@ -36,7 +36,7 @@ def _create(group: _DistributedBackendOptions, pg_options: object) -> _native.Ba
 
 
 def connect_gloo(
-    store: dist.Store, rank: int, global_ranks: list[int], name: Any, timeout: timedelta
+    store: Store, rank: int, global_ranks: list[int], name: Any, timeout: timedelta
 ) -> ProcessGroupGloo:
     """The extension calls this for each set of ranks that it connects."""
     gloo = ProcessGroupGloo(store, rank, len(global_ranks), timeout)

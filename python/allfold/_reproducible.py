@@ -86,7 +86,7 @@ class GradientSum:
         """Sets each `grad` to the sum over all shards, or to None if none used it. Collective."""
         results = [total.all_reduce() for total in self._sums]
         for bucket, result in zip(self._buckets.values(), results, strict=True):
-            *gradients, uses = result.split([*(p.numel() for p in bucket), len(bucket)])
+            *gradients, uses = result.split_with_sizes([*(p.numel() for p in bucket), len(bucket)])
             for parameter, gradient, used in zip(bucket, gradients, uses.tolist(), strict=True):
                 parameter.grad = _laid_out_like(parameter, gradient) if used else None
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore
 from torch.distributed import distributed_c10d
 
 from . import _native
@@ -23,7 +24,7 @@ def install(devices: list[str]) -> None:
                 group._register_backend(torch.device(device), custom, backend)
             group._set_default_backend(custom)
             # Later groups are numbered from the start again, and would find old addresses.
-            metadata["store"] = dist.PrefixStore(metadata["new_group_name"], metadata["store"])
+            metadata["store"] = PrefixStore(metadata["new_group_name"], metadata["store"])
         return group
 
     vars(distributed_c10d)["_create_shrunk_process_group"] = make_mended_group

@@ -56,7 +56,7 @@ def seconds_to_recover(ranks: int, victim: int) -> float:
             process.join()
     if sum(process.exitcode != 0 for process in processes) > 1:
         sys.exit("a survivor failed")
-    return max(ends.get() for _ in range(ranks - 1)) - start
+    return max(float(ends.get()) for _ in range(ranks - 1)) - start
 
 
 if __name__ == "__main__":

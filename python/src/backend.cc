@@ -87,24 +87,24 @@ void Backend::shutdown() {
   }
 }
 
-bool Backend::areOurs(at::TensorList tensors) {
+bool Backend::areOurs(at::TensorList tensors) const {
   return std::ranges::all_of(tensors, [&](const at::Tensor& tensor) {
     return tensor.layout() == at::kStrided && !tensor.is_quantized() &&
            (tensor.is_cpu() || session()->takes(tensor.device()));
   });
 }
 
-bool Backend::areOurs(const std::vector<Tensors>& lists) {
+bool Backend::areOurs(const std::vector<Tensors>& lists) const {
   return std::ranges::all_of(lists, [&](const Tensors& list) { return areOurs(list); });
 }
 
 // Several tensors for each rank are a form that only the gloo backend has.
-bool Backend::isOneOfOurs(const Tensors& tensors) {
+bool Backend::isOneOfOurs(const Tensors& tensors) const {
   return tensors.size() == 1 && areOurs(tensors);
 }
 
 // The other ranks are making this call. If this one went on, its next call would meet that one.
-void Backend::failGroup() {
+void Backend::failGroup() const {
   {
     const WithoutGil released;
     session()->failCall();

@@ -109,9 +109,9 @@ class Backend final : public c10d::Backend {
  private:
   using PassedWorks = std::vector<c10::weak_intrusive_ptr<c10d::Work>>;
 
-  bool areOurs(at::TensorList tensors);
-  bool isOneOfOurs(const Tensors& tensors);
-  bool areOurs(const std::vector<Tensors>& lists);
+  bool areOurs(at::TensorList tensors) const;
+  bool isOneOfOurs(const Tensors& tensors) const;
+  bool areOurs(const std::vector<Tensors>& lists) const;
 
   /// Runs `check` of ArgumentChecks now, and `collective` of TensorCollectives now or later. Only
   /// an asynchronous call copies the arguments. Callers must allocate nothing first, since a
@@ -132,7 +132,7 @@ class Backend final : public c10d::Backend {
   auto orFailGroup(Step step);
 
   /// Inside a catch block. It throws that exception as a Failure.
-  [[noreturn]] void failGroup();
+  [[noreturn]] void failGroup() const;
 
   void checkRefusalWasShared();
 
