@@ -8,7 +8,26 @@
 namespace allfold::preload {
 namespace {
 
-/// Calls `step(element, count, offset)` for parts of the block whose sizes fit an int.
+/// MPICH 4.0 refuses to pack at MPI_BOTTOM, so this describes the same data from its own address.
+class FromBottom {
+ public:
+  FromBottom(int count, MPI_Datatype datatype) {
+    const MPI_Aint back = -static_cast<MPI_Aint>(detail::addressOf(this));
+    PMPI_Type_create_hindexed(1, &count, &back, datatype, &datatype_);
+    PMPI_Type_commit(&datatype_);
+  }
+  FromBottom(const FromBottom&) = delete;
+  FromBottom& operator=(const FromBottom&) = delete;
+  ~FromBottom() { PMPI_Type_free(&datatype_); }
+
+  MPI_Datatype datatype() const { return datatype_; }
+
+ private:
+  MPI_Datatype datatype_ = MPI_DATATYPE_NULL;
+};
+
+/// Calls `step(data, count, datatype, offset, bytes)` for parts of the block whose sizes fit an
+/// int.
 template <typename Step>
 void inParts(const Block& block, size_t elements, Step step) {
   const size_t size = block.datatype->size;
@@ -17,31 +36,37 @@ void inParts(const Block& block, size_t elements, Step step) {
     throw Error(ErrorCode::system, "an element of 2 GiB or more cannot be packed");
   }
   for (size_t done = 0; size > 0 && done < elements; done += most) {
-    step(displaced(block.data, static_cast<MPI_Count>(done) * block.datatype->extent),
-         static_cast<int>(std::min(most, elements - done)), done * size);
+    std::byte* first = displaced(block.data, static_cast<MPI_Count>(done) * block.datatype->extent);
+    const auto count = static_cast<int>(std::min(most, elements - done));
+    const int bytes = count * static_cast<int>(size);
+    if (first == MPI_BOTTOM) {
+      FromBottom moved(count, block.datatype->handle);
+      step(&moved, 1, moved.datatype(), done * size, bytes);
+    } else {
+      step(first, count, block.datatype->handle, done * size, bytes);
+    }
   }
 }
 
 }  // namespace
 
 void Packer::packByMpi(const Block& from, std::byte* to) {
-  inParts(from, static_cast<size_t>(from.count), [&](const void* first, int count, size_t offset) {
-    int position = 0;
-    if (!hasFailed()) {
-      note(PMPI_Pack(first, count, from.datatype->handle, to + offset,
-                     count * static_cast<int>(from.datatype->size), &position, comm_));
-    }
-  });
+  inParts(from, static_cast<size_t>(from.count),
+          [&](const void* first, int count, MPI_Datatype type, size_t offset, int room) {
+            int position = 0;
+            if (!hasFailed()) {
+              note(PMPI_Pack(first, count, type, to + offset, room, &position, comm_));
+            }
+          });
 }
 
 void Packer::unpackByMpi(const std::byte* from, size_t bytes, const Block& to) {
   truncated_ = truncated_ || bytes > to.bytes();
   const size_t elements = std::min(bytes, to.bytes()) / std::max<size_t>(to.datatype->size, 1);
-  inParts(to, elements, [&](void* first, int count, size_t offset) {
+  inParts(to, elements, [&](void* first, int count, MPI_Datatype type, size_t offset, int length) {
     int position = 0;
     if (!hasFailed()) {
-      note(PMPI_Unpack(from + offset, count * static_cast<int>(to.datatype->size), &position, first,
-                       count, to.datatype->handle, comm_));
+      note(PMPI_Unpack(from + offset, length, &position, first, count, type, comm_));
     }
   });
 }

@@ -4,6 +4,7 @@
 
 #include <mpi.h>
 
+#include <array>
 #include <map>
 #include <mutex>
 #include <string>
@@ -29,6 +30,14 @@ int classOf(const std::exception& error) {
   return dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? MPI_ERR_NO_MEM : MPI_ERR_INTERN;
 }
 
+// MPICH 4.0 gives an added code of a predefined class the text of some other error.
+bool hasText(int code, const std::string& message) {
+  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  int length = 0;
+  return PMPI_Error_string(code, text.data(), &length) == MPI_SUCCESS &&
+         std::string_view(text.data()).find(message.substr(0, 32)) != std::string_view::npos;
+}
+
 // A program may ask for a code's text at any later time, so a code is never used for another.
 int codeFor(int errorClass, std::string message) {
   constexpr size_t kMostCodes = 1024;  // MPICH has 8,192 for the whole process.
@@ -42,7 +51,7 @@ int codeFor(int errorClass, std::string message) {
       PMPI_Add_error_string(code, message.c_str()) != MPI_SUCCESS) {
     return errorClass;
   }
-  return codes[message] = code;
+  return codes[message] = hasText(code, message) ? code : errorClass;
 }
 
 }  // namespace
