@@ -30,8 +30,10 @@ function(allfold_preload_test name layout filter)
   if(layout MATCHES "[+]")
     list(APPEND ARGN SEVERAL_HOSTS=1)
   endif()
-  # Open MPI 4.1 hangs otherwise: ranks with different datatypes choose different algorithms.
-  list(APPEND ARGN OMPI_MCA_coll_tuned_use_dynamic_rules=1 OMPI_MCA_coll_tuned_allgatherv_algorithm=3)
+  # With different datatypes, the ranks of Open MPI 4.1 choose different algorithms, and those of
+  # MPICH cut the data differently.
+  list(APPEND ARGN OMPI_MCA_coll_tuned_use_dynamic_rules=1 OMPI_MCA_coll_tuned_allgatherv_algorithm=3
+                   MPIR_CVAR_ALLGATHERV_PIPELINE_MSG_SIZE=0)
   allfold_test(preload.${name} ${full} PROCESSORS 2
                COMMAND ${run_ranks} ${layout} env LD_PRELOAD=${preload} ${ARGN}
                        $<TARGET_FILE:preload_tests> --gtest_filter=${filter})
@@ -74,23 +76,24 @@ allfold_test(preload.report PROCESSORS 2
              COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/report_test.sh ${preload}
                      $<TARGET_FILE:preload_reported>)
 
-if(MPI_Fortran_FOUND)
-  foreach(interface F77_HEADER F90_MODULE F08_MODULE)
-    string(TOLOWER ${interface} name)
-    add_executable(preload_${name} fortran_test.F90)
-    target_compile_definitions(preload_${name} PRIVATE ${interface})
-    # Without explicit interfaces, buffers of several types are a mismatch.
-    target_compile_options(preload_${name} PRIVATE -fallow-argument-mismatch -w -ffree-line-length-none)
-    target_link_libraries(preload_${name} PRIVATE MPI::MPI_Fortran)
-    set_target_properties(preload_${name} PROPERTIES Fortran_MODULE_DIRECTORY ${name})
-    add_dependencies(preload_tests preload_${name})
-    allfold_test(preload.fortran.${name} PROCESSORS 2
-                 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/fortran_test.sh ${preload}
-                         $<TARGET_FILE:preload_${name}>)
-  endforeach()
-else()
-  allfold_test(preload.fortran COMMAND sh -c "echo skipped: no Fortran for MPI && exit 77")
-endif()
+foreach(interface F77_HEADER F90_MODULE F08_MODULE)
+  string(TOLOWER ${interface} name)
+  if(NOT MPI_Fortran_HAVE_${interface})
+    allfold_test(preload.fortran.${name}
+                 COMMAND sh -c "echo skipped: this MPI has no ${name} for gfortran && exit 77")
+    continue()
+  endif()
+  add_executable(preload_${name} fortran_test.F90)
+  target_compile_definitions(preload_${name} PRIVATE ${interface})
+  # Without explicit interfaces, buffers of several types are a mismatch.
+  target_compile_options(preload_${name} PRIVATE -fallow-argument-mismatch -w -ffree-line-length-none)
+  target_link_libraries(preload_${name} PRIVATE MPI::MPI_Fortran)
+  set_target_properties(preload_${name} PROPERTIES Fortran_MODULE_DIRECTORY ${name})
+  add_dependencies(preload_tests preload_${name})
+  allfold_test(preload.fortran.${name} PROCESSORS 2
+               COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/fortran_test.sh ${preload}
+                       $<TARGET_FILE:preload_${name}>)
+endforeach()
 
 # Debian builds these two programs against its Open MPI.
 if("${MPI_CXX_LIBRARIES}" MATCHES "^/usr/lib/[^;]*openmpi")
