@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -39,7 +40,7 @@ def test_it_is_typed():
     assert (PACKAGE / "py.typed").exists()
     stub = (PACKAGE / "_native.pyi").read_text()
     names = [name for name in dir(allfold._native) if not name.startswith("_")]
-    assert [name for name in names if f" {name}(" not in stub] == []
+    assert [name for name in names if not re.search(rf"(def|class) {name}\b", stub)] == []
 
 
 def test_another_torch_is_an_import_error(monkeypatch):
