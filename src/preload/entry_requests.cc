@@ -77,7 +77,7 @@ constexpr auto kIfNeeded = [](auto... arguments) {
 };
 
 template <auto kMpi>
-constexpr auto kGetStatuses = [](int count, auto requests, auto... rest) {
+[[maybe_unused]] constexpr auto kGetStatuses = [](int count, auto requests, auto... rest) {
   Completion(requests, count).advance(false);
   return kMpi(count, requests, rest...);
 };
