@@ -93,15 +93,23 @@ bool extract(const double* terms, size_t count, const ExactKernels::Bases& bases
   return !hasAny(above, UINT64_MAX << 52) && !hasAny(below, UINT64_MAX >> 1);
 }
 
+HWY_INLINE Vector larger(Vector a, Vector b) {
+#if HWY_TARGET == HWY_SCALAR  // Whose Max() does not compile for Arm in Highway 1.0.
+  return hn::IfThenElse(hn::Gt(a, b), a, b);
+#else
+  return hn::Max(a, b);
+#endif
+}
+
 double largest(const double* terms, size_t count) {
   const Doubles d;
   Vector even = hn::Zero(d);
   Vector odd = hn::Zero(d);
   for (size_t i = 0; i < count; i += 2 * kLanes) {
-    even = hn::Max(even, hn::Abs(hn::LoadU(d, terms + i)));
-    odd = hn::Max(odd, hn::Abs(hn::LoadU(d, terms + i + kLanes)));
+    even = larger(even, hn::Abs(hn::LoadU(d, terms + i)));
+    odd = larger(odd, hn::Abs(hn::LoadU(d, terms + i + kLanes)));
   }
-  return hn::GetLane(hn::MaxOfLanes(d, hn::Max(even, odd)));
+  return hn::GetLane(hn::MaxOfLanes(d, larger(even, odd)));
 }
 
 void widen(double* out, const float* x, const float* y, size_t count) {

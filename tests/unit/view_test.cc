@@ -73,18 +73,18 @@ TEST(Views, OverlapsAreFoundExactly) {
 }
 
 TEST(Views, LargeInterleavedViewsAreApart) {
-  constexpr size_t kSpan = size_t{1} << 42;
+  constexpr size_t kSpan = size_t{1} << 36;  // QEMU takes memory for each page of it.
   void* somewhere = mmap(nullptr, kSpan, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (somewhere == MAP_FAILED) {
     GTEST_SKIP() << "there is not that much address space";
   }
   const auto layout = [&](size_t skip, ptrdiff_t pitch) {
-    const View<const char> view(static_cast<const char*>(somewhere), {1'000'000, 1'000'000},
+    const View<const char> view(static_cast<const char*>(somewhere), {100'000, 100'000},
                                 {pitch, 2});
     return detail::Layout(view.data + skip, view.shape, 1, "test");
   };
-  EXPECT_NO_THROW(layout(0, 2'000'002).checkWritable());
-  EXPECT_NO_THROW(layout(1, 4'000'000).checkApartFrom(layout(0, 2'000'002)));
+  EXPECT_NO_THROW(layout(0, 200'002).checkWritable());
+  EXPECT_NO_THROW(layout(1, 400'000).checkApartFrom(layout(0, 200'002)));
   munmap(somewhere, kSpan);
 }
 
