@@ -147,7 +147,7 @@ class SharedBuffer {
 /// every rank throws, nothing is written, and the communicator stays usable. It does too if a
 /// registered reducer throws, but the output is undefined. Any other error also leaves it
 /// undefined, and further calls are refused. MPI cannot cancel every message: if the error says so,
-/// keep the buffers allocated until MPI_Finalize.
+/// keep the buffers allocated until MPI_Finalize, and unchanged while a peer is in the call.
 ///
 /// Counts are in elements. Each collective has a typed form, a form for untyped pointers, one for
 /// strided views, and an `Async` form of each. Ranks may use different forms. Those that end in `v`

@@ -182,7 +182,8 @@ void Engine::fail(Error error) {
     fusion_.leakBuffers();
     throw reworded(
         error, "",
-        "; the network could not cancel every message, so keep the call's buffers allocated");
+        "; the network could not cancel every message, so keep the call's buffers allocated "
+        "and unchanged");
   }
   throw std::move(error);
 }

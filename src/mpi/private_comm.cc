@@ -11,6 +11,7 @@ namespace allfold::detail {
 namespace {
 
 constexpr int kFailureTag = 1;
+constexpr int kAbandonedSendTag = 2;
 
 // Nobody waits for a report to be sent, so its buffer must last for ever.
 constexpr auto kRankNumbers = [] {
@@ -38,28 +39,47 @@ PrivateComm::~PrivateComm() {
 }
 
 void PrivateComm::reportFailure(int culprit) noexcept {
-  if (failed_.exchange(true) || !mpiIsRunning() || size_ > Communicator::kMaxRanks) {
+  if (failed_.exchange(true) || !mpiIsRunning()) {
     return;
   }
   for (int peer = 0; peer < size_; ++peer) {
-    if (MPI_Request request = MPI_REQUEST_NULL;
-        peer != rank_ && MPI_Isend(&kRankNumbers[static_cast<size_t>(culprit)], 1, MPI_INT16_T,
-                                   peer, kFailureTag, comm_, &request) == MPI_SUCCESS) {
-      MPI_Request_free(&request);
-    }
+    sendReport(peer, kFailureTag, culprit);
   }
 }
 
 void PrivateComm::checkForFailure() {
+  throwIfReported(kFailureTag);
+}
+
+void PrivateComm::reportAbandonedSend(int peer, int culprit) noexcept {
+  sendReport(peer, kAbandonedSendTag, culprit);
+}
+
+void PrivateComm::checkForAbandonedSend() {
+  for (int look = 0; look < 2; ++look) {  // The first may only fetch it.
+    throwIfReported(kAbandonedSendTag);
+  }
+}
+
+void PrivateComm::sendReport(int peer, int tag, int culprit) noexcept {
+  if (MPI_Request request = MPI_REQUEST_NULL;
+      peer != rank_ && size_ <= Communicator::kMaxRanks &&
+      MPI_Isend(&kRankNumbers[static_cast<size_t>(culprit)], 1, MPI_INT16_T, peer, tag, comm_,
+                &request) == MPI_SUCCESS) {
+    MPI_Request_free(&request);
+  }
+}
+
+void PrivateComm::throwIfReported(int tag) {
   int found = 0;
   MPI_Status status;
   if (mpiIsRunning()) {
-    MPI_Iprobe(MPI_ANY_SOURCE, kFailureTag, comm_, &found, &status);
+    MPI_Iprobe(MPI_ANY_SOURCE, tag, comm_, &found, &status);
   }
   if (found != 0) {
     markFailed();
     int16_t culprit = -1;
-    MPI_Recv(&culprit, 1, MPI_INT16_T, status.MPI_SOURCE, kFailureTag, comm_, MPI_STATUS_IGNORE);
+    MPI_Recv(&culprit, 1, MPI_INT16_T, status.MPI_SOURCE, tag, comm_, MPI_STATUS_IGNORE);
     throw failureOf(culprit >= 0 && culprit < size_ ? culprit : status.MPI_SOURCE);
   }
 }

@@ -28,7 +28,15 @@ class PrivateComm {
   /// Throws if a rank has reported a failure. It also makes MPI look at the network.
   void checkForFailure();
 
+  /// Tells `peer` that a send to it was given up but not cancelled, so its buffer may change.
+  void reportAbandonedSend(int peer, int culprit) noexcept;
+
+  /// Throws if what has been received so far may come from such a send.
+  void checkForAbandonedSend();
+
  private:
+  void sendReport(int peer, int tag, int culprit) noexcept;
+  void throwIfReported(int tag);
   bool hasUnreadMessage() const;
 
   MPI_Comm comm_;

@@ -79,11 +79,13 @@ class MpiTransport final : public Transport {
     batch.requests.clear();
     batch.peers.clear();
     batch.sends = {};
+    batch.receivesData = false;
     for (const Message& message : receives) {
       if (message.selfSized) {
         unsized_.push_back(message);
         start(MPI_Irecv, batch, message, 0, message.bytes);
       } else {
+        batch.receivesData = true;
         startInParts(MPI_Irecv, batch, message);
       }
     }
@@ -109,6 +111,9 @@ class MpiTransport final : public Transport {
       unsized_.clear();
     }
     const bool done = finished(batch, batch.requests.size());
+    if (done && batch.receivesData) {
+      comm_.checkForAbandonedSend();
+    }
     retired_ += done ? 1 : 0;
     return done;
   }
@@ -153,15 +158,19 @@ class MpiTransport final : public Transport {
       for (size_t index = 0; index < batch.requests.size(); ++index) {
         MPI_Request& request = batch.requests[index];
         int done = request == MPI_REQUEST_NULL ? 1 : 0;
+        const bool isSend =
+            index >= batch.sends.offset && index < batch.sends.offset + batch.sends.count;
         // Open MPI cannot cancel a send, and MPICH may crash in the attempt.
-        if (done == 0 &&
-            (index < batch.sends.offset || index >= batch.sends.offset + batch.sends.count)) {
+        if (done == 0 && !isSend) {
           MPI_Cancel(&request);
         }
         MPI_Test(&request, &done, MPI_STATUS_IGNORE);
         if (done == 0) {
           MPI_Request_free(&request);
           quiet = false;
+          if (isSend) {
+            comm_.reportAbandonedSend(batch.peers[index], culprit_);
+          }
         }
       }
     }
@@ -174,7 +183,8 @@ class MpiTransport final : public Transport {
   struct Batch {
     std::vector<MPI_Request> requests;
     std::vector<int> peers;
-    Slice sends{};  // Among the requests.
+    Slice sends{};              // Among the requests.
+    bool receivesData = false;  // A handshake comes from a buffer that its sender never reuses.
   };
 
   void reportFailure(int culprit) noexcept {

@@ -6,6 +6,7 @@
 
 #include <cmath>
 
+#include "mpi/transport.h"
 #include "ranks/world.h"
 #include "support/reducers.h"
 
@@ -136,6 +137,40 @@ TEST(MpiTransport, KeepsTheCallersMessagesMovingWhileItWaits) {
   comm.barrier();
   MPI_Wait(&request, MPI_STATUS_IGNORE);
   EXPECT_EQ(data.back(), std::max(comm.rank(), 1));
+}
+
+// The receiver must not take what the buffer holds by then for the message.
+TEST(MpiTransport, ASendThatWasGivenUpFailsItsReceiver) {
+  if (worldSize() < 2) {
+    GTEST_SKIP() << "needs two ranks";
+  }
+  const detail::WaitPolicy policy{.timeout = std::chrono::seconds(20)};
+  const auto transport = detail::makeMpiTransport(worldRank(), worldSize(), policy, [] {
+    MPI_Comm made = MPI_COMM_NULL;
+    MPI_Comm_dup(MPI_COMM_WORLD, &made);
+    return made;
+  });
+  // Too long to be sent before it is received. Static, since MPI keeps the send.
+  static std::array<std::byte, 1 << 20> data;
+  const std::array<detail::Message, 1> message{{{1 - worldRank(), data.data(), data.size()}}};
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (worldRank() == 0) {
+    transport->post(message, {});
+    EXPECT_FALSE(transport->abandon());
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (worldRank() == 1) {
+    transport->post({}, message);
+    try {
+      while (!transport->test()) {  // Not wait(), which may come upon the failure by itself.
+      }
+      ADD_FAILURE() << "the message was accepted";
+    } catch (const Error& error) {
+      EXPECT_EQ(error.code(), ErrorCode::remote);
+      EXPECT_EQ(error.rank(), 0);
+    }
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
 }
 
 TEST(MpiTransport, SubgroupsOutliveTheirMpiCommunicator) {
