@@ -36,6 +36,7 @@ void inParts(const Block& block, size_t elements, Step step) {
     throw Error(ErrorCode::system, "an element of 2 GiB or more cannot be packed");
   }
   for (size_t done = 0; size > 0 && done < elements; done += most) {
+    // NOLINTNEXTLINE(misc-const-correctness): the step that unpacks writes through it.
     std::byte* first = displaced(block.data, static_cast<MPI_Count>(done) * block.datatype->extent);
     const auto count = static_cast<int>(std::min(most, elements - done));
     const int bytes = count * static_cast<int>(size);
