@@ -13,6 +13,10 @@ namespace {
 constexpr int kFailureTag = 1;
 constexpr int kAbandonedSendTag = 2;
 
+// A probe under MPICH fetches one message at most, and only the next probe sees it.
+constexpr int kLooksForNextMessage = 2;
+constexpr int kLooksAfterFailure = 64;
+
 // Nobody waits for a report to be sent, so its buffer must last for ever.
 constexpr auto kRankNumbers = [] {
   std::array<int16_t, Communicator::kMaxRanks> numbers{};
@@ -48,16 +52,18 @@ void PrivateComm::reportFailure(int culprit) noexcept {
 }
 
 void PrivateComm::checkForFailure() {
-  throwIfReported(kFailureTag);
+  throwIfReported(kFailureTag, 1);
 }
 
 void PrivateComm::reportAbandonedSend(int peer, int culprit) noexcept {
+  sendReport(peer, kFailureTag, culprit);  // reportFailure() may have left that to another rank.
   sendReport(peer, kAbandonedSendTag, culprit);
 }
 
+// A failure alone is no reason to throw: the peer may have finished this call first.
 void PrivateComm::checkForAbandonedSend() {
-  for (int look = 0; look < 2; ++look) {  // The first may only fetch it.
-    throwIfReported(kAbandonedSendTag);
+  if (senderOf(kFailureTag, kLooksForNextMessage)) {
+    throwIfReported(kAbandonedSendTag, kLooksAfterFailure);
   }
 }
 
@@ -70,27 +76,30 @@ void PrivateComm::sendReport(int peer, int tag, int culprit) noexcept {
   }
 }
 
-void PrivateComm::throwIfReported(int tag) {
-  int found = 0;
-  MPI_Status status;
-  if (mpiIsRunning()) {
-    MPI_Iprobe(MPI_ANY_SOURCE, tag, comm_, &found, &status);
-  }
-  if (found != 0) {
+void PrivateComm::throwIfReported(int tag, int looks) {
+  if (const std::optional<int> sender = senderOf(tag, looks)) {
     markFailed();
     int16_t culprit = -1;
-    MPI_Recv(&culprit, 1, MPI_INT16_T, status.MPI_SOURCE, tag, comm_, MPI_STATUS_IGNORE);
-    throw failureOf(culprit >= 0 && culprit < size_ ? culprit : status.MPI_SOURCE);
+    MPI_Recv(&culprit, 1, MPI_INT16_T, *sender, tag, comm_, MPI_STATUS_IGNORE);
+    throw failureOf(culprit >= 0 && culprit < size_ ? culprit : *sender);
   }
+}
+
+std::optional<int> PrivateComm::senderOf(int tag, int looks) const {
+  for (int look = 0; look < looks && mpiIsRunning(); ++look) {
+    int found = 0;
+    MPI_Status status;
+    MPI_Iprobe(MPI_ANY_SOURCE, tag, comm_, &found, &status);
+    if (found != 0) {
+      return status.MPI_SOURCE;
+    }
+  }
+  return std::nullopt;
 }
 
 // From a peer that gave up waiting for this rank. MPICH 5 would end the job in MPI_Comm_free.
 bool PrivateComm::hasUnreadMessage() const {
-  int found = 0;
-  for (int look = 0; look < 2 && found == 0; ++look) {  // The first may only fetch it.
-    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm_, &found, MPI_STATUS_IGNORE);
-  }
-  return found != 0;
+  return senderOf(MPI_ANY_TAG, kLooksForNextMessage).has_value();
 }
 
 }  // namespace allfold::detail

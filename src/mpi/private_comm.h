@@ -4,6 +4,7 @@
 #include <mpi.h>
 
 #include <atomic>
+#include <optional>
 
 namespace allfold::detail {
 
@@ -31,12 +32,13 @@ class PrivateComm {
   /// Tells `peer` that a send to it was given up but not cancelled, so its buffer may change.
   void reportAbandonedSend(int peer, int culprit) noexcept;
 
-  /// Throws if what has been received so far may come from such a send.
+  /// Throws if it finds that what has been received so far may come from such a send.
   void checkForAbandonedSend();
 
  private:
   void sendReport(int peer, int tag, int culprit) noexcept;
-  void throwIfReported(int tag);
+  void throwIfReported(int tag, int looks);
+  std::optional<int> senderOf(int tag, int looks) const;
   bool hasUnreadMessage() const;
 
   MPI_Comm comm_;

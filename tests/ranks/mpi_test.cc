@@ -140,7 +140,7 @@ TEST(MpiTransport, KeepsTheCallersMessagesMovingWhileItWaits) {
 }
 
 // The receiver must not take what the buffer holds by then for the message.
-TEST(MpiTransport, ASendThatWasGivenUpFailsItsReceiver) {
+void expectThatASendGivenUpFailsItsReceiver(bool tellsAllRanks) {
   if (worldSize() < 2) {
     GTEST_SKIP() << "needs two ranks";
   }
@@ -156,6 +156,9 @@ TEST(MpiTransport, ASendThatWasGivenUpFailsItsReceiver) {
   MPI_Barrier(MPI_COMM_WORLD);
   if (worldRank() == 0) {
     transport->post(message, {});
+    if (!tellsAllRanks) {
+      transport->setIdle();
+    }
     EXPECT_FALSE(transport->abandon());
   }
   MPI_Barrier(MPI_COMM_WORLD);
@@ -171,6 +174,15 @@ TEST(MpiTransport, ASendThatWasGivenUpFailsItsReceiver) {
     }
   }
   MPI_Barrier(MPI_COMM_WORLD);
+}
+
+TEST(MpiTransport, ASendThatWasGivenUpFailsItsReceiver) {
+  expectThatASendGivenUpFailsItsReceiver(true);
+}
+
+// As when the sender has heard of the failure from a third rank.
+TEST(MpiTransport, ASendThatWasGivenUpSilentlyFailsItsReceiver) {
+  expectThatASendGivenUpFailsItsReceiver(false);
 }
 
 TEST(MpiTransport, SubgroupsOutliveTheirMpiCommunicator) {
