@@ -116,7 +116,7 @@ bool reportAccuracy(const Settings& settings, allfold::Communicator& comm,
                                      [&](const Workload& workload, const void* in, void* out) {
                                        return prepareAllfold(comm, workload, in, out);
                                      },
-                                     comm.mode() == allfold::Mode::exact}};
+                                     promiseOf(comm)}};
   contenders.insert(contenders.end(), peers.begin(), peers.end());
 
   std::string table = fmt::format(
@@ -135,7 +135,7 @@ bool reportAccuracy(const Settings& settings, allfold::Communicator& comm,
       const double least = trial.leastError();
       for (const Contender& contender : contenders) {
         if (const std::optional<Accuracy> found = trial.measure(contender)) {
-          kept = kept && (!contender.exact || found->changed == 0);
+          kept = kept && (contender.promise != Promise::oneOrder || found->changed == 0);
           table += fmt::format("{:>12} {:>13} {:>24}{:>11.2e}{:>11.2e}{:>12}\n", count, type,
                                contender.name, found->error, least, found->changed);
           results["accuracy"].push_back({{"count", count},

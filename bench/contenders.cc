@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::string_view kForced = "allfold-";
 constexpr std::string_view kBaseline = "baseline";
+constexpr std::string_view kUncompressed = "uncompressed";
 
 /// MPI's own operation, or a custom reducer as a plugin. MPI_OP_NULL if there is neither.
 MPI_Op operationFor(const allfold::Reduction& reduction) {
@@ -133,14 +134,16 @@ Call prepareMpi(const Workload& workload, const void* in, void* out) {
 // The mode stays the environment's, so that all of allfold's columns keep the same promises.
 Contender makeAllfold(const std::string& name, World& world) {
   allfold::Options options;
-  if (name != kBaseline) {
+  if (name == kUncompressed) {
+    options.compression = allfold::Compression::none;
+  } else if (name != kBaseline) {
     allfold::parseAlgorithm(name.substr(kForced.size()), options);
   }
   const auto comm = std::make_shared<allfold::Communicator>(world.connect(options));
   const auto prepare = [comm](const Workload& workload, const void* in, void* out) {
     return prepareAllfold(*comm, workload, in, out);
   };
-  return {name, prepare, comm->mode() == allfold::Mode::exact, name == kBaseline};
+  return {name, prepare, promiseOf(*comm), name == kBaseline};
 }
 
 }  // namespace
@@ -186,11 +189,13 @@ std::string peerNames() {
   for (const std::string& name : glooPeerNames()) {
     names += name + ", ";
   }
-  return names + "allfold-ALGORITHM, baseline (allfold's contiguous float32 sum of as many bytes)";
+  return names +
+         "allfold-ALGORITHM, uncompressed (allfold without ALLFOLD_COMPRESS), "
+         "baseline (allfold's contiguous float32 sum of as many bytes)";
 }
 
 bool isAllfold(const std::string& name) {
-  return name == kBaseline || name.starts_with(kForced);
+  return name == kBaseline || name == kUncompressed || name.starts_with(kForced);
 }
 
 bool isPeerName(const std::string& name) {

@@ -21,8 +21,7 @@ struct Contender {
   /// Sets up whatever can be reused between calls. Empty if it cannot run this workload.
   std::function<Call(const Workload& workload, const void* in, void* out)> prepare;
 
-  /// Whether it promises the bits of the one order.
-  bool exact = false;
+  Promise promise = Promise::anyOrder;
 
   /// Whether it sums float32 of the same size, whatever the row is.
   bool baseline = false;

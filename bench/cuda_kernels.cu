@@ -104,7 +104,7 @@ bool race(size_t bytes) {
     copy();
     contender();
     gpu::copy(host.data(), out, bytes);
-    return workload.countWrong(host.data(), sources, true);
+    return workload.countWrong(host.data(), sources, bench::Promise::oneOrder);
   };
 
   const std::vector<double> ms = timeInTurns({two, copy, cub, eight, pairByPair});

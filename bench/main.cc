@@ -70,7 +70,7 @@ bool runAll(const Settings& settings) {
     }
   }
   if (report) {
-    report->finish();
+    report->finish(comm.describe() + ", " + gpus);
   }
   return right;
 }

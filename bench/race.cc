@@ -20,7 +20,7 @@ struct Entry {
   std::span<const std::byte> input;
   Buffers buffers;
   Call call;
-  bool exact = false;
+  Promise promise = Promise::anyOrder;
   std::vector<double> times{};
 
   void restore() const { buffers.writeInput(input); }
@@ -70,17 +70,20 @@ class Race {
                       extent,
                       rowBytes,
                       2 * rowBytes};
-    std::vector<Entry> entries{{workload, input, own, prepare(workload, own, rowCount),
-                                comm_.mode() == allfold::Mode::exact}};
+    std::vector<Entry> entries{
+        {workload, input, own, prepare(workload, own, rowCount), promiseOf(comm_)}};
     for (const Contender& peer : peers_) {
       const Workload& its = peer.baseline ? plain : workload;
       const Buffers buffers{host, device.get(), gap, its.bytes(), its.bytes(), 0};
       entries.push_back({its, peer.baseline ? plainInput : input, buffers,
-                         throughHost(peer.prepare(its, host, host + gap), buffers), peer.exact});
+                         throughHost(peer.prepare(its, host, host + gap), buffers), peer.promise});
     }
     takeTurns(entries);
 
-    Row row{workload, finish(entries.front()), {}};
+    entries.front().restore();
+    entries.front().call();
+    std::string choice = comm_.describeLastCall();
+    Row row{workload, finish(entries.front()), {}, std::move(choice)};
     for (Entry& entry : std::span(entries).subspan(1)) {
       row.peers.push_back(entry.call ? std::optional(finish(entry)) : std::nullopt);
     }
@@ -184,7 +187,7 @@ class Race {
       entry.restore();
       entry.call();
       uint64_t wrong = entry.workload.countWrong(entry.buffers.takeOutput(entry.input.size()),
-                                                 comm_.size(), entry.exact);
+                                                 comm_.size(), entry.promise);
       comm_.allreduce(&wrong, &wrong, 1, allfold::Op::sum);
       measurement.wrong = wrong;
     }

@@ -5,6 +5,8 @@
 
 #include <cmath>
 #include <iostream>
+#include <map>
+#include <utility>
 
 namespace bench {
 namespace {
@@ -78,7 +80,25 @@ void Report::add(const Row& row) {
   std::cout << '\n' << std::flush;
 }
 
-void Report::finish() {
+// As comments, which leaves the table's columns those of nccl-tests.
+void Report::printChoices() const {
+  std::map<std::string, std::string> last;
+  for (const Row& row : rows_) {
+    const Workload& workload = row.workload;
+    const std::string kind =
+        fmt::format("{} {} {}", workload.collectiveName(), workload.typeName(), workload.opName());
+    if (std::exchange(last[kind], row.choice) != row.choice) {
+      std::cout << fmt::format("# Chosen for {} from {} B: {}\n", kind, workload.bytes(),
+                               row.choice);
+    }
+  }
+}
+
+void Report::finish(const std::string& setup) {
+  if (std::exchange(setup_, setup) != setup) {
+    std::cout << "# After measuring: " << setup << '\n';
+  }
+  printChoices();
   uint64_t wrong = 0;
   double bandwidth = 0;
   for (const Row& row : rows_) {
@@ -121,7 +141,8 @@ void Report::writeJson() {
                                  {"type", row.workload.typeName()},
                                  {"redop", row.workload.opName()},
                                  {"algbw", algorithmBandwidth(row)},
-                                 {"busbw", busBandwidth(row)}};
+                                 {"busbw", busBandwidth(row)},
+                                 {"choice", row.choice}};
     entry.update(toJson(row.own));
     entry["peers"] = nlohmann::json::object();
     for (size_t i = 0; i < row.peers.size(); ++i) {

@@ -20,6 +20,7 @@ struct Row {
   Workload workload;
   Measurement own;
   std::vector<std::optional<Measurement>> peers;  // Empty where a peer cannot run the workload.
+  std::string choice;                             // How allfold ran it.
 };
 
 class Report {
@@ -28,10 +29,13 @@ class Report {
   Report(const Settings& settings, int ranks, std::string setup);
 
   void add(const Row& row);
-  void finish();
+
+  /// `setup` now has the link, if that has been measured.
+  void finish(const std::string& setup);
 
  private:
   double busBandwidth(const Row& row) const;
+  void printChoices() const;
   void writeJson();
 
   const Settings& settings_;

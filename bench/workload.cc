@@ -22,6 +22,11 @@ constexpr size_t kPeriod = 65521;
 template <typename T>
 using Wide = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
 
+/// Of the values of a floating type, but for a product.
+template <typename T>
+constexpr double kLeastMagnitude = sizeof(T) == 1 ? 0x1p-5 : 0x1p-12;
+constexpr double kMagnitudeRange = 4;
+
 template <typename T>
 T valueAt(size_t index, int rank, Op op) {
   uint64_t bits = (index + 1 + (static_cast<uint64_t>(rank) << 32)) * 0x9e3779b97f4a7c15;
@@ -35,7 +40,7 @@ T valueAt(size_t index, int rank, Op op) {
     const double unit = static_cast<double>(bits >> 11) * 0x1p-53;
     const double magnitude = op == Op::product
                                  ? 1 + unit * 0x1p-6
-                                 : (1 + 3 * unit) * (sizeof(T) == 1 ? 0x1p-5 : 0x1p-12);
+                                 : (1 + (kMagnitudeRange - 1) * unit) * kLeastMagnitude<T>;
     return static_cast<T>(static_cast<Wide<T>>((bits & 1024) != 0 ? magnitude : -magnitude));
   }
 }
@@ -72,6 +77,23 @@ bool matches(T actual, T expected, int ranks, Op op, bool exact) {
     const double scale = std::max(std::abs(y), op == Op::product ? 1 : ranks * 0x1p-10);
     return x == y || std::abs(x - y) <= (exact ? 0 : ranks * epsilon * scale);
   }
+}
+
+// The bound in docs/compression.md, and a rounding of each of the two values.
+template <typename T>
+bool matchesCompressed(T actual, T expected, int ranks, Op op) {
+  const double epsilon = sizeof(T) == 1 ? 0x1p-2 : sizeof(T) == 2 ? 0x1p-7 : 0x1p-23;
+  const auto x = static_cast<double>(static_cast<Wide<T>>(actual));
+  const auto y = static_cast<double>(static_cast<Wide<T>>(expected));
+  const double greatest = kMagnitudeRange * kLeastMagnitude<T> * (op == Op::sum ? ranks : 1);
+  return std::abs(x - y) <= greatest / 120 + epsilon * std::max(std::abs(x), std::abs(y));
+}
+
+bool canBeCompressed(const Workload& workload) {
+  const allfold::Reduction& reduction = workload.reduction;
+  return workload.collective != Collective::reduce && workload.bytes() >= size_t{64} * 1024 &&
+         (reduction.op() == Op::sum || reduction.op() == Op::avg) &&
+         reduction.type() == workload.partType() && reduction.type() > DataType::uint64;
 }
 
 size_t countMiscopied(const Workload& workload, const std::byte* result) {
@@ -147,7 +169,7 @@ void Workload::fill(void* buffer, int owner) const {
   });
 }
 
-size_t Workload::countWrong(const void* result, int sources, bool exact) const {
+size_t Workload::countWrong(const void* result, int sources, Promise promise) const {
   if (!reduces()) {
     return countMiscopied(*this, static_cast<const std::byte*>(result));
   }
@@ -157,6 +179,7 @@ size_t Workload::countWrong(const void* result, int sources, bool exact) const {
                      : collective == Collective::reduce && rank != 0 ? 0
                                                                      : count;
   const Op op = reduction.op().value_or(Op::sum);
+  const bool compressed = promise == Promise::compressed && canBeCompressed(*this);
   const Workload period{reduction, std::min(count, kPeriod)};
   return withType(partType(), [&]<typename T>(T /*tag*/) {
     std::vector<T> expected(period.bytes() / sizeof(T));
@@ -178,7 +201,8 @@ size_t Workload::countWrong(const void* result, int sources, bool exact) const {
     for (size_t i = first; i < end; ++i) {
       const std::span element(static_cast<const T*>(result) + i * parts, parts);
       const auto same = [&](T actual, T wanted) {
-        return matches(actual, wanted, sources, op, exact);
+        return compressed ? matchesCompressed(actual, wanted, sources, op)
+                          : matches(actual, wanted, sources, op, promise == Promise::oneOrder);
       };
       wrong += std::ranges::equal(element, std::span(&expected[i % kPeriod * parts], parts), same)
                    ? 0

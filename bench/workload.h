@@ -1,6 +1,7 @@
 // The data of one row, and its check.
 #pragma once
 
+#include <allfold/communicator.h>
 #include <allfold/index.h>
 #include <allfold/types.h>
 
@@ -25,6 +26,19 @@ enum class Collective : uint8_t {
 inline constexpr std::array<std::string_view, 9> kCollectiveNames{
     "allreduce", "reduce-scatter", "allgather", "reduce", "broadcast",
     "alltoall",  "gather",         "scatter",   "barrier"};
+
+/// What a contender says of its results.
+enum class Promise : uint8_t {
+  anyOrder,
+  oneOrder,
+  compressed,  // Within the error of compression where that applies, and of any order elsewhere.
+};
+
+inline Promise promiseOf(const allfold::Communicator& comm) {
+  return comm.compression() != allfold::Compression::none ? Promise::compressed
+         : comm.mode() == allfold::Mode::exact            ? Promise::oneOrder
+                                                          : Promise::anyOrder;
+}
 
 /// As in nccl-tests, the count is that of the larger buffer. A smaller one is this rank's block of
 /// a buffer as large. The root is rank 0.
@@ -81,10 +95,9 @@ struct Workload {
   /// Non-zero pseudo-random values, which any rank can compute for any other.
   void fill(void* buffer, int owner) const;
 
-  /// Compares with a fold of `sources` ranks' values: bit for bit if `exact`, and otherwise within
-  /// the error of rounding at every step. The fold is scalar code here if isClassic(), or else
-  /// allfold::fold.
-  size_t countWrong(const void* result, int sources, bool exact) const;
+  /// Compares with a fold of `sources` ranks' values, which is scalar code here if isClassic(), or
+  /// else allfold::fold.
+  size_t countWrong(const void* result, int sources, Promise promise) const;
 };
 
 /// Calls `visit` with a value of the C++ type behind `type`, which is a real one.

@@ -31,7 +31,7 @@ target_include_directories(other_layout PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(other_layout PRIVATE _GLIBCXX_USE_CXX11_ABI=0)
 
 add_executable(unit_tests
-  unit/custom_test.cc unit/exact_test.cc unit/half_test.cc unit/index_test.cc
+  unit/codec_test.cc unit/custom_test.cc unit/exact_test.cc unit/half_test.cc unit/index_test.cc
   unit/late_driver_test.cc unit/planner_test.cc unit/queue_test.cc unit/reduce_test.cc
   unit/settings_test.cc unit/shards_test.cc unit/stores_test.cc unit/threads_test.cc
   unit/view_test.cc
@@ -72,7 +72,7 @@ add_library(allfold_rank_tests OBJECT
   ranks/agreement_test.cc ranks/allocation_test.cc ranks/allreduce_test.cc ranks/async_test.cc
   ranks/blocks_test.cc ranks/exact_test.cc ranks/shards_test.cc ranks/split_test.cc ranks/threads_test.cc
   ranks/collectives_test.cc ranks/custom_test.cc ranks/faults_test.cc ranks/resources_test.cc
-  ranks/views_test.cc support/allocations.cc)
+  ranks/compression_test.cc ranks/link_test.cc ranks/views_test.cc support/allocations.cc)
 target_link_libraries(allfold_rank_tests PUBLIC allfold_world PRIVATE allfold_private)
 
 # Runs an engine's suite on a layout of scripts/run-ranks.

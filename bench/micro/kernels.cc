@@ -41,7 +41,7 @@ class Operands {
   void compete(benchmark::State& state, Own own, Peer peer) {
     reset();
     own();
-    if (workload_.countWrong(out(), static_cast<int>(sources_.size()), true) > 0) {
+    if (workload_.countWrong(out(), static_cast<int>(sources_.size()), Promise::oneOrder) > 0) {
       state.SkipWithError("allfold's result is wrong");
       return;
     }

@@ -166,7 +166,8 @@ bool MpiCall::isRight(Side side, MPI_Comm comm) {
   const bool exact = side == Side::preload && function_.form != Function::userOperation;
   return function_.form == Function::maxloc
              ? hasMaxima()
-             : workload_.countWrong(result_, workload_.ranks, exact) == 0;
+             : workload_.countWrong(result_, workload_.ranks,
+                                    exact ? Promise::oneOrder : Promise::anyOrder) == 0;
 }
 
 std::vector<MpiCall::Located> MpiCall::locatedOf(int rank) const {

@@ -591,8 +591,16 @@ class ALLFOLD_API Communicator : public Collectives {
   /// What the options or ALLFOLD_MODE chose.
   Mode mode() const;
 
-  /// One line for people: hosts, transports, instruction set, mode and algorithm.
+  /// What the options or ALLFOLD_COMPRESS chose.
+  Compression compression() const;
+
+  /// One line for people: hosts, transports, instruction set, mode, algorithm, compression, and the
+  /// link between the hosts once it is known.
   std::string describe() const;
+
+  /// For people: how the last call ran, such as "hierarchical, segments of 256 KiB". It first waits
+  /// for asynchronous calls. Not collective.
+  std::string describeLastCall();
 
   /// Memory that the ranks of a host can reach directly. On one host, an allreduce skips the
   /// staging copies if every rank's buffers lie in the result of the same call. Collective, with

@@ -28,11 +28,19 @@ enum class Algorithm : uint8_t {
   hierarchical,
 };
 
+/// The form in which large floating sums travel between hosts; see docs/compression.md.
+enum class Compression : uint8_t {
+  none,
+  bfloat16,
+  int8,  ///< With a scale for every 32 values.
+};
+
 ALLFOLD_API std::string_view name(Mode mode) noexcept;
 ALLFOLD_API std::string_view name(Algorithm algorithm) noexcept;
+ALLFOLD_API std::string_view name(Compression compression) noexcept;
 
 /// An option that is not set comes from its environment variable, or else has its default.
-/// Mode, algorithm and base must be the same on all ranks.
+/// Mode, algorithm, base and compression must be the same on all ranks.
 struct Options {
   /// ALLFOLD_MODE. Default: exact.
   std::optional<Mode> mode{};
@@ -59,6 +67,9 @@ struct Options {
 
   /// ALLFOLD_LOG: whether choices are reported on standard error. Default: false.
   std::optional<bool> log{};
+
+  /// ALLFOLD_COMPRESS. Default: none.
+  std::optional<Compression> compression{};
 };
 
 /// Reads a value of ALLFOLD_ALGORITHM, such as "halving-doubling" or "bcube:8", into `options`.

@@ -42,6 +42,17 @@ constexpr auto kAlgorithms = std::to_array<Named<Algorithm>>({
     {"automatic", Algorithm::automatic},
 });
 
+constexpr auto kCompressions = std::to_array<Named<Compression>>({
+    {"none", Compression::none},
+    {"bfloat16", Compression::bfloat16},
+    {"int8", Compression::int8},
+    {"bf16", Compression::bfloat16},
+    {"off", Compression::none},
+    {"0", Compression::none},
+    {"false", Compression::none},
+    {"no", Compression::none},
+});
+
 constexpr auto kSwitches = std::to_array<Named<bool>>({
     {"0", false},
     {"1", true},
@@ -92,15 +103,10 @@ T choose(const std::optional<T>& option, const char* name, const std::array<Name
 }
 
 std::chrono::milliseconds parseTimeout(std::string_view text) {
-  double number = 0;
-  const char* end = std::to_address(text.end());
-  const auto [rest, error] = std::from_chars(std::to_address(text.begin()), end, number);
-  const std::string unit = normalize({rest, end});
-  for (const auto& [name, scale] : kMillisecondsPer) {
-    if (error == std::errc() && number >= 0 && unit == name) {
-      const auto longest = static_cast<double>(kLongestTimeout.count());
-      return std::chrono::milliseconds(std::llround(std::min(std::ceil(number * scale), longest)));
-    }
+  const auto [number, unit] = splitQuantity(text);
+  if (const auto scale = valueIn(kMillisecondsPer, unit); scale && number >= 0) {
+    const auto longest = static_cast<double>(kLongestTimeout.count());
+    return std::chrono::milliseconds(std::llround(std::min(std::ceil(number * *scale), longest)));
   }
   refuse("ALLFOLD_TIMEOUT is '", text, "'; it must be a time such as 30 (seconds), 500ms, 2.5s, ",
          "10min or 1h, or 0 for no limit");
@@ -175,6 +181,10 @@ bool reportSetting() {
   return choose<bool>(std::nullopt, "ALLFOLD_REPORT", kSwitches, false);
 }
 
+Compression parseCompression(std::string_view text) {
+  return parseName(kCompressions, text, "the compression");
+}
+
 bool reorders(Algorithm algorithm, int bcubeBase) {
   return algorithm == Algorithm::ring || algorithm == Algorithm::segmentedRing ||
          (algorithm == Algorithm::bcube && !std::has_single_bit(static_cast<unsigned>(bcubeBase)));
@@ -184,6 +194,13 @@ Settings resolveSettings(const Options& options) {
   Settings settings;
   settings.mode = choose(options.mode, "ALLFOLD_MODE", kModes, settings.mode);
   resolveAlgorithm(options, settings);
+  settings.compression =
+      choose(options.compression, "ALLFOLD_COMPRESS", kCompressions, settings.compression);
+  if (settings.compression > Compression::int8) {
+    refuse("the compression is outside its enumeration");
+  }
+  settings.pinnedLink = {parseLatency(variable("ALLFOLD_LATENCY").value_or("auto")),
+                         parseBandwidth(variable("ALLFOLD_BANDWIDTH").value_or("auto"))};
   settings.sharedMemory = choose(options.sharedMemory, "ALLFOLD_SHM", kSwitches, true);
   settings.glooSyncPairs = choose(options.glooSyncPairs, "ALLFOLD_GLOO_SYNC", kSwitches, true);
   if (const auto text = variable("ALLFOLD_THREADS")) {
@@ -223,6 +240,10 @@ std::string_view name(Mode mode) noexcept {
 
 std::string_view name(Algorithm algorithm) noexcept {
   return nameIn(detail::kAlgorithms, algorithm);
+}
+
+std::string_view name(Compression compression) noexcept {
+  return nameIn(detail::kCompressions, compression);
 }
 
 void parseAlgorithm(std::string_view text, Options& options) {

@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/link.h"
+
 namespace allfold::detail {
 
 /// In order of width, so that a cap is a comparison on any CPU.
@@ -34,6 +36,8 @@ struct Settings {
   Mode mode = Mode::exact;
   Algorithm algorithm = Algorithm::automatic;
   int bcubeBase = 4;
+  Compression compression = Compression::none;
+  PinnedLink pinnedLink;
   bool sharedMemory = true;
   std::string hostId;
   std::optional<std::chrono::milliseconds> timeout;  // Its default is the transport's.
@@ -43,6 +47,9 @@ struct Settings {
   bool cudaIpc = true;
   bool log = false;
 };
+
+/// Reads a value of ALLFOLD_COMPRESS.
+ALLFOLD_API Compression parseCompression(std::string_view text);
 
 /// Whether the algorithm departs from the one order.
 bool reorders(Algorithm algorithm, int bcubeBase);

@@ -1,6 +1,9 @@
 #include "base/text.h"
 
 #include <cctype>
+#include <charconv>
+#include <limits>
+#include <memory>
 
 namespace allfold::detail {
 
@@ -8,6 +11,13 @@ std::string_view reasonOf(const std::exception& error) {
   constexpr std::string_view kPrefix = "allfold: ";
   const std::string_view message = error.what();
   return message.starts_with(kPrefix) ? message.substr(kPrefix.size()) : message;
+}
+
+Quantity splitQuantity(std::string_view text) {
+  double number = std::numeric_limits<double>::quiet_NaN();
+  const char* end = std::to_address(text.end());
+  const char* rest = std::from_chars(std::to_address(text.begin()), end, number).ptr;
+  return {number, normalize({rest, end})};
 }
 
 std::string normalize(std::string_view text) {

@@ -3,7 +3,9 @@
 
 #include <allfold/error.h>
 
+#include <algorithm>
 #include <array>
+#include <optional>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -35,6 +37,12 @@ ALLFOLD_API std::string_view reasonOf(const std::exception& error);
 /// Lower case, without spaces, hyphens or underscores.
 std::string normalize(std::string_view text);
 
+struct Quantity {
+  double number;     // NaN if the text does not start with one.
+  std::string unit;  // The rest, normalized.
+};
+Quantity splitQuantity(std::string_view text);
+
 /// A value's first entry in a table is its name; later ones are aliases.
 template <typename T>
 struct Named {
@@ -50,6 +58,12 @@ std::string_view nameIn(const std::array<Named<T>, N>& table, T value) noexcept 
     }
   }
   return "invalid";
+}
+
+template <typename T, size_t N>
+std::optional<T> valueIn(const std::array<Named<T>, N>& table, std::string_view name) {
+  const auto found = std::ranges::find(table, name, &Named<T>::name);
+  return found != table.end() ? std::optional(found->value) : std::nullopt;
 }
 
 template <typename T, size_t N>

@@ -8,6 +8,7 @@
 
 #include "call/counts.h"
 #include "call/signature.h"
+#include "reduce/codec.h"
 #include "reduce/copy.h"
 #include "reduce/reducer.h"
 #include "view/layout.h"
@@ -42,6 +43,10 @@ struct Call {
 
   /// Whether the output lies over blocks of the input that are for other ranks.
   bool aliased = false;
+
+  /// Set if the call is to be compressed between hosts, and then as in CallCompression.
+  const Codec* codec = nullptr;
+  std::byte* residual = nullptr;
 
   /// A call of the library's own within this one, on blocks of `bytes`.
   Call helper(Collective other, const void* from = nullptr, void* to = nullptr,

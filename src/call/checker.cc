@@ -39,6 +39,8 @@ const Call& CallChecker::check(const Arguments& arguments, const Counts* counts,
   call.inLayout = call.outLayout = nullptr;
   call.variable = nullptr;
   call.aliased = false;
+  call.signature.compression = Compression::none;
+  call.codec = nullptr;
   if (counts != nullptr) {
     checkCounts(*counts, call);
   }
@@ -59,7 +61,27 @@ const Call& CallChecker::check(const Arguments& arguments, const Counts* counts,
     call.collective = Collective::barrier;
     call.count = 0;
   }
+  if (compression_.format != Compression::none) [[unlikely]] {
+    chooseCodec(arguments, call);
+  }
   return call;
+}
+
+// Each buffer of a fused call counts by itself, but on a GPU they travel as one.
+void CallChecker::chooseCodec(const Arguments& arguments, Call& call) const {
+  if (!canBeCompressed(arguments.collective, arguments.reduction)) {
+    return;
+  }
+  call.signature.compression = compression_.format;
+  const auto isLarge = [&](const Buffer& buffer) {
+    return buffer.count * call.reducer.elementSize >= kLeastCompressedBytes;
+  };
+  if (arguments.buffers.empty()
+          ? call.largestInput() >= kLeastCompressedBytes
+          : device_ == nullptr || std::ranges::all_of(arguments.buffers, isLarge)) {
+    call.codec = &codecFor(compression_.format, call.reducer.partialSize);
+    call.residual = compression_.residual;
+  }
 }
 
 void CallChecker::checkKind(const Arguments& arguments) {
@@ -67,7 +89,8 @@ void CallChecker::checkKind(const Arguments& arguments) {
   if (arguments.root < 0 || arguments.root >= size_) {
     refuse("the root is ", arguments.root, "; it must be 0 to ", size_ - 1);
   }
-  call_ = {.signature = {.collective = arguments.collective, .root = arguments.root},
+  call_ = {.signature = {.collective = arguments.collective,
+                         .root = static_cast<int16_t>(arguments.root)},
            .collective = arguments.collective,
            .root = arguments.root,
            .rank = rank_,

@@ -7,16 +7,21 @@
 
 #include "base/device.h"
 #include "call/call.h"
+#include "call/compression.h"
 
 namespace allfold::detail {
 
 class CallChecker {
  public:
-  CallChecker(int rank, int size) : rank_(rank), size_(size) {}
+  CallChecker(int rank, int size, Compression compression)
+      : rank_(rank), size_(size), compression_{compression} {}
 
   /// Throws Error for arguments that are not valid. The call is good until the next check.
   /// The buffers must be on `device`, or without one on the host.
   const Call& check(const Arguments& arguments, const Counts* counts, const Device* device);
+
+  /// For the calls to come.
+  CallCompression& compression() { return compression_; }
 
   /// Those of the last call.
   VariableCounts& counts() { return counts_; }
@@ -33,6 +38,7 @@ class CallChecker {
 
   void checkKind(const Arguments& arguments);
   void chooseReducer(const Reduction& reduction, Call& call);
+  void chooseCodec(const Arguments& arguments, Call& call) const;
   void checkPlace(const void* in, size_t inBytes, const void* out, size_t outBytes) const;
   void checkCounts(const Counts& counts, Call& call);
   void checkBuffers(Call& call) const;
@@ -41,6 +47,7 @@ class CallChecker {
 
   int rank_;
   int size_;
+  CallCompression compression_;
   const Device* device_ = nullptr;
   Call call_;
   std::optional<Reduction> reduction_;  // Set if call_'s reducer may serve the next call.

@@ -75,6 +75,9 @@ Error Agreement::mismatch() const {
   if (a.count != b.count) {
     return differ(a.layout == 0 && b.layout == 0 ? "count" : "total count", a.count, b.count);
   }
+  if (a.compression != b.compression) {
+    return differ("compression", allfold::name(a.compression), allfold::name(b.compression));
+  }
   if (a.root != b.root) {
     return differ("root", a.root, b.root);
   }

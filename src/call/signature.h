@@ -18,7 +18,9 @@ struct CallSignature {
   Kind kind = builtin;  // First, so that a refusal is the greatest signature.
   Collective collective{};
   uint16_t elementSize = 0;
-  int32_t root = 0;
+  int16_t root = 0;
+  Compression compression{};  // What was asked for, if the reduction can be compressed.
+  uint8_t unused = 0;
   uint32_t reduction = 0;  // The type above the operation, or Custom::id.
   uint32_t layout = 0;     // A digest of a list of counts, if the call has one.
   uint64_t count = 0;

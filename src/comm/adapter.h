@@ -8,6 +8,7 @@
 #include "base/settings.h"
 #include "base/text.h"
 #include "base/transport.h"
+#include "call/compression.h"
 
 namespace allfold::detail {
 
@@ -41,6 +42,9 @@ struct Adapter {
 
   /// Sets WaitPolicy::assist. The communicator must make no asynchronous calls of its own.
   ALLFOLD_API static void setAssist(Communicator& communicator, Nanoseconds (*assist)());
+
+  /// For a CompressionScope.
+  ALLFOLD_API static CallCompression& compressionOf(Communicator& communicator);
 
   ALLFOLD_API static const Topology& topologyOf(Communicator& communicator);
 
@@ -91,6 +95,22 @@ struct Adapter {
     }
     counts != nullptr ? communicator.run(arguments, *counts) : communicator.run(arguments);
   }
+};
+
+/// While it lives, blocking calls have this compression instead of the communicator's. No call may
+/// be running when it is made.
+class CompressionScope {
+ public:
+  CompressionScope(Communicator& communicator, CallCompression compression)
+      : current_(Adapter::compressionOf(communicator)),
+        saved_(std::exchange(current_, compression)) {}
+  CompressionScope(const CompressionScope&) = delete;
+  CompressionScope& operator=(const CompressionScope&) = delete;
+  ~CompressionScope() { current_ = saved_; }
+
+ private:
+  CallCompression& current_;
+  CallCompression saved_;
 };
 
 }  // namespace allfold::detail

@@ -45,7 +45,17 @@ int Collectives::size() const {
 Mode Communicator::mode() const {
   return state().engine.membership().settings.mode;
 }
+Compression Communicator::compression() const {
+  return state().engine.membership().settings.compression;
+}
 std::string Communicator::describe() const try { return state().engine.describe(); } catch (...) {
+  throw detail::currentError();
+}
+
+std::string Communicator::describeLastCall() try {
+  drain();
+  return state().engine.router().describeLastCall();
+} catch (...) {
   throw detail::currentError();
 }
 
@@ -72,6 +82,10 @@ void detail::Adapter::setInterrupt(Communicator& communicator, std::function<boo
 
 void detail::Adapter::setAssist(Communicator& communicator, Nanoseconds (*assist)()) {
   communicator.state().engine.policy().assist = assist;
+}
+
+detail::CallCompression& detail::Adapter::compressionOf(Communicator& communicator) {
+  return communicator.state().engine.compression();
 }
 
 const detail::Topology& detail::Adapter::topologyOf(Communicator& communicator) {

@@ -30,7 +30,7 @@ Engine::Engine(const Connector& connect, const Options& options)
     : membership_(connect, options, policy_),
       network_(*membership_.network),
       router_(membership_, monitor_, policy_),
-      checker_(network_.rank(), network_.size()),
+      checker_(network_.rank(), network_.size(), membership_.settings.compression),
       deviceCalls_(router_.topology(), network_.rank(), membership_.settings, policy_,
                    [this](const Call& call) { router_.perform(call); }) {
   if (membership_.settings.log) {
@@ -52,7 +52,11 @@ std::string Engine::describe() const {
   return concat(network_.size(), network_.size() == 1 ? " rank on " : " ranks on ", hosts,
                 hosts == 1 ? " host, " : " hosts, ", router_.route(), ", ", instructionSet(), ", ",
                 allfold::name(settings.mode), " mode, algorithm ",
-                algorithmText(settings.algorithm, settings.bcubeBase));
+                algorithmText(settings.algorithm, settings.bcubeBase),
+                settings.compression != Compression::none
+                    ? concat(", ", allfold::name(settings.compression), " compression")
+                    : "",
+                hosts > 1 ? ", " + router_.describeLink() : "");
 }
 
 // A rank whose check fails still takes part in the handshake, to say so.

@@ -23,6 +23,7 @@ class Engine {
   Transport& network() const { return network_; }
   Membership& membership() { return membership_; }
   Router& router() { return router_; }
+  CallCompression& compression() { return checker_.compression(); }
   WaitPolicy& policy() { return policy_; }
   const std::shared_ptr<FailureState>& failure() const { return failure_; }
   std::string describe() const;

@@ -6,6 +6,7 @@
 
 #include "base/scratch.h"
 #include "call/call.h"
+#include "call/compression.h"
 #include "reduce/copy.h"
 
 namespace allfold::detail {
@@ -22,6 +23,7 @@ class Fusion {
       part.in = static_cast<const std::byte*>(in);
       part.out = static_cast<std::byte*>(out);
       part.count = count;
+      part.codec = in != bundle_.data() ? whole.codec : nullptr;
       perform(part);
     };
     const auto packedBytes = [&](const Buffer& buffer) {
@@ -59,6 +61,7 @@ class Fusion {
 
  private:
   static constexpr size_t kLargeBytes = 64 * kKiB;  // Copying it twice costs as much as a call.
+  static_assert(kLargeBytes == kLeastCompressedBytes);
   static constexpr size_t kBundleBytes = 512 * kKiB;
 
   Scratch bundle_;

@@ -40,6 +40,7 @@ Membership::Membership(const Connector& connect, const Options& options, WaitPol
     network.get_deleter().abandons = false;  // All ranks find the same.
     throw;
   }
+  settings.pinnedLink = hellos.front().pinnedLink;  // Only its leading digits were compared.
   fitToMachine(policy, hellos, hello);
   threads = settings.threads ? ThreadBudget{*settings.threads} : ownedThreads(hellos, hello);
   attach(host, *network, policy, hellos, std::move(socket), settings.singleCopy);

@@ -14,17 +14,6 @@ std::optional<HostGroup> joinHost(Attachment& attachment, const Topology& topolo
       topology.indexOnHost(network.rank()), policy, network);
 }
 
-void logChoice(const Call& call, const Program* program) {
-  std::string choice = "in the handshake";
-  if (program != nullptr) {
-    const Problem& problem = program->key.problem;
-    choice = concat(algorithmText(problem.algorithm, problem.base), " in segments of up to ",
-                    program->unitLimit * program->units * call.reducer.elementSize, " bytes");
-  }
-  logLine(concat(name(call.collective), " of ", call.count * call.reducer.elementSize,
-                 " bytes: ", choice));
-}
-
 }  // namespace
 
 Router::Router(Membership& membership, PeerMonitor& monitor, const WaitPolicy& policy)
@@ -35,11 +24,15 @@ Router::Router(Membership& membership, PeerMonitor& monitor, const WaitPolicy& p
       peers_(host_ && topology_.hostCount() == 1
                  ? std::make_optional<PeerBuffers>(*host_, std::move(membership.host.processes))
                  : std::nullopt),
+      probe_(topology_, network_, policy, settings_.pinnedLink),
       planner_(topology_, settings_),
       programs_(topology_, network_.rank()),
       handshake_(topology_, network_, host(), monitor, policy),
       memory_(membership.threads),
       executor_(network_, memory_, policy, host(), peers()) {
+  if (const Link* pinned = probe_.link(); pinned != nullptr && topology_.hostCount() > 1) {
+    adaptTo(*pinned);
+  }
   // With more ranks, the largest elements may not fit a slot.
   if (peers_ &&
       std::cmp_less_equal(topology_.size(), kSlotBytes / (2 * Reduction::kMaxElementSize))) {
@@ -55,7 +48,19 @@ std::string Router::route() const {
   return concat(host_ ? "shared memory and " : "", network_.name());
 }
 
+std::string Router::describeLastCall() const {
+  if (last_.kind != Choice::planned) {
+    constexpr std::array kNames{"none", "in the handshake", "in shared memory", "locally"};
+    return kNames.at(last_.kind);
+  }
+  const Problem& problem = last_.problem;
+  return concat(algorithmText(problem.algorithm, problem.base),
+                problem.compressed ? concat(" as ", allfold::name(last_.compression)) : "",
+                ", segments of up to ", (last_.segmentBytes + kKiB - 1) / kKiB, " KiB");
+}
+
 void Router::perform(const Call& call) {
+  last_.kind = Choice::inHandshake;
   if (call.count == 0) {
     handshake_.complete(call);
   } else if (peers_ &&
@@ -65,6 +70,7 @@ void Router::perform(const Call& call) {
   } else if (call.size == 1 && call.plainInput() && call.packedInput()) {
     const void* own = call.in;
     call.finishFrom({&own, 1});
+    last_.kind = Choice::alone;
   } else {
     runPlanned(call);
   }
@@ -87,29 +93,37 @@ void Router::runOnHost(const Call& call, PeerBuffers& peers) {
     prepare(Access::staged);
   }
   executor_.run();
+  last_.kind = Choice::onHost;
 }
 
 void Router::runPlanned(const Call& call) {
+  const size_t blockBytes = call.count * call.reducer.elementSize;
+  if (topology_.hostCount() > 1 && probe_.link() == nullptr &&
+      Planner::needsLink(call.collective, blockBytes)) [[unlikely]] {
+    findLink(call);
+  }
+  const bool compressed = compresses(call);
   const bool relaxed = settings_.mode == Mode::relaxed && call.pattern().folds &&
-                       call.reducer.refoldable && call.reducer.commutes;
+                       call.reducer.refoldable && call.reducer.commutes && !compressed;
   const Mode mode = relaxed ? Mode::relaxed : Mode::exact;
   const Reducer reducer = relaxed ? call.reducer.within(Form::element) : call.reducer;
   const Plan plan = planner_.plan(call.collective, call.count, reducer, mode);
-  const ProgramKey key{{call.collective, plan.algorithm, plan.base, mode, call.root},
-                       Access::staged,
-                       reducer.elementSize,
-                       reducer.partialSize,
-                       network_.buffersSends()};
-  const bool inlines = plan.inlines && call.largestInput() <= handshake_.capacity();
-  if (plan.isNew && settings_.log && call.rank == 0) {
-    logChoice(call, inlines ? nullptr : &programs_.get(key));
-  }
-  if (inlines) {
+  if (compressed) {  // Whatever the plan: another algorithm would give other bits.
+    runProgram(call, reducer, {.collective = call.collective, .compressed = true});
+  } else if (plan.inlines && call.largestInput() <= handshake_.capacity()) {
     handshake_.complete(call);
-    return;
+  } else {
+    runProgram(call, reducer, {call.collective, plan.algorithm, plan.base, mode, call.root});
   }
-  const Program& program = programs_.get(key);
-  size_t unitLimit = program.unitLimit;
+  if (plan.isNew && settings_.log && call.rank == 0) {
+    logLine(concat(name(call.collective), " of ", blockBytes, " bytes: ", describeLastCall()));
+  }
+}
+
+void Router::runProgram(const Call& call, const Reducer& reducer, const Problem& problem) {
+  const Program& program = programs_.get(
+      {problem, Access::staged, reducer.elementSize, reducer.partialSize, network_.buffersSends()});
+  size_t unitLimit = planner_.unitLimit(program);
   if (peers_) {
     handshake_.agreeOnHost(call, nullptr, 0);
   } else {
@@ -117,11 +131,43 @@ void Router::runPlanned(const Call& call) {
   }
   executor_.prepare(call, reducer, program, unitLimit);
   executor_.run();
+  last_ = {Choice::planned, problem, call.signature.compression,
+           unitLimit * program.units * reducer.elementSize};
+}
+
+// The first handshake shows that all ranks have come here.
+void Router::findLink(const Call& call) {
+  handshake_.agree(call, 1);
+  probe_.find([&](std::span<uint32_t> values) {
+    Call maximum = call.helper(Collective::allreduce, values.data(), values.data(), values.size());
+    maximum.reducer = Reducer::of({DataType::uint32, Op::max}, 2);
+    runPlanned(maximum);
+  });
+  adaptTo(*probe_.link());
+  last_.kind = Choice::inHandshake;
+  if (settings_.log && call.rank == 0) {
+    logLine(concat("between hosts: ", describeLink()));
+  }
+}
+
+void Router::adaptTo(Link link) {
+  planner_.setLink(link);
+  if (planner_.linkIsBottleneck()) {
+    executor_.streamAll();
+  }
+}
+
+// A host's sum travels as partial results, and a lone rank's input as elements.
+bool Router::compresses(const Call& call) const {
+  const Form plain = topology_.largestHost() > 1 ? Form::partial : Form::element;
+  return call.codec != nullptr && topology_.hostCount() > 1 &&
+         call.codec->blockBytes < Codec::kBlockCount * call.reducer.sizeOf(plain);
 }
 
 void Router::leakBuffers() noexcept {
   handshake_.leakBuffers();
   memory_.leak();
+  probe_.leakBuffers();
   if (host_) {
     host_->leak();
   }

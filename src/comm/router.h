@@ -8,6 +8,7 @@
 #include "net/executor.h"
 #include "net/handshake.h"
 #include "net/host_memory.h"
+#include "net/link_probe.h"
 #include "schedule/planner.h"
 
 namespace allfold::detail {
@@ -24,8 +25,10 @@ class Router {
   /// Null unless all ranks share it.
   PeerBuffers* peers() { return peers_ ? &*peers_ : nullptr; }
 
-  /// For people.
+  /// For people. Any thread may call the first two.
   std::string route() const;
+  std::string describeLink() const { return probe_.describe(); }
+  std::string describeLastCall() const;
 
   /// Throws CallMismatch, before writing to the call's buffers, if the ranks do not agree.
   void perform(const Call& call);
@@ -34,14 +37,30 @@ class Router {
   void leakBuffers() noexcept;
 
  private:
+  /// How a call ran.
+  struct Choice {
+    enum Kind : uint8_t { none, inHandshake, onHost, alone, planned };
+
+    Kind kind = none;
+    Problem problem{};  // This and the rest are for `planned`.
+    Compression compression{};
+    size_t segmentBytes = 0;
+  };
+
   void runOnHost(const Call& call, PeerBuffers& peers);
   void runPlanned(const Call& call);
+  void runProgram(const Call& call, const Reducer& reducer, const Problem& problem);
+  void findLink(const Call& call);
+  void adaptTo(Link link);
+  bool compresses(const Call& call) const;
 
   const Settings& settings_;
   Transport& network_;
   Topology topology_;
   std::optional<HostGroup> host_;
   std::optional<PeerBuffers> peers_;
+  Choice last_;
+  LinkProbe probe_;
   Planner planner_;
   ProgramCache programs_;
   Handshake handshake_;

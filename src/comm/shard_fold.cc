@@ -149,6 +149,7 @@ void ShardFold::allreduce(Communicator& comm, void* out) {
   const std::unique_ptr<ShardFold, decltype(end)> guard(this, end);
   try {
     Adapter::drain(comm);
+    const CompressionScope uncompressed(comm, {});
     // With a shard for each rank the allreduce says as much: any other number would not meet it.
     Arguments agreement{Collective::shardSum, nullptr, nullptr, tree_.shards(), {type_, Op::sum}};
     if (tree_.shards() == tree_.ranks() && comm.mode() == Mode::exact) {

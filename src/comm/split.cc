@@ -24,7 +24,7 @@ std::vector<int> membersWith(const std::vector<Choice>& choices, int color) {
 Options optionsFrom(const detail::Settings& settings, std::chrono::milliseconds timeout) {
   return {settings.mode,          settings.algorithm, settings.bcubeBase,
           settings.sharedMemory,  settings.hostId,    timeout,
-          settings.glooSyncPairs, settings.log};
+          settings.glooSyncPairs, settings.log,       settings.compression};
 }
 
 }  // namespace
@@ -50,7 +50,8 @@ Communicator Communicator::split(int color, int key) {
         members, static_cast<int>(std::ranges::find(members, rank()) - members.begin()),
         [&](const void* in, void* out, size_t bytes) { exchange(Kind::alltoall, in, out, bytes); }};
     bool connected = false;
-    const auto connect = [&](const detail::Settings& settings) {
+    const auto connect = [&](detail::Settings& settings) {
+      settings.pinnedLink = engine.membership().settings.pinnedLink;
       auto network = engine.network().split(subgroup, settings);
       connected = true;
       return network;

@@ -15,8 +15,9 @@ void runStaged(const Call& whole, const DeviceBuffers& buffers, Device& device,
   const auto blocks = static_cast<size_t>(pattern.scatters() || pattern.gathers() ? whole.size : 1);
   const size_t rowBytes = blocks * whole.storedSize();  // One element of every block.
   const size_t slotBytes = roundUp(std::max(kChunkBytes, rowBytes), kCacheLineBytes);
-  const size_t step = std::max<size_t>(
-      std::clamp(whole.count * rowBytes / 4, kLeastChunkBytes, kChunkBytes) / rowBytes, 1);
+  const size_t granule = whole.codec != nullptr ? Codec::kBlockCount : 1;
+  const size_t chunkBytes = std::clamp(whole.count * rowBytes / 4, kLeastChunkBytes, kChunkBytes);
+  const size_t step = std::max<size_t>(chunkBytes / rowBytes / granule, 1) * granule;
   const size_t chunks = (whole.count + step - 1) / step;
   const auto inBlocks = static_cast<size_t>(whole.inputBlocks());
   const auto outBlocks = static_cast<size_t>(whole.outputBlocks());
@@ -32,6 +33,9 @@ void runStaged(const Call& whole, const DeviceBuffers& buffers, Device& device,
     part.in = pattern.gathers() && !pattern.scatters() ? own : slot;
     part.out = pattern.scatters() && !pattern.gathers() ? own : slot;
     part.aliased = pattern.scatters() && pattern.gathers();
+    if (whole.codec != nullptr && whole.residual != nullptr) {
+      part.residual += chunk * step * whole.reducer.partialSize;
+    }
     return part;
   };
   const auto await = [&](size_t mark) {

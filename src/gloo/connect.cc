@@ -1,4 +1,6 @@
 // fromGloo(): a private context, and the transport that all ranks can use on it.
+#include "gloo/connect.h"
+
 #include <allfold/gloo.h>
 
 #include <gloo/transport/tcp/device.h>
@@ -189,30 +191,35 @@ std::unique_ptr<Transport> connectSubgroup(::gloo::Context& context, const Subgr
 }  // namespace detail
 
 Communicator fromGloo(const std::shared_ptr<::gloo::Context>& context, const Options& options) {
+  return detail::communicatorOver(context, options);
+}
+
+Communicator detail::communicatorOver(const std::shared_ptr<::gloo::Context>& context,
+                                      const Options& options) {
   if (!context) {
-    detail::refuse("fromGloo: the context is null");
+    refuse("fromGloo: the context is null");
   }
-  detail::checkRankCount(context->size);
-  if (detail::connectsLazily(*context)) {
-    detail::refuse("fromGloo: the device must come from CreateDevice, not CreateLazyDevice");
+  checkRankCount(context->size);
+  if (connectsLazily(*context)) {
+    refuse("fromGloo: the device must come from CreateDevice, not CreateLazyDevice");
   }
   bool connected = false;  // From then on, the transport tells the others of a failure.
-  const auto connect = [&](detail::Settings& settings) {
+  const auto connect = [&](Settings& settings) {
     settings.timeout = settings.timeout.value_or(context->getTimeout());
-    const detail::BorrowedTimeout timeout(*context, *settings.timeout);
-    detail::PeerWatch watch(*context);
-    const detail::SendBufferGuard guard(*context);
-    auto transport = detail::connectWatching(watch, context->rank, settings.glooSyncPairs,
-                                             [context] { return detail::copyOf(context); });
+    const BorrowedTimeout timeout(*context, *settings.timeout);
+    PeerWatch watch(*context);
+    const SendBufferGuard guard(*context);
+    auto transport = connectWatching(watch, context->rank, settings.glooSyncPairs,
+                                     [context] { return copyOf(context); });
     connected = true;
     return transport;
   };
   try {
-    return detail::Adapter::create(connect, options);
+    return Adapter::create(connect, options);
   } catch (...) {
-    Error error = detail::currentError(context->rank);
+    Error error = currentError(context->rank);
     if (!connected && error.code() == ErrorCode::system) {
-      detail::closeConnections(*context);
+      closeConnections(*context);
     }
     throw std::move(error);
   }

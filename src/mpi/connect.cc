@@ -1,4 +1,6 @@
 // fromMpi(): a transport on a duplicate of the caller's communicator.
+#include "mpi/connect.h"
+
 #include <allfold/mpi.h>
 
 #include "base/scratch.h"
@@ -37,42 +39,46 @@ void joinToFail(MPI_Comm comm, const Options& options) noexcept try {
 }  // namespace
 }  // namespace detail
 
-Communicator fromMpi(MPI_Comm comm, const Options& options) try {
-  detail::requireRunningMpi();
+Communicator fromMpi(MPI_Comm comm, const Options& options) {
+  return detail::communicatorOver(comm, options);
+}
+
+Communicator detail::communicatorOver(MPI_Comm comm, const Options& options) try {
+  requireRunningMpi();
   if (comm == MPI_COMM_NULL) {
-    detail::refuse("fromMpi: the communicator is MPI_COMM_NULL");
+    refuse("fromMpi: the communicator is MPI_COMM_NULL");
   }
   int inter = 0;
-  detail::checkMpi(MPI_Comm_test_inter(comm, &inter), "MPI_Comm_test_inter");
+  checkMpi(MPI_Comm_test_inter(comm, &inter), "MPI_Comm_test_inter");
   if (inter != 0) {
-    detail::refuse("fromMpi: an intercommunicator is not supported");
+    refuse("fromMpi: an intercommunicator is not supported");
   }
   int rank = 0;
   int size = 0;
   MPI_Comm_rank(comm, &rank);
   MPI_Comm_size(comm, &size);
   bool joined = false;
-  const auto connect = [&](const detail::Settings& settings) {
-    const detail::WaitPolicy policy = detail::setUpPolicy(settings.timeout);
-    detail::Scratch memory;
+  const auto connect = [&](const Settings& settings) {
+    const WaitPolicy policy = setUpPolicy(settings.timeout);
+    Scratch memory;
     auto* copy = reinterpret_cast<MPI_Comm*>(memory.reserve(kCacheLineBytes));
-    return detail::makeMpiTransport(rank, size, policy, [&] {
+    return makeMpiTransport(rank, size, policy, [&] {
       joined = true;
-      return detail::duplicate(comm, copy, memory, policy);
+      return duplicate(comm, copy, memory, policy);
     });
   };
   std::optional<Error> error;
   try {
-    return detail::Adapter::create(connect, options);
+    return Adapter::create(connect, options);
   } catch (...) {
-    error = detail::currentError(rank);
+    error = currentError(rank);
   }
   if (!joined) {  // Outside the catch block, since it may run fibers.
-    detail::joinToFail(comm, options);
+    joinToFail(comm, options);
   }
   throw std::move(*error);
 } catch (const std::bad_alloc&) {
-  throw detail::currentError();
+  throw currentError();
 }
 
 }  // namespace allfold

@@ -21,7 +21,10 @@ void Executor::prepare(const Call& call, const Reducer& reducer, const Program& 
   reducer_ = &reducer;
   program_ = &program;
   stagedAhead_ = false;
-  const size_t line = kCacheLineBytes >> std::min(std::countr_zero(reducer.elementSize), 6);
+  const bool compressed = program.key.problem.compressed;
+  const size_t line = compressed
+                          ? Codec::kBlockCount
+                          : kCacheLineBytes >> std::min(std::countr_zero(reducer.elementSize), 6);
   const size_t perUnit = divideUp(call.count, program.units);
   // Where only some ranks give, they and the others overlap only if there are several segments.
   if (const Pattern& pattern = call.pattern();
@@ -31,15 +34,17 @@ void Executor::prepare(const Call& call, const Reducer& reducer, const Program& 
   const size_t limit = unitLimit < line ? unitLimit : unitLimit & ~(line - 1);
   const size_t even = perUnit <= limit ? perUnit : divideUp(perUnit, divideUp(perUnit, limit));
   unit_ = std::min((even + line - 1) & ~(line - 1), limit);
-  segmentCount_ = unit_ * program.units;
-  segments_ = perUnit <= limit ? 1 : divideUp(call.count, segmentCount_);
+  // Which rank compresses a value decides its bits, so that must not depend on the unit.
+  stride_ = compressed && program.units > 1 ? roundUp(perUnit, line) : unit_;
+  segmentCount_ = compressed ? unit_ : unit_ * program.units;
+  segments_ = perUnit <= limit ? 1 : divideUp(perUnit, unit_);
 
   packs_ = !memory_.reaches(call, program);
   const size_t packed = packs_ ? packedBlocks(call.pattern(), call.size) * segmentCount_ : 0;
   laneBytes_ =
       roundUp(packed * reducer.elementSize + program.scratchBytes * unit_, kCacheLineBytes);
   scratch_ = memory_.reserve(std::min(program.lanes, segments_) * laneBytes_);
-  unitBytes_ = {unit_ * reducer.elementSize, unit_ * reducer.elementSize, unit_, unit_};
+  unitBytes_ = {stride_ * reducer.elementSize, stride_ * reducer.elementSize, unit_, unit_};
   blockBytes_ = reducer.elementSize * (packs_                     ? segmentCount_
                                        : call.variable == nullptr ? call.count
                                                                   : 0);
@@ -115,6 +120,7 @@ void Executor::runStage(size_t segment, size_t index) {
 
 void Executor::beginSegment(Lane& lane, size_t segment) {
   lane.offset = segment * segmentCount_;
+  lane.unit = stride_ == unit_ ? unit_ : std::min(unit_, stride_ - lane.offset);
   const auto index = static_cast<size_t>(&lane - lanes_.data());
   lane.slot = (firstSlot_ + (program_->drains ? index : segment)) % kSlots;
   // Lines that a peer has only read are slow to take back until its L2 has dropped them, so large
@@ -194,7 +200,8 @@ size_t Executor::runSteps(const Lane& lane, const Stage& stage, Stores stores) {
                       count,
                       {sources_.data(), step.sources.size()},
                       {outs_.data(), step.outs.size()},
-                      stores};
+                      stores,
+                      lane.offset + step.piece.first * stride_};
     for (size_t index = 0; index < operands.sources.size(); ++index) {
       operands.sources[index] = addressOf(lane, step.sources[index]);
     }
@@ -231,13 +238,14 @@ void Executor::findBuffers(const Lane& lane, Operands& operands) const {
 
 bool Executor::post(const Lane& lane, const Stage& stage) {
   const size_t blocks = call_->pattern().scatters() || call_->pattern().gathers() ? call_->size : 1;
-  const bool streamed = call_->count * reducer_->elementSize >= 8 * kMiB / blocks;
+  const bool streamed = call_->count * reducer_->elementSize >= leastStreamedBytes_ / blocks;
   const auto convert = [&](const auto& transfers, std::vector<Message>& messages) {
     messages.clear();
     for (const auto& [peer, piece, form, place] : transfers) {
       if (const size_t count = countOf(lane, piece); count > 0) {
-        messages.push_back(
-            {peer, addressOf(lane, place), count * reducer_->sizeOf(form), false, streamed});
+        const size_t bytes = form == Form::compressed ? call_->codec->bytesOf(count)
+                                                      : count * reducer_->sizeOf(form);
+        messages.push_back({peer, addressOf(lane, place), bytes, false, streamed});
       }
     }
   };
@@ -251,9 +259,9 @@ bool Executor::post(const Lane& lane, const Stage& stage) {
 }
 
 inline size_t Executor::countOf(const Lane& lane, const Piece& piece) const {
-  const size_t first = lane.offset + piece.first * unit_;
+  const size_t first = lane.offset + piece.first * stride_;
   const size_t total = call_->block(piece.block).count;
-  return first < total ? std::min(piece.units * unit_, total - first) : 0;
+  return first < total ? std::min(piece.units * lane.unit, total - first) : 0;
 }
 
 Slice Executor::partOf(const Lane& lane, Slice block) const {
@@ -265,7 +273,7 @@ size_t Executor::offsetOf(const Lane& lane, const Place& place) const {
   const size_t start = place.space == Space::output  ? call_->outputBlock(place.block).offset
                        : place.member == Place::kOwn ? call_->inputBlock(place.block).offset
                                                      : call_->startIn(place.member);
-  return start + lane.offset + place.offset * unit_;
+  return start + lane.offset + place.offset * stride_;
 }
 
 inline std::byte* Executor::addressOf(const Lane& lane, const Place& place) const {

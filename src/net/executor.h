@@ -4,6 +4,9 @@
 // lanes. While one segment folds, the next is being staged and the messages of others are in
 // flight. All ranks take the segments' stages in the same order, so their messages match, and one
 // counter tells a host's ranks how far each has come.
+//
+// A segment's units follow one another, except in a compressed allreduce. Its buffer is cut into a
+// stripe for each unit, and a segment takes a part of every stripe. Such a program is never packed.
 #pragma once
 
 #include <array>
@@ -34,9 +37,13 @@ class Executor {
   /// After the handshake.
   void run();
 
+  /// From now on, the messages of calls of any size are Message::streamed.
+  void streamAll() { leastStreamedBytes_ = 0; }
+
  private:
   struct Lane {
     size_t offset = 0;  // Of the segment, in every block.
+    size_t unit = 0;    // Less than unit_ where that would reach into the next stripe.
     size_t slot = 0;
     size_t slotOffset = 0;
     std::array<std::byte*, 4> starts{};  // Of the segment in this rank's own memory, by Space.
@@ -70,6 +77,7 @@ class Executor {
   const PeerBuffers* peers_;
   StoreChoice stores_;
   uint64_t stages_ = kFirstCount;
+  size_t leastStreamedBytes_ = 8 * kMiB;
   size_t firstSlot_ = 0;
   std::array<size_t, kSlots> slotUsed_{};
   std::array<std::optional<uint64_t>, kSlots> slotFreeAt_;  // Once the peers have come that far.
@@ -79,7 +87,8 @@ class Executor {
   const Reducer* reducer_ = nullptr;
   const Program* program_ = nullptr;
   size_t unit_ = 0;
-  size_t segmentCount_ = 0;  // The elements of one block in a segment.
+  size_t stride_ = 0;        // From one unit of a segment to the next, in the caller's buffers.
+  size_t segmentCount_ = 0;  // From one segment to the next, in each block.
   size_t segments_ = 0;
   size_t laneBytes_ = 0;
   std::byte* scratch_ = nullptr;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "net/compressed_step.h"
 #include "shm/store_choice.h"
 
 namespace allfold::detail {
@@ -184,6 +185,10 @@ void runSlice(const Call& call, const Reducer& reducer, const Operands& whole, S
 }  // namespace
 
 void HostMemory::run(const Call& call, const Reducer& reducer, const Operands& operands) {
+  if (operands.step.usesCodec()) {
+    runCompressedStep(call, reducer, operands);
+    return;
+  }
   const size_t threads = canBeCut(call, reducer, operands) ? threads_.wake() : 1;
   if (threads == 1) {
     runStep(call, reducer, operands);

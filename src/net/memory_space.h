@@ -17,6 +17,7 @@ struct Operands {
   std::span<const void*> sources;
   std::span<std::byte*> outs;
   Stores storesToSlots;
+  size_t position = 0;  // Of the piece in its block.
 
   // Where it uses the caller's buffers, if those are views, whose addresses above mean nothing, or
   // if it has several outs.

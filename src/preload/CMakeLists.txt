@@ -4,5 +4,5 @@ allfold_library(allfold_preload preload
   eager_call.cc entry_collectives.cc entry_fortran.cc entry_lifetime.cc entry_requests.cc errors.cc
   exchanges.cc foreign_gpus.cc headers.cc locations.cc operations.cc other_mpi.cc over_mpi.cc
   pending_calls.cc reduction_call.cc reductions.cc report.cc requests.cc user_operation.cc
-  ../base/settings.cc ../base/text.cc)
+  ../base/link.cc ../base/settings.cc ../base/text.cc)
 target_link_libraries(allfold_preload PRIVATE allfold_mpi ${CMAKE_DL_LIBS})

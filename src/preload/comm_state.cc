@@ -323,9 +323,13 @@ bool CommState::reduceOverMpiOrSetUp(const ReductionCall& call, const detail::Co
     }
     const size_t cost =
         costOf(overMpi.input().size(), comm_) * (comm_.mayBlock ? 1 : kNonblockingFactor);
+    // Its bits must not depend on when the set-up comes. Only a set-up knows the hosts for sure.
+    const bool compressed = environment().options.compression != Compression::none &&
+                            overMpi.input().size() >= detail::kLeastCompressedBytes &&
+                            detail::canBeCompressed(arguments_.collective, arguments_.reduction);
     // A rank that can keep no more has nothing to save up for.
     if (const size_t spent = all.full ? 0 : all.spent;
-        headers.agreed() && !lasts && spent + cost <= kSetUpCost) {
+        headers.agreed() && !lasts && !compressed && spent + cost <= kSetUpCost) {
       entry_.spent = all.full ? 0 : spent + cost;
       headerIsNext_ = false;
       overMpi.run(headers);

@@ -30,7 +30,8 @@ inline const Environment& environment() {
       return {{.mode = settings.mode,
                .algorithm = settings.algorithm,
                .bcubeBase = settings.bcubeBase,
-               .timeout = settings.timeout.value_or(std::chrono::milliseconds::zero())},
+               .timeout = settings.timeout.value_or(std::chrono::milliseconds::zero()),
+               .compression = settings.compression},
               true,
               settings.log,
               settings.sharedMemory

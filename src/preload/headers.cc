@@ -20,7 +20,7 @@ struct Summary {
   uint64_t count;
   Collective collective;
   std::array<uint8_t, 2> reduction;
-  Mode mode;
+  uint8_t numerics;  // The compression above the mode.
   Algorithm algorithm;
   uint8_t bcubeBase;
   uint16_t protocol;
@@ -51,6 +51,11 @@ static_assert(sizeof(CallHeader) + ProgramComm::kLeastInlineBytes == 128 &&
 
 // Of all ranks' inline inputs. Beyond it, a reduction of MPI's is the faster.
 constexpr size_t kMostInlineBytes = 6 * detail::kKiB;
+
+uint8_t numericsOf(const Options& options) {
+  return static_cast<uint8_t>(static_cast<int>(options.compression.value_or(Compression{})) << 4 |
+                              static_cast<int>(options.mode.value_or(Mode{})));
+}
 
 size_t pitchOf(const ProgramComm& comm) {
   return sizeof(CallHeader) + comm.inlineBytes;
@@ -134,7 +139,7 @@ void Headers::exchange(const SetUpStatus& status) {
   const CallHeader own{.summary = {arguments_.count,
                                    arguments_.collective,
                                    {static_cast<uint8_t>(code >> 8), static_cast<uint8_t>(code)},
-                                   options.mode.value_or(Mode{}),
+                                   numericsOf(options),
                                    options.algorithm.value_or(Algorithm{}),
                                    static_cast<uint8_t>(options.bcubeBase.value_or(0)),
                                    detail::kProtocol},

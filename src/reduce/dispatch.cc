@@ -48,6 +48,7 @@ const KernelTable* chooseKernels() {
   addFoldKernels(*table);
   addFloat8Kernels(*table);
   addExactKernels(*table);
+  addCodecs(*table);
   addComposedReducers(*table);
 #ifdef ALLFOLD_NATIVE_FLOAT16
   if (table->isa == Isa::avx512 && cap >= Isa::avx512fp16 && hasNativeFloat16()) {

@@ -6,6 +6,7 @@
 
 #include "base/settings.h"
 #include "base/types.h"
+#include "reduce/codec.h"
 #include "reduce/copy.h"
 #include "reduce/exact_kernels.h"
 #include "reduce/reducer.h"
@@ -29,6 +30,8 @@ struct KernelTable {
   Float8Kernels e4m3fn{};
   Float8Kernels e5m2{};
   ExactKernels exact{};
+  std::array<Codec, 2> bfloat16Codecs{};  // For float32, and for float64.
+  std::array<Codec, 2> int8Codecs{};
   CopyKernel copy = nullptr;
   RowsKernel copyRows = nullptr;
   Isa isa = Isa::portable;
@@ -46,6 +49,7 @@ void addCopyKernels(KernelTable& table);
 void addFoldKernels(KernelTable& table);
 void addFloat8Kernels(KernelTable& table);
 void addExactKernels(KernelTable& table);
+void addCodecs(KernelTable& table);
 void addComposedReducers(KernelTable& table);
 
 /// Throws if ALLFOLD_ISA is bad. The table is never freed.

@@ -15,8 +15,9 @@
 namespace allfold::detail {
 
 /// Values are either elements, as the caller stores them, or unrounded partial results. Going from
-/// one to the other is the load or the finish step.
-enum class Form : uint8_t { element, partial };
+/// one to the other is the load or the finish step. A Codec makes the third form of the second, and
+/// no Reducer takes it.
+enum class Form : uint8_t { element, partial, compressed };
 
 /// A kernel takes this many sources at most. More are folded in groups, block by block.
 inline constexpr size_t kKernelSources = 8;

@@ -34,7 +34,9 @@ void buildFold(Schedule& schedule, const Problem& problem, const Topology& topol
 Schedule buildSchedule(const Problem& problem, const Topology& topology, int rank) {
   const Pattern& pattern = problem.pattern();
   Schedule schedule;
-  if (pattern.folds) {
+  if (problem.compressed) {
+    compressed(schedule, problem, topology, rank);
+  } else if (pattern.folds) {
     buildFold(schedule, problem, topology, rank);
   } else if (pattern.scatters() || pattern.getters == Ranks::root) {
     pairwise(schedule, problem, rank, topology.size());

@@ -15,6 +15,7 @@ struct Problem {
   int base = 2;
   Mode mode = Mode::exact;
   int root = 0;
+  bool compressed = false;  // Then the algorithm is hierarchical, and the mode has no say.
 
   const Pattern& pattern() const { return patternOf(collective); }
   bool operator==(const Problem&) const = default;
@@ -32,6 +33,9 @@ void ring(Schedule& schedule, int rank, int size);
 
 /// Any collective that folds.
 void hierarchical(Schedule& schedule, const Problem& problem, const Topology& topology, int rank);
+
+/// Allreduce and reduce-scatter across hosts.
+void compressed(Schedule& schedule, const Problem& problem, const Topology& topology, int rank);
 
 /// Those in which each block has one getter.
 void pairwise(Schedule& schedule, const Problem& problem, int rank, int size);

@@ -1,12 +1,10 @@
 // Fold within each host, cross the network once per slice, spread within each host.
 //
-// The data is cut into slices. On every host each slice has a handler, and one of those owns it and
-// finishes it. A host may fold only those of its ranks that form a subtree of the one order, here
-// called a run, so scattered placements send several values per slice. In relaxed mode a whole host
-// is one run.
+// A host may fold only those of its ranks that form a subtree of the one order, here called a run,
+// so scattered placements send several values per slice. In relaxed mode a whole host is one run.
 #include <algorithm>
 
-#include "schedule/algorithms.h"
+#include "schedule/slices.h"
 
 namespace allfold::detail {
 namespace {
@@ -22,20 +20,9 @@ class Hierarchy {
         host_(topology.hostOf(rank)),
         hosts_(topology.hostCount()),
         wholeHosts_(problem.mode == Mode::relaxed && hosts_ > 1 && topology.largestHost() > 1),
-        locals_(topology.members(host_)) {
-    // For a root, hosts other than its own finish the slices, so that each link carries the data
-    // once. With two, that holds if its own does.
-    const bool rooted = pattern_.getters == Ranks::root;
-    for (int host = 0; host < hosts_; ++host) {
-      if (!rooted || (host == topology.hostOf(root_)) == (hosts_ <= 2)) {
-        owningHosts_.push_back(host);
-      }
-    }
-    // A root with a single peer saves a trip by doing all the work.
-    const int perHost = rooted && topology.size() == 2 ? 1 : topology.largestHost();
-    slices_ =
-        pattern_.scatters() ? topology.size() : static_cast<int>(owningHosts_.size()) * perHost;
-    schedule.units = pattern_.scatters() ? 1 : static_cast<uint32_t>(slices_);
+        locals_(topology.members(host_)),
+        slices_(problem, topology) {
+    schedule.units = slices_.units();
   }
 
   void build() {
@@ -62,9 +49,9 @@ class Hierarchy {
   };
 
   void foldWithinHost() {
-    for (int slice = 0; slice < slices_; ++slice) {
-      const Region own{Space::input, pieceOf(slice)};
-      if (const int other = handler(host_, slice); other != rank_) {
+    for (int slice = 0; slice < slices_.count(); ++slice) {
+      const Region own = slices_.inputOf(slice);
+      if (const int other = slices_.handler(host_, slice); other != rank_) {
         schedule_.send(other, own);
         continue;
       }
@@ -84,7 +71,7 @@ class Hierarchy {
 
   void foldAcrossHosts() {
     for (Handled& handled : handled_) {
-      if (const int other = owner(handled.slice); other != rank_) {
+      if (const int other = slices_.owner(handled.slice); other != rank_) {
         forEachLocalRun([&](int first) { schedule_.send(other, fetch(first, handled)); });
         continue;
       }
@@ -95,8 +82,8 @@ class Hierarchy {
       handled.result =
           schedule_.fold(wholeHosts_ ? sources : subtree(0, topology_.size(), handled),
                          Pattern::includes(pattern_.getters, rank_, root_)
-                             ? outputOf(handled.slice)
-                             : schedule_.allocate(Form::element, pieceOf(handled.slice)));
+                             ? slices_.outputOf(handled.slice)
+                             : schedule_.allocate(Form::element, slices_.pieceOf(handled.slice)));
     }
   }
 
@@ -105,13 +92,13 @@ class Hierarchy {
       return;
     }
     schedule_.beginRound();
-    for (int slice = 0; rank_ == root_ && slice < slices_; ++slice) {
-      if (owner(slice) != rank_) {
-        schedule_.receive(owner(slice), outputOf(slice));
+    for (int slice = 0; rank_ == root_ && slice < slices_.count(); ++slice) {
+      if (slices_.owner(slice) != rank_) {
+        schedule_.receive(slices_.owner(slice), slices_.outputOf(slice));
       }
     }
     for (const Handled& handled : handled_) {
-      if (rank_ != root_ && owner(handled.slice) == rank_) {
+      if (rank_ != root_ && slices_.owner(handled.slice) == rank_) {
         schedule_.send(root_, handled.result);
       }
     }
@@ -123,12 +110,13 @@ class Hierarchy {
     }
     schedule_.beginRound();
     for (const Handled& handled : handled_) {
-      if (const int other = owner(handled.slice); other != rank_) {
-        schedule_.receive(other, outputOf(handled.slice));
+      if (const int other = slices_.owner(handled.slice); other != rank_) {
+        schedule_.receive(other, slices_.outputOf(handled.slice));
         continue;
       }
-      forEachOther(host_, hosts_,
-                   [&](int host) { schedule_.send(handler(host, handled.slice), handled.result); });
+      forEachOther(host_, hosts_, [&](int host) {
+        schedule_.send(slices_.handler(host, handled.slice), handled.result);
+      });
     }
   }
 
@@ -137,12 +125,13 @@ class Hierarchy {
       return;
     }
     schedule_.beginRound();
-    for (int slice = 0; slice < slices_; ++slice) {
-      if (const int other = handler(host_, slice); other != rank_) {
-        schedule_.receive(other, outputOf(slice));
+    for (int slice = 0; slice < slices_.count(); ++slice) {
+      if (const int other = slices_.handler(host_, slice); other != rank_) {
+        schedule_.receive(other, slices_.outputOf(slice));
         continue;
       }
-      forEachNeighbour(topology_, rank_, [&](int peer) { schedule_.send(peer, outputOf(slice)); });
+      forEachNeighbour(topology_, rank_,
+                       [&](int peer) { schedule_.send(peer, slices_.outputOf(slice)); });
     }
   }
 
@@ -164,7 +153,7 @@ class Hierarchy {
       }
       std::vector<Region> half = subtree(from, to, handled);
       return schedule_.fold(std::move(half),
-                            schedule_.allocate(Form::partial, pieceOf(handled.slice)));
+                            schedule_.allocate(Form::partial, slices_.pieceOf(handled.slice)));
     };
     if (!even) {
       const int middle = first + (1 << (log2ceil(end - first) - 1));
@@ -178,12 +167,12 @@ class Hierarchy {
   Region fetch(int first, const Handled& handled) {
     const int host = topology_.hostOf(first);
     return host == host_ ? handled.values[static_cast<size_t>(topology_.indexOnHost(first))]
-                         : receive(handler(host, handled.slice),
+                         : receive(slices_.handler(host, handled.slice),
                                    isFolded(first) ? Form::partial : Form::element, handled.slice);
   }
 
   Region receive(int peer, Form form, int slice) {
-    return schedule_.receive(peer, schedule_.allocate(form, pieceOf(slice)));
+    return schedule_.receive(peer, schedule_.allocate(form, slices_.pieceOf(slice)));
   }
 
   // On one host nothing travels further, so a single fold does it all.
@@ -210,25 +199,6 @@ class Hierarchy {
     }
   }
 
-  Piece pieceOf(int slice) const {
-    return pattern_.scatters() ? Piece{slice} : Piece{0, static_cast<uint32_t>(slice)};
-  }
-  Region outputOf(int slice) const { return {Space::output, pieceOf(slice)}; }
-
-  int handler(int host, int slice) const {
-    if (pattern_.scatters() || slices_ == 1) {
-      return topology_.proxyOn(host, pattern_.scatters() ? slice : root_);
-    }
-    const std::span<const int> members = topology_.members(host);
-    return members[static_cast<size_t>(slice) * members.size() / static_cast<size_t>(slices_)];
-  }
-
-  int owner(int slice) const {
-    return pattern_.scatters()
-               ? slice
-               : handler(owningHosts_[static_cast<size_t>(slice) % owningHosts_.size()], slice);
-  }
-
   Schedule& schedule_;
   const Pattern& pattern_;
   const Topology& topology_;
@@ -238,8 +208,7 @@ class Hierarchy {
   int hosts_;
   bool wholeHosts_;
   std::span<const int> locals_;
-  std::vector<int> owningHosts_;
-  int slices_;
+  Slices slices_;
   std::vector<Handled> handled_;
 };
 

@@ -188,6 +188,7 @@ class Lowering {
       Step step{out.piece, sources.front().form, out.form, folds, {}, {}};
       for (const Region& source : sources) {
         step.sources.push_back(placeOf(source));
+        step.compressedSources += source.form == Form::compressed ? 1 : 0;
         program_.needsPlain = program_.needsPlain || source.space == Space::output;
       }
       step.outs.push_back(placeFor(out));

@@ -2,148 +2,101 @@
 
 #include <algorithm>
 
-#include "schedule/program_cache.h"
+#include "base/bytes.h"
 
 namespace allfold::detail {
 namespace {
 
-// The model, in picoseconds. Only the ratios matter: they are those of TCP at 10 to 25 Gbit/s.
-struct LinkCost {
-  uint64_t round;
-  uint64_t message;
-  uint64_t byte;
-};
-constexpr LinkCost kNetwork{3'000'000, 10'000'000, 300};
-constexpr LinkCost kHost{1'000'000, 0, 150};
-constexpr uint64_t kWireByte = 600;  // A host's ranks share one link to the others.
-constexpr uint64_t kFoldByte = 30;   // The operands are still in cache.
+// Beyond these, which are about 3 Gbit/s and 0.25 ms, the ranks mostly wait for the link.
+constexpr uint32_t kSlowByteTime = 2600;
+constexpr uint32_t kLongDelay = 250'000;
 
-// Beyond this size only bandwidth counts, so the choice no longer changes.
-constexpr int kLargestSizeClass = 28;
-
-/// One round, for the ranks of the first host.
-struct Load {
-  uint64_t latency = 0;  // These four are the slowest rank's.
-  uint64_t copying = 0;
-  uint64_t folding = 0;
-  uint64_t stagedBytes = 0;
-  std::array<uint64_t, 2> wireBytes{};
-};
-
-template <typename BytesOf>
-void addRound(Load& load, const Round& round, const Topology& topology, BytesOf bytesOf) {
-  for (size_t way = 0; way < 2; ++way) {
-    uint64_t start = kHost.round;
-    uint64_t messages = 0;
-    uint64_t copying = 0;
-    uint64_t staged = 0;
-    for (const auto& [peer, region] : way == 0 ? round.sends : round.receives) {
-      const bool isLocal = topology.hostOf(peer) == 0;
-      const LinkCost& link = isLocal ? kHost : kNetwork;
-      start = std::max(start, link.round);
-      messages += link.message;
-      copying += link.byte * bytesOf(region);
-      (isLocal ? staged : load.wireBytes[way]) += bytesOf(region);
-    }
-    load.latency = std::max(load.latency, start + messages);
-    load.copying = std::max(load.copying, copying);
-    load.stagedBytes = std::max(load.stagedBytes, staged);
-  }
-  uint64_t folded = 0;
-  for (const Operation& operation : round.operations) {
-    folded += operation.sources.size() * bytesOf(operation.sources.front());
-  }
-  load.folding = std::max(load.folding, kFoldByte * folded);
-}
+constexpr size_t kShortMessageBytes = 32 * kKiB;
 
 }  // namespace
 
+bool Planner::needsLink(Collective collective, size_t blockBytes) {
+  return blockBytes > (patternOf(collective).foldsForAll() ? 128 : kKiB);
+}
+
+void Planner::setLink(Link link) {
+  link_ = link;
+  menus_.clear();
+}
+
 Plan Planner::plan(Collective collective, size_t count, const Reducer& reducer, Mode mode) {
-  const Key key{collective, std::min(log2ceil(count * reducer.elementSize), kLargestSizeClass),
-                reducer.elementSize, reducer.partialSize, mode};
-  for (const auto& [known, plan] : plans_) {
-    if (known == key) {
-      return plan;
-    }
-  }
-  Plan plan = plans_.emplace_back(key, makePlan(key)).second;
-  plan.isNew = true;
+  Menu& menu = menuFor({{.collective = collective, .mode = mode},
+                        Access::staged,
+                        reducer.elementSize,
+                        reducer.partialSize});
+  const Candidate& best = *std::ranges::min_element(
+      menu.candidates, {}, [&](const Candidate& candidate) { return candidate.cost.at(count); });
+  Plan plan = best.plan;
+  plan.inlines = plan.inlines && menu.inlining.at(count) < best.cost.at(count);
+  const uint64_t size = uint64_t{1} << log2ceil(count);
+  plan.isNew = (std::exchange(menu.sizesSeen, menu.sizesSeen | size) & size) == 0;
   return plan;
 }
 
-std::vector<Plan> Planner::candidatesFor(const Key& key) const {
+// The link idles while the first segment crosses its host and the last one crosses back, so where
+// the ranks have time to spare, short segments are best. But they must outlast the latency.
+size_t Planner::unitLimit(const Program& program) const {
+  if (!program.usesNetwork) {
+    return program.unitLimit;
+  }
+  const ProgramKey& key = program.key;
+  const Pattern& pattern = key.problem.pattern();
+  const size_t size = key.problem.compressed ? 1 : key.elementSize;  // On the wire, at the least.
+  const size_t blocks = pattern.scatters() || pattern.gathers() ? topology_.size() : 1;
+  const uint64_t bytesInFlight = uint64_t{1000} * link_.delay() / link_.byteTime;
+  const size_t least = 8 * bytesInFlight / (blocks * program.units * size);
+  const size_t best = link_.byteTime > kSlowByteTime && key.problem.algorithm != Algorithm::ring
+                          ? std::min(kShortMessageBytes / size, program.unitLimit)
+                          : program.unitLimit;
+  return std::min(std::max(best, least), program.unitCapacity);
+}
+
+bool Planner::linkIsBottleneck() const {
+  return link_.byteTime > kSlowByteTime || link_.delay() > kLongDelay;
+}
+
+std::vector<Planner::Candidate> Planner::candidatesFor(const Problem& problem) const {
   const Algorithm forced = settings_.algorithm;
-  if (!patternOf(key.collective).foldsForAll() ||
-      (key.mode == Mode::exact && reorders(forced, settings_.bcubeBase))) {
-    return {{Algorithm::hierarchical, 2, true}};
+  if (!problem.pattern().foldsForAll() ||
+      (problem.mode == Mode::exact && reorders(forced, settings_.bcubeBase))) {
+    return {{{Algorithm::hierarchical, 2, true}}};
   }
   if (forced != Algorithm::automatic) {
-    return {{forced, settings_.bcubeBase, forced == Algorithm::direct}};
+    return {{{forced, settings_.bcubeBase, forced == Algorithm::direct}}};
   }
   // The first wins a tie. Without shared hosts it is the same as the second.
-  std::vector<Plan> candidates{{Algorithm::hierarchical, 2, true},
-                               {Algorithm::direct, 2, true},
-                               {Algorithm::recursiveDoubling, 2, true},
-                               {Algorithm::halvingDoubling, 2, true},
-                               {Algorithm::bcube, 4, true},
-                               {Algorithm::bcube, 8, true},
-                               {Algorithm::segmentedRing, 2, true}};
-  std::erase_if(candidates, [&](const Plan& plan) {
-    return (plan.algorithm == Algorithm::hierarchical && topology_.largestHost() == 1) ||
-           (plan.algorithm == Algorithm::segmentedRing && key.mode == Mode::exact);
+  std::vector<Candidate> candidates{{{Algorithm::hierarchical, 2, true}},
+                                    {{Algorithm::direct, 2, true}},
+                                    {{Algorithm::recursiveDoubling, 2, true}},
+                                    {{Algorithm::halvingDoubling, 2, true}},
+                                    {{Algorithm::bcube, 4, true}},
+                                    {{Algorithm::bcube, 8, true}},
+                                    {{Algorithm::segmentedRing, 2, true}}};
+  std::erase_if(candidates, [&](const Candidate& candidate) {
+    const Algorithm algorithm = candidate.plan.algorithm;
+    return (algorithm == Algorithm::hierarchical && topology_.largestHost() == 1) ||
+           (algorithm == Algorithm::segmentedRing && problem.mode == Mode::exact);
   });
   return candidates;
 }
 
-Plan Planner::makePlan(const Key& key) const {
-  const size_t count = std::max<size_t>((size_t{1} << key.sizeClass) / key.elementSize, 1);
-  Plan best;
-  uint64_t bestCost = UINT64_MAX;
-  for (const Plan& candidate : candidatesFor(key)) {
-    const Problem problem{key.collective, candidate.algorithm, candidate.base, key.mode};
-    if (const uint64_t time =
-            cost({problem, Access::staged, key.elementSize, key.partialSize}, count);
-        time < bestCost) {
-      best = candidate;
-      bestCost = time;
-    }
+Planner::Menu& Planner::menuFor(const ProgramKey& key) {
+  if (const auto found = std::ranges::find(menus_, key, &Menu::key); found != menus_.end()) {
+    return *found;
   }
-  best.inlines =
-      best.inlines && costOfInlining(patternOf(key.collective), count * key.elementSize) < bestCost;
-  return best;
-}
-
-// Times the schedules of the first host's ranks, which have as much to do as any.
-uint64_t Planner::cost(const ProgramKey& key, size_t count) const {
-  std::vector<Load> loads;
-  for (const int rank : topology_.members(0)) {
-    const Schedule schedule = buildSchedule(key.problem, topology_, rank);
-    loads.resize(schedule.rounds.size());
-    for (size_t index = 0; index < loads.size(); ++index) {
-      addRound(loads[index], schedule.rounds[index], topology_, [&](const Region& region) {
-        return count * key.sizeOf(region.form) * region.piece.units / schedule.units;
-      });
-    }
+  Menu menu{key, candidatesFor(key.problem), costOfInlining(key, topology_, link_)};
+  for (auto& [plan, cost] : menu.candidates) {
+    ProgramKey its = key;
+    its.problem.algorithm = plan.algorithm;
+    its.problem.base = plan.base;
+    cost = costOfProgram(its, topology_, link_);
   }
-  uint64_t latency = 0;
-  uint64_t work = 0;
-  uint64_t staged = 0;
-  for (const Load& load : loads) {
-    latency += load.latency;
-    work += std::max(load.copying, kWireByte * std::ranges::max(load.wireBytes)) + load.folding;
-    staged += load.stagedBytes;
-  }
-  // A slot holds one segment's operands, and their results in the same place.
-  return latency * (1 + staged / (2 * kSlotBytes)) + work;
-}
-
-// The handshake happens anyway, so only its extra bytes count.
-uint64_t Planner::costOfInlining(const Pattern& pattern, uint64_t blockBytes) const {
-  const auto size = static_cast<uint64_t>(topology_.size());
-  const uint64_t locals = topology_.members(0).size();
-  const uint64_t input = std::min<uint64_t>(blockBytes * (pattern.scatters() ? size : 1), 4 * kMiB);
-  return input * std::max((size - 1) * kNetwork.byte, locals * (size - locals) * kWireByte) +
-         blockBytes * size * kFoldByte;
+  return menus_.emplace_back(std::move(menu));
 }
 
 }  // namespace allfold::detail

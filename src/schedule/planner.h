@@ -1,11 +1,11 @@
-// Chooses the algorithm of a call. It uses only values that all ranks share, and integers, so every
-// rank makes the same choice.
+// Chooses the algorithm of a call, and the length of its segments. It uses only values that all
+// ranks share, so every rank chooses the same algorithm.
 #pragma once
 
 #include <vector>
 
 #include "base/settings.h"
-#include "schedule/program.h"
+#include "schedule/cost.h"
 
 namespace allfold::detail {
 
@@ -16,7 +16,7 @@ struct Plan {
   /// Whether inputs that fit should travel in the handshake, which then is the whole call.
   bool inlines = false;
 
-  bool isNew = false;  // The first time that it is given out.
+  bool isNew = false;  // The first for a size within a factor of two.
 };
 
 class Planner {
@@ -24,28 +24,39 @@ class Planner {
   Planner(const Topology& topology, const Settings& settings)
       : topology_(topology), settings_(settings) {}
 
-  /// Calls within a factor of two in size share a plan, which is made once.
+  /// Whether a call is large enough for its plan to depend on the link.
+  static bool needsLink(Collective collective, size_t blockBytes);
+
+  void setLink(Link link);
+
   Plan plan(Collective collective, size_t count, const Reducer& reducer, Mode mode);
 
- private:
-  struct Key {
-    Collective collective;
-    int sizeClass;
-    size_t elementSize;
-    size_t partialSize;
-    Mode mode;
+  /// The most elements in a unit. It may differ between hosts.
+  size_t unitLimit(const Program& program) const;
 
-    bool operator==(const Key&) const = default;
+  bool linkIsBottleneck() const;
+
+ private:
+  struct Candidate {
+    Plan plan;
+    Cost cost{};
   };
 
-  std::vector<Plan> candidatesFor(const Key& key) const;
-  Plan makePlan(const Key& key) const;
-  uint64_t cost(const ProgramKey& key, size_t count) const;
-  uint64_t costOfInlining(const Pattern& pattern, uint64_t blockBytes) const;
+  /// The ways to run one kind of call, priced once for every count.
+  struct Menu {
+    ProgramKey key;
+    std::vector<Candidate> candidates;
+    Cost inlining;
+    uint64_t sizesSeen = 0;  // A bit for each power of two.
+  };
+
+  std::vector<Candidate> candidatesFor(const Problem& problem) const;
+  Menu& menuFor(const ProgramKey& key);
 
   const Topology& topology_;
   const Settings& settings_;
-  std::vector<std::pair<Key, Plan>> plans_;
+  Link link_ = Link::typical(13'000, 600);  // Until it is known: TCP at 10 to 25 Gbit/s.
+  std::vector<Menu> menus_;
 };
 
 }  // namespace allfold::detail

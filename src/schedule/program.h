@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "reduce/codec.h"
 #include "schedule/algorithms.h"
 
 namespace allfold::detail {
@@ -38,6 +39,11 @@ struct Step {
   bool folds;
   std::vector<Place> sources;
   std::vector<Place> outs;
+  size_t compressedSources = 0;  // The last ones.
+
+  bool usesCodec() const {
+    return compressedSources > 0 || from == Form::compressed || to == Form::compressed;
+  }
 };
 
 struct NetworkTransfer {
@@ -63,7 +69,15 @@ struct ProgramKey {
   size_t partialSize = 1;
   bool buffered = false;  // Transport::buffersSends().
 
-  size_t sizeOf(Form form) const { return form == Form::element ? elementSize : partialSize; }
+  size_t sizeOf(Form form) const {
+    return form == Form::element   ? elementSize
+           : form == Form::partial ? partialSize
+                                   : Codec::kMostValueBytes;
+  }
+
+  /// A unit has a multiple of so many elements.
+  size_t granule() const { return problem.compressed ? Codec::kBlockCount : 1; }
+
   bool operator==(const ProgramKey&) const = default;
 };
 
@@ -86,9 +100,10 @@ struct Program {
   size_t slotBytes = 0;
   size_t scratchBytes = 0;
 
-  // Set by ProgramCache: the segments in flight, and the most elements in a unit.
-  size_t lanes = 1;
-  size_t unitLimit = 1;
+  // Set by ProgramCache.
+  size_t lanes = 1;         // The segments in flight.
+  size_t unitCapacity = 1;  // The most elements in a unit that there is memory for,
+  size_t unitLimit = 1;     // and that suit the caches.
 };
 
 Program lower(const ProgramKey& key, const Topology& topology, int rank);

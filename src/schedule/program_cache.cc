@@ -58,7 +58,8 @@ const Program& ProgramCache::get(const ProgramKey& key) {
 
 Program ProgramCache::make(const ProgramKey& key) const {
   Program program = lower(key, topology_, rank_);
-  if (program.slotBytes > kSlotBytes) {  // Hundreds of ranks, and elements of kilobytes.
+  // Hundreds of ranks and elements of kilobytes, or thousands of ranks and a codec.
+  if (program.slotBytes * key.granule() > kSlotBytes) {
     return make({key.problem, Access::network, key.elementSize, key.partialSize});
   }
   // With a segment in each stage, neither the cores nor the network wait for the other.
@@ -72,11 +73,12 @@ Program ProgramCache::make(const ProgramKey& key) const {
   const size_t packed =
       mayPack ? packedBlocks(key.problem.pattern(), topology_.size()) * program.units : 0;
   const size_t laneBytes = program.scratchBytes + packed * key.elementSize;
-  program.unitLimit = std::max<size_t>(
-      std::min({bestUnitBytes(program, topology_) / key.elementSize,
-                program.slotBytes > 0 ? kSlotBytes / program.slotBytes : SIZE_MAX,
-                laneBytes > 0 ? kScratchLimit / program.lanes / laneBytes : SIZE_MAX}),
-      1);
+  program.unitCapacity =
+      std::max(std::min(program.slotBytes > 0 ? kSlotBytes / program.slotBytes : SIZE_MAX,
+                        laneBytes > 0 ? kScratchLimit / program.lanes / laneBytes : SIZE_MAX),
+               key.granule());
+  program.unitLimit = std::clamp(bestUnitBytes(program, topology_) / key.elementSize, key.granule(),
+                                 program.unitCapacity);
   return program;
 }
 

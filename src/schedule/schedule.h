@@ -49,7 +49,7 @@ struct Transfer {
   Region region;
 };
 
-/// A fold of sources that have one form, or a plain copy of one.
+/// A fold of sources that have one form, which compressed ones may follow, or a plain copy of one.
 struct Operation {
   std::vector<Region> sources;
   Region out;

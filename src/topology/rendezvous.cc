@@ -53,14 +53,16 @@ Hello makeHello(const Settings& settings, uint64_t socket) {
   Hello hello;
   hello.mode = settings.mode;
   hello.algorithm = settings.algorithm;
-  hello.bcubeBase = settings.bcubeBase;
+  hello.bcubeBase = static_cast<uint8_t>(settings.bcubeBase);
+  hello.compression = settings.compression;
+  hello.pinnedLink = settings.pinnedLink;
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  hello.machine = digestOfText(boot);
+  hello.machine = static_cast<uint32_t>(digestOfText(boot));
   sched_getaffinity(0, sizeof(hello.cores), &hello.cores);
   if (const CpuQuota quota = cpuQuota(); quota.cores < Communicator::kMaxRanks) {
     hello.quotaCores = static_cast<uint16_t>(quota.cores + 1);
-    hello.quotaGroup = static_cast<uint32_t>(quota.group);
+    hello.quotaGroup = static_cast<uint16_t>(quota.group);
   }
   if (socket != 0) {
     hello.socket = socket;
@@ -96,6 +98,14 @@ void checkAgreement(const std::vector<Hello>& hellos) {
     differ("mode", allfold::name(hellos[0].mode), rank, allfold::name(hello.mode));
     differ("algorithm", algorithmText(hellos[0].algorithm, hellos[0].bcubeBase), rank,
            algorithmText(hello.algorithm, hello.bcubeBase));
+    differ("compression", allfold::name(hellos[0].compression), rank,
+           allfold::name(hello.compression));
+    if (const PinnedLink first = hellos[0].pinnedLink, own = hello.pinnedLink; first != own) {
+      differ("value of ALLFOLD_LATENCY", latencyText(first.latency), rank,
+             latencyText(own.latency));
+      differ("value of ALLFOLD_BANDWIDTH", bandwidthText(first.byteTime), rank,
+             bandwidthText(own.byteTime));
+    }
   }
 }
 

@@ -13,17 +13,19 @@
 namespace allfold::detail {
 
 /// Raise it when anything that ranks exchange or share changes: layouts, schedules or the model.
-inline constexpr uint16_t kProtocol = 4;
+inline constexpr uint16_t kProtocol = 5;
 
 /// Ranks of any two versions must be able to exchange it, so its size and first member are fixed.
 struct Hello {
   uint32_t protocol = kProtocol;
-  int32_t bcubeBase = 0;
+  uint8_t bcubeBase = 0;
   Mode mode{};
   Algorithm algorithm{};
+  Compression compression{};
+  PinnedLink pinnedLink;
   uint16_t quotaCores = 0;  // Of its control group, rounded down, plus one. 0 without a quota.
-  uint32_t quotaGroup = 0;
-  uint64_t machine = 0;
+  uint16_t quotaGroup = 0;  // These two are cut short: a collision only makes waits yield sooner.
+  uint32_t machine = 0;
   uint64_t host = 0;  // Ranks with the same value, if not 0, try to share memory.
   uint64_t socket = 0;
   uint64_t token = 0;

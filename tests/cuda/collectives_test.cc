@@ -256,5 +256,22 @@ TEST(WithoutAGpu, EveryCallSaysSo) {
   EXPECT_TRUE(works(comm));
 }
 
+// The owner of a slice adds its own host's values as they are. With those of one rank alone, and
+// bfloat16, the result is the same whoever that is.
+TEST_F(GpuCollectives, AreCompressedBetweenHostsInEveryChunk) {
+  ALLFOLD_NEED_RANKS(2);
+  Communicator comm = connect({.sharedMemory = false, .compression = Compression::bfloat16});
+  std::vector<float> values(524'291);  // The last chunk is short.
+  std::iota(values.begin(), values.end(), 0.0F);
+  const auto bytes = std::as_bytes(std::span(values));
+  const DeviceBytes data(worldRank() == 0 ? Bytes(bytes.begin(), bytes.end())
+                                          : Bytes(bytes.size()));
+  cuda::on(comm, stream())
+      .allreduce(data.data(), data.data(), values.size(), {DataType::float32, Op::sum});
+  std::ranges::transform(values, values.begin(),
+                         [](float value) { return float{bfloat16(value)}; });
+  EXPECT_TRUE(sameValues(DataType::float32, data.peek().data(), Bytes(bytes.begin(), bytes.end())));
+}
+
 }  // namespace
 }  // namespace allfold::test

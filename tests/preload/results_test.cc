@@ -259,5 +259,24 @@ TEST(FullResults, BeyondThirtyTwoBits) {
   EXPECT_EQ(wrong, 0U);
 }
 
+// Under ALLFOLD_COMPRESS=int8, on several hosts.
+TEST(ApartCompression, ACallHasTheSameBitsFromTheFirstOn) {
+  std::vector<float> in(20'000);
+  std::iota(in.begin(), in.end(), 0.0F);
+  const auto sumOn = [&](MPI_Comm comm) {
+    std::vector<float> out(in.size());
+    MPI_Allreduce(in.data(), out.data(), static_cast<int>(in.size()), MPI_FLOAT, MPI_SUM, comm);
+    return out;
+  };
+  const std::vector<float> expected = sumOn(MPI_COMM_WORLD);
+  const auto ranks = static_cast<float>(worldSize());
+  EXPECT_NE(expected[10'001], 10'001 * ranks);
+  EXPECT_NEAR(expected[10'001], 10'001 * ranks, 10'032 * ranks / 120);
+  inBothStages([&](MPI_Comm comm) {
+    EXPECT_TRUE(takes(comm));
+    EXPECT_TRUE(sumOn(comm) == expected);
+  });
+}
+
 }  // namespace
 }  // namespace allfold::test

@@ -75,6 +75,21 @@ class Bench(unittest.TestCase):
             table = self.succeeds(bench(*flags, ranks=ranks))
             self.assertEqual({tuple(row[7::3]) for row in table}, {("0", "0")})
 
+    def test_prints_what_was_measured_and_chosen(self):
+        result = bench("--sizes", "8,1M", "-p", "none", variables=["ALLFOLD_SHM=0"])
+        self.succeeds(result)
+        self.assertRegex(result.stdout, r"bandwidth [\d.]+ [MG]bit/s \(measured\), latency [\d.]+")
+        self.assertIn("float32 sum from 8 B: in the handshake", result.stdout)
+        self.assertRegex(result.stdout, r"from 1048576 B: [\w:-]+, segments of up to \d+ KiB")
+        self.assertNotIn("measur", bench("--sizes", "1M", "-p", "none").stdout)
+
+    def test_checks_compressed_results_against_their_bound(self):
+        flags = ["--collective", "allreduce,reduce-scatter,reduce", "--sizes", "100K"]
+        flags += ["-d", "all", "-o", "sum,max", "-p", "uncompressed"]
+        result = bench(*flags, ranks=3, variables=["ALLFOLD_SHM=0", "ALLFOLD_COMPRESS=int8"])
+        self.assertEqual({(row[7], row[10]) for row in self.succeeds(result)}, {("0", "0")})
+        self.assertIn("hierarchical as int8", result.stdout)
+
     def test_shows_accuracy_and_dependence_on_buckets(self):
         table = self.succeeds(bench("--accuracy", "--sizes", "64K", "-d", "half,float", ranks=4))
         found = {(row[1], row[2]): (float(row[3]) / float(row[4]), int(row[5])) for row in table}

@@ -17,11 +17,16 @@ Topology hostsOf(int size, int perHost) {
   return Topology(labels);
 }
 
-Plan planFor(const Topology& topology, size_t bytes) {
+constexpr Link kFast = Link::typical(13'000, 600);
+constexpr Link kSlow = Link::typical(50'000, 80'000);
+constexpr Link kFar = Link::typical(1'000'000, 800);
+
+Plan planFor(const Topology& topology, size_t bytes, Link link = kFast) {
   const Settings settings;
-  return Planner(topology, settings)
-      .plan(Collective::allreduce, bytes / 4, Reducer::of({DataType::float32, Op::sum}, 2),
-            Mode::exact);
+  Planner planner(topology, settings);
+  planner.setLink(link);
+  return planner.plan(Collective::allreduce, bytes / 4,
+                      Reducer::of({DataType::float32, Op::sum}, 2), Mode::exact);
 }
 
 TEST(Planner, FollowsLatencyThenBandwidth) {
@@ -30,6 +35,51 @@ TEST(Planner, FollowsLatencyThenBandwidth) {
   EXPECT_NE(planFor(hostsOf(256, 1), 16 * kKiB).algorithm, Algorithm::direct);
   EXPECT_NE(planFor(hostsOf(16, 1), 64 * kMiB).algorithm, Algorithm::recursiveDoubling);
   EXPECT_EQ(planFor(hostsOf(16, 4), 64 * kMiB).algorithm, Algorithm::hierarchical);
+}
+
+TEST(Planner, SavesBytesOnASlowLinkAndRoundsOnAFarOne) {
+  const Topology topology = hostsOf(4, 2);
+  EXPECT_TRUE(planFor(topology, 4 * kKiB, kFast).inlines);
+  EXPECT_FALSE(planFor(topology, 4 * kKiB, kSlow).inlines);
+  EXPECT_EQ(planFor(topology, 4 * kKiB, kSlow).algorithm, Algorithm::hierarchical);
+  EXPECT_EQ(planFor(topology, 256 * kKiB, kFast).algorithm, Algorithm::hierarchical);
+  EXPECT_EQ(planFor(topology, 256 * kKiB, kFar).algorithm, Algorithm::recursiveDoubling);
+}
+
+TEST(Planner, SurvivesTheExtremes) {
+  for (const Link link : {Link::typical(1, 1), Link::typical(Link::kMostLatency, 1),
+                          Link::typical(Link::kMostLatency, Link::kMostByteTime)}) {
+    EXPECT_TRUE(planFor(hostsOf(8, 4), 4, link).inlines);
+  }
+  const Plan huge =
+      planFor(hostsOf(512, 8), size_t{1} << 45, Link::typical(1, Link::kMostByteTime));
+  EXPECT_FALSE(huge.inlines);
+  EXPECT_NE(huge.algorithm, Algorithm::recursiveDoubling);
+}
+
+TEST(Planner, CutsShortSegmentsForASlowLinkAndLongOnesForAFarOne) {
+  const Topology topology = hostsOf(3, 1);
+  const Settings settings;
+  ProgramCache cache(topology, 0);
+  const Program& program = cache.get({{}, Access::staged, 4, 4});
+  const auto unitFor = [&](Link link) {
+    Planner planner(topology, settings);
+    planner.setLink(link);
+    return planner.unitLimit(program);
+  };
+  EXPECT_LT(unitFor(kSlow), unitFor(kFast));
+  EXPECT_GT(unitFor(kFar), unitFor(kFast));
+  EXPECT_EQ(unitFor(Link::typical(Link::kMostLatency, 1)), program.unitCapacity);
+}
+
+// The executor cannot pack its stripes.
+TEST(Programs, ACompressedAllreduceAlwaysFitsASlot) {
+  const Topology topology = hostsOf(4096, 8);
+  ProgramCache cache(topology, 9);
+  const Program& program = cache.get({{.compressed = true}, Access::staged, 8, 8});
+  EXPECT_FALSE(program.needsPlain);
+  EXPECT_GE(program.unitLimit, Codec::kBlockCount);
+  EXPECT_LE(program.unitCapacity * program.slotBytes, kSlotBytes);
 }
 
 TEST(Programs, ScratchAndSlotsStayWithinTheirLimits) {
@@ -51,8 +101,8 @@ TEST(Programs, ScratchAndSlotsStayWithinTheirLimits) {
         const Program& program = cache.get({problem, Access::staged, 2, 4});
         const size_t packed = 2 * packedBlocks(problem.pattern(), size) * program.units;
         EXPECT_EQ(program.key.access, Access::staged);
-        EXPECT_LE(program.unitLimit * program.slotBytes, kSlotBytes);
-        EXPECT_LE(program.unitLimit * (program.scratchBytes + packed) * program.lanes,
+        EXPECT_LE(program.unitCapacity * program.slotBytes, kSlotBytes);
+        EXPECT_LE(program.unitCapacity * (program.scratchBytes + packed) * program.lanes,
                   kScratchLimit);
       }
     }

@@ -2,25 +2,13 @@
 
 #include <allfold/types.h>
 
-#include <cstdlib>
-
 #include "support/errors.h"
+#include "support/variable.h"
 
 namespace allfold::test {
 namespace {
 
 using namespace std::chrono_literals;
-
-class Variable {
- public:
-  Variable(const char* name, const char* value) : name_(name) { setenv(name, value, 1); }
-  Variable(const Variable&) = delete;
-  Variable& operator=(const Variable&) = delete;
-  ~Variable() { unsetenv(name_); }
-
- private:
-  const char* name_;
-};
 
 detail::Settings with(const char* name, const char* value, const Options& options = {}) {
   const Variable variable(name, value);
@@ -68,6 +56,42 @@ TEST(Settings, ABadValueNamesTheVariableAndTheChoices) {
   }
   const Variable isa("ALLFOLD_ISA", "mmx");
   EXPECT_TRUE(refuses({"ALLFOLD_ISA", "avx2"}, detail::isaCap));
+}
+
+TEST(Settings, CompressionIsOffUnlessAskedFor) {
+  EXPECT_EQ(detail::resolveSettings({}).compression, Compression::none);
+  EXPECT_EQ(with("ALLFOLD_COMPRESS", " INT8\n").compression, Compression::int8);
+  EXPECT_EQ(with("ALLFOLD_COMPRESS", "bf16").compression, Compression::bfloat16);
+  EXPECT_EQ(with("ALLFOLD_COMPRESS", "Off").compression, Compression::none);
+  EXPECT_EQ(with("ALLFOLD_COMPRESS", "int8", {.compression = Compression::none}).compression,
+            Compression::none);
+  for (const char* text : {"1", "on", "fp16"}) {
+    EXPECT_TRUE(refuses({"ALLFOLD_COMPRESS", "none, bfloat16, int8"},
+                        [&] { with("ALLFOLD_COMPRESS", text); }));
+  }
+}
+
+TEST(Settings, TheLinkIsReadWithItsUnits) {
+  for (const char* text : {"1gbit", "1 Gbit/s", " 1GBIT/S", "1000Mbit", "1Gbps", "1 Gb/s",
+                           "125MB/s", "125 mbyte/s", "0.001Tbit/s", "119.21 MiB/s"}) {
+    EXPECT_EQ(with("ALLFOLD_BANDWIDTH", text).pinnedLink.byteTime, 8000U) << text;
+  }
+  for (const char* text : {"1gbps", "1GBPS", "1 gb/s", "1GB/S"}) {
+    EXPECT_TRUE(refuses({"bits or bytes"}, [&] { with("ALLFOLD_BANDWIDTH", text); })) << text;
+  }
+  for (const char* text :
+       {"1000", "10G", "fast", "0gbit", "-1gbit", "1kbit", "inf gbit", "1,5gbit"}) {
+    EXPECT_TRUE(refuses({"ALLFOLD_BANDWIDTH", "unit"}, [&] { with("ALLFOLD_BANDWIDTH", text); }))
+        << text;
+  }
+  for (const char* text : {"50us", "50 µs", " 0.05MS", "50000ns", "5e-5 s"}) {
+    EXPECT_EQ(with("ALLFOLD_LATENCY", text).pinnedLink.latency, 50'000U) << text;
+  }
+  for (const char* text : {"50", "0us", "2s", "nan us", "soon"}) {
+    EXPECT_TRUE(refuses({"ALLFOLD_LATENCY", "unit"}, [&] { with("ALLFOLD_LATENCY", text); }))
+        << text;
+  }
+  EXPECT_EQ(with("ALLFOLD_LATENCY", "Auto").pinnedLink, detail::PinnedLink{});
 }
 
 TEST(Settings, AnOptionOverridesItsVariable) {

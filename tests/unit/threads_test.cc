@@ -10,7 +10,7 @@ namespace {
 
 using detail::Hello;
 
-Hello onCores(int first, int count, uint64_t machine = 1) {
+Hello onCores(int first, int count, uint32_t machine = 1) {
   Hello hello;
   hello.machine = machine;
   for (int core = first; core < first + count; ++core) {

@@ -70,6 +70,9 @@ void checkCollectives(const Topology& topology, Access access = Access::staged) 
         EXPECT_NO_THROW(check({.collective = collective, .mode = Mode::relaxed, .root = root},
                               topology, access));
       }
+      if (pattern.folds && !rooted && topology.hostCount() > 1) {
+        EXPECT_NO_THROW(check({.collective = collective, .compressed = true}, topology, access));
+      }
     }
   }
 }
@@ -148,6 +151,8 @@ TEST(Schedules, NoLinkCarriesAByteTwice) {
     };
     const double others = 4.0 * (hosts - 1);
     EXPECT_NEAR(link(Collective::allreduce), 2.0 * (hosts - 1) / hosts, 1e-9);
+    EXPECT_NEAR(check({.compressed = true}, topology).busiestLink, link(Collective::allreduce),
+                1e-9);
     EXPECT_NEAR(link(Collective::reduce), 1, 1e-9);
     EXPECT_NEAR(link(Collective::broadcast), 1, 1e-9);
     for (const Collective collective : {Collective::reduceScatter, Collective::allgather,

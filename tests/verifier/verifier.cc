@@ -207,10 +207,10 @@ class Simulation {
     for (size_t i = 0; step.folds && i < results.size(); ++i) {
       for (size_t s = 0; s < sources.size(); ++s) {
         const Term term = sources[s][i].term;
-        operands[s] = step.from == Form::element ? terms_.load(term) : term;
+        operands[s] = sources[s][i].form != Form::partial ? terms_.load(term) : term;
       }
       const Term result = terms_.fold(operands);
-      results[i].term = step.to == Form::element ? terms_.finish(result) : result;
+      results[i].term = step.to != Form::partial ? terms_.finish(result) : result;
       results[i].form = step.to;
     }
     return results;
@@ -218,11 +218,17 @@ class Simulation {
 
   void runStep(int rank, const Step& step) {
     require(step.folds || (step.sources.size() == 1 && step.outs.size() == 1), rank, "copies many");
+    require(!step.usesCodec() ||
+                (step.outs.size() == 1 && step.from != Form::partial && step.to != Form::partial),
+            rank, "asks too much of a codec");
     std::vector<std::span<Byte>> places;
     std::vector<std::vector<Value>> sources;
     for (const Place& place : step.sources) {
-      places.push_back(use(rank, place, step.piece, step.from, false, stage_));
-      checkPiece(rank, step.piece, sources.emplace_back(read(rank, places.back(), step.from)));
+      const Form form = places.size() + step.compressedSources < step.sources.size()
+                            ? step.from
+                            : Form::compressed;
+      places.push_back(use(rank, place, step.piece, form, false, stage_));
+      checkPiece(rank, step.piece, sources.emplace_back(read(rank, places.back(), form)));
     }
     const std::vector<Value> results = resultsOf(step, sources);
     for (const Place& place : step.outs) {
@@ -258,6 +264,9 @@ class Simulation {
         require(peer >= 0 && peer < size_ && peer != rank, rank, "sends to no peer");
         require(key_.access == Access::network || topology_.hostOf(peer) != topology_.hostOf(rank),
                 rank, "uses the network within its host");
+        require(key_.problem.compressed == (form == Form::compressed) ||
+                    topology_.hostOf(peer) == topology_.hostOf(rank),
+                rank, "sends the wrong form to another host");
         const std::span<Byte> bytes = use(rank, place, piece, form, false, stage_ + 1);
         for (Byte& byte : bytes) {
           byte.sentIn = stage_;
@@ -324,8 +333,8 @@ class Simulation {
         }
         require(!complete.insert(term).second || terms_.ranksIn(term) == everyRank, rank,
                 "does not count each input exactly once");
-        require(key_.problem.mode == Mode::relaxed || term == oneOrder, rank,
-                "does not keep the one order, rounded once");
+        require(key_.problem.mode == Mode::relaxed || key_.problem.compressed || term == oneOrder,
+                rank, "does not keep the one order, rounded once");
         require(!pattern_.foldsForAll() || term == outputOf(0, i).term, rank,
                 "has other bits than rank 0");
       }

@@ -37,7 +37,8 @@ std::vector<detail::Program> lowerAll(const detail::ProgramKey& key,
 ///   returns while another may use its buffers, or a slot that it takes to be free;
 /// - each step names the piece that it moves, so that it ends where that block does;
 /// - each output counts each input exactly once, and is the same on all ranks;
-/// - in exact mode, it has the one order and is rounded once.
+/// - in a compressed program, all that leaves a host is compressed;
+/// - otherwise, in exact mode, an output has the one order and is rounded once.
 Cost verify(const std::vector<detail::Program>& programs, const detail::Topology& topology);
 
 }  // namespace allfold::test

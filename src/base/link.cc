@@ -1,0 +1,104 @@
+#include "base/link.h"
+
+#include <cmath>
+#include <iomanip>
+
+#include "base/text.h"
+
+namespace allfold::detail {
+namespace {
+
+constexpr auto kNanosecondsPer = std::to_array<Named<double>>({
+    {"ns", 1},
+    {"us", 1e3},
+    {"usec", 1e3},
+    {"µs", 1e3},  // The micro sign, and the Greek letter.
+    {"μs", 1e3},
+    {"ms", 1e6},
+    {"msec", 1e6},
+    {"s", 1e9},
+});
+
+constexpr auto kPrefixes = std::to_array<Named<double>>({
+    {"mi", 0x1p20},
+    {"gi", 0x1p30},
+    {"k", 1e3},
+    {"m", 1e6},
+    {"g", 1e9},
+    {"t", 1e12},
+});
+
+constexpr auto kBitsPer = std::to_array<Named<double>>({
+    {"bit", 1},
+    {"bits", 1},
+    {"bit/s", 1},
+    {"bits/s", 1},
+    {"bit/sec", 1},
+    {"bits/sec", 1},
+    {"byte/s", 8},
+    {"bytes/s", 8},
+    {"bytes/sec", 8},
+});
+
+bool isAutomatic(std::string_view text) {
+  return normalize(text) == "auto" || normalize(text) == "automatic";
+}
+
+/// Of "b/s" or "bps" after a prefix. Only the case of the b tells bits from bytes, so it counts
+/// only where the letters around it show that case has been kept.
+double bitsInAbbreviation(std::string_view text) {
+  const size_t b = text.find_last_of("bB");
+  if (text.find_first_of("KMGT") > b || text.back() != 's') {
+    refuse("ALLFOLD_BANDWIDTH is '", text, "', which could be bits or bytes; write it as in ",
+           "10Gbit/s or 125Mbyte/s");
+  }
+  return text[b] == 'B' ? 8 : 1;
+}
+
+}  // namespace
+
+uint32_t parseLatency(std::string_view text) {
+  if (isAutomatic(text)) {
+    return 0;
+  }
+  const auto [number, unit] = splitQuantity(text);
+  const double latency = number * valueIn(kNanosecondsPer, unit).value_or(0);
+  if (latency >= 1 && latency <= Link::kMostLatency) {
+    return static_cast<uint32_t>(std::lround(latency));
+  }
+  refuse("ALLFOLD_LATENCY is '", text, "'; it must be auto, or a time from 1ns to 1s with its ",
+         "unit, such as 50us or 1.5ms");
+}
+
+uint32_t parseBandwidth(std::string_view text) {
+  if (isAutomatic(text)) {
+    return 0;
+  }
+  const auto [number, unit] = splitQuantity(text);
+  for (const auto& [prefix, scale] : kPrefixes) {
+    if (unit.starts_with(prefix)) {
+      const std::string rest = unit.substr(prefix.size());
+      const double bits = rest == "b/s" || rest == "bps" ? bitsInAbbreviation(text)
+                                                         : valueIn(kBitsPer, rest).value_or(0);
+      if (const double rate = number * scale * bits; rate >= 1e6 && rate <= 8e12) {
+        return static_cast<uint32_t>(std::lround(8e12 / rate));
+      }
+    }
+  }
+  refuse("ALLFOLD_BANDWIDTH is '", text, "'; it must be auto, or a rate from 1Mbit/s to 8Tbit/s ",
+         "with its unit, such as 100Mbit/s, 25Gbit or 3GB/s");
+}
+
+std::string latencyText(uint32_t latency) {
+  return latency == 0          ? "auto"
+         : latency < 1'000'000 ? concat(std::setprecision(4), latency / 1e3, " us")
+                               : concat(std::setprecision(4), latency / 1e6, " ms");
+}
+
+std::string bandwidthText(uint32_t byteTime) {
+  return byteTime == 0     ? "auto"
+         : byteTime > 8000 ? concat(std::setprecision(4), 8e6 / byteTime, " Mbit/s")
+                           : concat(std::setprecision(4), 8e3 / byteTime, " Gbit/s");
+}
+
+}  // namespace allfold::detail

@@ -1,0 +1,44 @@
+// The speed of the network between hosts.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace allfold::detail {
+
+struct Link {
+  static constexpr uint32_t kMostLatency = 1'000'000'000;
+  static constexpr uint32_t kMostByteTime = 8'000'000;  // 1 Mbit/s.
+
+  uint32_t latency = 0;   // In nanoseconds, from the sending of a small message to its receipt.
+  uint32_t overhead = 0;  // The part of that which is the ranks' own work, and so cannot overlap.
+  uint32_t byteTime = 0;  // In picoseconds, for each byte that leaves a host.
+
+  /// With an overhead that is typical of TCP.
+  static constexpr Link typical(uint32_t latency, uint32_t byteTime) {
+    return {latency, std::min(latency - latency / 4, 10'000U), byteTime};
+  }
+
+  uint32_t delay() const { return latency - overhead; }
+  bool operator==(const Link&) const = default;
+};
+
+/// As in Link. Zero is for a figure that is to be measured.
+struct PinnedLink {
+  uint32_t latency = 0;
+  uint32_t byteTime = 0;
+
+  bool operator==(const PinnedLink&) const = default;
+};
+
+/// Read ALLFOLD_LATENCY and ALLFOLD_BANDWIDTH.
+uint32_t parseLatency(std::string_view text);
+uint32_t parseBandwidth(std::string_view text);
+
+/// In a form that those two read.
+std::string latencyText(uint32_t latency);
+std::string bandwidthText(uint32_t byteTime);
+
+}  // namespace allfold::detail

@@ -1,0 +1,174 @@
+#include "net/link_probe.h"
+
+#include <map>
+#include <mutex>
+
+namespace allfold::detail {
+namespace {
+
+constexpr uint32_t kMostMessages = 4;
+constexpr size_t kSmallestMessage = 32 * kKiB;
+constexpr size_t kLargestMessage = 2 * kMiB;
+
+/// The process's last measurement over each kind of transport.
+class Measurements {
+ public:
+  static Measurements& all() {
+    static Measurements& instance = *new Measurements;  // Calls may come while the process exits.
+    return instance;
+  }
+
+  Link get(std::string_view transport) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = links_.find(transport);
+    return found != links_.end() ? found->second : Link{};
+  }
+
+  void put(std::string_view transport, Link link) {
+    const std::scoped_lock lock(mutex_);
+    links_[std::string(transport)] = link;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, Link, std::less<>> links_;
+};
+
+uint32_t medianOf(std::array<uint32_t, 3> values) {
+  std::ranges::sort(values);
+  return values[1];
+}
+
+}  // namespace
+
+LinkProbe::LinkProbe(const Topology& topology, Transport& network, const WaitPolicy& policy,
+                     PinnedLink pinned)
+    : topology_(topology), network_(network), policy_(policy), pinned_(pinned) {
+  if (pinned.latency != 0 && pinned.byteTime != 0) {
+    publish({});
+  }
+}
+
+std::string LinkProbe::describe() const {
+  if (link() == nullptr) {
+    return "link not yet measured";
+  }
+  const auto origin = [&](uint32_t pinned) {
+    return pinned != 0 ? " (pinned)" : reused_ ? " (reused)" : " (measured)";
+  };
+  return concat("bandwidth ", bandwidthText(link_.byteTime), origin(pinned_.byteTime), ", latency ",
+                latencyText(link_.latency), origin(pinned_.latency), " of which ",
+                latencyText(link_.overhead), " is overhead");
+}
+
+void LinkProbe::find(const Maximum& maximum) {
+  Link found = recall(maximum);
+  reused_ = found != Link{};
+  if (!reused_) {
+    const size_t bytes = topology_.indexOnHost(network_.rank()) == 0 ? 2 * kLargestMessage : kKiB;
+    std::memset(buffers_.reserve(bytes), 0, bytes);
+    found = measure(maximum);
+    buffers_ = {};
+    Measurements::all().put(network_.name(), found);
+  }
+  publish(found);
+}
+
+void LinkProbe::publish(Link link) {
+  link_ = pinned_.latency != 0 ? Link::typical(pinned_.latency, link.byteTime) : link;
+  link_.byteTime = pinned_.byteTime != 0 ? pinned_.byteTime : link.byteTime;
+  known_.store(true, std::memory_order_release);  // Publishes link_ and reused_.
+}
+
+// Ranks that remember the very same figures took part in one measurement.
+Link LinkProbe::recall(const Maximum& maximum) const {
+  const Link own = Measurements::all().get(network_.name());
+  std::array all{own.latency,  own.overhead,  own.byteTime,
+                 ~own.latency, ~own.overhead, ~own.byteTime};
+  maximum(all);
+  return Link{all[0], all[1], all[2]} == Link{~all[3], ~all[4], ~all[5]} ? own : Link{};
+}
+
+// Ranks that have just started may still share a core, so the latency gets a second chance.
+Link LinkProbe::measure(const Maximum& maximum) {
+  SmallRounds least;
+  timeSmallRounds(least, maximum);
+  const uint32_t byteTime = measureByteTime(least.single, maximum);
+  timeSmallRounds(least, maximum);
+  const uint32_t further = least.several - std::min(least.single, least.several);
+  return {least.single, std::clamp<uint32_t>(further / (kMostMessages - 1), 1, least.single),
+          byteTime};
+}
+
+// All ranks take part, since they compete for cores in a call too. A disturbance only adds time.
+void LinkProbe::timeSmallRounds(SmallRounds& least, const Maximum& maximum) {
+  constexpr size_t kTurns = 3;
+  constexpr size_t kRounds = 4;
+  std::array<uint32_t, 2 * kTurns> times{};
+  for (size_t turn = 0; turn < kTurns; ++turn) {
+    times[2 * turn] = time({SIZE_MAX, kMostMessages, sizeof(uint64_t)}, kRounds);
+    times[2 * turn + 1] = time({SIZE_MAX, 1, sizeof(uint64_t)}, kRounds);
+  }
+  maximum(times);
+  for (size_t turn = 0; turn < kTurns; ++turn) {
+    least.several = std::min(least.several, times[2 * turn]);
+    least.single = std::clamp<uint32_t>(times[2 * turn + 1], 1, least.single);
+  }
+}
+
+// Messages double until one lasts long enough to time. By then TCP's window is open, and a rate
+// limiter has spent its burst. Any pause lets that grow back, so the median of three counts.
+uint32_t LinkProbe::measureByteTime(uint32_t latency, const Maximum& maximum) {
+  const uint64_t longEnough = std::max<uint64_t>(3'000'000, uint64_t{8} * latency);
+  const auto slowest = [&](uint32_t own) {
+    maximum({&own, 1});
+    return own;
+  };
+  for (size_t bytes = kSmallestMessage;; bytes *= 2) {
+    const auto once = [&] { return time({1, 1, bytes}, 1); };
+    const bool isLast = bytes == kLargestMessage;
+    if (slowest(once()) < longEnough && !isLast) {
+      continue;
+    }
+    if (const uint64_t each = slowest(medianOf({once(), once(), once()}));
+        each >= longEnough / 2 || isLast) {
+      // A limiter makes up for the latency. Where that is a small part, it is safer left in.
+      const uint64_t sending =
+          each - (each < longEnough / 2 ? std::min<uint64_t>(latency, each / 2) : 0);
+      return static_cast<uint32_t>(
+          std::clamp<uint64_t>(1000 * sending / bytes, 1, Link::kMostByteTime));
+    }
+  }
+}
+
+// Partners change with every round, so that no pair can run ahead of the others.
+uint32_t LinkProbe::time(const Traffic& traffic, size_t rounds) {
+  const int hosts = topology_.hostCount();
+  const int host = topology_.hostOf(network_.rank());
+  const auto index = static_cast<size_t>(topology_.indexOnHost(network_.rank()));
+  std::array<Message, 2 * kMostMessages> messages{};
+  const auto messagesOf = [&](size_t round, bool sends) {
+    const std::span peers = topology_.members((host + (sends ? 1 : hosts - 1)) % hosts);
+    const size_t pairs = std::min({traffic.ranks, peers.size(), topology_.members(host).size()});
+    const int peer = peers[(index + (sends ? round : pairs - round % pairs)) % pairs];
+    const size_t first = sends ? 0 : traffic.messages;
+    const size_t count = index < pairs ? traffic.messages : 0;
+    for (size_t at = first; at < first + count; ++at) {
+      messages[at] = {peer, buffers_.data() + at * traffic.bytes, traffic.bytes, false, true};
+    }
+    return std::span(messages).subspan(first, count);
+  };
+  const auto start = std::chrono::steady_clock::now();
+  for (size_t round = 0; round < rounds; ++round) {
+    const std::span sends = messagesOf(round, true);
+    const std::span receives = messagesOf(round, false);
+    if (!sends.empty() || !receives.empty() || network_.isCollective()) {
+      network_.post(sends, receives);
+      network_.wait(policy_);
+    }
+  }
+  const auto total = Nanoseconds(std::chrono::steady_clock::now() - start).count();
+  return static_cast<uint32_t>(std::min<uint64_t>(total / rounds, UINT32_MAX));
+}
+
+}  // namespace allfold::detail

@@ -1,0 +1,69 @@
+// Finds the latency and the bandwidth between a communicator's hosts, alike on all of its ranks.
+//
+// The hosts pass messages round a ring, all at once, and the slowest rank's time counts. The
+// process remembers the result, so that other communicators of those ranks need not measure.
+#pragma once
+
+#include <atomic>
+#include <functional>
+
+#include "base/link.h"
+#include "base/scratch.h"
+#include "base/transport.h"
+#include "topology/topology.h"
+
+namespace allfold::detail {
+
+class LinkProbe {
+ public:
+  /// Collective: replaces each value by its maximum over the ranks.
+  using Maximum = std::function<void(std::span<uint32_t> values)>;
+
+  LinkProbe(const Topology& topology, Transport& network, const WaitPolicy& policy,
+            PinnedLink pinned);
+
+  /// Null before find(), unless all of it is pinned. Any thread may call these two.
+  const Link* link() const {
+    return known_.load(std::memory_order_acquire) ? &link_ : nullptr;  // Makes link_ visible.
+  }
+  std::string describe() const;
+
+  /// Collective, and once at most.
+  void find(const Maximum& maximum);
+
+  void leakBuffers() { buffers_.leak(); }
+
+ private:
+  /// In each round, so many messages go from each of a host's first `ranks` to the next host.
+  struct Traffic {
+    size_t ranks;
+    size_t messages;
+    size_t bytes;
+  };
+
+  /// In nanoseconds. A round's further messages add only their overhead.
+  struct SmallRounds {
+    uint32_t single = Link::kMostLatency;
+    uint32_t several = Link::kMostLatency;
+  };
+
+  Link recall(const Maximum& maximum) const;
+  Link measure(const Maximum& maximum);
+  void timeSmallRounds(SmallRounds& least, const Maximum& maximum);
+  uint32_t measureByteTime(uint32_t latency, const Maximum& maximum);
+  void publish(Link link);
+
+  /// The nanoseconds that one of `rounds` takes this rank.
+  uint32_t time(const Traffic& traffic, size_t rounds);
+
+  const Topology& topology_;
+  Transport& network_;
+  const WaitPolicy& policy_;
+  PinnedLink pinned_;
+  Scratch buffers_;
+  Link link_;
+  bool reused_ = false;
+  std::atomic<bool> known_ = false;
+};
+
+}  // namespace allfold::detail

@@ -1,0 +1,98 @@
+// Measuring the link. No test depends on what the clock says.
+#include <gmock/gmock.h>
+
+#include <regex>
+
+#include "ranks/world.h"
+#include "support/variable.h"
+
+namespace allfold::test {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+constexpr Pair kSum{DataType::float32, Op::sum};
+
+/// What describe() says of the link, without where the figures came from.
+std::string figuresOf(const Communicator& comm) {
+  const std::string text = comm.describe();
+  const size_t start = std::min(text.find("bandwidth"), text.size());
+  return std::regex_replace(text.substr(start), std::regex(R"(\(\w+\))"), "");
+}
+
+TEST(Link, IsFoundWhenFirstNeededAndAlikeOnAllRanks) {
+  for (const auto& [place, options] : placements()) {
+    SCOPED_TRACE(place);
+    Communicator comm = connect(options);
+    const bool oneHost = comm.describe().find(" on 1 host") != std::string::npos;
+    comm.barrier();
+    EXPECT_TRUE(allreduces(comm, kSum, 32, true));
+    EXPECT_EQ(figuresOf(comm), "");
+    EXPECT_TRUE(allreduces(comm, kSum, 100'000, true));
+    std::string first = figuresOf(comm);
+    EXPECT_EQ(first.empty(), oneHost);
+    comm.broadcast(first.data(), first.size(), DataType::uint8, 0);
+    EXPECT_EQ(figuresOf(comm), first);
+  }
+}
+
+TEST(Link, IsReusedBySplitCommunicators) {
+  ALLFOLD_NEED_RANKS(2);
+  Communicator parent = connect({.sharedMemory = false});
+  EXPECT_TRUE(works(parent));
+  Communicator part = parent.split(worldRank() < 2 ? 0 : worldRank(), 0);
+  std::vector<float> data(1000, 1);
+  part.allreduce(data.data(), data.data(), data.size(), Op::sum);
+  if (worldRank() < 2) {
+    EXPECT_THAT(part.describe(), HasSubstr("(reused)"));
+    EXPECT_EQ(figuresOf(part), figuresOf(parent));
+  }
+}
+
+TEST(Link, RanksThatDisagreeOnTheCallThatNeedsItGetAnError) {
+  ALLFOLD_NEED_RANKS(2);
+  Communicator comm = connect({.sharedMemory = false});
+  std::vector<float> data(1000, 1);
+  EXPECT_TRUE(fails(ErrorCode::mismatch, {"count"}, [&] {
+    comm.allreduce(data.data(), data.data(), worldRank() == 1 ? 1 : data.size(), Op::sum);
+  }));
+  EXPECT_EQ(figuresOf(comm), "");
+  EXPECT_TRUE(works(comm));
+}
+
+Communicator pinnedTo(const char* latency, const char* bandwidth, const Options& options) {
+  const Variable first("ALLFOLD_LATENCY", latency);
+  const Variable second("ALLFOLD_BANDWIDTH", bandwidth);
+  return connect(options);
+}
+
+TEST(Link, CanBePinnedWhollyOrInPart) {
+  ALLFOLD_NEED_RANKS(2);
+  const Options apart{.sharedMemory = false};
+  EXPECT_THAT(pinnedTo("2ms", "1Gbit", apart).split(0, 0).describe(),
+              HasSubstr("bandwidth 1 Gbit/s (pinned), latency 2 ms (pinned)"));
+  Communicator half = pinnedTo("auto", "100 Mbit/s", apart);
+  EXPECT_TRUE(works(half));
+  EXPECT_THAT(half.describe(), HasSubstr("bandwidth 100 Mbit/s (pinned), latency"));
+  EXPECT_THAT(half.describe(), Not(HasSubstr("s (pinned) of which")));
+  EXPECT_TRUE(fails(ErrorCode::mismatch, {"ALLFOLD_BANDWIDTH", "rank 1 has auto"},
+                    [&] { pinnedTo("1ms", worldRank() == 1 ? "" : "1Gbit", apart); }));
+}
+
+TEST(Link, DecidesThePlanButNoBit) {
+  ALLFOLD_NEED_RANKS(3);
+  for (const auto& [place, options] : placements()) {
+    Communicator slow = pinnedTo("5us", "10Mbit", options);
+    Communicator far = pinnedTo("10ms", "100Gbit", options);
+    const bool oneHost = slow.describe().find(" on 1 host") != std::string::npos;
+    for (const size_t count : {1500, 700'001}) {
+      EXPECT_TRUE(allreduces(slow, kSum, count, true)) << place;
+      EXPECT_TRUE(allreduces(far, kSum, count, false)) << place;
+      EXPECT_EQ(slow.describeLastCall() == far.describeLastCall(), oneHost) << place << count;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace allfold::test
