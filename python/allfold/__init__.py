@@ -8,6 +8,7 @@ from . import _torch_version  # First: the extension may not even load beside an
 _torch_version.check()
 
 from . import _operators  # noqa: E402, F401
+from ._compression import CompressionState, compression_hook  # noqa: E402
 from ._gloo_alias import replace_gloo  # noqa: E402
 from ._groups import describe, shared_zeros  # noqa: E402
 from ._native import Error, load_reducers, op  # noqa: E402
@@ -15,9 +16,11 @@ from ._registration import register as _register  # noqa: E402
 from ._reproducible import GradientSum, ShardSum, exact_sum  # noqa: E402
 
 __all__ = [
+    "CompressionState",
     "Error",
     "GradientSum",
     "ShardSum",
+    "compression_hook",
     "describe",
     "exact_sum",
     "load_reducers",

@@ -161,6 +161,17 @@ void ArgumentChecks::allreduce(const at::Tensor& tensor, const c10d::ReduceOp& o
   checkWritable(tensor);
 }
 
+void ArgumentChecks::averageCompressed(const at::Tensor& tensor, Compression /*compression*/,
+                                       const std::optional<at::Tensor>& residual) const {
+  allreduce(tensor, c10d::ReduceOp::AVG);
+  const at::ScalarType wide = tensor.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
+  if (residual && !(residual->is_cpu() && residual->is_contiguous() &&
+                    residual->scalar_type() == wide && residual->numel() == tensor.numel())) {
+    detail::refuse("the residual must be ", tensor.numel(), " contiguous values of ", wide,
+                   " on the CPU");
+  }
+}
+
 void ArgumentChecks::allreduceCoalesced(const Tensors& tensors, const c10d::ReduceOp& op) const {
   if (tensors.empty()) {
     refuse("it requires non-empty tensor lists");

@@ -1,9 +1,12 @@
 // What a rank can find wrong with its arguments by itself, before the call has its turn.
 #pragma once
 
+#include <allfold/options.h>
+
 #include <ATen/core/Tensor.h>
 #include <torch/csrc/distributed/c10d/Types.hpp>
 
+#include <optional>
 #include <vector>
 
 namespace allfold::pytorch {
@@ -30,6 +33,8 @@ class ArgumentChecks {
   ArgumentChecks(int rank, int size) : rank_(rank), size_(size) {}
 
   void allreduce(const at::Tensor& tensor, const c10d::ReduceOp& op) const;
+  void averageCompressed(const at::Tensor& tensor, Compression compression,
+                         const std::optional<at::Tensor>& residual) const;
   void allreduceCoalesced(const Tensors& tensors, const c10d::ReduceOp& op) const;
   void reduce(const at::Tensor& tensor, const c10d::ReduceOp& op, Root root) const;
   void reduceScatter(const at::Tensor& output, const at::Tensor& input,

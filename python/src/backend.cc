@@ -240,6 +240,13 @@ Handle Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& option
                 options, &Checks::allreduce, &Calls::allreduce, tensors[0], options.reduceOp);
 }
 
+Handle Backend::averageCompressed(const at::Tensor& tensor, std::string_view compression,
+                                  const std::optional<at::Tensor>& residual) {
+  return submit({Kind::allreduce, OpType::ALLREDUCE, "allfold:all_reduce", tensor, tensor},
+                c10d::AllreduceOptions(), &Checks::averageCompressed, &Calls::averageCompressed,
+                tensor, detail::parseCompression(compression), residual);
+}
+
 Handle Backend::allreduce_coalesced(Tensors& tensors,
                                     const c10d::AllreduceCoalescedOptions& options) {
   if (!areOurs(tensors)) {

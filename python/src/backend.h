@@ -60,6 +60,13 @@ class Backend final : public c10d::Backend {
 #endif
   Handle barrier(const c10d::BarrierOptions& options) override;
 
+  /// Whether allfold takes calls on them, and does not pass those on.
+  bool areOurs(at::TensorList tensors) const;
+
+  /// An asynchronous allreduce of a tensor that it takes. `residual` is as in CallCompression.
+  Handle averageCompressed(const at::Tensor& tensor, std::string_view compression,
+                           const std::optional<at::Tensor>& residual);
+
   /// DistributedDataParallel takes its buckets from here if DDP_DISABLE_COMM_MEM is 0.
   at::Tensor allocateTensor(long count, at::TensorOptions options) override;
   bool supportsTensorAlloc(c10::DeviceIndex device) override { return device < 0; }
@@ -109,7 +116,6 @@ class Backend final : public c10d::Backend {
  private:
   using PassedWorks = std::vector<c10::weak_intrusive_ptr<c10d::Work>>;
 
-  bool areOurs(at::TensorList tensors) const;
   bool isOneOfOurs(const Tensors& tensors) const;
   bool areOurs(const std::vector<Tensors>& lists) const;
 

@@ -80,6 +80,14 @@ void TensorCollectives::allreduceInto(const at::Tensor& output, const at::Tensor
   out.writeBack();
 }
 
+void TensorCollectives::averageCompressed(const at::Tensor& tensor, Compression compression,
+                                          const std::optional<at::Tensor>& residual) {
+  const detail::CompressionScope scope(
+      communicator_,
+      {compression, residual ? static_cast<std::byte*>(residual->data_ptr()) : nullptr});
+  allreduce(tensor, c10d::ReduceOp::AVG);
+}
+
 void TensorCollectives::allreduceCoalesced(const Tensors& tensors, const c10d::ReduceOp& op) {
   const Reduction reduction = reductionOf(op, tensors.front());
   // As with the gloo backend, tensors may share memory: each is reduced from its old values.

@@ -31,6 +31,8 @@ class TensorCollectives {
   void allreduce(const at::Tensor& tensor, const c10d::ReduceOp& op);
   /// `output` is contiguous, and apart from the input.
   void allreduceInto(const at::Tensor& output, const at::Tensor& input, const c10d::ReduceOp& op);
+  void averageCompressed(const at::Tensor& tensor, Compression compression,
+                         const std::optional<at::Tensor>& residual);
   void allreduceCoalesced(const Tensors& tensors, const c10d::ReduceOp& op);
   void reduce(const at::Tensor& tensor, const c10d::ReduceOp& op, Root root);
   void reduceScatter(const at::Tensor& output, const at::Tensor& input, const c10d::ReduceOp& op);

@@ -5,6 +5,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "backend.h"
+#include "base/settings.h"
 #include "exact.h"
 #include "interrupt.h"
 #include "ordered_future.h"
@@ -35,10 +36,17 @@ void defineBackend(py::module_& module) {
     py::cast(backend.session()->gloo()).attr("_set_default_timeout")(timeout);
     backend.session()->setTimeout(timeout);
   };
+  const py::call_guard<py::gil_scoped_release> withoutGil;
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def(py::init(create))
       .def("describe", &Backend::describe)
       .def("exact_sum", exactSumOf)
+      .def(
+          "takes",
+          [](Backend& backend, const at::Tensor& tensor) { return backend.areOurs(tensor); },
+          withoutGil)
+      .def("spans_hosts", [](Backend& backend) { return backend.session()->spansHosts(); })
+      .def("average_compressed", &Backend::averageCompressed, withoutGil)
       .def("_set_default_timeout", setTimeout, py::arg("timeout"))
       .def_property_readonly("options", ofGloo("options"))
       .def_property_readonly("create_device", ofGloo("create_device"))
@@ -70,6 +78,8 @@ PYBIND11_MODULE(_native, module) {
              "A ReduceOp for one of allfold's operations, or for a registered reducer.");
   module.def("load_reducers", loadNames, py::arg("path"),
              "Loads a shared library of reducers, and returns their names.");
+  module.def("compression_named",
+             [](std::string_view text) { return name(detail::parseCompression(text)); });
   module.def("unboxed_all_reduce", unboxedAllreduce);
   module.def("watch_interrupts", watchInterrupts);
   module.def("settle", Session::settleAll, py::kw_only(), py::arg("abort"),

@@ -15,6 +15,7 @@
 #include "gloo_transport.h"
 #include "interrupt.h"
 #include "network.h"
+#include "topology/topology.h"
 
 namespace allfold::pytorch {
 namespace {
@@ -85,6 +86,7 @@ std::shared_ptr<Session> Session::open(const std::function<GlooGroup()>& connect
     });
     network->connectOwnGloo(*communicator, chosen);
     self->onOneHost_ = network->isIdle();
+    self->spansHosts_ = detail::Adapter::topologyOf(*communicator).hostCount() > 1;
     self->description_ = communicator->describe();
   } catch (const Error& error) {
     throw Failure(error);
@@ -101,6 +103,14 @@ std::shared_ptr<Session> Session::unconnected(Milliseconds timeout) {
   self->storeTimeout(timeout);
   self->description_ = "not connected";
   return self;
+}
+
+std::string Session::description() const {
+  if (inForkedChild()) {
+    return description_;
+  }
+  const std::scoped_lock lock(mutex_);
+  return communicator_ ? communicator_->describe() : description_;
 }
 
 void Session::refuseCall() const {

@@ -71,7 +71,8 @@ class Session : public std::enable_shared_from_this<Session> {
 
   const std::shared_ptr<CallQueue>& queue() const { return queue_; }
   const std::shared_ptr<IdleWait>& idleWait() const { return idleWait_; }
-  const std::string& description() const { return description_; }
+  std::string description() const;
+  bool spansHosts() const { return spansHosts_; }
   bool inForkedChild() const { return !forkGeneration_.isCurrent(); }
 
   /// Whether it has been closed or aborted.
@@ -114,7 +115,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::atomic<bool> closed_ = false;  // Relaxed: it guards no data.
   std::list<detail::BorrowedSocket> sockets_;
   std::shared_ptr<Session> keeper_;
-  std::string description_;
+  std::string description_;              // For when there is no communicator to ask.
   std::atomic<Milliseconds> timeout_{};  // Relaxed: it guards no data.
   // The communicator's, which it outlives.
   std::shared_ptr<const detail::FailureState> failure_ = std::make_shared<detail::FailureState>();
@@ -122,6 +123,7 @@ class Session : public std::enable_shared_from_this<Session> {
       std::make_shared<CallQueue>(CallQueue::Worker::callbackThread);
   std::shared_ptr<IdleWait> idleWait_ = std::make_shared<IdleWait>();
   bool onOneHost_ = false;
+  bool spansHosts_ = false;
   GpuRoute gpuRoute_;
   Watch watch_;  // Of the call that has the turn. Its timeout is the communicator's.
 

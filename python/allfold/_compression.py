@@ -1,0 +1,87 @@
+"""A communication hook for DistributedDataParallel that compresses gradients between hosts."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+
+from . import _native
+from ._groups import backend_of
+
+
+@dataclass
+class _Residual:
+    """What this rank has rounded away from one bucket, and adds to it in the next step."""
+
+    layout: tuple[int, ...]  # The group and the parameters. They decide which places a rank uses.
+    values: torch.Tensor
+
+
+class CompressionState:
+    """The state of `compression_hook` for one model. `group` is the one that DDP was given."""
+
+    def __init__(self, compression: str = "int8", group: dist.ProcessGroup | None = None):
+        self._compression = _native.compression_named(compression)
+        self._group = group
+        self._residuals: dict[torch.Tensor, tuple[_Residual, torch.Tensor]] = {}
+        self._overflowed = False
+        backend_of(group)  # Raises now, and not in the backward pass.
+
+    def reset(self) -> None:
+        """Forgets the rounding errors. The hook does so after a gradient that is not finite."""
+        self._residuals.clear()
+        self._overflowed = False
+
+    def _residual_of(self, bucket: dist.GradBucket, group: dist.ProcessGroup) -> torch.Tensor:
+        parameters = bucket.parameters()
+        layout = (id(group), group.size(), *map(id, parameters))
+        known = self._residuals.get(parameters[0])
+        if known is not None and known[0].layout == layout:
+            return known[0].values
+
+        # DDP has rebuilt its buckets. An old residual may lie where another rank now compresses,
+        # so it goes into the gradient instead.
+        buffer = bucket.buffer()
+        dtype = torch.promote_types(buffer.dtype, torch.float32)
+        residual = _Residual(layout, torch.zeros(buffer.numel(), dtype=dtype, device="cpu"))
+        for parameter, gradient in zip(parameters, bucket.gradients(), strict=True):
+            place = (0, gradient.storage_offset() - buffer.storage_offset(), gradient.numel())
+            if parameter in self._residuals:
+                buffer.narrow(*place).add_(self._residuals[parameter][1].to(buffer.device))
+            self._residuals[parameter] = residual, residual.values.narrow(*place)
+        return residual.values
+
+    def _note_overflow(self, average: torch.Tensor) -> None:
+        if average.numel() > 0 and not torch.stack(torch.aminmax(average)).isfinite().all():
+            self._overflowed = True
+
+
+def compression_hook(
+    state: CompressionState, bucket: dist.GradBucket
+) -> torch.futures.Future[torch.Tensor]:
+    """Averages a bucket, compressed between hosts and with error feedback.
+
+    Give it to `register_comm_hook`, with a `CompressionState`.
+    """
+    backend = backend_of(state._group)
+    group = dist.group.WORLD if state._group is None else state._group
+    assert isinstance(group, dist.ProcessGroup)
+    buffer = bucket.buffer()
+    if not backend.takes(buffer):
+        return allreduce_hook(group, bucket)
+    # That step was skipped, and the loss scale has changed: all buckets' errors are of no use.
+    if bucket.index() == 0 and state._overflowed:
+        state.reset()
+    feeds_back = backend.spans_hosts() and state._compression != "none"
+    residual = state._residual_of(bucket, group) if feeds_back else None
+
+    def finish(future: torch.futures.Future[list[torch.Tensor]]) -> torch.Tensor:
+        average = future.value()[0]
+        if feeds_back:
+            state._note_overflow(average)
+        return average
+
+    future = backend.average_compressed(buffer, state._compression, residual).get_future()
+    # Torch's own `then`: the callback makes no call, so the next bucket need not wait for it.
+    return torch._C.Future.then(future, finish)  # type: ignore[return-value]
