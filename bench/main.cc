@@ -70,7 +70,7 @@ bool runAll(const Settings& settings) {
     }
   }
   if (report) {
-    report->finish(comm.describe() + ", " + gpus);
+    report->finish(comm.describeLink());
   }
   return right;
 }

@@ -94,9 +94,9 @@ void Report::printChoices() const {
   }
 }
 
-void Report::finish(const std::string& setup) {
-  if (std::exchange(setup_, setup) != setup) {
-    std::cout << "# After measuring: " << setup << '\n';
+void Report::finish(const std::string& link) {
+  if (!link.empty()) {
+    std::cout << "# Between hosts: " << link << '\n';
   }
   printChoices();
   uint64_t wrong = 0;
@@ -123,11 +123,12 @@ void Report::finish(const std::string& setup) {
           std::exp(logSum / static_cast<double>(ratios.size())), std::ranges::min(ratios));
     }
   }
-  writeJson();
+  writeJson(link);
 }
 
-void Report::writeJson() {
+void Report::writeJson(const std::string& link) {
   nlohmann::ordered_json results{{"setup", setup_},
+                                 {"link", link},
                                  {"ranks", ranks_},
                                  {"in_place", !settings_.outOfPlace},
                                  {"shared_buffers", settings_.sharedBuffers},

@@ -30,13 +30,12 @@ class Report {
 
   void add(const Row& row);
 
-  /// `setup` now has the link, if that has been measured.
-  void finish(const std::string& setup);
+  void finish(const std::string& link);
 
  private:
   double busBandwidth(const Row& row) const;
   void printChoices() const;
-  void writeJson();
+  void writeJson(const std::string& link);
 
   const Settings& settings_;
   int ranks_;

@@ -594,12 +594,13 @@ class ALLFOLD_API Communicator : public Collectives {
   /// What the options or ALLFOLD_COMPRESS chose.
   Compression compression() const;
 
-  /// One line for people: hosts, transports, instruction set, mode, algorithm, compression, and the
-  /// link between the hosts once it is known.
+  /// One line for people: hosts, transports, instruction set, mode, algorithm and compression.
   std::string describe() const;
 
-  /// For people: how the last call ran, such as "hierarchical, segments of 256 KiB". It first waits
-  /// for asynchronous calls. Not collective.
+  /// Also for people: the latency and bandwidth between the hosts, or nothing until a call has
+  /// needed them; and how the last call ran, such as "direct in segments of up to 96 KiB". They
+  /// first wait for asynchronous calls. Not collective.
+  std::string describeLink();
   std::string describeLastCall();
 
   /// Memory that the ranks of a host can reach directly. On one host, an allreduce skips the

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import torch
 import torch.distributed as dist
-from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
 from . import _native
 from ._groups import backend_of
@@ -26,12 +25,23 @@ class CompressionState:
         self._group = group
         self._residuals: dict[torch.Tensor, tuple[_Residual, torch.Tensor]] = {}
         self._overflowed = False
+        self._last_index = -1
         backend_of(group)  # Raises now, and not in the backward pass.
+
+    def __getstate__(self) -> dict[str, object]:
+        """DDP pickles its hooks. A group cannot be pickled, and residuals are one rank's own."""
+        return self.__dict__ | {"_group": None, "_residuals": {}}
 
     def reset(self) -> None:
         """Forgets the rounding errors. The hook does so after a gradient that is not finite."""
         self._residuals.clear()
         self._overflowed = False
+
+    def _enter(self, bucket: dist.GradBucket) -> None:
+        # The last step was skipped, and the loss scale has changed: no bucket's errors are of use.
+        if self._overflowed and bucket.index() <= self._last_index:
+            self.reset()
+        self._last_index = bucket.index()
 
     def _residual_of(self, bucket: dist.GradBucket, group: dist.ProcessGroup) -> torch.Tensor:
         parameters = bucket.parameters()
@@ -45,15 +55,18 @@ class CompressionState:
         buffer = bucket.buffer()
         dtype = torch.promote_types(buffer.dtype, torch.float32)
         residual = _Residual(layout, torch.zeros(buffer.numel(), dtype=dtype, device="cpu"))
-        for parameter, gradient in zip(parameters, bucket.gradients(), strict=True):
-            place = (0, gradient.storage_offset() - buffer.storage_offset(), gradient.numel())
+        offset = 0
+        for parameter in parameters:
+            place = (0, offset, parameter.numel() * (2 if parameter.is_complex() else 1))
+            offset += place[2]
             if parameter in self._residuals:
                 buffer.narrow(*place).add_(self._residuals[parameter][1].to(buffer.device))
             self._residuals[parameter] = residual, residual.values.narrow(*place)
         return residual.values
 
     def _note_overflow(self, average: torch.Tensor) -> None:
-        if average.numel() > 0 and not torch.stack(torch.aminmax(average)).isfinite().all():
+        values = average._values() if average.is_sparse else average
+        if values.numel() > 0 and not torch.stack(torch.aminmax(values)).isfinite().all():
             self._overflowed = True
 
 
@@ -68,20 +81,19 @@ def compression_hook(
     group = dist.group.WORLD if state._group is None else state._group
     assert isinstance(group, dist.ProcessGroup)
     buffer = bucket.buffer()
-    if not backend.takes(buffer):
-        return allreduce_hook(group, bucket)
-    # That step was skipped, and the loss scale has changed: all buckets' errors are of no use.
-    if bucket.index() == 0 and state._overflowed:
-        state.reset()
     feeds_back = backend.spans_hosts() and state._compression != "none"
-    residual = state._residual_of(bucket, group) if feeds_back else None
+    state._enter(bucket)
+    if backend.takes(buffer):
+        residual = state._residual_of(bucket, group) if feeds_back else None
+        future = backend.average_compressed(buffer, state._compression, residual).get_future()
+    else:
+        future = dist.all_reduce(buffer.div_(group.size()), group=group, async_op=True).get_future()
 
-    def finish(future: torch.futures.Future[list[torch.Tensor]]) -> torch.Tensor:
-        average = future.value()[0]
+    def finish(done: torch.futures.Future[list[torch.Tensor]]) -> torch.Tensor:
+        average = done.value()[0]
         if feeds_back:
             state._note_overflow(average)
         return average
 
-    future = backend.average_compressed(buffer, state._compression, residual).get_future()
     # Torch's own `then`: the callback makes no call, so the next bucket need not wait for it.
     return torch._C.Future.then(future, finish)  # type: ignore[return-value]

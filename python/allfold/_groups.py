@@ -12,7 +12,7 @@ from . import _native
 
 
 def describe(group: dist.ProcessGroup | None = None) -> str:
-    """One line for people: hosts, transports, instruction set, mode, algorithm and link."""
+    """One line for people: hosts, transports, instruction set, mode and algorithm."""
     return backend_of(group).describe()
 
 

@@ -93,7 +93,9 @@ def plot(runs: dict[str, Losses], title: str, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--model", default="distilbert/distilgpt2", help="a hub's name, or a folder")
+    parser.add_argument(
+        "--model", default="distilbert/distilgpt2", help="a hub's name, or a folder"
+    )
     parser.add_argument("--text", type=Path, help="a file in UTF-8")
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("-o", "--output", type=Path, default=Path("loss.png"))

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "base/settings.h"
 #include "base/text.h"
 #include "call/pattern.h"
 #include "failure.h"

@@ -105,14 +105,6 @@ std::shared_ptr<Session> Session::unconnected(Milliseconds timeout) {
   return self;
 }
 
-std::string Session::description() const {
-  if (inForkedChild()) {
-    return description_;
-  }
-  const std::scoped_lock lock(mutex_);
-  return communicator_ ? communicator_->describe() : description_;
-}
-
 void Session::refuseCall() const {
   throw Failure(ErrorCode::invalidArgument,
                 closed_ ? kClosed

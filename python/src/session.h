@@ -71,7 +71,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   const std::shared_ptr<CallQueue>& queue() const { return queue_; }
   const std::shared_ptr<IdleWait>& idleWait() const { return idleWait_; }
-  std::string description() const;
+  const std::string& description() const { return description_; }
   bool spansHosts() const { return spansHosts_; }
   bool inForkedChild() const { return !forkGeneration_.isCurrent(); }
 
@@ -115,7 +115,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::atomic<bool> closed_ = false;  // Relaxed: it guards no data.
   std::list<detail::BorrowedSocket> sockets_;
   std::shared_ptr<Session> keeper_;
-  std::string description_;              // For when there is no communicator to ask.
+  std::string description_;
   std::atomic<Milliseconds> timeout_{};  // Relaxed: it guards no data.
   // The communicator's, which it outlives.
   std::shared_ptr<const detail::FailureState> failure_ = std::make_shared<detail::FailureState>();

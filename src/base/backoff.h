@@ -23,6 +23,9 @@ struct WaitPolicy {
   /// If set, takes the place of yielding and sleeping. It is told how long the sleep would be.
   std::function<void(Nanoseconds)> suspend{};
 
+  /// For how long in all the program has left suspended waits alone, to do work of its own.
+  Nanoseconds unattended{};
+
   /// Otherwise this, if set, runs before each rest, and returns how long it can be left alone. The
   /// awaited rank may itself be waiting for that work.
   Nanoseconds (*assist)() = nullptr;

@@ -52,6 +52,13 @@ std::string Communicator::describe() const try { return state().engine.describe(
   throw detail::currentError();
 }
 
+std::string Communicator::describeLink() try {
+  drain();
+  return state().engine.router().describeLink();
+} catch (...) {
+  throw detail::currentError();
+}
+
 std::string Communicator::describeLastCall() try {
   drain();
   return state().engine.router().describeLastCall();

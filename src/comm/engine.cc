@@ -55,8 +55,7 @@ std::string Engine::describe() const {
                 algorithmText(settings.algorithm, settings.bcubeBase),
                 settings.compression != Compression::none
                     ? concat(", ", allfold::name(settings.compression), " compression")
-                    : "",
-                hosts > 1 ? ", " + router_.describeLink() : "");
+                    : "");
 }
 
 // A rank whose check fails still takes part in the handshake, to say so.

@@ -30,7 +30,7 @@ Router::Router(Membership& membership, PeerMonitor& monitor, const WaitPolicy& p
       handshake_(topology_, network_, host(), monitor, policy),
       memory_(membership.threads),
       executor_(network_, memory_, policy, host(), peers()) {
-  if (const Link* pinned = probe_.link(); pinned != nullptr && topology_.hostCount() > 1) {
+  if (const std::optional<Link> pinned = probe_.link()) {
     adaptTo(*pinned);
   }
   // With more ranks, the largest elements may not fit a slot.
@@ -56,7 +56,7 @@ std::string Router::describeLastCall() const {
   const Problem& problem = last_.problem;
   return concat(algorithmText(problem.algorithm, problem.base),
                 problem.compressed ? concat(" as ", allfold::name(last_.compression)) : "",
-                ", segments of up to ", (last_.segmentBytes + kKiB - 1) / kKiB, " KiB");
+                " in segments of up to ", (last_.segmentBytes + kKiB - 1) / kKiB, " KiB");
 }
 
 void Router::perform(const Call& call) {
@@ -98,9 +98,10 @@ void Router::runOnHost(const Call& call, PeerBuffers& peers) {
 
 void Router::runPlanned(const Call& call) {
   const size_t blockBytes = call.count * call.reducer.elementSize;
-  if (topology_.hostCount() > 1 && probe_.link() == nullptr &&
-      Planner::needsLink(call.collective, blockBytes)) [[unlikely]] {
-    findLink(call);
+  const bool lacksLink = topology_.hostCount() > 1 && !probe_.link() &&
+                         Planner::needsLink(call.collective, blockBytes);
+  if (lacksLink && probe_.isDue()) [[unlikely]] {
+    findLink(call.signature);
   }
   const bool compressed = compresses(call);
   const bool relaxed = settings_.mode == Mode::relaxed && call.pattern().folds &&
@@ -114,6 +115,9 @@ void Router::runPlanned(const Call& call) {
     handshake_.complete(call);
   } else {
     runProgram(call, reducer, {call.collective, plan.algorithm, plan.base, mode, call.root});
+  }
+  if (lacksLink) [[unlikely]] {
+    probe_.countCall();  // Only now is it sure that all ranks have made it.
   }
   if (plan.isNew && settings_.log && call.rank == 0) {
     logLine(concat(name(call.collective), " of ", blockBytes, " bytes: ", describeLastCall()));
@@ -136,17 +140,23 @@ void Router::runProgram(const Call& call, const Reducer& reducer, const Problem&
 }
 
 // The first handshake shows that all ranks have come here.
-void Router::findLink(const Call& call) {
+void Router::findLink(const CallSignature& signature) {
+  if (probe_.link()) {
+    return;
+  }
+  const Call call{.signature = signature, .rank = network_.rank(), .size = network_.size()};
   handshake_.agree(call, 1);
   probe_.find([&](std::span<uint32_t> values) {
     Call maximum = call.helper(Collective::allreduce, values.data(), values.data(), values.size());
     maximum.reducer = Reducer::of({DataType::uint32, Op::max}, 2);
     runPlanned(maximum);
   });
-  adaptTo(*probe_.link());
   last_.kind = Choice::inHandshake;
-  if (settings_.log && call.rank == 0) {
-    logLine(concat("between hosts: ", describeLink()));
+  if (const std::optional<Link> link = probe_.link()) {
+    adaptTo(*link);
+    if (settings_.log && call.rank == 0) {
+      logLine(concat("between hosts: ", describeLink()));
+    }
   }
 }
 

@@ -25,13 +25,16 @@ class Router {
   /// Null unless all ranks share it.
   PeerBuffers* peers() { return peers_ ? &*peers_ : nullptr; }
 
-  /// For people. Any thread may call the first two.
+  /// For people.
   std::string route() const;
   std::string describeLink() const { return probe_.describe(); }
   std::string describeLastCall() const;
 
   /// Throws CallMismatch, before writing to the call's buffers, if the ranks do not agree.
   void perform(const Call& call);
+
+  /// Collective, within any call on several hosts. Does nothing if the link is known.
+  void findLink(const CallSignature& signature);
 
   /// For a transport that may still use them.
   void leakBuffers() noexcept;
@@ -50,7 +53,6 @@ class Router {
   void runOnHost(const Call& call, PeerBuffers& peers);
   void runPlanned(const Call& call);
   void runProgram(const Call& call, const Reducer& reducer, const Problem& problem);
-  void findLink(const Call& call);
   void adaptTo(Link link);
   bool compresses(const Call& call) const;
 

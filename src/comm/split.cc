@@ -1,5 +1,6 @@
 // Communicator::split(). The network makes the new connections, and the rest is a usual set-up.
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include "comm/state.h"
@@ -19,6 +20,17 @@ std::vector<int> membersWith(const std::vector<Choice>& choices, int color) {
   std::erase_if(members, [&](int rank) { return choiceOf(rank).color != color; });
   std::ranges::sort(members, {}, [&](int rank) { return std::pair(choiceOf(rank).key, rank); });
   return members;
+}
+
+bool anySpansHosts(const std::vector<Choice>& choices, const detail::Topology& topology) {
+  std::map<int, int> hosts;  // By color.
+  for (int rank = 0; rank < topology.size(); ++rank) {
+    const int host = topology.hostOf(rank);
+    if (hosts.try_emplace(choices[static_cast<size_t>(rank)].color, host).first->second != host) {
+      return true;
+    }
+  }
+  return false;
 }
 
 Options optionsFrom(const detail::Settings& settings, std::chrono::milliseconds timeout) {
@@ -45,6 +57,10 @@ Communicator Communicator::split(int color, int key) {
     const Choice own{color, key};
     std::vector<Choice> choices(static_cast<size_t>(size()));
     exchange(Kind::allgather, &own, choices.data(), sizeof(own));
+    // Otherwise each new communicator would measure, while the others use the same links.
+    if (anySpansHosts(choices, engine.router().topology())) {
+      engine.router().findLink({.collective = Kind::split});
+    }
     const std::vector<int> members = membersWith(choices, color);
     const detail::Subgroup subgroup{
         members, static_cast<int>(std::ranges::find(members, rank()) - members.begin()),

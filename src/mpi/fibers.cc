@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <optional>
 #include <thread>
 #include <utility>
 
@@ -69,11 +70,12 @@ class Fiber final : public Driver {
 
   Poll poller() const override { return driveAll; }
 
-  static Nanoseconds resumeAll() {
+  /// `waits` says that the caller will do nothing else before it polls again.
+  static Nanoseconds resumeAll(bool waits) {
     Nanoseconds nap = Nanoseconds::max();
     for (Fiber** link = &firstBusy; *link != nullptr;) {
       Fiber& fiber = **link;
-      fiber.resume();
+      fiber.resume(waits);
       nap = std::min(nap, fiber.nap_);
       if (!fiber.busy_) {
         *link = fiber.nextBusy_;
@@ -96,7 +98,7 @@ class Fiber final : public Driver {
   }
 
   static void driveAll(bool block) {
-    const Nanoseconds nap = resumeAll();
+    const Nanoseconds nap = resumeAll(block);
     if (block && firstBusy != nullptr) {
       if (nap.count() > 0) {
         std::this_thread::sleep_for(nap);
@@ -115,12 +117,17 @@ class Fiber final : public Driver {
     nextBusy_ = std::exchange(firstBusy, this);
   }
 
-  void resume() {
+  void resume(bool callerWaits) {
+    using Clock = std::chrono::steady_clock;
+    if (leftAt_) {
+      policy_.unattended += Clock::now() - *leftAt_;
+    }
     running = this;
     nap_ = Nanoseconds::zero();
     // A context brings its own signal mask back, but the program may have changed it since.
     pthread_sigmask(SIG_SETMASK, nullptr, &fiber_.uc_sigmask);
     switchTo(fiber_, {stack_.get(), kStackBytes}, caller_);
+    leftAt_ = busy_ && !callerWaits ? std::optional(Clock::now()) : std::nullopt;
   }
 
   void work() {
@@ -145,6 +152,7 @@ class Fiber final : public Driver {
   ucontext_t caller_{};
   bool busy_ = false;
   Nanoseconds nap_{};  // How long the suspended wait wanted to sleep.
+  std::optional<std::chrono::steady_clock::time_point> leftAt_;
   Fiber* nextBusy_ = nullptr;
 };
 
@@ -155,7 +163,7 @@ std::unique_ptr<Driver> makeFiber(WaitPolicy& policy, std::function<void()> work
 }
 
 Nanoseconds driveFibers() {
-  return Fiber::resumeAll();
+  return Fiber::resumeAll(true);
 }
 
 }  // namespace allfold::detail

@@ -7,6 +7,7 @@ namespace allfold::detail {
 namespace {
 
 constexpr uint32_t kMostMessages = 4;
+constexpr Nanoseconds kMostUnattended = std::chrono::microseconds(200);
 constexpr size_t kSmallestMessage = 32 * kKiB;
 constexpr size_t kLargestMessage = 2 * kMiB;
 
@@ -44,40 +45,50 @@ uint32_t medianOf(std::array<uint32_t, 3> values) {
 LinkProbe::LinkProbe(const Topology& topology, Transport& network, const WaitPolicy& policy,
                      PinnedLink pinned)
     : topology_(topology), network_(network), policy_(policy), pinned_(pinned) {
-  if (pinned.latency != 0 && pinned.byteTime != 0) {
-    publish({});
+  if (pinned.latency != 0 && pinned.byteTime != 0 && topology.hostCount() > 1) {
+    adopt({});
   }
 }
 
 std::string LinkProbe::describe() const {
-  if (link() == nullptr) {
-    return "link not yet measured";
+  if (!link_) {
+    return "";
   }
   const auto origin = [&](uint32_t pinned) {
     return pinned != 0 ? " (pinned)" : reused_ ? " (reused)" : " (measured)";
   };
-  return concat("bandwidth ", bandwidthText(link_.byteTime), origin(pinned_.byteTime), ", latency ",
-                latencyText(link_.latency), origin(pinned_.latency), " of which ",
-                latencyText(link_.overhead), " is overhead");
+  return concat("bandwidth ", bandwidthText(link_->byteTime), origin(pinned_.byteTime),
+                ", latency ", latencyText(link_->latency), origin(pinned_.latency), " of which ",
+                latencyText(link_->overhead), " is overhead");
 }
 
 void LinkProbe::find(const Maximum& maximum) {
-  Link found = recall(maximum);
-  reused_ = found != Link{};
-  if (!reused_) {
-    const size_t bytes = topology_.indexOnHost(network_.rank()) == 0 ? 2 * kLargestMessage : kKiB;
-    std::memset(buffers_.reserve(bytes), 0, bytes);
-    found = measure(maximum);
-    buffers_ = {};
-    Measurements::all().put(network_.name(), found);
+  const Nanoseconds start = policy_.unattended;
+  const auto wasHeldUp = [&] {
+    uint32_t held = policy_.unattended - start > kMostUnattended ? 1 : 0;
+    maximum({&held, 1});
+    return held != 0;
+  };
+  const Link known = recall(maximum);
+  reused_ = known.latency != 0 && (known.byteTime != 0 || pinned_.byteTime != 0);
+  if (reused_) {
+    adopt(known);
+    return;
   }
-  publish(found);
+  dueAt_ = 2 * calls_ + 1;
+  if (wasHeldUp()) {
+    return;
+  }
+  const Link measured = measure(maximum);
+  if (!wasHeldUp()) {
+    Measurements::all().put(network_.name(), measured);
+    adopt(measured);
+  }
 }
 
-void LinkProbe::publish(Link link) {
+void LinkProbe::adopt(Link link) {
+  link.byteTime = pinned_.byteTime != 0 ? pinned_.byteTime : link.byteTime;
   link_ = pinned_.latency != 0 ? Link::typical(pinned_.latency, link.byteTime) : link;
-  link_.byteTime = pinned_.byteTime != 0 ? pinned_.byteTime : link.byteTime;
-  known_.store(true, std::memory_order_release);  // Publishes link_ and reused_.
 }
 
 // Ranks that remember the very same figures took part in one measurement.
@@ -91,10 +102,14 @@ Link LinkProbe::recall(const Maximum& maximum) const {
 
 // Ranks that have just started may still share a core, so the latency gets a second chance.
 Link LinkProbe::measure(const Maximum& maximum) {
+  const bool sendsLarge = pinned_.byteTime == 0 && topology_.indexOnHost(network_.rank()) == 0;
+  const size_t bytes = sendsLarge ? 2 * kLargestMessage : kKiB;
+  std::memset(buffers_.reserve(bytes), 0, bytes);
   SmallRounds least;
   timeSmallRounds(least, maximum);
-  const uint32_t byteTime = measureByteTime(least.single, maximum);
+  const uint32_t byteTime = pinned_.byteTime == 0 ? measureByteTime(least.single, maximum) : 0;
   timeSmallRounds(least, maximum);
+  buffers_ = {};
   const uint32_t further = least.several - std::min(least.single, least.several);
   return {least.single, std::clamp<uint32_t>(further / (kMostMessages - 1), 1, least.single),
           byteTime};

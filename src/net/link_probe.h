@@ -4,8 +4,8 @@
 // process remembers the result, so that other communicators of those ranks need not measure.
 #pragma once
 
-#include <atomic>
 #include <functional>
+#include <optional>
 
 #include "base/link.h"
 #include "base/scratch.h"
@@ -22,14 +22,15 @@ class LinkProbe {
   LinkProbe(const Topology& topology, Transport& network, const WaitPolicy& policy,
             PinnedLink pinned);
 
-  /// Null before find(), unless all of it is pinned. Any thread may call these two.
-  const Link* link() const {
-    return known_.load(std::memory_order_acquire) ? &link_ : nullptr;  // Makes link_ visible.
-  }
+  /// Empty on one host, and otherwise before find(), unless all of it is pinned.
+  const std::optional<Link>& link() const { return link_; }
   std::string describe() const;
 
-  /// Collective, and once at most.
+  /// Collective. It gives up if a rank's program has held the measuring up. It is then due again
+  /// after a number of calls that doubles each time.
   void find(const Maximum& maximum);
+  bool isDue() const { return calls_ >= dueAt_; }
+  void countCall() { ++calls_; }
 
   void leakBuffers() { buffers_.leak(); }
 
@@ -51,7 +52,7 @@ class LinkProbe {
   Link measure(const Maximum& maximum);
   void timeSmallRounds(SmallRounds& least, const Maximum& maximum);
   uint32_t measureByteTime(uint32_t latency, const Maximum& maximum);
-  void publish(Link link);
+  void adopt(Link link);
 
   /// The nanoseconds that one of `rounds` takes this rank.
   uint32_t time(const Traffic& traffic, size_t rounds);
@@ -61,9 +62,10 @@ class LinkProbe {
   const WaitPolicy& policy_;
   PinnedLink pinned_;
   Scratch buffers_;
-  Link link_;
+  std::optional<Link> link_;
   bool reused_ = false;
-  std::atomic<bool> known_ = false;
+  uint64_t calls_ = 0;
+  uint64_t dueAt_ = 0;
 };
 
 }  // namespace allfold::detail

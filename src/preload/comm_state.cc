@@ -325,6 +325,7 @@ bool CommState::reduceOverMpiOrSetUp(const ReductionCall& call, const detail::Co
         costOf(overMpi.input().size(), comm_) * (comm_.mayBlock ? 1 : kNonblockingFactor);
     // Its bits must not depend on when the set-up comes. Only a set-up knows the hosts for sure.
     const bool compressed = environment().options.compression != Compression::none &&
+                            (spansHosts_ || !all.full) &&
                             overMpi.input().size() >= detail::kLeastCompressedBytes &&
                             detail::canBeCompressed(arguments_.collective, arguments_.reduction);
     // A rank that can keep no more has nothing to save up for.

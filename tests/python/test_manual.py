@@ -10,7 +10,9 @@ from processes import torchrun
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/pytorch.md", "docs/reproducibility.md", "docs/compression.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/pytorch.md", "docs/reproducibility.md", "docs/compression.md"]
+)
 def test_its_python_runs(page, tmp_path):
     text = (ROOT / page).read_text()
     blocks = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)

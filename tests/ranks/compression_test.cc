@@ -227,7 +227,8 @@ TEST(Compression, HasTheSameBitsWhateverTheLinkAlgorithmOrFormOfTheCall) {
       other.algorithm = Algorithm::ring;
       Communicator pinned = compressing(other);
       EXPECT_TRUE(sameBits(resultOf(pinned), expected)) << rate;
-      EXPECT_NE(std::exchange(segments, pinned.describeLastCall()), pinned.describeLastCall());
+      const std::string before = std::exchange(segments, pinned.describeLastCall());
+      EXPECT_TRUE(before != segments || place != "apart") << segments;
     }
 
     Communicator part = comm.split(0, 0);

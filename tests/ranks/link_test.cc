@@ -1,8 +1,6 @@
 // Measuring the link. No test depends on what the clock says.
 #include <gmock/gmock.h>
 
-#include <regex>
-
 #include "ranks/world.h"
 #include "support/variable.h"
 
@@ -14,11 +12,13 @@ using testing::Not;
 
 constexpr Pair kSum{DataType::float32, Op::sum};
 
-/// What describe() says of the link, without where the figures came from.
-std::string figuresOf(const Communicator& comm) {
-  const std::string text = comm.describe();
-  const size_t start = std::min(text.find("bandwidth"), text.size());
-  return std::regex_replace(text.substr(start), std::regex(R"(\(\w+\))"), "");
+/// Without where they came from.
+std::string figuresOf(Communicator& comm) {
+  std::string text = comm.describeLink();
+  for (size_t open = text.find('('); open != std::string::npos; open = text.find('(')) {
+    text.erase(open, text.find(')') + 1 - open);
+  }
+  return text;
 }
 
 TEST(Link, IsFoundWhenFirstNeededAndAlikeOnAllRanks) {
@@ -40,12 +40,11 @@ TEST(Link, IsFoundWhenFirstNeededAndAlikeOnAllRanks) {
 TEST(Link, IsReusedBySplitCommunicators) {
   ALLFOLD_NEED_RANKS(2);
   Communicator parent = connect({.sharedMemory = false});
-  EXPECT_TRUE(works(parent));
   Communicator part = parent.split(worldRank() < 2 ? 0 : worldRank(), 0);
   std::vector<float> data(1000, 1);
   part.allreduce(data.data(), data.data(), data.size(), Op::sum);
   if (worldRank() < 2) {
-    EXPECT_THAT(part.describe(), HasSubstr("(reused)"));
+    EXPECT_THAT(part.describeLink(), HasSubstr("(reused)"));
     EXPECT_EQ(figuresOf(part), figuresOf(parent));
   }
 }
@@ -70,12 +69,12 @@ Communicator pinnedTo(const char* latency, const char* bandwidth, const Options&
 TEST(Link, CanBePinnedWhollyOrInPart) {
   ALLFOLD_NEED_RANKS(2);
   const Options apart{.sharedMemory = false};
-  EXPECT_THAT(pinnedTo("2ms", "1Gbit", apart).split(0, 0).describe(),
+  EXPECT_THAT(pinnedTo("2ms", "1Gbit", apart).split(0, 0).describeLink(),
               HasSubstr("bandwidth 1 Gbit/s (pinned), latency 2 ms (pinned)"));
   Communicator half = pinnedTo("auto", "100 Mbit/s", apart);
   EXPECT_TRUE(works(half));
-  EXPECT_THAT(half.describe(), HasSubstr("bandwidth 100 Mbit/s (pinned), latency"));
-  EXPECT_THAT(half.describe(), Not(HasSubstr("s (pinned) of which")));
+  EXPECT_THAT(half.describeLink(), HasSubstr("bandwidth 100 Mbit/s (pinned), latency"));
+  EXPECT_THAT(half.describeLink(), Not(HasSubstr("s (pinned) of which")));
   EXPECT_TRUE(fails(ErrorCode::mismatch, {"ALLFOLD_BANDWIDTH", "rank 1 has auto"},
                     [&] { pinnedTo("1ms", worldRank() == 1 ? "" : "1Gbit", apart); }));
 }

@@ -5,6 +5,7 @@
 #include <gloo/allreduce.h>
 
 #include <cmath>
+#include <thread>
 
 #include "mpi/transport.h"
 #include "ranks/world.h"
@@ -183,6 +184,20 @@ TEST(MpiTransport, ASendThatWasGivenUpFailsItsReceiver) {
 // As when the sender has heard of the failure from a third rank.
 TEST(MpiTransport, ASendThatWasGivenUpSilentlyFailsItsReceiver) {
   expectThatASendGivenUpFailsItsReceiver(false);
+}
+
+// In a process of its own, which remembers no link.
+TEST(ApartLink, IsNotMeasuredWhileTheProgramComputes) {
+  Communicator comm = connect({.sharedMemory = false});
+  std::vector<int> data(1000, 1);
+  Request request = comm.allreduceAsync(data.data(), data.data(), data.size(), Op::sum);
+  while (!request.test()) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  EXPECT_EQ(data.back(), comm.size());
+  EXPECT_EQ(comm.describeLink(), "");
+  EXPECT_TRUE(works(comm));
+  EXPECT_NE(comm.describeLink().find("(measured)"), std::string::npos);
 }
 
 TEST(MpiTransport, SubgroupsOutliveTheirMpiCommunicator) {

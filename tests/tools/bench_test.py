@@ -80,7 +80,7 @@ class Bench(unittest.TestCase):
         self.succeeds(result)
         self.assertRegex(result.stdout, r"bandwidth [\d.]+ [MG]bit/s \(measured\), latency [\d.]+")
         self.assertIn("float32 sum from 8 B: in the handshake", result.stdout)
-        self.assertRegex(result.stdout, r"from 1048576 B: [\w:-]+, segments of up to \d+ KiB")
+        self.assertRegex(result.stdout, r"from 1048576 B: [\w:-]+ in segments of up to \d+ KiB")
         self.assertNotIn("measur", bench("--sizes", "1M", "-p", "none").stdout)
 
     def test_checks_compressed_results_against_their_bound(self):

@@ -1,5 +1,7 @@
 """The DDP hook, on a model whose gradients are its inputs."""
 
+import copy
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -140,6 +142,46 @@ def test_sparse_gradients_are_averaged_as_they_are(group):
     assert embedding.weight.grad.to_dense()[: group.size()].eq(1 / group.size()).all()
 
 
+def test_an_overflow_in_a_sparse_first_bucket_drops_the_errors_too(apart):
+    class Mixed(Linear):
+        def __init__(self):
+            super().__init__(torch.float32)
+            self.embedding = torch.nn.Embedding(8, 4, sparse=True)
+
+        def forward(self, values, factor):
+            return super().forward(values) + factor * self.embedding(torch.tensor([0])).sum()
+
+    model = DistributedDataParallel(Mixed(), process_group=apart, find_unused_parameters=True)
+    model.register_comm_hook(allfold.CompressionState(group=apart), allfold.compression_hook)
+    values = torch.randn(sum(SIZES))
+    gradients = []
+    for scale, factor in (1, 1), (1e30, torch.inf), (1, 1):
+        model.zero_grad()
+        model(scale * values, factor).backward()
+        gradients.append(torch.cat([weight.grad for weight in model.module.weights]))
+    assert same_bits(gradients[2], gradients[0])
+
+
+def test_the_errors_of_complex_parameters_follow_them_too(apart):
+    model = DistributedDataParallel(Linear(torch.complex64), process_group=apart, bucket_cap_mb=0.1)
+    model.register_comm_hook(allfold.CompressionState(group=apart), allfold.compression_hook)
+    values = torch.randn(sum(SIZES), dtype=torch.complex64, generator=torch.manual_seed(1))
+    errors = []
+    for _ in range(4):
+        model.zero_grad()
+        model(values).real.backward()
+        errors.append(torch.cat([weight.grad for weight in model.parameters()]) - values.conj())
+    assert rms(sum(errors).abs()) < 1.15 * rms(errors[0].abs())
+
+
+def test_a_model_with_the_hook_can_be_copied():
+    model = DistributedDataParallel(Linear(torch.float32))
+    state = allfold.CompressionState(group=dist.group.WORLD)
+    model.register_comm_hook(state, allfold.compression_hook)
+    model(torch.ones(sum(SIZES))).backward()
+    assert copy.deepcopy(model)(torch.ones(sum(SIZES))) == 0
+
+
 def test_ranks_that_disagree_get_an_error(group):
     job = Job(group, "bfloat16" if group.rank() == 1 else "int8")
     with pytest.raises(RuntimeError, match=r"disagree on the compression.*int8.*bfloat16"):
@@ -165,4 +207,4 @@ def test_the_variable_compresses_a_group_but_not_its_shards(monkeypatch, size):
     dist.all_reduce(values, group=group)
     assert not values.equal(exact)
     assert ((values - exact).abs() <= (exact + 32 * size) / 120).all()
-    assert "int8 compression, bandwidth" in allfold.describe(group)
+    assert "int8 compression" in allfold.describe(group)
