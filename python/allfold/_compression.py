@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import GradBucket
 
 from . import _native
 from ._groups import backend_of
@@ -37,13 +38,13 @@ class CompressionState:
         self._residuals.clear()
         self._overflowed = False
 
-    def _enter(self, bucket: dist.GradBucket) -> None:
+    def _enter(self, bucket: GradBucket) -> None:
         # The last step was skipped, and the loss scale has changed: no bucket's errors are of use.
         if self._overflowed and bucket.index() <= self._last_index:
             self.reset()
         self._last_index = bucket.index()
 
-    def _residual_of(self, bucket: dist.GradBucket, group: dist.ProcessGroup) -> torch.Tensor:
+    def _residual_of(self, bucket: GradBucket, group: dist.ProcessGroup) -> torch.Tensor:
         parameters = bucket.parameters()
         layout = (id(group), group.size(), *map(id, parameters))
         known = self._residuals.get(parameters[0])
@@ -71,7 +72,7 @@ class CompressionState:
 
 
 def compression_hook(
-    state: CompressionState, bucket: dist.GradBucket
+    state: CompressionState, bucket: GradBucket
 ) -> torch.futures.Future[torch.Tensor]:
     """Averages a bucket, compressed between hosts and with error feedback.
 
