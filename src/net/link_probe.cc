@@ -6,6 +6,8 @@
 namespace allfold::detail {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 constexpr uint32_t kMostMessages = 4;
 constexpr Nanoseconds kMostUnattended = std::chrono::microseconds(200);
 constexpr size_t kSmallestMessage = 32 * kKiB;
@@ -59,13 +61,15 @@ std::string LinkProbe::describe() const {
   };
   return concat("bandwidth ", bandwidthText(link_->byteTime), origin(pinned_.byteTime),
                 ", latency ", latencyText(link_->latency), origin(pinned_.latency), " of which ",
-                latencyText(link_->overhead), " is overhead");
+                latencyText(link_->overhead), " is overhead",
+                duration_.count() > 0 ? concat("; measuring took ", duration_.count(), " ms") : "");
 }
 
 void LinkProbe::find(const Maximum& maximum) {
-  const Nanoseconds start = policy_.unattended;
+  const Clock::time_point start = Clock::now();
+  const Nanoseconds unattended = policy_.unattended;
   const auto wasHeldUp = [&] {
-    uint32_t held = policy_.unattended - start > kMostUnattended ? 1 : 0;
+    uint32_t held = policy_.unattended - unattended > kMostUnattended ? 1 : 0;
     maximum({&held, 1});
     return held != 0;
   };
@@ -81,6 +85,7 @@ void LinkProbe::find(const Maximum& maximum) {
   }
   const Link measured = measure(maximum);
   if (!wasHeldUp()) {
+    duration_ = std::chrono::ceil<std::chrono::milliseconds>(Clock::now() - start);
     Measurements::all().put(network_.name(), measured);
     adopt(measured);
   }
@@ -173,7 +178,7 @@ uint32_t LinkProbe::time(const Traffic& traffic, size_t rounds) {
     }
     return std::span(messages).subspan(first, count);
   };
-  const auto start = std::chrono::steady_clock::now();
+  const auto start = Clock::now();
   for (size_t round = 0; round < rounds; ++round) {
     const std::span sends = messagesOf(round, true);
     const std::span receives = messagesOf(round, false);
@@ -182,7 +187,7 @@ uint32_t LinkProbe::time(const Traffic& traffic, size_t rounds) {
       network_.wait(policy_);
     }
   }
-  const auto total = Nanoseconds(std::chrono::steady_clock::now() - start).count();
+  const auto total = Nanoseconds(Clock::now() - start).count();
   return static_cast<uint32_t>(std::min<uint64_t>(total / rounds, UINT32_MAX));
 }
 

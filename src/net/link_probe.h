@@ -64,6 +64,7 @@ class LinkProbe {
   Scratch buffers_;
   std::optional<Link> link_;
   bool reused_ = false;
+  std::chrono::milliseconds duration_{};
   uint64_t calls_ = 0;
   uint64_t dueAt_ = 0;
 };

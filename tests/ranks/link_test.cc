@@ -12,13 +12,13 @@ using testing::Not;
 
 constexpr Pair kSum{DataType::float32, Op::sum};
 
-/// Without where they came from.
+/// Without where they came from, and how long that took.
 std::string figuresOf(Communicator& comm) {
   std::string text = comm.describeLink();
   for (size_t open = text.find('('); open != std::string::npos; open = text.find('(')) {
     text.erase(open, text.find(')') + 1 - open);
   }
-  return text;
+  return text.substr(0, text.find(';'));
 }
 
 TEST(Link, IsFoundWhenFirstNeededAndAlikeOnAllRanks) {
