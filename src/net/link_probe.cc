@@ -166,7 +166,7 @@ uint32_t LinkProbe::time(const Traffic& traffic, size_t rounds) {
   const int hosts = topology_.hostCount();
   const int host = topology_.hostOf(network_.rank());
   const auto index = static_cast<size_t>(topology_.indexOnHost(network_.rank()));
-  std::array<Message, 2 * kMostMessages> messages{};
+  std::array<Message, size_t{2} * kMostMessages> messages{};
   const auto messagesOf = [&](size_t round, bool sends) {
     const std::span peers = topology_.members((host + (sends ? 1 : hosts - 1)) % hosts);
     const size_t pairs = std::min({traffic.ranks, peers.size(), topology_.members(host).size()});
