@@ -108,8 +108,7 @@ Link LinkProbe::recall(const Maximum& maximum) const {
 // Ranks that have just started may still share a core, so the latency gets a second chance.
 Link LinkProbe::measure(const Maximum& maximum) {
   const bool sendsLarge = pinned_.byteTime == 0 && topology_.indexOnHost(network_.rank()) == 0;
-  const size_t bytes = sendsLarge ? 2 * kLargestMessage : kKiB;
-  std::memset(buffers_.reserve(bytes), 0, bytes);
+  std::memset(buffers_.reserve(sendsLarge ? 2 * kLargestMessage : kKiB), 0, kKiB);
   SmallRounds least;
   timeSmallRounds(least, maximum);
   const uint32_t byteTime = pinned_.byteTime == 0 ? measureByteTime(least.single, maximum) : 0;
@@ -137,26 +136,32 @@ void LinkProbe::timeSmallRounds(SmallRounds& least, const Maximum& maximum) {
 }
 
 // Messages double until one lasts long enough to time. By then TCP's window is open, and a rate
-// limiter has spent its burst. Any pause lets that grow back, so the median of three counts.
+// limiter has spent its burst. Any pause lets that grow back, so the median of three more counts.
 uint32_t LinkProbe::measureByteTime(uint32_t latency, const Maximum& maximum) {
-  const uint64_t longEnough = std::max<uint64_t>(3'000'000, uint64_t{8} * latency);
+  const uint64_t longEnough = std::max<uint64_t>(1'500'000, uint64_t{6} * latency);
   const auto slowest = [&](uint32_t own) {
     maximum({&own, 1});
     return own;
   };
+  const bool sends = topology_.indexOnHost(network_.rank()) == 0;
   for (size_t bytes = kSmallestMessage;; bytes *= 2) {
-    const auto once = [&] { return time({1, 1, bytes}, 1); };
+    if (sends) {
+      std::memset(buffers_.data(), 0, 2 * bytes);  // Also maps the pages.
+    }
+    const uint32_t first = slowest(time({1, 1, bytes}, 1));
     const bool isLast = bytes == kLargestMessage;
-    if (slowest(once()) < longEnough && !isLast) {
+    if (first < 2 * longEnough && !isLast) {
       continue;
     }
-    if (const uint64_t each = slowest(medianOf({once(), once(), once()}));
+    const Traffic traffic{1, 1, first < 2 * longEnough ? bytes : bytes / 2};
+    if (const uint64_t each =
+            slowest(medianOf({time(traffic, 1), time(traffic, 1), time(traffic, 1)}));
         each >= longEnough / 2 || isLast) {
       // A limiter makes up for the latency. Where that is a small part, it is safer left in.
       const uint64_t sending =
           each - (each < longEnough / 2 ? std::min<uint64_t>(latency, each / 2) : 0);
       return static_cast<uint32_t>(
-          std::clamp<uint64_t>(1000 * sending / bytes, 1, Link::kMostByteTime));
+          std::clamp<uint64_t>(1000 * sending / traffic.bytes, 1, Link::kMostByteTime));
     }
   }
 }
