@@ -165,8 +165,8 @@ void ArgumentChecks::averageCompressed(const at::Tensor& tensor, Compression /*c
                                        const std::optional<at::Tensor>& residual) const {
   allreduce(tensor, c10d::ReduceOp::AVG);
   const at::ScalarType wide = tensor.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
-  if (residual && !(residual->is_cpu() && residual->is_contiguous() &&
-                    residual->scalar_type() == wide && residual->numel() == tensor.numel())) {
+  if (residual && (!residual->is_cpu() || !residual->is_contiguous() ||
+                   residual->scalar_type() != wide || residual->numel() != tensor.numel())) {
     detail::refuse("the residual must be ", tensor.numel(), " contiguous values of ", wide,
                    " on the CPU");
   }
