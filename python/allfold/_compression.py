@@ -18,6 +18,13 @@ class _Residual:
     values: torch.Tensor
 
 
+def _reals_of(bucket: GradBucket) -> torch.Tensor:
+    """Newer versions of torch give a complex bucket in this form themselves."""
+    buffer = bucket.buffer()
+    is_dense_complex = buffer.is_complex() and not buffer.is_sparse
+    return torch.view_as_real(buffer).view(-1) if is_dense_complex else buffer
+
+
 class CompressionState:
     """The state of `compression_hook` for one model. `group` is the one that DDP was given."""
 
@@ -53,7 +60,7 @@ class CompressionState:
 
         # DDP has rebuilt its buckets. An old residual may lie where another rank now compresses,
         # so it goes into the gradient instead.
-        buffer = bucket.buffer()
+        buffer = _reals_of(bucket)
         dtype = torch.promote_types(buffer.dtype, torch.float32)
         residual = _Residual(layout, torch.zeros(buffer.numel(), dtype=dtype, device="cpu"))
         offset = 0
@@ -81,7 +88,8 @@ def compression_hook(
     backend = backend_of(state._group)
     group = dist.group.WORLD if state._group is None else state._group
     assert isinstance(group, dist.ProcessGroup)
-    buffer = bucket.buffer()
+    buffer = _reals_of(bucket)
+    result = bucket.buffer()
     feeds_back = backend.spans_hosts() and state._compression != "none"
     state._enter(bucket)
     if backend.takes(buffer):
@@ -94,7 +102,7 @@ def compression_hook(
         average = done.value()[0]
         if feeds_back:
             state._note_overflow(average)
-        return average
+        return average if average.is_sparse else result
 
     # Torch's own `then`: the callback makes no call, so the next bucket need not wait for it.
     return torch._C.Future.then(future, finish)  # type: ignore[return-value]
