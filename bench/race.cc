@@ -80,10 +80,7 @@ class Race {
     }
     takeTurns(entries);
 
-    entries.front().restore();
-    entries.front().call();
-    std::string choice = comm_.describeLastCall();
-    Row row{workload, finish(entries.front()), {}, std::move(choice)};
+    Row row{workload, finish(entries.front()), {}, choice_};
     for (Entry& entry : std::span(entries).subspan(1)) {
       row.peers.push_back(entry.call ? std::optional(finish(entry)) : std::nullopt);
     }
@@ -145,6 +142,9 @@ class Race {
             entry.call();
           }
           double time = timeCalls(entry, calls).count();
+          if (&entry == entries.data()) {
+            choice_ = comm_.describeLastCall();
+          }
           comm_.allreduce(&time, &time, 1, allfold::Op::max);
           entry.times.push_back(time / calls);
           spent += time;
@@ -198,6 +198,7 @@ class Race {
   allfold::Communicator& comm_;
   allfold::Collectives calls_;  // The communicator's, on the memory that is timed.
   std::span<const Contender> peers_;
+  std::string choice_;  // How allfold ran its last timed call.
 };
 
 }  // namespace

@@ -40,10 +40,6 @@ constexpr auto kBitsPer = std::to_array<Named<double>>({
     {"bytes/sec", 8},
 });
 
-bool isAutomatic(std::string_view text) {
-  return normalize(text) == "auto" || normalize(text) == "automatic";
-}
-
 /// Of "b/s" or "bps" after a prefix. Only the case of the b tells bits from bytes, so it counts
 /// only where the letters around it show that case has been kept.
 double bitsInAbbreviation(std::string_view text) {
@@ -58,9 +54,6 @@ double bitsInAbbreviation(std::string_view text) {
 }  // namespace
 
 uint32_t parseLatency(std::string_view text) {
-  if (isAutomatic(text)) {
-    return 0;
-  }
   const auto [number, unit] = splitQuantity(text);
   const double latency = number * valueIn(kNanosecondsPer, unit).value_or(0);
   if (latency >= 1 && latency <= Link::kMostLatency) {
@@ -71,9 +64,6 @@ uint32_t parseLatency(std::string_view text) {
 }
 
 uint32_t parseBandwidth(std::string_view text) {
-  if (isAutomatic(text)) {
-    return 0;
-  }
   const auto [number, unit] = splitQuantity(text);
   for (const auto& [prefix, scale] : kPrefixes) {
     if (unit.starts_with(prefix)) {

@@ -92,6 +92,13 @@ std::optional<std::string_view> variable(const char* name) {
   return text.substr(first, text.find_last_not_of(kSpaces) + 1 - first);
 }
 
+/// For a variable whose default is called auto: empty for that too.
+std::optional<std::string_view> unlessAutomatic(const char* name) {
+  const auto text = variable(name);
+  const std::string word = normalize(text.value_or(""));
+  return word == "auto" || word == "automatic" ? std::nullopt : text;
+}
+
 template <typename T, size_t N>
 T choose(const std::optional<T>& option, const char* name, const std::array<Named<T>, N>& table,
          T fallback) {
@@ -112,11 +119,8 @@ std::chrono::milliseconds parseTimeout(std::string_view text) {
          "10min or 1h, or 0 for no limit");
 }
 
-std::optional<size_t> parseThreads(std::string_view text) {
+size_t parseThreads(std::string_view text) {
   constexpr size_t kMost = 64;
-  if (const std::string word = normalize(text); word == "auto" || word == "automatic") {
-    return std::nullopt;
-  }
   size_t threads = 0;
   const char* end = std::to_address(text.end());
   if (std::from_chars(std::to_address(text.begin()), end, threads).ptr != end || threads < 1 ||
@@ -199,11 +203,15 @@ Settings resolveSettings(const Options& options) {
   if (settings.compression > Compression::int8) {
     refuse("the compression is outside its enumeration");
   }
-  settings.pinnedLink = {parseLatency(variable("ALLFOLD_LATENCY").value_or("auto")),
-                         parseBandwidth(variable("ALLFOLD_BANDWIDTH").value_or("auto"))};
+  if (const auto text = unlessAutomatic("ALLFOLD_LATENCY")) {
+    settings.pinnedLink.latency = parseLatency(*text);
+  }
+  if (const auto text = unlessAutomatic("ALLFOLD_BANDWIDTH")) {
+    settings.pinnedLink.byteTime = parseBandwidth(*text);
+  }
   settings.sharedMemory = choose(options.sharedMemory, "ALLFOLD_SHM", kSwitches, true);
   settings.glooSyncPairs = choose(options.glooSyncPairs, "ALLFOLD_GLOO_SYNC", kSwitches, true);
-  if (const auto text = variable("ALLFOLD_THREADS")) {
+  if (const auto text = unlessAutomatic("ALLFOLD_THREADS")) {
     settings.threads = parseThreads(*text);
   }
   settings.singleCopy = choose<bool>(std::nullopt, "ALLFOLD_SINGLE_COPY", kSwitches, true);
