@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(allfold VERSION 0.2.0 LANGUAGES CXX
+project(allfold VERSION 0.3.0 LANGUAGES CXX
         DESCRIPTION "Fast, reproducible reductions for Gloo and MPI")
 
 option(ALLFOLD_GLOO "Build the Gloo plugin" ON)

@@ -70,6 +70,10 @@ function(bundle target)
 endfunction()
 
 bundle(allfold)
+# The name that users link to, whatever the version. A wheel cannot hold a symbolic link, so this is
+# a linker script.
+file(GENERATE OUTPUT liballfold.so CONTENT "INPUT($<TARGET_SONAME_FILE_NAME:allfold>)\n")
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/liballfold.so DESTINATION allfold/lib COMPONENT python)
 if(TARGET allfold_cuda)
   find_package(CUDAToolkit REQUIRED)
   target_compile_definitions(_native PRIVATE ALLFOLD_HAS_CUDA)
@@ -81,7 +85,7 @@ endif()
 find_package(Gloo CONFIG QUIET)
 if(Gloo_FOUND)
   file(GLOB adapter CONFIGURE_DEPENDS ../src/gloo/*.cc)
-  list(FILTER adapter EXCLUDE REGEX "drop_in|short_options")
+  list(FILTER adapter EXCLUDE REGEX drop_in)
   add_library(allfold_own_gloo MODULE own_gloo/connect.cc ${adapter})
   # A command of its own, for clang-tidy.
   set_source_files_properties(own_gloo/connect.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -55,8 +55,9 @@ endif()
 function(allfold_library target name)
   add_library(${target} SHARED ${ARGN})
   add_library(allfold::${name} ALIAS ${target})
+  # Binary layouts change between minor versions, so each has a soname of its own.
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} VERSION ${PROJECT_VERSION}
-                                             SOVERSION ${PROJECT_VERSION_MAJOR})
+                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
   target_link_libraries(${target} PRIVATE allfold_private)
   # Hidden visibility does not reach the standard library's templates. A folder may have its own map.
   set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
@@ -88,15 +89,14 @@ target_include_directories(allfold PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 if(ALLFOLD_GLOO)
   allfold_library(allfold_gloo gloo
     gloo/connect.cc gloo/copy_context.cc gloo/drop_in.cc gloo/io_thread.cc gloo/pair_transport.cc
-    gloo/peer_watch.cc gloo/short_options.cc gloo/staged_transport.cc gloo/sync_transport.cc)
+    gloo/peer_watch.cc gloo/staged_transport.cc gloo/sync_transport.cc)
   target_link_libraries(allfold_gloo PUBLIC allfold gloo)
   target_compile_options(allfold_gloo PRIVATE -idirafter${CMAKE_CURRENT_SOURCE_DIR}/gloo/stand_in)
 endif()
 
 if(ALLFOLD_MPI)
   allfold_library(allfold_mpi mpi
-    mpi/connect.cc mpi/fibers.cc mpi/ops.cc mpi/private_comm.cc mpi/short_options.cc
-    mpi/transport.cc)
+    mpi/connect.cc mpi/fibers.cc mpi/ops.cc mpi/private_comm.cc mpi/transport.cc)
   target_link_libraries(allfold_mpi PUBLIC allfold MPI::MPI_CXX)
   add_subdirectory(preload)
   add_subdirectory(c)

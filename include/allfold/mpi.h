@@ -12,7 +12,7 @@ namespace allfold {
 
 /// A communicator over the ranks of an intracommunicator. Collective. It works on a duplicate, so
 /// `comm` may be used or freed afterwards. It may be destroyed after MPI_Finalize, but not used.
-ALLFOLD_READS_OPTIONS ALLFOLD_API Communicator fromMpi(MPI_Comm comm, const Options& options = {});
+ALLFOLD_API Communicator fromMpi(MPI_Comm comm, const Options& options = {});
 
 // MPI_Finalize frees the handles below. MPI's own algorithms keep nothing but elements, so a
 // reduction with load and finish steps, such as Op::avg, is refused. An operation cannot return an

@@ -1,6 +1,4 @@
 // fromGloo(): a private context, and the transport that all ranks can use on it.
-#include "gloo/connect.h"
-
 #include <allfold/gloo.h>
 
 #include <gloo/transport/tcp/device.h>
@@ -191,11 +189,7 @@ std::unique_ptr<Transport> connectSubgroup(::gloo::Context& context, const Subgr
 }  // namespace detail
 
 Communicator fromGloo(const std::shared_ptr<::gloo::Context>& context, const Options& options) {
-  return detail::communicatorOver(context, options);
-}
-
-Communicator detail::communicatorOver(const std::shared_ptr<::gloo::Context>& context,
-                                      const Options& options) {
+  using namespace detail;
   if (!context) {
     refuse("fromGloo: the context is null");
   }

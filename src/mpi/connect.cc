@@ -1,6 +1,4 @@
 // fromMpi(): a transport on a duplicate of the caller's communicator.
-#include "mpi/connect.h"
-
 #include <allfold/mpi.h>
 
 #include "base/scratch.h"
@@ -39,11 +37,8 @@ void joinToFail(MPI_Comm comm, const Options& options) noexcept try {
 }  // namespace
 }  // namespace detail
 
-Communicator fromMpi(MPI_Comm comm, const Options& options) {
-  return detail::communicatorOver(comm, options);
-}
-
-Communicator detail::communicatorOver(MPI_Comm comm, const Options& options) try {
+Communicator fromMpi(MPI_Comm comm, const Options& options) try {
+  using namespace detail;
   requireRunningMpi();
   if (comm == MPI_COMM_NULL) {
     refuse("fromMpi: the communicator is MPI_COMM_NULL");
@@ -78,7 +73,7 @@ Communicator detail::communicatorOver(MPI_Comm comm, const Options& options) try
   }
   throw std::move(*error);
 } catch (const std::bad_alloc&) {
-  throw currentError();
+  throw detail::currentError();
 }
 
 }  // namespace allfold

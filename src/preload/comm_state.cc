@@ -1,7 +1,5 @@
 #include "preload/comm_state.h"
 
-#include <allfold/mpi.h>
-
 #include <atomic>
 
 #include "mpi/status.h"
@@ -48,14 +46,6 @@ MPI_Comm create(MPI_Comm comm, const Group& group) {
   MPI_Comm made = MPI_COMM_NULL;
   checkMpi(PMPI_Comm_create(comm, group.get(), &made), "MPI_Comm_create");
   return made;
-}
-
-// Every version takes these steps when it meets another, and then finds the words.
-Communicator meetOtherVersion(MPI_Comm comm, const Group& group) {
-  MPI_Comm bare = create(comm, group);
-  const std::unique_ptr<MPI_Comm, decltype(&PMPI_Comm_free)> owner(&bare, PMPI_Comm_free);
-  PMPI_Comm_set_errhandler(bare, MPI_ERRORS_RETURN);
-  return fromMpi(bare, environment().options);
 }
 
 size_t costOf(size_t bytes, const ProgramComm& comm) {
@@ -266,10 +256,6 @@ void CommState::keep(Communicator communicator) {
 // Making a communicator can wait for the program's other threads and requests, so it is done only
 // where it is both needed and safe.
 Communicator CommState::setUp(Headers& headers) {
-  if (!headers.sameVersion()) {
-    headerIsNext_ = false;
-    return meetOtherVersion(comm_.handle, entry_.group);
-  }
   entry_.transport = nullptr;
   const auto connect = [&](const detail::Settings& settings) -> std::unique_ptr<detail::Transport> {
     if (headers.shouldCreate()) {

@@ -9,7 +9,6 @@
 #include "preload/group.h"
 #include "preload/operations.h"
 #include "preload/report.h"
-#include "topology/rendezvous.h"
 
 namespace allfold::preload {
 namespace {
@@ -19,17 +18,17 @@ using detail::Collective;
 struct Summary {
   uint64_t count;
   Collective collective;
-  std::array<uint8_t, 2> reduction;
-  uint8_t numerics;  // The compression above the mode.
+  Mode mode;
+  Compression compression;
   Algorithm algorithm;
-  uint8_t bcubeBase;
-  uint16_t protocol;
+  uint16_t bcubeBase;
+  uint16_t reduction;
 
   bool operator==(const Summary&) const = default;
 };
 
-/// The inline input follows it. Their size does not depend on the current call, nor at first on the
-/// version, so that ranks that disagree still meet.
+/// The inline input follows it. Their size does not depend on the current call, so that ranks that
+/// disagree still meet.
 struct CallHeader {
   Summary summary;
   uint64_t serial;
@@ -46,16 +45,10 @@ struct CallHeader {
   int32_t root;
   uint32_t counts;  // A digest.
 };
-static_assert(sizeof(CallHeader) + ProgramComm::kLeastInlineBytes == 128 &&
-              std::has_unique_object_representations_v<CallHeader>);
+static_assert(std::has_unique_object_representations_v<CallHeader>);
 
 // Of all ranks' inline inputs. Beyond it, a reduction of MPI's is the faster.
 constexpr size_t kMostInlineBytes = 6 * detail::kKiB;
-
-uint8_t numericsOf(const Options& options) {
-  return static_cast<uint8_t>(static_cast<int>(options.compression.value_or(Compression{})) << 4 |
-                              static_cast<int>(options.mode.value_or(Mode{})));
-}
 
 size_t pitchOf(const ProgramComm& comm) {
   return sizeof(CallHeader) + comm.inlineBytes;
@@ -135,14 +128,13 @@ void Headers::exchange(const SetUpStatus& status) {
   const Environment& settings = environment();
   const Options& options = settings.options;
   const auto timeout = options.timeout.value_or(std::chrono::milliseconds::zero());
-  const uint32_t code = codeOf(arguments_.reduction);
   const CallHeader own{.summary = {arguments_.count,
                                    arguments_.collective,
-                                   {static_cast<uint8_t>(code >> 8), static_cast<uint8_t>(code)},
-                                   numericsOf(options),
+                                   options.mode.value_or(Mode{}),
+                                   options.compression.value_or(Compression{}),
                                    options.algorithm.value_or(Algorithm{}),
-                                   static_cast<uint8_t>(options.bcubeBase.value_or(0)),
-                                   detail::kProtocol},
+                                   static_cast<uint16_t>(options.bcubeBase.value_or(0)),
+                                   static_cast<uint16_t>(codeOf(arguments_.reduction))},
                        .serial = status.serial,
                        .spent = status.spent,
                        .full = status.full,
@@ -180,14 +172,11 @@ void Headers::exchange(const SetUpStatus& status) {
     status_.full = status_.full || header.full;
     agreed_ = agreed_ && header.validSettings && header.summary == own.summary &&
               header.root == own.root && header.counts == own.counts;
-    sameVersion_ = sameVersion_ && header.summary.protocol == own.summary.protocol;
     oneHost_ = oneHost_ && header.host == own.host && header.host != 0;
     allMayCreate_ = allMayCreate_ && header.mayCreate;
   }
-  if (sameVersion_) {
-    comm_.mayBlock = oneHost_ && !anyHasTimeout;
-    learnAboutJob(comm_, anyHasThreads, allReport);
-  }
+  comm_.mayBlock = oneHost_ && !anyHasTimeout;
+  learnAboutJob(comm_, anyHasThreads, allReport);
 }
 
 const std::byte* Headers::inputOf(size_t rank) const {

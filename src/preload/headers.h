@@ -43,7 +43,6 @@ class Headers {
   /// Whether all made the same call, under the same valid settings.
   bool agreed() const { return agreed_; }
 
-  bool sameVersion() const { return sameVersion_; }
   bool oneHost() const { return oneHost_; }
 
   /// Whether the ranks need a network, and all can make a communicator for it.
@@ -66,7 +65,6 @@ class Headers {
   int failedRank_ = Error::kNoRank;
   bool anyRefuses_ = false;
   bool agreed_ = true;
-  bool sameVersion_ = true;
   bool oneHost_ = true;
   bool allMayCreate_ = true;
 };

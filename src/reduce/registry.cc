@@ -53,11 +53,8 @@ uint32_t idOf(const Custom& custom) {
 }
 
 void checkLayout(void* handle, const std::filesystem::path& library) {
-  // Libraries built with allfold 0.1 do not say, and have the first layout.
-  static_assert(kReducerLayout >> 48 == 1, "refuse those that do not say");
   void* ask = dlsym(handle, "allfoldReducerLayout");
-  if (const uint64_t layout =
-          ask != nullptr ? reinterpret_cast<uint64_t (*)()>(ask)() : kReducerLayout;
+  if (const uint64_t layout = ask != nullptr ? reinterpret_cast<uint64_t (*)()>(ask)() : 0;
       layout != kReducerLayout) {
     refuse("cannot load reducers from ", library, ": it was built for another layout, with ",
            layout >> 48 != kReducerLayout >> 48 ? "the headers of another version of allfold"

@@ -13,7 +13,7 @@
 namespace allfold::detail {
 
 /// Raise it when anything that ranks exchange or share changes: layouts, schedules or the model.
-inline constexpr uint16_t kProtocol = 5;
+inline constexpr uint16_t kProtocol = 6;
 
 /// Ranks of any two versions must be able to exchange it, so its size and first member are fixed.
 struct Hello {

@@ -19,7 +19,7 @@ def run_suite(tmp_path_factory, pytestconfig):
     reducers = tmp_path_factory.mktemp("reducers") / "reducers.so"
     source = ROOT / "mpi_examples/custom/library.cc"
     compile_ = ["c++", "-std=c++20", "-O2", "-shared", "-fPIC", f"-I{PACKAGE}/include"]
-    subprocess.run([*compile_, source, PACKAGE / "lib/liballfold.so.0", "-o", reducers], check=True)
+    subprocess.run([*compile_, source, PACKAGE / "lib/liballfold.so", "-o", reducers], check=True)
 
     def run(launcher, *selection):
         suite = ["-m", "pytest", "-qx", "-m", pytestconfig.option.markexpr]

@@ -24,11 +24,6 @@ std::atomic<bool> smallSockets{false};
 std::atomic<int> shrunkSockets{0};
 }  // namespace
 
-allfold::Communicator untaggedFromGloo(
-    const std::shared_ptr<gloo::Context>& context,
-    const allfold::Options&
-        options) asm("_ZN7allfold8fromGlooERKSt10shared_ptrIN4gloo7ContextEERKNS_7OptionsE");
-
 // Stands in for a machine whose net.core.wmem_max and rmem_max are tiny.
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 extern "C" int setsockopt(int socket, int level, int name, const void* value,
@@ -330,13 +325,6 @@ TEST(GlooTransport, WorksWithSmallSocketBuffers) {
     }
   }
   smallSockets = false;
-}
-
-TEST(Gloo, AnOlderProgramsOptionsEndBeforeTheCompression) {
-  const Options options{.mode = Mode::relaxed, .compression = Compression::int8};
-  const Communicator comm = untaggedFromGloo(connectContext(), options);
-  EXPECT_EQ(comm.mode(), Mode::relaxed);
-  EXPECT_EQ(comm.compression(), Compression::none);
 }
 
 }  // namespace

@@ -1,7 +1,3 @@
-# What was written or compiled against the last release must keep working.
-set(here ${CMAKE_CURRENT_SOURCE_DIR})
-allfold_test(release.source PROCESSORS 2
-             COMMAND ${here}/examples_test.sh source ${PROJECT_BINARY_DIR} "${CMAKE_PREFIX_PATH}")
-allfold_test(release.binary PROCESSORS 2
-             COMMAND ${here}/examples_test.sh binary ${PROJECT_BINARY_DIR} "${CMAKE_PREFIX_PATH}")
-allfold_test(release.abi FULL PROCESSORS 2 COMMAND ${here}/abi_test.sh)
+# What was written against the last release must keep working once it is rebuilt.
+allfold_test(release.examples PROCESSORS 2 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples_test.sh
+                                                   ${PROJECT_BINARY_DIR} "${CMAKE_PREFIX_PATH}")

@@ -52,7 +52,7 @@ struct Custom {
 /// What a library of reducers has compiled in. Raise the first number when Custom, Steps, Reduction
 /// or DeviceFold change. The sizes tell another standard library, or another mode of it.
 inline constexpr uint64_t kReducerLayout =
-    uint64_t{1} << 48 | sizeof(Custom) << 32 | sizeof(Steps) << 16 | sizeof(std::string);
+    uint64_t{2} << 48 | sizeof(Custom) << 32 | sizeof(Steps) << 16 | sizeof(std::string);
 
 ALLFOLD_API Reduction addReducer(std::string_view name, Custom custom);
 
