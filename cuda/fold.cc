@@ -51,8 +51,10 @@ void enqueue(const Operand& out, std::span<const Operand> sources, size_t count,
 
 }  // namespace
 
-void fold(void* out, std::span<const void* const> sources, size_t count, const Reduction& reduction,
+void fold(Output output, std::span<const void* const> sources, size_t count, const Reduction& reduction,
           cudaStream_t stream) try {
+  checkType(output.pointee, reduction);
+  void* const out = output.data;
   const size_t bytes = checkedBytes(count, checkReduction(reduction, sources.size()));
   checkBuffer(out, bytes, "output");
   std::array<Operand, kMaxSources> operands{};
@@ -66,8 +68,9 @@ void fold(void* out, std::span<const void* const> sources, size_t count, const R
   throw currentError();
 }
 
-void fold(const View<void>& out, std::span<const View<const void>> sources,
+void fold(const OutputView& out, std::span<const View<const void>> sources,
           const Reduction& reduction, cudaStream_t stream) try {
+  checkType(out.pointee, reduction);
   const size_t size = checkReduction(reduction, sources.size());
   const Layout output(out.data, out.shape, size, "output");
   const std::vector<Layout> inputs = output.checkSources(sources);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <allfold/config.h>
+#include <allfold/detail/operands.h>
 #include <allfold/error.h>
 #include <allfold/options.h>
 #include <allfold/types.h>
@@ -53,7 +54,19 @@ enum class Collective : uint8_t {
   shardSum,
 };
 
-/// The arguments of any collective, as the caller gave them. Programs compile its layout in.
+/// For the forms with a count for each rank: those of the input's blocks, and of the output's.
+struct Counts {
+  std::span<const size_t> in{};
+  std::span<const size_t> out{};
+
+  /// Where each block starts, if they do not follow one another. Only for a blocking call that does
+  /// not fold. The adapter vouches that the blocks exist, and that those of the output overlap no
+  /// other, but for this rank's own.
+  std::span<const size_t> inStarts{};
+  std::span<const size_t> outStarts{};
+};
+
+/// The arguments of any collective, as the caller gave them.
 struct Arguments {
   Collective collective;
   const void* in = nullptr;
@@ -65,20 +78,9 @@ struct Arguments {
   const char* localError = nullptr;  // An adapter's reason to refuse the call.
   const Shape* inShape = nullptr;    // Both or neither. With them, `count` is not used.
   const Shape* outShape = nullptr;
+  const Counts* counts = nullptr;  // With them, `count` is not used.
   bool validateOnly = false;          // Only checks that the ranks agree.
   const StreamMark* after = nullptr;  // Set if the buffers are on a GPU.
-};
-
-/// For the forms with a count for each rank: those of the input's blocks, and of the output's.
-struct Counts {
-  std::span<const size_t> in{};
-  std::span<const size_t> out{};
-
-  /// Where each block starts, if they do not follow one another. Only for a blocking call that does
-  /// not fold. The adapter vouches that the blocks exist, and that those of the output overlap no
-  /// other, but for this rank's own.
-  std::span<const size_t> inStarts{};
-  std::span<const size_t> outStarts{};
 };
 
 /// A GPU's stream, as the core sees it.
@@ -152,13 +154,19 @@ class SharedBuffer {
 /// Counts are in elements. Each collective has a typed form, a form for untyped pointers, one for
 /// strided views, and an `Async` form of each. Ranks may use different forms. Those that end in `v`
 /// take a count for each rank, in host memory only, and their blocks follow one another. A typed
-/// pointer or view that contradicts its Reduction is refused. Asynchronous calls run in the order
-/// they were made, and report their errors through the Request; a blocking call first waits for
-/// them.
+/// pointer or view that contradicts its Reduction or DataType is refused. Asynchronous calls run in
+/// the order they were made, and report their errors through the Request; a blocking call first
+/// waits for them.
 ///
 /// A Communicator has these calls for host memory, and cuda::on() gives them for GPU memory. A
 /// Collectives alone owns nothing, and must not outlive its communicator.
 class ALLFOLD_API Collectives {
+  // These take any pointer, or any View.
+  using Input = detail::Input;
+  using Output = detail::Output;
+  using InputView = detail::InputView;
+  using OutputView = detail::OutputView;
+
  public:
   /// An asynchronous call throws if this many have not yet been seen to end. The other ranks'
   /// requests for that call then end with the same error.
@@ -173,10 +181,10 @@ class ALLFOLD_API Collectives {
   void allreduce(detail::Pointer<const T> in, T* out, size_t count, Op op) {
     allreduce(in, out, count, Reduction(dataTypeOf<T>, op));
   }
-  void allreduce(const void* in, void* out, size_t count, const Reduction& reduction) {
-    run({Kind::allreduce, in, out, count, reduction});
+  void allreduce(Input in, Output out, size_t count, const Reduction& reduction) {
+    run(onPointers(Kind::allreduce, in, out, count, reduction));
   }
-  void allreduce(const View<const void>& in, const View<void>& out, const Reduction& reduction) {
+  void allreduce(const InputView& in, const OutputView& out, const Reduction& reduction) {
     run(onViews(Kind::allreduce, in, out, reduction));
   }
 
@@ -193,10 +201,10 @@ class ALLFOLD_API Collectives {
   void reduceScatter(detail::Pointer<const T> in, T* out, size_t count, Op op) {
     reduceScatter(in, out, count, Reduction(dataTypeOf<T>, op));
   }
-  void reduceScatter(const void* in, void* out, size_t count, const Reduction& reduction) {
-    run({Kind::reduceScatter, in, out, count, reduction});
+  void reduceScatter(Input in, Output out, size_t count, const Reduction& reduction) {
+    run(onPointers(Kind::reduceScatter, in, out, count, reduction));
   }
-  void reduceScatter(const View<const void>& in, const View<void>& out,
+  void reduceScatter(const InputView& in, const OutputView& out,
                      const Reduction& reduction) {
     run(onViews(Kind::reduceScatter, in, out, reduction));
   }
@@ -207,11 +215,11 @@ class ALLFOLD_API Collectives {
   void allgather(detail::Pointer<const T> in, T* out, size_t count) {
     allgather(in, out, count, dataTypeOf<T>);
   }
-  void allgather(const void* in, void* out, size_t count, DataType type) {
-    run({Kind::allgather, in, out, count, {type, Op::sum}});
+  void allgather(Input in, Output out, size_t count, DataType type) {
+    run(onPointers(Kind::allgather, in, out, count, type));
   }
-  void allgather(const View<const void>& in, const View<void>& out, DataType type) {
-    run(onViews(Kind::allgather, in, out, {type, Op::sum}));
+  void allgather(const InputView& in, const OutputView& out, DataType type) {
+    run(onViews(Kind::allgather, in, out, type));
   }
 
   /// As allreduce, but only the root's `out` is written. Other ranks may pass null for it, or any
@@ -220,10 +228,10 @@ class ALLFOLD_API Collectives {
   void reduce(const T* in, detail::Pointer<T> out, size_t count, Op op, int root) {
     reduce(in, out, count, Reduction(dataTypeOf<T>, op), root);
   }
-  void reduce(const void* in, void* out, size_t count, const Reduction& reduction, int root) {
-    run({Kind::reduce, in, out, count, reduction, root});
+  void reduce(Input in, Output out, size_t count, const Reduction& reduction, int root) {
+    run(onPointers(Kind::reduce, in, out, count, reduction, root));
   }
-  void reduce(const View<const void>& in, const View<void>& out, const Reduction& reduction,
+  void reduce(const InputView& in, const OutputView& out, const Reduction& reduction,
               int root) {
     run(onViews(Kind::reduce, in, out, reduction, root));
   }
@@ -233,11 +241,11 @@ class ALLFOLD_API Collectives {
   void broadcast(T* data, size_t count, int root) {
     broadcast(data, count, dataTypeOf<T>, root);
   }
-  void broadcast(void* data, size_t count, DataType type, int root) {
-    run({Kind::broadcast, data, data, count, {type, Op::sum}, root});
+  void broadcast(Output data, size_t count, DataType type, int root) {
+    run(onPointers(Kind::broadcast, data, data, count, type, root));
   }
-  void broadcast(const View<void>& data, DataType type, int root) {
-    run(onViews(Kind::broadcast, data, data, {type, Op::sum}, root));
+  void broadcast(const OutputView& data, DataType type, int root) {
+    run(onViews(Kind::broadcast, data, data, type, root));
   }
 
   /// As allgather, but only the root's `out` is written. Other ranks may pass null for it, or any
@@ -246,11 +254,11 @@ class ALLFOLD_API Collectives {
   void gather(const T* in, detail::Pointer<T> out, size_t count, int root) {
     gather(in, out, count, dataTypeOf<T>, root);
   }
-  void gather(const void* in, void* out, size_t count, DataType type, int root) {
-    run({Kind::gather, in, out, count, {type, Op::sum}, root});
+  void gather(Input in, Output out, size_t count, DataType type, int root) {
+    run(onPointers(Kind::gather, in, out, count, type, root));
   }
-  void gather(const View<const void>& in, const View<void>& out, DataType type, int root) {
-    run(onViews(Kind::gather, in, out, {type, Op::sum}, root));
+  void gather(const InputView& in, const OutputView& out, DataType type, int root) {
+    run(onViews(Kind::gather, in, out, type, root));
   }
 
   /// The root's `in` has size() blocks of `count` elements, and rank r's `out` becomes block r.
@@ -260,11 +268,11 @@ class ALLFOLD_API Collectives {
   void scatter(detail::Pointer<const T> in, T* out, size_t count, int root) {
     scatter(in, out, count, dataTypeOf<T>, root);
   }
-  void scatter(const void* in, void* out, size_t count, DataType type, int root) {
-    run({Kind::scatter, in, out, count, {type, Op::sum}, root});
+  void scatter(Input in, Output out, size_t count, DataType type, int root) {
+    run(onPointers(Kind::scatter, in, out, count, type, root));
   }
-  void scatter(const View<const void>& in, const View<void>& out, DataType type, int root) {
-    run(onViews(Kind::scatter, in, out, {type, Op::sum}, root));
+  void scatter(const InputView& in, const OutputView& out, DataType type, int root) {
+    run(onViews(Kind::scatter, in, out, type, root));
   }
 
   /// Both buffers have size() blocks of `count` elements. Block r of `in` goes to rank r, and block
@@ -273,11 +281,11 @@ class ALLFOLD_API Collectives {
   void alltoall(detail::Pointer<const T> in, T* out, size_t count) {
     alltoall(in, out, count, dataTypeOf<T>);
   }
-  void alltoall(const void* in, void* out, size_t count, DataType type) {
-    run({Kind::alltoall, in, out, count, {type, Op::sum}});
+  void alltoall(Input in, Output out, size_t count, DataType type) {
+    run(onPointers(Kind::alltoall, in, out, count, type));
   }
-  void alltoall(const View<const void>& in, const View<void>& out, DataType type) {
-    run(onViews(Kind::alltoall, in, out, {type, Op::sum}));
+  void alltoall(const InputView& in, const OutputView& out, DataType type) {
+    run(onViews(Kind::alltoall, in, out, type));
   }
 
   /// In these four, block r has counts[r] elements. All ranks give the same counts.
@@ -285,39 +293,34 @@ class ALLFOLD_API Collectives {
   void reduceScatterv(detail::Pointer<const T> in, T* out, std::span<const size_t> counts, Op op) {
     reduceScatterv(in, out, counts, Reduction(dataTypeOf<T>, op));
   }
-  void reduceScatterv(const void* in, void* out, std::span<const size_t> counts,
+  void reduceScatterv(Input in, Output out, std::span<const size_t> counts,
                       const Reduction& reduction) {
-    run({Kind::reduceScatter, in, out, 0, reduction}, {counts});
-  }
-  template <typename In, typename Out>
-  void reduceScatterv(In* in, Out* out, std::span<const size_t> counts,
-                      const Reduction& reduction) {
-    run(typed<In, Out>({Kind::reduceScatter, in, out, 0, reduction}), {counts});
+    run(withCounts(onPointers(Kind::reduceScatter, in, out, 0, reduction), {counts}));
   }
 
   template <Element T>
   void allgatherv(detail::Pointer<const T> in, T* out, std::span<const size_t> counts) {
     allgatherv(in, out, counts, dataTypeOf<T>);
   }
-  void allgatherv(const void* in, void* out, std::span<const size_t> counts, DataType type) {
-    run({Kind::allgather, in, out, 0, {type, Op::sum}}, {{}, counts});
+  void allgatherv(Input in, Output out, std::span<const size_t> counts, DataType type) {
+    run(withCounts(onPointers(Kind::allgather, in, out, 0, type), {{}, counts}));
   }
 
   template <Element T>
   void gatherv(const T* in, detail::Pointer<T> out, std::span<const size_t> counts, int root) {
     gatherv(in, out, counts, dataTypeOf<T>, root);
   }
-  void gatherv(const void* in, void* out, std::span<const size_t> counts, DataType type, int root) {
-    run({Kind::gather, in, out, 0, {type, Op::sum}, root}, {{}, counts});
+  void gatherv(Input in, Output out, std::span<const size_t> counts, DataType type, int root) {
+    run(withCounts(onPointers(Kind::gather, in, out, 0, type, root), {{}, counts}));
   }
 
   template <Element T>
   void scatterv(detail::Pointer<const T> in, T* out, std::span<const size_t> counts, int root) {
     scatterv(in, out, counts, dataTypeOf<T>, root);
   }
-  void scatterv(const void* in, void* out, std::span<const size_t> counts, DataType type,
+  void scatterv(Input in, Output out, std::span<const size_t> counts, DataType type,
                 int root) {
-    run({Kind::scatter, in, out, 0, {type, Op::sum}, root}, {counts});
+    run(withCounts(onPointers(Kind::scatter, in, out, 0, type, root), {counts}));
   }
 
   /// This rank sends sendCounts[r] elements to rank r, whose receiveCounts must expect as many.
@@ -327,9 +330,9 @@ class ALLFOLD_API Collectives {
                  std::span<const size_t> receiveCounts) {
     alltoallv(in, out, sendCounts, receiveCounts, dataTypeOf<T>);
   }
-  void alltoallv(const void* in, void* out, std::span<const size_t> sendCounts,
+  void alltoallv(Input in, Output out, std::span<const size_t> sendCounts,
                  std::span<const size_t> receiveCounts, DataType type) {
-    run({Kind::alltoallv, in, out, 0, {type, Op::sum}}, {sendCounts, receiveCounts});
+    run(withCounts(onPointers(Kind::alltoallv, in, out, 0, type), {sendCounts, receiveCounts}));
   }
 
   /// Returns once every rank has called it.
@@ -339,10 +342,10 @@ class ALLFOLD_API Collectives {
   Request allreduceAsync(detail::Pointer<const T> in, T* out, size_t count, Op op) {
     return allreduceAsync(in, out, count, Reduction(dataTypeOf<T>, op));
   }
-  Request allreduceAsync(const void* in, void* out, size_t count, const Reduction& reduction) {
-    return start({Kind::allreduce, in, out, count, reduction});
+  Request allreduceAsync(Input in, Output out, size_t count, const Reduction& reduction) {
+    return start(onPointers(Kind::allreduce, in, out, count, reduction));
   }
-  Request allreduceAsync(const View<const void>& in, const View<void>& out,
+  Request allreduceAsync(const InputView& in, const OutputView& out,
                          const Reduction& reduction) {
     return start(onViews(Kind::allreduce, in, out, reduction));
   }
@@ -355,10 +358,10 @@ class ALLFOLD_API Collectives {
   Request reduceScatterAsync(detail::Pointer<const T> in, T* out, size_t count, Op op) {
     return reduceScatterAsync(in, out, count, Reduction(dataTypeOf<T>, op));
   }
-  Request reduceScatterAsync(const void* in, void* out, size_t count, const Reduction& reduction) {
-    return start({Kind::reduceScatter, in, out, count, reduction});
+  Request reduceScatterAsync(Input in, Output out, size_t count, const Reduction& reduction) {
+    return start(onPointers(Kind::reduceScatter, in, out, count, reduction));
   }
-  Request reduceScatterAsync(const View<const void>& in, const View<void>& out,
+  Request reduceScatterAsync(const InputView& in, const OutputView& out,
                              const Reduction& reduction) {
     return start(onViews(Kind::reduceScatter, in, out, reduction));
   }
@@ -367,22 +370,22 @@ class ALLFOLD_API Collectives {
   Request allgatherAsync(detail::Pointer<const T> in, T* out, size_t count) {
     return allgatherAsync(in, out, count, dataTypeOf<T>);
   }
-  Request allgatherAsync(const void* in, void* out, size_t count, DataType type) {
-    return start({Kind::allgather, in, out, count, {type, Op::sum}});
+  Request allgatherAsync(Input in, Output out, size_t count, DataType type) {
+    return start(onPointers(Kind::allgather, in, out, count, type));
   }
-  Request allgatherAsync(const View<const void>& in, const View<void>& out, DataType type) {
-    return start(onViews(Kind::allgather, in, out, {type, Op::sum}));
+  Request allgatherAsync(const InputView& in, const OutputView& out, DataType type) {
+    return start(onViews(Kind::allgather, in, out, type));
   }
 
   template <Element T>
   Request reduceAsync(const T* in, detail::Pointer<T> out, size_t count, Op op, int root) {
     return reduceAsync(in, out, count, Reduction(dataTypeOf<T>, op), root);
   }
-  Request reduceAsync(const void* in, void* out, size_t count, const Reduction& reduction,
+  Request reduceAsync(Input in, Output out, size_t count, const Reduction& reduction,
                       int root) {
-    return start({Kind::reduce, in, out, count, reduction, root});
+    return start(onPointers(Kind::reduce, in, out, count, reduction, root));
   }
-  Request reduceAsync(const View<const void>& in, const View<void>& out, const Reduction& reduction,
+  Request reduceAsync(const InputView& in, const OutputView& out, const Reduction& reduction,
                       int root) {
     return start(onViews(Kind::reduce, in, out, reduction, root));
   }
@@ -391,44 +394,44 @@ class ALLFOLD_API Collectives {
   Request broadcastAsync(T* data, size_t count, int root) {
     return broadcastAsync(data, count, dataTypeOf<T>, root);
   }
-  Request broadcastAsync(void* data, size_t count, DataType type, int root) {
-    return start({Kind::broadcast, data, data, count, {type, Op::sum}, root});
+  Request broadcastAsync(Output data, size_t count, DataType type, int root) {
+    return start(onPointers(Kind::broadcast, data, data, count, type, root));
   }
-  Request broadcastAsync(const View<void>& data, DataType type, int root) {
-    return start(onViews(Kind::broadcast, data, data, {type, Op::sum}, root));
+  Request broadcastAsync(const OutputView& data, DataType type, int root) {
+    return start(onViews(Kind::broadcast, data, data, type, root));
   }
 
   template <Element T>
   Request gatherAsync(const T* in, detail::Pointer<T> out, size_t count, int root) {
     return gatherAsync(in, out, count, dataTypeOf<T>, root);
   }
-  Request gatherAsync(const void* in, void* out, size_t count, DataType type, int root) {
-    return start({Kind::gather, in, out, count, {type, Op::sum}, root});
+  Request gatherAsync(Input in, Output out, size_t count, DataType type, int root) {
+    return start(onPointers(Kind::gather, in, out, count, type, root));
   }
-  Request gatherAsync(const View<const void>& in, const View<void>& out, DataType type, int root) {
-    return start(onViews(Kind::gather, in, out, {type, Op::sum}, root));
+  Request gatherAsync(const InputView& in, const OutputView& out, DataType type, int root) {
+    return start(onViews(Kind::gather, in, out, type, root));
   }
 
   template <Element T>
   Request scatterAsync(detail::Pointer<const T> in, T* out, size_t count, int root) {
     return scatterAsync(in, out, count, dataTypeOf<T>, root);
   }
-  Request scatterAsync(const void* in, void* out, size_t count, DataType type, int root) {
-    return start({Kind::scatter, in, out, count, {type, Op::sum}, root});
+  Request scatterAsync(Input in, Output out, size_t count, DataType type, int root) {
+    return start(onPointers(Kind::scatter, in, out, count, type, root));
   }
-  Request scatterAsync(const View<const void>& in, const View<void>& out, DataType type, int root) {
-    return start(onViews(Kind::scatter, in, out, {type, Op::sum}, root));
+  Request scatterAsync(const InputView& in, const OutputView& out, DataType type, int root) {
+    return start(onViews(Kind::scatter, in, out, type, root));
   }
 
   template <Element T>
   Request alltoallAsync(detail::Pointer<const T> in, T* out, size_t count) {
     return alltoallAsync(in, out, count, dataTypeOf<T>);
   }
-  Request alltoallAsync(const void* in, void* out, size_t count, DataType type) {
-    return start({Kind::alltoall, in, out, count, {type, Op::sum}});
+  Request alltoallAsync(Input in, Output out, size_t count, DataType type) {
+    return start(onPointers(Kind::alltoall, in, out, count, type));
   }
-  Request alltoallAsync(const View<const void>& in, const View<void>& out, DataType type) {
-    return start(onViews(Kind::alltoall, in, out, {type, Op::sum}));
+  Request alltoallAsync(const InputView& in, const OutputView& out, DataType type) {
+    return start(onViews(Kind::alltoall, in, out, type));
   }
 
   template <Element T>
@@ -436,23 +439,18 @@ class ALLFOLD_API Collectives {
                               Op op) {
     return reduceScattervAsync(in, out, counts, Reduction(dataTypeOf<T>, op));
   }
-  Request reduceScattervAsync(const void* in, void* out, std::span<const size_t> counts,
+  Request reduceScattervAsync(Input in, Output out, std::span<const size_t> counts,
                               const Reduction& reduction) {
-    return start({Kind::reduceScatter, in, out, 0, reduction}, {counts});
-  }
-  template <typename In, typename Out>
-  Request reduceScattervAsync(In* in, Out* out, std::span<const size_t> counts,
-                              const Reduction& reduction) {
-    return start(typed<In, Out>({Kind::reduceScatter, in, out, 0, reduction}), {counts});
+    return start(withCounts(onPointers(Kind::reduceScatter, in, out, 0, reduction), {counts}));
   }
 
   template <Element T>
   Request allgathervAsync(detail::Pointer<const T> in, T* out, std::span<const size_t> counts) {
     return allgathervAsync(in, out, counts, dataTypeOf<T>);
   }
-  Request allgathervAsync(const void* in, void* out, std::span<const size_t> counts,
+  Request allgathervAsync(Input in, Output out, std::span<const size_t> counts,
                           DataType type) {
-    return start({Kind::allgather, in, out, 0, {type, Op::sum}}, {{}, counts});
+    return start(withCounts(onPointers(Kind::allgather, in, out, 0, type), {{}, counts}));
   }
 
   template <Element T>
@@ -460,9 +458,9 @@ class ALLFOLD_API Collectives {
                        int root) {
     return gathervAsync(in, out, counts, dataTypeOf<T>, root);
   }
-  Request gathervAsync(const void* in, void* out, std::span<const size_t> counts, DataType type,
+  Request gathervAsync(Input in, Output out, std::span<const size_t> counts, DataType type,
                        int root) {
-    return start({Kind::gather, in, out, 0, {type, Op::sum}, root}, {{}, counts});
+    return start(withCounts(onPointers(Kind::gather, in, out, 0, type, root), {{}, counts}));
   }
 
   template <Element T>
@@ -470,9 +468,9 @@ class ALLFOLD_API Collectives {
                         int root) {
     return scattervAsync(in, out, counts, dataTypeOf<T>, root);
   }
-  Request scattervAsync(const void* in, void* out, std::span<const size_t> counts, DataType type,
+  Request scattervAsync(Input in, Output out, std::span<const size_t> counts, DataType type,
                         int root) {
-    return start({Kind::scatter, in, out, 0, {type, Op::sum}, root}, {counts});
+    return start(withCounts(onPointers(Kind::scatter, in, out, 0, type, root), {counts}));
   }
 
   template <Element T>
@@ -480,64 +478,12 @@ class ALLFOLD_API Collectives {
                          std::span<const size_t> receiveCounts) {
     return alltoallvAsync(in, out, sendCounts, receiveCounts, dataTypeOf<T>);
   }
-  Request alltoallvAsync(const void* in, void* out, std::span<const size_t> sendCounts,
+  Request alltoallvAsync(Input in, Output out, std::span<const size_t> sendCounts,
                          std::span<const size_t> receiveCounts, DataType type) {
-    return start({Kind::alltoallv, in, out, 0, {type, Op::sum}}, {sendCounts, receiveCounts});
+    return start(withCounts(onPointers(Kind::alltoallv, in, out, 0, type), {sendCounts, receiveCounts}));
   }
 
   Request barrierAsync() { return start({Kind::barrier}); }
-
-  // The forms that take a Reduction, for pointers and views whose type can be checked against it.
-
-  template <typename In, typename Out>
-  void allreduce(In* in, Out* out, size_t count, const Reduction& reduction) {
-    run(typed<In, Out>({Kind::allreduce, in, out, count, reduction}));
-  }
-  template <typename In, typename Out>
-  void allreduce(const View<In>& in, const View<Out>& out, const Reduction& reduction) {
-    run(typed<In, Out>(onViews(Kind::allreduce, in, out, reduction)));
-  }
-  template <typename In, typename Out>
-  void reduceScatter(In* in, Out* out, size_t count, const Reduction& reduction) {
-    run(typed<In, Out>({Kind::reduceScatter, in, out, count, reduction}));
-  }
-  template <typename In, typename Out>
-  void reduceScatter(const View<In>& in, const View<Out>& out, const Reduction& reduction) {
-    run(typed<In, Out>(onViews(Kind::reduceScatter, in, out, reduction)));
-  }
-  template <typename In, typename Out>
-  void reduce(In* in, Out* out, size_t count, const Reduction& reduction, int root) {
-    run(typed<In, Out>({Kind::reduce, in, out, count, reduction, root}));
-  }
-  template <typename In, typename Out>
-  void reduce(const View<In>& in, const View<Out>& out, const Reduction& reduction, int root) {
-    run(typed<In, Out>(onViews(Kind::reduce, in, out, reduction, root)));
-  }
-  template <typename In, typename Out>
-  Request allreduceAsync(In* in, Out* out, size_t count, const Reduction& reduction) {
-    return start(typed<In, Out>({Kind::allreduce, in, out, count, reduction}));
-  }
-  template <typename In, typename Out>
-  Request allreduceAsync(const View<In>& in, const View<Out>& out, const Reduction& reduction) {
-    return start(typed<In, Out>(onViews(Kind::allreduce, in, out, reduction)));
-  }
-  template <typename In, typename Out>
-  Request reduceScatterAsync(In* in, Out* out, size_t count, const Reduction& reduction) {
-    return start(typed<In, Out>({Kind::reduceScatter, in, out, count, reduction}));
-  }
-  template <typename In, typename Out>
-  Request reduceScatterAsync(const View<In>& in, const View<Out>& out, const Reduction& reduction) {
-    return start(typed<In, Out>(onViews(Kind::reduceScatter, in, out, reduction)));
-  }
-  template <typename In, typename Out>
-  Request reduceAsync(In* in, Out* out, size_t count, const Reduction& reduction, int root) {
-    return start(typed<In, Out>({Kind::reduce, in, out, count, reduction, root}));
-  }
-  template <typename In, typename Out>
-  Request reduceAsync(const View<In>& in, const View<Out>& out, const Reduction& reduction,
-                      int root) {
-    return start(typed<In, Out>(onViews(Kind::reduce, in, out, reduction, root)));
-  }
 
  private:
   using Kind = detail::Collective;
@@ -547,31 +493,37 @@ class ALLFOLD_API Collectives {
 
   explicit Collectives(State* state) noexcept : state_(state) {}
 
-  template <typename In, typename Out>
-  static detail::Arguments typed(detail::Arguments arguments) {
-    arguments.localError = detail::typeConflict<In>(arguments.reduction);
-    if (!std::is_same_v<const In, const Out> && arguments.localError == nullptr) {
-      arguments.localError = detail::typeConflict<Out>(arguments.reduction);
-    }
+  // A call that only moves elements gives their DataType in the place of a Reduction.
+  static Reduction reductionOf(const Reduction& reduction) { return reduction; }
+  static Reduction reductionOf(DataType type) { return {type, Op::sum}; }
+
+  // No header may use designated initializers: nvcc 12.0 silently drops some.
+  template <typename In, typename Out, typename Elements>
+  static detail::Arguments onPointers(Kind collective, const In& in, const Out& out, size_t count,
+                                      const Elements& elements, int root = 0) {
+    detail::Arguments arguments{collective, in.data, out.data, count, reductionOf(elements), root};
+    arguments.localError = detail::typeConflict(in.pointee, out.pointee, elements);
     return arguments;
   }
 
-  template <typename In, typename Out>
-  static detail::Arguments onViews(Kind collective, const View<In>& in, const View<Out>& out,
-                                   const Reduction& reduction, int root = 0) {
-    // No header may use designated initializers: nvcc 12.0 silently drops some.
-    detail::Arguments arguments{collective, in.data, out.data, 0, reduction, root};
+  template <typename In, typename Elements>
+  static detail::Arguments onViews(Kind collective, const In& in, const OutputView& out,
+                                   const Elements& elements, int root = 0) {
+    detail::Arguments arguments = onPointers(collective, in, out, 0, elements, root);
     arguments.inShape = &in.shape;
     arguments.outShape = &out.shape;
+    return arguments;
+  }
+
+  static detail::Arguments withCounts(detail::Arguments arguments, const detail::Counts& counts) {
+    arguments.counts = &counts;
     return arguments;
   }
 
   State& state() const;
   void drain();
   void run(const detail::Arguments& arguments);
-  void run(const detail::Arguments& arguments, const detail::Counts& counts);
   Request start(const detail::Arguments& arguments);
-  Request start(const detail::Arguments& arguments, const detail::Counts& counts);
 
   State* state_;
   detail::Stream stream_;

@@ -19,7 +19,7 @@ inline constexpr size_t kMaxSources = 64;
 
 /// As allfold::fold, for up to kMaxSources sources. It adds one kernel to `stream`, and neither
 /// waits nor allocates on the GPU, so a CUDA graph can capture it. Thread-safe.
-ALLFOLD_API void fold(void* out, std::span<const void* const> sources, size_t count,
+ALLFOLD_API void fold(detail::Output output, std::span<const void* const> sources, size_t count,
                       const Reduction& reduction, cudaStream_t stream);
 
 template <Element T>
@@ -30,23 +30,8 @@ void fold(T* out, std::initializer_list<const std::type_identity_t<T>*> sources,
 }
 
 /// The same on strided views, which together may have up to 6 different shapes.
-ALLFOLD_API void fold(const View<void>& out, std::span<const View<const void>> sources,
+ALLFOLD_API void fold(const detail::OutputView& out, std::span<const View<const void>> sources,
                       const Reduction& reduction, cudaStream_t stream);
-
-/// These two refuse an output whose type contradicts the reduction.
-template <detail::Typed T>
-void fold(T* out, std::span<const void* const> sources, size_t count, const Reduction& reduction,
-          cudaStream_t stream) {
-  detail::checkType<T>(reduction);
-  fold(static_cast<void*>(out), sources, count, reduction, stream);
-}
-
-template <detail::Typed T>
-void fold(const View<T>& out, std::span<const View<const void>> sources, const Reduction& reduction,
-          cudaStream_t stream) {
-  detail::checkType<T>(reduction);
-  fold(View<void>(out), sources, reduction, stream);
-}
 
 /// inOut[i] = inOut[i] op in[i], in the form of Gloo's device functions.
 template <Element T, Op kOp>

@@ -1,11 +1,13 @@
 // SIMD reducers on local buffers.
 //
 // Buffers may have any alignment and count, and `out` may be any of the inputs. A null pointer
-// (unless count is 0), a partial overlap of `out` with an input and a size that overflows throw
-// allfold::Error before anything is written. All functions are thread-safe.
+// (unless count is 0), a partial overlap of `out` with an input, a size that overflows and a typed
+// pointer that contradicts the reduction throw allfold::Error before anything is written. All
+// functions are thread-safe.
 #pragma once
 
 #include <allfold/config.h>
+#include <allfold/detail/operands.h>
 #include <allfold/error.h>
 #include <allfold/half.h>
 #include <allfold/types.h>
@@ -21,7 +23,7 @@ namespace allfold {
 
 /// Folds one or more sources into `out` in one pass over memory, with the order and the single
 /// rounding of an allreduce in which rank i holds sources[i].
-ALLFOLD_API void fold(void* out, std::span<const void* const> sources, size_t count,
+ALLFOLD_API void fold(detail::Output out, std::span<const void* const> sources, size_t count,
                       const Reduction& reduction);
 
 template <Element T>
@@ -37,36 +39,11 @@ void fold(T* out, std::initializer_list<const std::type_identity_t<T>*> sources,
 }
 
 /// The same on strided views, which all have the same number of elements.
-ALLFOLD_API void fold(const View<void>& out, std::span<const View<const void>> sources,
+ALLFOLD_API void fold(const detail::OutputView& out, std::span<const View<const void>> sources,
                       const Reduction& reduction);
 
-namespace detail {
-
-template <typename T>
-void checkType(const Reduction& reduction) {
-  if (const char* conflict = typeConflict<T>(reduction)) {
-    throw Error(ErrorCode::invalidArgument, conflict);
-  }
-}
-
-}  // namespace detail
-
-/// These two refuse an output whose type contradicts the reduction.
-template <detail::Typed T>
-void fold(T* out, std::span<const void* const> sources, size_t count, const Reduction& reduction) {
-  detail::checkType<T>(reduction);
-  fold(static_cast<void*>(out), sources, count, reduction);
-}
-
-template <detail::Typed T>
-void fold(const View<T>& out, std::span<const View<const void>> sources,
-          const Reduction& reduction) {
-  detail::checkType<T>(reduction);
-  fold(View<void>(out), sources, reduction);
-}
-
 /// out[i] = a[i] op b[i]: a fold of two sources.
-ALLFOLD_API void combine(void* out, const void* a, const void* b, size_t count, DataType type,
+ALLFOLD_API void combine(detail::Output out, detail::Input a, detail::Input b, size_t count, DataType type,
                          Op op);
 
 // These four have the signature of Gloo's reduce functions. They are never overloaded, so that

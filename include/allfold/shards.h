@@ -32,15 +32,15 @@ class ALLFOLD_API ShardSum {
 
   /// Takes each of them once, in ascending order. Not collective: a wrong argument is reported by
   /// allreduce(), on all ranks.
-  void add(size_t shard, const void* data);
+  void add(size_t shard, detail::Input data);
 
   /// The same, but the rank's last shard is only read by allreduce(), and must stay as it is until
   /// then. That saves copying it.
-  void addDeferred(size_t shard, const void* data);
+  void addDeferred(size_t shard, detail::Input data);
 
   /// Every rank's `out` becomes the sum of all shards. It may be the buffer of the deferred shard.
   /// Collective. Whether or not it throws, the next sum starts afterwards, in the same memory.
-  void allreduce(Communicator& comm, void* out);
+  void allreduce(Communicator& comm, detail::Output out);
 
  private:
   detail::ShardFold& fold() const;

@@ -164,25 +164,5 @@ namespace detail {
 /// Throws unless that is enough for the reduction. Returns the custom reducer, if it is one.
 ALLFOLD_API const Custom* requirePairwise(const Reduction& reduction, bool reorders);
 
-/// Why a buffer of such elements is not for the reduction, or null. The text lasts for ever.
-ALLFOLD_API const char* typeConflict(std::optional<DataType> type, size_t size,
-                                     const Reduction& reduction) noexcept;
-
-/// Whether a pointer to T says what its buffer holds.
-template <typename T>
-concept Typed = !std::is_void_v<T> && requires { sizeof(T); };
-
-template <typename Pointee>
-const char* typeConflict(const Reduction& reduction) noexcept {
-  using T = std::remove_cv_t<std::remove_all_extents_t<Pointee>>;
-  if constexpr (Element<T>) {
-    return typeConflict(dataTypeOf<T>, sizeof(T), reduction);
-  } else if constexpr (Typed<T>) {
-    return typeConflict(std::nullopt, sizeof(T), reduction);
-  } else {
-    return nullptr;
-  }
-}
-
 }  // namespace detail
 }  // namespace allfold

@@ -1,4 +1,4 @@
-// A whole-buffer function: a sum modulo a prime, in which the masks of secure aggregation cancel.
+// A block function: a sum modulo a prime, in which the masks of secure aggregation cancel.
 #include <array>
 
 #include "example.h"

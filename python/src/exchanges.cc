@@ -142,11 +142,11 @@ void TensorCollectives::exchange(Collective collective, at::TensorList outputs,
                               .out = out.data(),
                               .reduction = {type, Op::sum},
                               .root = static_cast<int>(root.rank)};
+  detail::Counts counts;
   if (inputs.empty() || outputs.empty()) {
     arguments.count = (inputs.empty() ? out : in).counts().front();
-    detail::Adapter::run(communicator_, arguments);
   } else {
-    detail::Counts counts;
+    arguments.counts = &counts;
     if (detail::patternOf(collective).scatters()) {
       counts.in = in.counts();
       counts.inStarts = in.starts();
@@ -155,8 +155,8 @@ void TensorCollectives::exchange(Collective collective, at::TensorList outputs,
       counts.out = out.counts();
       counts.outStarts = out.starts();
     }
-    detail::Adapter::run(communicator_, arguments, counts);
   }
+  detail::Adapter::run(communicator_, arguments);
   out.writeBack();
 }
 

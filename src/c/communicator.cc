@@ -57,7 +57,9 @@ allfold_status runWithCounts(allfold_comm comm, Collective collective, const voi
     detail::Arguments arguments{collective, in, out};
     arguments.root = root;
     chooseReduction(arguments, type, op);
-    Adapter::run(communicator, arguments, {list(inCounts), list(outCounts)});
+    const detail::Counts counts{list(inCounts), list(outCounts)};
+    arguments.counts = &counts;
+    Adapter::run(communicator, arguments);
   });
 }
 

@@ -19,8 +19,7 @@ bool isSame(const Reduction& last, const Reduction& next) {
 
 }  // namespace
 
-const Call& CallChecker::check(const Arguments& arguments, const Counts* counts,
-                               const Device* device) {
+const Call& CallChecker::check(const Arguments& arguments, const Device* device) {
   if (arguments.localError != nullptr) {
     refuse(arguments.localError);
   }
@@ -41,6 +40,7 @@ const Call& CallChecker::check(const Arguments& arguments, const Counts* counts,
   call.aliased = false;
   call.signature.compression = Compression::none;
   call.codec = nullptr;
+  const Counts* counts = arguments.counts;
   if (counts != nullptr) {
     checkCounts(*counts, call);
   }

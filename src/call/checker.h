@@ -18,7 +18,7 @@ class CallChecker {
 
   /// Throws Error for arguments that are not valid. The call is good until the next check.
   /// The buffers must be on `device`, or without one on the host.
-  const Call& check(const Arguments& arguments, const Counts* counts, const Device* device);
+  const Call& check(const Arguments& arguments, const Device* device);
 
   /// For the calls to come.
   CallCompression& compression() { return compression_; }

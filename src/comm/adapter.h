@@ -72,15 +72,11 @@ struct Adapter {
   static void run(Communicator& communicator, const Arguments& arguments) {
     communicator.run(arguments);
   }
-  static void run(Communicator& communicator, const Arguments& arguments, const Counts& counts) {
-    communicator.run(arguments, counts);
-  }
 
   /// Runs `prepare`, which may change `arguments`, and then the call. If it refuses an argument,
   /// all ranks throw that. If it throws anything else, the communicator fails.
   template <typename Prepare>
-  static void runPrepared(Communicator& communicator, Arguments& arguments, Prepare prepare,
-                          const Counts* counts = nullptr) {
+  static void runPrepared(Communicator& communicator, Arguments& arguments, Prepare prepare) {
     ErrorText refusal;
     try {
       prepare();
@@ -93,7 +89,7 @@ struct Adapter {
       refusal = ErrorText(reasonOf(error).substr(0, sizeof(ErrorText) - 1));  // With a terminator.
       arguments.localError = refusal.text().data();
     }
-    counts != nullptr ? communicator.run(arguments, *counts) : communicator.run(arguments);
+    communicator.run(arguments);
   }
 };
 

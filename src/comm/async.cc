@@ -8,7 +8,7 @@ namespace {
 
 /// With copies of all that the arguments point to, but for the buffers.
 struct QueuedCall : detail::Job {
-  QueuedCall(const detail::Arguments& given, const detail::Counts* lists,
+  QueuedCall(const detail::Arguments& given,
              std::shared_ptr<detail::StreamMark> mark, detail::Driver::Poll poll)
       : Job(poll),
         arguments(given),
@@ -20,10 +20,11 @@ struct QueuedCall : detail::Job {
       arguments.inShape = &inShape.emplace(*given.inShape);
       arguments.outShape = &outShape.emplace(*given.outShape);
     }
-    if (lists != nullptr) {
+    if (const detail::Counts* lists = given.counts) {
       inCounts.assign(lists->in.begin(), lists->in.end());
       outCounts.assign(lists->out.begin(), lists->out.end());
       counts = {inCounts, outCounts};
+      arguments.counts = &counts;
     }
   }
 
@@ -33,13 +34,13 @@ struct QueuedCall : detail::Job {
   std::optional<Shape> outShape;
   std::vector<size_t> inCounts;
   std::vector<size_t> outCounts;
-  std::optional<detail::Counts> counts;
+  detail::Counts counts;
   std::shared_ptr<detail::StreamMark> after;
 };
 
 }  // namespace
 
-Request Collectives::State::start(const detail::Arguments& arguments, const detail::Counts* counts,
+Request Collectives::State::start(const detail::Arguments& arguments,
                                   const detail::Stream& stream) {
   using detail::CallQueue;
   const bool full = std::cmp_greater(places.use_count(), kMaxRequests);
@@ -55,10 +56,10 @@ Request Collectives::State::start(const detail::Arguments& arguments, const deta
     const auto job = std::make_shared<QueuedCall>(
         full ? detail::Arguments{.collective = arguments.collective, .localError = kFull}
              : arguments,
-        counts, stream.mark != nullptr && !full ? stream.mark(stream.handle) : nullptr,
+        stream.mark != nullptr && !full ? stream.mark(stream.handle) : nullptr,
         driver ? driver->poller() : nullptr);
     queue->post([this, job] {
-      job->run([&] { engine.run(job->arguments, job->counts ? &*job->counts : nullptr); });
+      job->run([&] { engine.run(job->arguments); });
     });
     lastJob = job;
   });
@@ -72,11 +73,7 @@ Request Collectives::State::start(const detail::Arguments& arguments, const deta
 }
 
 Request Collectives::start(const detail::Arguments& arguments) {
-  return state().start(arguments, nullptr, stream_);
-}
-
-Request Collectives::start(const detail::Arguments& arguments, const detail::Counts& counts) {
-  return state().start(arguments, &counts, stream_);
+  return state().start(arguments, stream_);
 }
 
 Request& Request::operator=(Request&& other) noexcept {

@@ -116,26 +116,22 @@ std::shared_ptr<const detail::FailureState> detail::Adapter::failureOf(Communica
   return communicator.state().engine.failure();
 }
 
-void Collectives::State::run(const detail::Arguments& arguments, const detail::Counts* counts,
+void Collectives::State::run(const detail::Arguments& arguments,
                              const detail::Stream& stream) {
   drain();
   if (stream.mark == nullptr) {
-    engine.run(arguments, counts);
+    engine.run(arguments);
     return;
   }
   std::shared_ptr<detail::StreamMark> mark;
   orFail([&] { mark = stream.mark(stream.handle); });
   detail::Arguments onDevice = arguments;
   onDevice.after = mark.get();
-  engine.run(onDevice, counts);
+  engine.run(onDevice);
 }
 
 void Collectives::run(const detail::Arguments& arguments) {
-  state().run(arguments, nullptr, stream_);
-}
-
-void Collectives::run(const detail::Arguments& arguments, const detail::Counts& counts) {
-  state().run(arguments, &counts, stream_);
+  state().run(arguments, stream_);
 }
 
 }  // namespace allfold

@@ -73,10 +73,10 @@ const Call& Engine::checked(Collective collective, Check check) try {
   return kRefused;
 }
 
-Engine::CommonError Engine::call(const Arguments& arguments, const Counts* counts) {
+Engine::CommonError Engine::call(const Arguments& arguments) {
   const Call& call = checked(arguments.collective, [&]() -> const Call& {
     return checker_.check(
-        arguments, counts,
+        arguments,
         arguments.after != nullptr ? &deviceCalls_.attach(*arguments.after) : nullptr);
   });
   const std::optional<Agreement> verdict = call.pattern().extra == Extra::pairCounts

@@ -28,8 +28,8 @@ class Engine {
   const std::shared_ptr<FailureState>& failure() const { return failure_; }
   std::string describe() const;
 
-  void run(const Arguments& arguments, const Counts* counts = nullptr) {
-    guard([&] { return call(arguments, counts); });
+  void run(const Arguments& arguments) {
+    guard([&] { return call(arguments); });
   }
 
   /// Runs an action that returns a CommonError, and throws that. Any exception from the action may
@@ -49,7 +49,7 @@ class Engine {
   }
 
   // These two are for within guard().
-  CommonError call(const Arguments& arguments, const Counts* counts = nullptr);
+  CommonError call(const Arguments& arguments);
 
   /// Runs a local step on every rank. If it throws an Error on any, all return it.
   CommonError together(const std::function<void()>& step);

@@ -30,6 +30,15 @@ class ALLFOLD_API ShardFold {
   /// In the place of add(), for a shard that an adapter cannot take.
   void reject(std::string_view reason);
 
+  /// The address of a buffer. If its type contradicts the sum's, the sum is rejected.
+  template <typename Void>
+  Void* checked(AnyPointer<Void> buffer) {
+    if (const char* conflict = typeConflict(buffer.pointee, {}, Reduction(type_, Op::sum))) {
+      reject(conflict);
+    }
+    return buffer.data;
+  }
+
   void allreduce(Communicator& comm, void* out);
 
   /// Drops what has been added.

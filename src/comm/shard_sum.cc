@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "comm/adapter.h"
 #include "comm/shard_fold.h"
 
 namespace allfold {
@@ -31,20 +32,23 @@ size_t ShardSum::endShard() const {
   return fold().own().end;
 }
 
-void ShardSum::add(size_t shard, const void* data) try {
-  fold().add(shard, data, false);
+void ShardSum::add(size_t shard, detail::Input data) try {
+  fold().add(shard, fold().checked(data), false);
 } catch (...) {
   throw detail::currentError();
 }
 
-void ShardSum::addDeferred(size_t shard, const void* data) try {
-  fold().add(shard, data, true);
+void ShardSum::addDeferred(size_t shard, detail::Input data) try {
+  fold().add(shard, fold().checked(data), true);
 } catch (...) {
   throw detail::currentError();
 }
 
-void ShardSum::allreduce(Communicator& comm, void* out) {
-  fold().allreduce(comm, out);
+void ShardSum::allreduce(Communicator& comm, detail::Output out) try {
+  fold().allreduce(comm, fold().checked(out));
+} catch (const std::bad_alloc&) {
+  detail::Adapter::failCall(comm);
+  throw detail::currentError();
 }
 
 }  // namespace allfold

@@ -43,9 +43,9 @@ struct Collectives::State {
     engine.fail(*error);
   }
 
-  void run(const detail::Arguments& arguments, const detail::Counts* counts,
+  void run(const detail::Arguments& arguments,
            const detail::Stream& stream);
-  Request start(const detail::Arguments& arguments, const detail::Counts* counts,
+  Request start(const detail::Arguments& arguments,
                 const detail::Stream& stream);
 
   // Before the engine, so that nothing can fail once the other ranks have their communicators.

@@ -131,9 +131,8 @@ int run(allfold_comm comm, const Call& call) {
     arguments.root = call.root;
     detail::Counts counts;
     Preparation preparation(call, communicator);
-    Adapter::runPrepared(
-        communicator, arguments, [&] { preparation.fill(arguments, counts); },
-        call.inCounts || call.outCounts ? &counts : nullptr);
+    arguments.counts = call.inCounts || call.outCounts ? &counts : nullptr;
+    Adapter::runPrepared(communicator, arguments, [&] { preparation.fill(arguments, counts); });
   });
 }
 

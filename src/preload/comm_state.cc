@@ -142,16 +142,16 @@ auto CommState::withHeaders(Step step) {
   }
 }
 
-bool CommState::runOnEngine(const detail::Arguments& arguments, const detail::Counts* counts) {
+bool CommState::runOnEngine(const detail::Arguments& arguments) {
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): see the header.
-  const auto run = [&] { return runOn(*communicator_, arguments, counts); };
+  const auto run = [&] { return runOn(*communicator_, arguments); };
   return duplicated_ ? withHeaders(run) : run();
 }
 
 // The engine posts no message for it, so there is no duplication to ask MPI about.
 bool CommState::runPending(const detail::Arguments& arguments) {
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): there is a ring.
-  return runOn(*communicator_, arguments, nullptr);
+  return runOn(*communicator_, arguments);
 }
 
 void CommState::accountNonblocking(size_t bytes, bool common) {
@@ -189,15 +189,16 @@ bool CommState::reduceSlowly(const ReductionCall& call) {
         list[rank] = static_cast<size_t>(call.call.send.counts[rank]);
       }
       counts.in = list;
+      arguments_.counts = &counts;
     }
   };
   if (communicator_) {
     orFail(listCounts);
-    return runOnEngine(arguments_, varies ? &counts : nullptr);
+    return runOnEngine(arguments_);
   }
   return withHeaders([&] {
     listCounts();
-    return reduceOverMpiOrSetUp(call, varies ? &counts : nullptr);
+    return reduceOverMpiOrSetUp(call);
   });
 }
 
@@ -296,9 +297,9 @@ std::optional<Communicator> CommState::setUpAndKeep(Headers& headers, bool full)
   return std::nullopt;
 }
 
-bool CommState::reduceOverMpiOrSetUp(const ReductionCall& call, const detail::Counts* counts) {
+bool CommState::reduceOverMpiOrSetUp(const ReductionCall& call) {
   const bool lasts = comm_.handle == MPI_COMM_WORLD;
-  const std::span<const size_t> list = counts != nullptr ? counts->in : std::span<const size_t>();
+  const std::span<const size_t> list = arguments_.counts != nullptr ? arguments_.counts->in : std::span<const size_t>();
   ReductionOverMpi overMpi(comm_, call, arguments_.reduction, list, lasts ? 0 : kSetUpCost);
   Headers headers(comm_, scratch_, arguments_, list, overMpi.input(),
                   arguments_.localError != nullptr || !overMpi.isValid());
@@ -325,10 +326,10 @@ bool CommState::reduceOverMpiOrSetUp(const ReductionCall& call, const detail::Co
     }
     // Where the ranks disagree or a setting is bad, a Communicator finds the words.
     if (std::optional<Communicator> once = setUpAndKeep(headers, all.full)) {
-      return runOn(*once, arguments_, counts);
+      return runOn(*once, arguments_);
     }
   }
-  return runOn(*communicator_, arguments_, counts);  // NOLINT(bugprone-unchecked-optional-access)
+  return runOn(*communicator_, arguments_);  // NOLINT(bugprone-unchecked-optional-access)
 }
 
 }  // namespace allfold::preload

@@ -77,14 +77,15 @@ class CommState {
     arguments_.count = static_cast<size_t>(call.call.send.count);
     arguments_.reduction = reduction;
     arguments_.root = call.call.root;
+    arguments_.counts = nullptr;
     arguments_.localError = refuses ? kRefusal : nullptr;
     return communicator_ && !duplicated_ && !call.call.row().varies
-               ? runOn(*communicator_, arguments_, nullptr)
+               ? runOn(*communicator_, arguments_)
                : reduceSlowly(call);
   }
 
   /// The same for any call on a communicator that is set up.
-  bool runOnEngine(const detail::Arguments& arguments, const detail::Counts* counts = nullptr);
+  bool runOnEngine(const detail::Arguments& arguments);
 
   /// The same for one of pendingCalls(), on any thread.
   bool runPending(const detail::Arguments& arguments);
@@ -119,11 +120,9 @@ class CommState {
  private:
   CommState() = default;
 
-  bool runOn(Communicator& communicator, const detail::Arguments& arguments,
-             const detail::Counts* counts) {
+  bool runOn(Communicator& communicator, const detail::Arguments& arguments) {
     try {
-      counts != nullptr ? detail::Adapter::run(communicator, arguments, *counts)
-                        : detail::Adapter::run(communicator, arguments);
+      detail::Adapter::run(communicator, arguments);
       return true;
     } catch (const Error& error) {
       if (error.code() != ErrorCode::invalidArgument) {
@@ -140,7 +139,7 @@ class CommState {
   auto withHeaders(Step step);
   void checkpoint();
   bool reduceSlowly(const ReductionCall& call);
-  bool reduceOverMpiOrSetUp(const ReductionCall& call, const detail::Counts* counts);
+  bool reduceOverMpiOrSetUp(const ReductionCall& call);
   void checkDuplications();
   void exchangeHeaders(Headers& headers, const SetUpStatus& status = {});
   SetUpStatus compareStatus(Headers& headers);

@@ -269,11 +269,12 @@ class Exchange {
     arguments.in = kVaries && kPattern.scatters() ? listedIn_ : buffers_.in[0].data;
     arguments.out = kVaries && kPattern.gathers() ? listedOut_ : buffers_.out[0].data;
     arguments.count = kVaries ? 0 : ownBlockBytes();
+    arguments.counts = kVaries ? &counts_ : nullptr;
     arguments.root = call_.root;
     arguments.localError =
         own == EagerLabel::inBuffer && suitsEngine() ? nullptr : CommState::kRefusal;
     try {
-      if (state_.runOnEngine(arguments, kVaries ? &counts_ : nullptr)) {
+      if (state_.runOnEngine(arguments)) {
         return {};
       }
     } catch (const Error& error) {

@@ -27,17 +27,22 @@ namespace {
 
 }  // namespace
 
-void fold(void* out, std::span<const void* const> sources, size_t count,
+void fold(detail::Output out, std::span<const void* const> sources, size_t count,
           const Reduction& reduction) {
   if (sources.empty()) {
     detail::refuse("fold needs at least one source");
   }
-  checkedFold(detail::Reducer::of(reduction, sources.size()), out, sources, count);
+  detail::checkType(out.pointee, reduction);
+  checkedFold(detail::Reducer::of(reduction, sources.size()), out.data, sources, count);
 }
 
-void combine(void* out, const void* a, const void* b, size_t count, DataType type, Op op) {
-  const std::array sources{a, b};
-  checkedFold(detail::builtinReducer(type, op), out, sources, count);
+void combine(detail::Output out, detail::Input a, detail::Input b, size_t count, DataType type,
+             Op op) {
+  for (const detail::Pointee pointee : {out.pointee, a.pointee, b.pointee}) {
+    detail::checkType(pointee, {type, op});
+  }
+  const std::array sources{a.data, b.data};
+  checkedFold(detail::builtinReducer(type, op), out.data, sources, count);
 }
 
 }  // namespace allfold

@@ -1,5 +1,6 @@
 // Whether a typed pointer can be meant for a reduction. Programs also keep elements in storage of
 // another type, so only what cannot be that is refused.
+#include <allfold/detail/operands.h>
 #include <allfold/detail/steps.h>
 
 #include <array>
@@ -52,7 +53,7 @@ const char* textFor(size_t buffer, size_t element) {
       for (size_t wanted = 0; wanted <= kDataTypeCount; ++wanted) {
         char* end = all[held][wanted].data();
         for (const std::string_view part : std::initializer_list<std::string_view>{
-                 "a buffer points to ", words(held), ", but the reduction is for ",
+                 "a buffer points to ", words(held), ", but the call is for ",
                  wanted < kDataTypeCount ? words(wanted) : "a struct of another size",
                  "; if it is only storage, pass it as void*"}) {
           end += part.copy(end, part.size());
@@ -66,8 +67,8 @@ const char* textFor(size_t buffer, size_t element) {
 
 }  // namespace
 
-const char* typeConflict(std::optional<DataType> type, size_t size,
-                         const Reduction& reduction) noexcept {
+const char* typeConflict(Pointee pointee, const Reduction& reduction) noexcept {
+  const auto [size, type] = pointee;
   const std::optional<DataType> element = reduction.type();
   const Custom* custom = Reducer::customOf(reduction);
   const std::optional<Op> op = reduction.op();

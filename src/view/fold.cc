@@ -11,11 +11,12 @@
 
 namespace allfold {
 
-void fold(const View<void>& out, std::span<const View<const void>> sources,
+void fold(const detail::OutputView& out, std::span<const View<const void>> sources,
           const Reduction& reduction) try {
   if (sources.empty()) {
     detail::refuse("fold needs at least one source");
   }
+  detail::checkType(out.pointee, reduction);
   const detail::Reducer reducer = detail::Reducer::of(reduction, sources.size());
   const detail::Layout output(out.data, out.shape, reducer.elementSize, "output");
   detail::checkOnHost(out.data, "output");

@@ -27,7 +27,7 @@ inline const Reduction& appendTrails() {
   return reduction;
 }
 
-/// A whole-buffer function with the bits of Op::avg on bfloat16.
+/// A block function with the bits of Op::avg on bfloat16.
 inline const Reduction& wideMean() {
   static const Reduction reduction = registerReducer<bfloat16>(
       "wide mean", Commutes::yes, [](bfloat16 x) { return static_cast<float>(x); },

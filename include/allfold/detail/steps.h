@@ -11,6 +11,7 @@
 #include <cstddef>
 #include <cstring>
 #include <functional>
+#include <limits>
 #include <optional>
 #include <string>
 #include <type_traits>
@@ -139,11 +140,49 @@ template <typename Out, typename Function, typename... In>
 }
 
 template <typename Combine, typename T>
-concept OnBuffers = !std::is_invocable_v<const Combine&, T, T>;
+concept OnBlocks = !std::is_invocable_v<const Combine&, T, T>;
+
+/// Whether every value of From is one of To.
+template <typename From, typename To>
+constexpr bool convertsExactly() {
+  if constexpr (std::is_arithmetic_v<From> && std::is_arithmetic_v<To>) {
+    using Source = std::numeric_limits<From>;
+    using Target = std::numeric_limits<To>;
+    return Target::digits >= Source::digits && (Source::is_integer || !Target::is_integer) &&
+           (Target::is_signed || !Source::is_signed);
+  } else {
+    return requires(From value) { To{value}; };
+  }
+}
+
+template <typename Signature>
+struct Parameters;
+
+template <typename Result, typename... Types>
+struct Parameters<std::function<Result(Types...)>> {
+  /// Of the first `count` parameters.
+  template <typename T>
+  static constexpr bool takeExactly(size_t count) {
+    size_t index = 0;
+    return ((index++ >= count || convertsExactly<T, std::remove_cvref_t<Types>>()) && ...);
+  }
+};
+
+/// C++ would let an (int, int) function take doubles, and drop their fractions. A generic function
+/// has no parameter types of its own, so nothing is converted for it.
+template <typename Function, typename T, size_t kValues>
+constexpr void checkParameters() {
+  if constexpr (requires(Function function) { std::function{function}; }) {
+    using Signature = decltype(std::function{std::declval<Function>()});
+    static_assert(Parameters<Signature>::template takeExactly<T>(kValues),
+                  "a reducer's function has a parameter that cannot hold every value of the "
+                  "element or accumulator type");
+  }
+}
 
 template <typename T, typename Combine>
 void combineBuffers(const Combine& combine, void* out, const void* a, const void* b, size_t count) {
-  if constexpr (OnBuffers<Combine, T>) {
+  if constexpr (OnBlocks<Combine, T>) {
     static_assert(
         std::is_invocable_v<const Combine&, T*, const T*, const T*, size_t>,
         "combine must be callable as const, with (T, T) or (T*, const T*, const T*, size_t)");
@@ -164,7 +203,7 @@ Steps makeSteps(Combine combine) {
           [function = std::move(combine)](void* out, const void* a, const void* b, size_t count) {
             combineBuffers<T>(function, out, a, b, count);
           },
-          !OnBuffers<Combine, T>};
+          !OnBlocks<Combine, T>};
 }
 
 template <typename Out, typename In, typename Load>
@@ -200,9 +239,10 @@ Custom describe(bool commutes) {
   Custom custom{};
   custom.commutes = commutes;
   custom.element = &typeid(T);
-  if constexpr (OnBuffers<Combine, A>) {
+  if constexpr (OnBlocks<Combine, A>) {
     custom.mayThrow = !std::is_nothrow_invocable_v<const Combine&, A*, const A*, const A*, size_t>;
   } else {
+    checkParameters<Combine, A, 2>();
     custom.mayThrow = !std::is_nothrow_invocable_v<const Combine&, A, A>;
   }
   if constexpr (Element<T>) {
@@ -227,6 +267,8 @@ Custom makeCustom(Commutes commutes, Combine combine) {
 template <typename T, typename Load, typename Combine, typename Finish>
 Custom makeCustom(Commutes commutes, Load load, Combine combine, Finish finish) {
   using Accumulator = std::remove_cvref_t<std::invoke_result_t<const Load&, T>>;
+  checkParameters<Load, T, 1>();
+  checkParameters<Finish, Accumulator, 1>();
   Custom custom = describe<T, Accumulator, Combine>(commutes == Commutes::yes);
   custom.mayThrow = custom.mayThrow || !std::is_nothrow_invocable_v<const Load&, T> ||
                     !(std::is_nothrow_invocable_v<const Finish&, Accumulator> ||
