@@ -4,7 +4,7 @@
 #include <ATen/MemoryOverlap.h>
 
 #include <algorithm>
-#include <cctype>
+#include <locale>
 
 #include "base/text.h"
 #include "reduce/reducer.h"
@@ -139,7 +139,7 @@ void ArgumentChecks::rootsList(const std::vector<Tensors>& lists, const at::Tens
   }
   if (std::cmp_not_equal(lists.front().size(), size_)) {
     refuse("Incorrect ", role, " list size ", lists.front().size(), ". ",
-           static_cast<char>(std::toupper(*role)), role + 1, " list size should be ", size_);
+           std::toupper(*role, std::locale::classic()), role + 1, " list size should be ", size_);
   }
   onePerRank(lists.front(), block, role);
   for (int rank = 0; const at::Tensor& tensor : lists.front()) {

@@ -31,9 +31,6 @@ ConnectOwnGloo loadOwnGloo(const detail::Settings& settings, std::string& obstac
 }  // namespace
 
 void Network::connectOwnGloo(Communicator& communicator, const detail::Settings& settings) {
-  if (idle_ || size() == 1) {
-    return;
-  }
   std::string obstacle;
   const OwnGlooSetup setup{
       .rank = rank(),

@@ -21,8 +21,6 @@ class Network final : public detail::Transport {
 
   std::string_view name() const override { return current().name(); }
   bool buffersSends() const override { return current().buffersSends(); }
-  void setIdle() override { idle_ = true; }
-  bool isIdle() const { return idle_; }
   void post(std::span<const detail::Message> sends,
             std::span<const detail::Message> receives) override {
     current().post(sends, receives);
@@ -42,7 +40,6 @@ class Network final : public detail::Transport {
 
   std::unique_ptr<Transport> torchs_;
   std::unique_ptr<Transport> own_;
-  bool idle_ = false;
 };
 
 }  // namespace allfold::pytorch

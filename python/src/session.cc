@@ -84,9 +84,10 @@ std::shared_ptr<Session> Session::open(const std::function<GlooGroup()>& connect
         self->gpuRoute_.chooseGloo();
       }
     });
-    network->connectOwnGloo(*communicator, chosen);
-    self->onOneHost_ = network->isIdle();
     self->spansHosts_ = detail::Adapter::topologyOf(*communicator).hostCount() > 1;
+    if (self->spansHosts_) {
+      network->connectOwnGloo(*communicator, chosen);
+    }
     self->description_ = communicator->describe();
   } catch (const Error& error) {
     throw Failure(error);
@@ -164,7 +165,7 @@ void Session::start(std::function<Body> body, const CallOptions& options,
   const auto error = std::make_shared<std::exception_ptr>();
   const bool defers = options.device.is_cpu() && options.bytes <= kMostDeferredBytes;
   std::optional<IdleWait::Caller> caller;
-  if (options.device.is_cpu() && onOneHost_ && options.bytes >= kLeastIdleWaitBytes) {
+  if (options.device.is_cpu() && !spansHosts_ && options.bytes >= kLeastIdleWaitBytes) {
     caller = idleWait_->thisCaller();
   }
   queue_->post(

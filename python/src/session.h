@@ -122,7 +122,6 @@ class Session : public std::enable_shared_from_this<Session> {
   std::shared_ptr<CallQueue> queue_ =
       std::make_shared<CallQueue>(CallQueue::Worker::callbackThread);
   std::shared_ptr<IdleWait> idleWait_ = std::make_shared<IdleWait>();
-  bool onOneHost_ = false;
   bool spansHosts_ = false;
   GpuRoute gpuRoute_;
   Watch watch_;  // Of the call that has the turn. Its timeout is the communicator's.

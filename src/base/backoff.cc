@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/cpu_mask.h"
 #include "base/limits.h"
 #include "base/text.h"
 
@@ -68,11 +69,12 @@ void migrateToIdleCore() {
   }
   nextMigration = now + kMigrateEvery;
   // Two of the threads are on this core, so a core for each means that one is idle.
-  if (cpu_set_t own{}; spareCores() >= 0 && sched_getaffinity(0, sizeof(own), &own) == 0) {
-    cpu_set_t others = own;
-    CPU_CLR(sched_getcpu(), &others);
-    if (sched_setaffinity(0, sizeof(others), &others) == 0) {
-      sched_setaffinity(0, sizeof(own), &own);
+  if (spareCores() >= 0) {
+    const CpuMask own = CpuMask::ofThisThread();
+    CpuMask others = own;
+    others.remove(sched_getcpu());
+    if (others.bindThisThread()) {
+      own.bindThisThread();
     }
   }
 }

@@ -20,11 +20,19 @@ namespace {
 // No limit is "max" in version 2. In version 1 it is -1, or a number of about this size.
 constexpr int64_t kNoLimit = int64_t{1} << 60;
 
+/// The kernel writes its numbers in one way, whatever the program's locale is.
+std::ifstream openKernelFile(const std::string& path) {
+  std::ifstream file;
+  file.imbue(std::locale::classic());
+  file.open(path);
+  return file;
+}
+
 /// The folders of the process's group for a controller, and of the groups above it. In a container
 /// only the upper ones may exist, since its own group is mounted as the root.
 std::vector<std::string> groupsFor(const std::string& controller) {
   std::vector<std::string> folders;
-  std::ifstream groups("/proc/self/cgroup");
+  std::ifstream groups = openKernelFile("/proc/self/cgroup");
   for (std::string id, controllers, path; std::getline(groups, id, ':') &&
                                           std::getline(groups, controllers, ':') &&
                                           std::getline(groups, path);) {
@@ -43,14 +51,14 @@ std::vector<std::string> groupsFor(const std::string& controller) {
 
 std::optional<int64_t> numberIn(const std::string& file) {
   int64_t number = 0;
-  return std::ifstream(file) >> number && number >= 0 && number < kNoLimit ? std::optional(number)
+  return openKernelFile(file) >> number && number >= 0 && number < kNoLimit ? std::optional(number)
                                                                            : std::nullopt;
 }
 
 /// The sum of some lines of a file that has a name and a number on each.
 int64_t sumIn(const std::string& file, std::initializer_list<std::string_view> names) {
   int64_t sum = 0;
-  std::ifstream lines(file);
+  std::ifstream lines = openKernelFile(file);
   std::string name;
   for (int64_t number = 0; lines >> name >> number; lines.ignore(80, '\n')) {
     sum += std::ranges::count(names, name) * number;
@@ -110,7 +118,7 @@ CpuQuota cpuQuota() {
   for (const std::string& group : groupsFor("cpu")) {
     double quota = 0;
     double period = 0;
-    if (!(std::ifstream(group + "cpu.max") >> quota >> period)) {
+    if (!(openKernelFile(group + "cpu.max") >> quota >> period)) {
       quota = static_cast<double>(numberIn(group + "cpu.cfs_quota_us").value_or(0));
       period = static_cast<double>(numberIn(group + "cpu.cfs_period_us").value_or(0));
     }

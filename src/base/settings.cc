@@ -136,6 +136,7 @@ void readAlgorithm(std::string_view text, std::string_view what, Options& option
   if (split < text.size()) {
     const bool separated = text[split] == ':' || text[split] == '=';
     std::istringstream digits{std::string(text.substr(separated ? split + 1 : split))};
+    digits.imbue(std::locale::classic());
     int base = 0;
     std::string rest;
     if (algorithm != Algorithm::bcube) {

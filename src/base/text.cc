@@ -1,6 +1,5 @@
 #include "base/text.h"
 
-#include <cctype>
 #include <charconv>
 #include <limits>
 #include <memory>
@@ -23,7 +22,7 @@ Quantity splitQuantity(std::string_view text) {
 std::string normalize(std::string_view text) {
   std::string key;
   for (const char letter : text) {
-    if (std::isspace(static_cast<unsigned char>(letter)) == 0 && letter != '-' && letter != '_') {
+    if (!std::isspace(letter, std::locale::classic()) && letter != '-' && letter != '_') {
       // Not std::tolower, which maps 'I' elsewhere in a Turkish locale.
       key += static_cast<char>(letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter);
     }

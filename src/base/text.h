@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <locale>
 #include <optional>
 #include <sstream>
 #include <string>
@@ -14,9 +15,12 @@
 
 namespace allfold::detail {
 
+/// In the classic locale. The program's may write 4026531840 as "4,026,531,840", and ranks compare
+/// such texts.
 template <typename... Parts>
 std::string concat(const Parts&... parts) {
   std::ostringstream text;
+  text.imbue(std::locale::classic());
   text.exceptions(std::ios::badbit);  // Or a failed allocation would only cut the text short.
   (text << ... << parts);
   return text.str();

@@ -41,8 +41,10 @@ Membership::Membership(const Connector& connect, const Options& options, WaitPol
     throw;
   }
   settings.pinnedLink = hellos.front().pinnedLink;  // Only its leading digits were compared.
-  fitToMachine(policy, hellos, hello);
-  threads = settings.threads ? ThreadBudget{*settings.threads} : ownedThreads(hellos, hello);
+  const MachineShare share(hellos, gatherCpus(*network, policy, hellos),
+                           static_cast<size_t>(network->rank()));
+  share.fit(policy);
+  threads = settings.threads ? ThreadBudget{*settings.threads} : share.threads();
   attach(host, *network, policy, hellos, std::move(socket), settings.singleCopy);
   if (settings.log && !host.obstacle.empty()) {
     logLine(concat("rank ", network->rank(), " uses no shared memory: ", host.obstacle));

@@ -11,6 +11,7 @@
 #include "base/digest.h"
 #include "base/limits.h"
 #include "base/system_call.h"
+#include "topology/gather_all.h"
 
 namespace allfold::detail {
 namespace {
@@ -20,29 +21,6 @@ constexpr size_t kMaxHostRanks = 512;
 
 uint64_t digestOfText(const std::string& text) {
   return digestOf(std::as_bytes(std::span(text)));
-}
-
-/// The ranks on one rank's machine, itself included.
-struct Machine {
-  cpu_set_t cores{};  // Of any of them.
-  size_t ranks = 0;
-  size_t onSameCores = 0;
-  size_t underQuota = 0;
-};
-
-Machine machineOf(const std::vector<Hello>& hellos, const Hello& own) {
-  Machine machine;
-  for (const Hello& hello : hellos) {
-    if (hello.machine == own.machine) {
-      cpu_set_t common{};
-      CPU_AND(&common, &hello.cores, &own.cores);
-      CPU_OR(&machine.cores, &machine.cores, &hello.cores);
-      ++machine.ranks;
-      machine.onSameCores += CPU_COUNT(&common) > 0 ? 1 : 0;
-      machine.underQuota += hello.quotaGroup == own.quotaGroup ? 1 : 0;
-    }
-  }
-  return machine;
 }
 
 }  // namespace
@@ -59,7 +37,9 @@ Hello makeHello(const Settings& settings, uint64_t socket) {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   hello.machine = static_cast<uint32_t>(digestOfText(boot));
-  sched_getaffinity(0, sizeof(hello.cores), &hello.cores);
+  const CpuMask cpus = CpuMask::ofThisThread();
+  hello.lowCpus = cpus.lowCpus();
+  hello.hasHighCpus = cpus.hasHighCpus();
   if (const CpuQuota quota = cpuQuota(); quota.cores < Communicator::kMaxRanks) {
     hello.quotaCores = static_cast<uint16_t>(quota.cores + 1);
     hello.quotaGroup = static_cast<uint16_t>(quota.group);
@@ -109,19 +89,41 @@ void checkAgreement(const std::vector<Hello>& hellos) {
   }
 }
 
-void fitToMachine(WaitPolicy& policy, const std::vector<Hello>& hellos, const Hello& own) {
-  const Machine machine = machineOf(hellos, own);
-  policy.oversubscribed = std::cmp_greater(machine.ranks, CPU_COUNT(&machine.cores));
-  policy.throttled = own.quotaCores > 0 && machine.underQuota >= own.quotaCores;
+std::vector<CpuMask> gatherCpus(Transport& network, const WaitPolicy& policy,
+                                const std::vector<Hello>& hellos) {
+  if (std::ranges::any_of(hellos, &Hello::hasHighCpus)) {
+    return gatherFromAll(network, policy, CpuMask::ofThisThread());
+  }
+  std::vector<CpuMask> cpus(hellos.size());
+  std::ranges::transform(hellos, cpus.begin(),
+                         [](const Hello& hello) { return CpuMask(hello.lowCpus); });
+  return cpus;
 }
 
-ThreadBudget ownedThreads(const std::vector<Hello>& hellos, const Hello& own) {
+MachineShare::MachineShare(const std::vector<Hello>& hellos, const std::vector<CpuMask>& cpus,
+                           size_t rank)
+    : ownCores_(cpus[rank].count()), quotaCores_(hellos[rank].quotaCores) {
+  CpuMask all;
+  for (size_t other = 0; other < hellos.size(); ++other) {
+    if (hellos[other].machine == hellos[rank].machine) {
+      all.add(cpus[other]);
+      ++ranks_;
+      onSameCores_ += other == rank || cpus[other].intersects(cpus[rank]) ? 1 : 0;
+      underQuota_ += hellos[other].quotaGroup == hellos[rank].quotaGroup ? 1 : 0;
+    }
+  }
+  allCores_ = all.count();
+}
+
+void MachineShare::fit(WaitPolicy& policy) const {
+  policy.oversubscribed = ranks_ > allCores_;
+  policy.throttled = quotaCores_ > 0 && underQuota_ >= quotaCores_;
+}
+
+ThreadBudget MachineShare::threads() const {
   constexpr size_t kMost = 4;  // A step of a staged call has no work for more.
-  const Machine machine = machineOf(hellos, own);
-  const size_t cores = CPU_COUNT(&own.cores) / std::max<size_t>(machine.onSameCores, 1);
-  const size_t quota =
-      own.quotaCores > 0 ? (own.quotaCores - 1) / std::max<size_t>(machine.underQuota, 1) : kMost;
-  return {std::max<size_t>(std::min({cores, quota, kMost}), 1), machine.ranks};
+  const size_t quota = quotaCores_ > 0 ? (quotaCores_ - 1) / underQuota_ : kMost;
+  return {std::max<size_t>(std::min({ownCores_ / onSameCores_, quota, kMost}), 1), ranks_};
 }
 
 std::vector<int> proposeLeaders(const std::vector<Hello>& hellos) {

@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "base/cpu_mask.h"
 #include "base/error_text.h"
 #include "base/settings.h"
 #include "base/thread_pool.h"
@@ -15,9 +16,11 @@ namespace allfold::detail {
 /// Raise it when anything that ranks exchange or share changes: layouts, schedules or the model.
 inline constexpr uint16_t kProtocol = 6;
 
-/// Ranks of any two versions must be able to exchange it, so its size and first member are fixed.
+/// The first message between ranks. To find that their protocols differ, ranks of two versions must
+/// agree on its size and its first member.
 struct Hello {
-  uint32_t protocol = kProtocol;
+  uint16_t protocol = kProtocol;
+  bool hasHighCpus = false;  // Beyond those of `lowCpus`. They take another exchange.
   uint8_t bcubeBase = 0;
   Mode mode{};
   Algorithm algorithm{};
@@ -29,7 +32,7 @@ struct Hello {
   uint64_t host = 0;  // Ranks with the same value, if not 0, try to share memory.
   uint64_t socket = 0;
   uint64_t token = 0;
-  cpu_set_t cores{};
+  cpu_set_t lowCpus{};
   ErrorText refusal;
 };
 static_assert(sizeof(Hello) == 432 && offsetof(Hello, protocol) == 0);
@@ -40,11 +43,31 @@ Hello makeHello(const Settings& settings, uint64_t socket);
 /// Throws for bad or unequal settings, alike on every rank.
 void checkAgreement(const std::vector<Hello>& hellos);
 
-/// Sets what depends on how many ranks share the cores of `own`.
-void fitToMachine(WaitPolicy& policy, const std::vector<Hello>& hellos, const Hello& own);
+/// Collective. By rank, the CPUs that each may run on.
+std::vector<CpuMask> gatherCpus(Transport& network, const WaitPolicy& policy,
+                                const std::vector<Hello>& hellos);
 
-/// The threads that the rank of `own` may use by default: its share of its cores and of its quota.
-ThreadBudget ownedThreads(const std::vector<Hello>& hellos, const Hello& own);
+/// How one rank shares its machine with the others.
+class MachineShare {
+ public:
+  MachineShare(const std::vector<Hello>& hellos, const std::vector<CpuMask>& cpus, size_t rank);
+
+  /// Sets what depends on how many ranks share the cores.
+  void fit(WaitPolicy& policy) const;
+
+  /// The threads that the rank may use by default: its share of its cores and of its quota.
+  ThreadBudget threads() const;
+
+ private:
+  size_t ownCores_;
+  size_t quotaCores_;   // As in Hello.
+  size_t allCores_ = 0;  // Of any rank on the machine.
+
+  // These count ranks on the machine, this one included.
+  size_t ranks_ = 0;
+  size_t onSameCores_ = 0;
+  size_t underQuota_ = 0;
+};
 
 /// By rank: the first rank of those that it will try to share memory with.
 std::vector<int> proposeLeaders(const std::vector<Hello>& hellos);
