@@ -78,6 +78,7 @@ ContextScope::ContextScope(const Context& context) : ContextScope(context, std::
   checkDriver(status_, "enter the context");
 }
 
+// NOLINTBEGIN(bugprone-exception-escape): there is a driver, as push() says.
 ContextScope::ContextScope(const Context& context, std::nothrow_t /*tag*/) noexcept
     : status_(push(context)) {
   if (entered()) {
@@ -92,6 +93,7 @@ ContextScope::~ContextScope() {
     driver().popContext(&popped);
   }
 }
+// NOLINTEND(bugprone-exception-escape)
 
 // The runtime's own query is for the primary contexts' memory only.
 void checkOnDevice(const void* pointer, const char* role) {

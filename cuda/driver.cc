@@ -9,7 +9,7 @@ namespace {
 
 struct Loaded {
   cudaError_t status = cudaSuccess;
-  Driver driver{};
+  CudaDriver driver{};
 };
 
 Loaded load() noexcept {
@@ -29,7 +29,7 @@ Loaded load() noexcept {
     }
   };
   // The suffixes are those that cuda.h's macros add.
-  Driver& calls = loaded.driver;
+  CudaDriver& calls = loaded.driver;
   find(calls.getErrorString, "cuGetErrorString");
   find(calls.getDevice, "cuDeviceGet");
   find(calls.retainPrimaryContext, "cuDevicePrimaryCtxRetain");
@@ -45,7 +45,7 @@ Loaded load() noexcept {
 
 }  // namespace
 
-const Driver& driver() {
+const CudaDriver& driver() {
   static const Loaded loaded = load();
   checkCuda(loaded.status, "start");
   return loaded.driver;

@@ -6,7 +6,7 @@
 
 namespace allfold::detail {
 
-struct Driver {
+struct CudaDriver {
   decltype(&cuGetErrorString) getErrorString;
   decltype(&cuDeviceGet) getDevice;
   decltype(&cuDevicePrimaryCtxRetain) retainPrimaryContext;
@@ -21,7 +21,7 @@ struct Driver {
 
 /// Throws if there is no GPU, or its driver is too old for this build's runtime. The first call
 /// starts CUDA, which makes no context.
-const Driver& driver();
+const CudaDriver& driver();
 
 void checkDriver(CUresult status, const char* action);
 

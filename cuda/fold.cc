@@ -51,10 +51,10 @@ void enqueue(const Operand& out, std::span<const Operand> sources, size_t count,
 
 }  // namespace
 
-void fold(Output output, std::span<const void* const> sources, size_t count, const Reduction& reduction,
-          cudaStream_t stream) try {
+void fold(Output output, std::span<const void* const> sources, size_t count,
+          const Reduction& reduction, cudaStream_t stream) try {
   checkType(output.pointee, reduction);
-  void* const out = output.data;
+  const void* out = output.data;
   const size_t bytes = checkedBytes(count, checkReduction(reduction, sources.size()));
   checkBuffer(out, bytes, "output");
   std::array<Operand, kMaxSources> operands{};
@@ -63,7 +63,7 @@ void fold(Output output, std::span<const void* const> sources, size_t count, con
     checkOverlap(sources[i], bytes, out, bytes, sources[i] == out);
     operands[i].data = sources[i];
   }
-  enqueue({out}, std::span(operands).first(sources.size()), count, reduction, stream);
+  enqueue({output.data}, std::span(operands).first(sources.size()), count, reduction, stream);
 } catch (const std::bad_alloc&) {
   throw currentError();
 }

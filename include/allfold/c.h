@@ -69,7 +69,8 @@ enum {
 };
 
 /* Sets left[i] to the combination of left[i] and right[i], and of nothing else: it gets a buffer in
- * blocks of any length. It must be associative, and may run on any thread. Unless it commutes, `left` comes from the lower ranks. */
+ * blocks of any length. It must be associative, and may run on any thread. Unless it commutes,
+ * `left` comes from the lower ranks. */
 typedef void allfold_combine(void* left, const void* right, size_t count, void* context);
 
 /* For the life of the process. Every rank must give the name the same meaning. */

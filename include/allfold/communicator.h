@@ -68,7 +68,7 @@ struct Counts {
 
 /// The arguments of any collective, as the caller gave them.
 struct Arguments {
-  Collective collective;
+  Collective collective{};
   const void* in = nullptr;
   void* out = nullptr;
   size_t count = 0;
@@ -78,7 +78,7 @@ struct Arguments {
   const char* localError = nullptr;  // An adapter's reason to refuse the call.
   const Shape* inShape = nullptr;    // Both or neither. With them, `count` is not used.
   const Shape* outShape = nullptr;
-  const Counts* counts = nullptr;  // With them, `count` is not used.
+  const Counts* counts = nullptr;     // With them, `count` is not used.
   bool validateOnly = false;          // Only checks that the ranks agree.
   const StreamMark* after = nullptr;  // Set if the buffers are on a GPU.
 };
@@ -149,7 +149,7 @@ class SharedBuffer {
 /// every rank throws, nothing is written, and the communicator stays usable. It does too if a
 /// registered reducer throws, but the output is undefined. Any other error also leaves it
 /// undefined, and further calls are refused. MPI cannot cancel every message: if the error says so,
-/// keep the buffers allocated until MPI_Finalize, and unchanged while a peer is in the call.
+/// keep the buffers allocated until MPI_Finalize.
 ///
 /// Counts are in elements. Each collective has a typed form, a form for untyped pointers, one for
 /// strided views, and an `Async` form of each. Ranks may use different forms. Those that end in `v`
@@ -204,8 +204,7 @@ class ALLFOLD_API Collectives {
   void reduceScatter(Input in, Output out, size_t count, const Reduction& reduction) {
     run(onPointers(Kind::reduceScatter, in, out, count, reduction));
   }
-  void reduceScatter(const InputView& in, const OutputView& out,
-                     const Reduction& reduction) {
+  void reduceScatter(const InputView& in, const OutputView& out, const Reduction& reduction) {
     run(onViews(Kind::reduceScatter, in, out, reduction));
   }
 
@@ -231,8 +230,7 @@ class ALLFOLD_API Collectives {
   void reduce(Input in, Output out, size_t count, const Reduction& reduction, int root) {
     run(onPointers(Kind::reduce, in, out, count, reduction, root));
   }
-  void reduce(const InputView& in, const OutputView& out, const Reduction& reduction,
-              int root) {
+  void reduce(const InputView& in, const OutputView& out, const Reduction& reduction, int root) {
     run(onViews(Kind::reduce, in, out, reduction, root));
   }
 
@@ -318,8 +316,7 @@ class ALLFOLD_API Collectives {
   void scatterv(detail::Pointer<const T> in, T* out, std::span<const size_t> counts, int root) {
     scatterv(in, out, counts, dataTypeOf<T>, root);
   }
-  void scatterv(Input in, Output out, std::span<const size_t> counts, DataType type,
-                int root) {
+  void scatterv(Input in, Output out, std::span<const size_t> counts, DataType type, int root) {
     run(withCounts(onPointers(Kind::scatter, in, out, 0, type, root), {counts}));
   }
 
@@ -345,8 +342,7 @@ class ALLFOLD_API Collectives {
   Request allreduceAsync(Input in, Output out, size_t count, const Reduction& reduction) {
     return start(onPointers(Kind::allreduce, in, out, count, reduction));
   }
-  Request allreduceAsync(const InputView& in, const OutputView& out,
-                         const Reduction& reduction) {
+  Request allreduceAsync(const InputView& in, const OutputView& out, const Reduction& reduction) {
     return start(onViews(Kind::allreduce, in, out, reduction));
   }
   /// The list is copied.
@@ -381,8 +377,7 @@ class ALLFOLD_API Collectives {
   Request reduceAsync(const T* in, detail::Pointer<T> out, size_t count, Op op, int root) {
     return reduceAsync(in, out, count, Reduction(dataTypeOf<T>, op), root);
   }
-  Request reduceAsync(Input in, Output out, size_t count, const Reduction& reduction,
-                      int root) {
+  Request reduceAsync(Input in, Output out, size_t count, const Reduction& reduction, int root) {
     return start(onPointers(Kind::reduce, in, out, count, reduction, root));
   }
   Request reduceAsync(const InputView& in, const OutputView& out, const Reduction& reduction,
@@ -448,8 +443,7 @@ class ALLFOLD_API Collectives {
   Request allgathervAsync(detail::Pointer<const T> in, T* out, std::span<const size_t> counts) {
     return allgathervAsync(in, out, counts, dataTypeOf<T>);
   }
-  Request allgathervAsync(Input in, Output out, std::span<const size_t> counts,
-                          DataType type) {
+  Request allgathervAsync(Input in, Output out, std::span<const size_t> counts, DataType type) {
     return start(withCounts(onPointers(Kind::allgather, in, out, 0, type), {{}, counts}));
   }
 
@@ -480,7 +474,8 @@ class ALLFOLD_API Collectives {
   }
   Request alltoallvAsync(Input in, Output out, std::span<const size_t> sendCounts,
                          std::span<const size_t> receiveCounts, DataType type) {
-    return start(withCounts(onPointers(Kind::alltoallv, in, out, 0, type), {sendCounts, receiveCounts}));
+    return start(
+        withCounts(onPointers(Kind::alltoallv, in, out, 0, type), {sendCounts, receiveCounts}));
   }
 
   Request barrierAsync() { return start({Kind::barrier}); }
@@ -501,7 +496,14 @@ class ALLFOLD_API Collectives {
   template <typename In, typename Out, typename Elements>
   static detail::Arguments onPointers(Kind collective, const In& in, const Out& out, size_t count,
                                       const Elements& elements, int root = 0) {
-    detail::Arguments arguments{collective, in.data, out.data, count, reductionOf(elements), root};
+    // With braces, GCC would clear it with a string instruction that takes a tenth of a small call.
+    detail::Arguments arguments;
+    arguments.collective = collective;
+    arguments.in = in.data;
+    arguments.out = out.data;
+    arguments.count = count;
+    arguments.reduction = reductionOf(elements);
+    arguments.root = root;
     arguments.localError = detail::typeConflict(in.pointee, out.pointee, elements);
     return arguments;
   }

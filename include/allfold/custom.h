@@ -22,8 +22,8 @@ namespace allfold {
 ///     void(T* out, const T* a, const T* b, size_t count)    // a block function; `out` may be `a`
 ///
 /// Both are elementwise: out[i] may depend on a[i] and b[i] alone. A block function gets a buffer
-/// in blocks of any length, and cannot tell where they lie in it. A parameter that cannot hold every
-/// T, such as an int for a double, does not compile.
+/// in blocks of any length, and cannot tell where they lie in it. A parameter that cannot hold
+/// every T, such as an int for a double, does not compile.
 ///
 /// It is called as const, from any thread. Names ignore case, spaces, hyphens and underscores; one
 /// that is taken is an error. Every rank must give a name the same meaning.

@@ -80,7 +80,8 @@ inline std::shared_ptr<::gloo::Context> connectGloo(
 /// context nor disturbs it. During the call, no other thread may use the context, and a late rank
 /// is awaited for the context's own timeout. If a rank is lost or fails meanwhile, give up the
 /// context too: a rank that fails may close it, to tell the others.
-ALLFOLD_API Communicator fromGloo(const std::shared_ptr<::gloo::Context>& context, const Options& options = {});
+ALLFOLD_API Communicator fromGloo(const std::shared_ptr<::gloo::Context>& context,
+                                  const Options& options = {});
 
 /// Takes the place of gloo::allreduce(options), with allfold's algorithms and the reduce function
 /// in `options`. Their algorithm, tag and segment size give way to the communicator's. So does

@@ -43,8 +43,8 @@ ALLFOLD_API void fold(const detail::OutputView& out, std::span<const View<const 
                       const Reduction& reduction);
 
 /// out[i] = a[i] op b[i]: a fold of two sources.
-ALLFOLD_API void combine(detail::Output out, detail::Input a, detail::Input b, size_t count, DataType type,
-                         Op op);
+ALLFOLD_API void combine(detail::Output out, detail::Input a, detail::Input b, size_t count,
+                         DataType type, Op op);
 
 // These four have the signature of Gloo's reduce functions. They are never overloaded, so that
 // `sum<T>` converts to a std::function without a cast.

@@ -1,6 +1,8 @@
 // Strided views of memory, such as a slice or a transpose of a tensor.
 #pragma once
 
+#include <allfold/config.h>
+
 #include <algorithm>
 #include <array>
 #include <concepts>

@@ -1,4 +1,5 @@
-// A set of CPUs. A cpu_set_t alone has room for 1,024, and the kernel refuses it on a larger machine.
+// A set of CPUs. A cpu_set_t alone has room for 1,024, and the kernel refuses it on a larger
+// machine.
 #pragma once
 
 #include <sched.h>
@@ -34,7 +35,10 @@ class CpuMask {
     return other.count() > 0;
   }
 
-  void add(const CpuMask& other) { CPU_OR_S(kBytes, sets_.data(), sets_.data(), other.sets_.data()); }
+  void add(const CpuMask& other) {
+    CPU_OR_S(kBytes, sets_.data(), sets_.data(), other.sets_.data());
+  }
+  void add(int cpu) { CPU_SET_S(cpu, kBytes, sets_.data()); }
   void remove(int cpu) { CPU_CLR_S(cpu, kBytes, sets_.data()); }
 
  private:

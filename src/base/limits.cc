@@ -52,7 +52,7 @@ std::vector<std::string> groupsFor(const std::string& controller) {
 std::optional<int64_t> numberIn(const std::string& file) {
   int64_t number = 0;
   return openKernelFile(file) >> number && number >= 0 && number < kNoLimit ? std::optional(number)
-                                                                           : std::nullopt;
+                                                                            : std::nullopt;
 }
 
 /// The sum of some lines of a file that has a name and a number on each.

@@ -27,11 +27,20 @@ struct Message {
   size_t bytes;
 
   /// For a receive: `bytes` is only the capacity, and the message starts with its own length as a
-  /// uint64_t. Its batch is the only one in flight, and has no other kind of receive.
+  /// uint64_t. It is `stable`. Its batch is the only one in flight, and has no other kind of
+  /// receive.
   bool selfSized = false;
 
   /// The same at both ends: one of so many that keeping the link full matters most.
   bool streamed = false;
+
+  /// The same at both ends: the sender's bytes stay as they are even if it fails. Otherwise its
+  /// caller may then change them, while a transport that cannot cancel the send still reads them.
+  bool stable = false;
+
+  /// The same at both ends: nobody's call can succeed with its data before a later message between
+  /// the two has arrived, so the sender need vouch only for that one.
+  bool followed = false;
 
   /// For a receive whose first bytes have landed: takes on the length that it announces.
   void readLength() {
@@ -123,12 +132,21 @@ class ALLFOLD_API Transport {
   /// From any thread: ends a test() that is blocked, and lets peers know if it can.
   virtual void interrupt() noexcept {}
 
-  /// Comes before abandon(), for a transport that can tell its peers which rank is at fault.
-  virtual void blame(int /*rank*/) noexcept {}
+  /// After a timeout: shows the peers that this rank is alive, and was only waiting. False if the
+  /// transport has no way to. Nothing can be posted afterwards.
+  virtual bool announceTimeout() noexcept { return false; }
 
-  /// Gives up after a failure, and lets peers know if it can. False if a posted buffer may still
-  /// be read or written.
-  virtual bool abandon() noexcept = 0;
+  /// After that: whether `peer` has done the same.
+  virtual bool hasAnnouncedTimeout(int /*peer*/) noexcept { return false; }
+
+  /// Gives up after a failure. If it can, it lets the peers know, and that `culprit` is at fault.
+  /// False if a posted buffer may still be read or written.
+  virtual bool abandon(int culprit) noexcept = 0;
+
+  /// An error is this rank's own fault unless it names another.
+  int culpritOf(const Error& error) const {
+    return error.rank() == Error::kNoRank ? rank() : error.rank();
+  }
 
   /// Blocks until the oldest batch is complete.
   void wait(const WaitPolicy& policy) {

@@ -89,12 +89,15 @@ void CallChecker::checkKind(const Arguments& arguments) {
   if (arguments.root < 0 || arguments.root >= size_) {
     refuse("the root is ", arguments.root, "; it must be 0 to ", size_ - 1);
   }
-  call_ = {.signature = {.collective = arguments.collective,
-                         .root = static_cast<int16_t>(arguments.root)},
-           .collective = arguments.collective,
-           .root = arguments.root,
-           .rank = rank_,
-           .size = size_};
+  // check() sets the other members. Clearing all of it would take a tenth of a small call.
+  call_.signature = {.collective = arguments.collective,
+                     .root = static_cast<int16_t>(arguments.root)};
+  call_.collective = arguments.collective;
+  call_.root = arguments.root;
+  call_.rank = rank_;
+  call_.size = size_;
+  call_.converter = nullptr;
+  call_.residual = nullptr;
   chooseReducer(arguments.reduction, call_);
   reduction_ = arguments.reduction;
 }

@@ -12,15 +12,17 @@ Engine::CommonError allocateShared(Engine& engine, detail::MemoryDistributor& di
   const size_t partBytes = roundUp(bytes, detail::kPageBytes);
   const auto parts = static_cast<size_t>(engine.network().size());
   const auto own = static_cast<size_t>(engine.network().rank());
-  Mapping mapping;
+  std::shared_ptr<detail::SharedAllocation> shared;
   Engine::CommonError error = engine.together([&] { distributor.offer(partBytes * parts); });
   if (!error) {
-    error = engine.together(
-        [&] { mapping = mapSharedMemory(distributor.take(), partBytes, parts, own); });
+    error = engine.together([&] {
+      shared =
+          std::make_shared<detail::SharedAllocation>(distributor.take(), partBytes, parts, own);
+    });
   }
   if (!error) {
-    engine.router().peers()->shared().add(mapping, partBytes, engine.network().rank());
-    memory = {mapping, mapping.get() + own * partBytes};
+    engine.router().peers()->shared().add(shared, partBytes, engine.network().rank());
+    memory = {shared, shared->mapping.get() + own * partBytes};
   }
   return error;
 }

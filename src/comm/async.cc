@@ -8,8 +8,8 @@ namespace {
 
 /// With copies of all that the arguments point to, but for the buffers.
 struct QueuedCall : detail::Job {
-  QueuedCall(const detail::Arguments& given,
-             std::shared_ptr<detail::StreamMark> mark, detail::Driver::Poll poll)
+  QueuedCall(const detail::Arguments& given, std::shared_ptr<detail::StreamMark> mark,
+             detail::Driver::Poll poll)
       : Job(poll),
         arguments(given),
         buffers(given.buffers.begin(), given.buffers.end()),
@@ -58,9 +58,7 @@ Request Collectives::State::start(const detail::Arguments& arguments,
              : arguments,
         stream.mark != nullptr && !full ? stream.mark(stream.handle) : nullptr,
         driver ? driver->poller() : nullptr);
-    queue->post([this, job] {
-      job->run([&] { engine.run(job->arguments); });
-    });
+    queue->post([this, job] { job->run([&] { engine.run(job->arguments); }); });
     lastJob = job;
   });
   if (driver) {

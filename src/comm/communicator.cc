@@ -116,8 +116,7 @@ std::shared_ptr<const detail::FailureState> detail::Adapter::failureOf(Communica
   return communicator.state().engine.failure();
 }
 
-void Collectives::State::run(const detail::Arguments& arguments,
-                             const detail::Stream& stream) {
+void Collectives::State::run(const detail::Arguments& arguments, const detail::Stream& stream) {
   drain();
   if (stream.mark == nullptr) {
     engine.run(arguments);

@@ -5,6 +5,7 @@
 #include <allfold/reduce.h>
 
 #include "base/errors.h"
+#include "progress/culprit.h"
 
 namespace allfold::detail {
 
@@ -76,8 +77,7 @@ const Call& Engine::checked(Collective collective, Check check) try {
 Engine::CommonError Engine::call(const Arguments& arguments) {
   const Call& call = checked(arguments.collective, [&]() -> const Call& {
     return checker_.check(
-        arguments,
-        arguments.after != nullptr ? &deviceCalls_.attach(*arguments.after) : nullptr);
+        arguments, arguments.after != nullptr ? &deviceCalls_.attach(*arguments.after) : nullptr);
   });
   const std::optional<Agreement> verdict = call.pattern().extra == Extra::pairCounts
                                                ? attemptPairwise(call, arguments)
@@ -170,23 +170,25 @@ std::chrono::milliseconds Engine::setTimeout(std::chrono::milliseconds timeout) 
 }
 
 void Engine::fail(Error error) {
+  if (error.code() == ErrorCode::timeout && error.rank() != Error::kNoRank &&
+      !failure_->hasFailed()) {
+    error = traceTimeout(error, router_.host(), network_);
+  }
   error = failure_->record(error, network_.rank());
   if (!deviceCalls_.abandon()) {
     error = reworded(error, "", "; the GPU is still busy, so keep the call's buffers allocated");
   }
-  const int culprit = error.rank() == Error::kNoRank ? network_.rank() : error.rank();
+  const int culprit = network_.culpritOf(error);
   if (const HostGroup* host = router_.host()) {
     host->markFailed(culprit);
   }
-  network_.blame(culprit);
-  if (!network_.abandon()) {
+  if (!network_.abandon(culprit)) {
     router_.leakBuffers();
     deviceCalls_.leakBuffers();
     fusion_.leakBuffers();
     throw reworded(
         error, "",
-        "; the network could not cancel every message, so keep the call's buffers allocated "
-        "and unchanged");
+        "; the network could not cancel every message, so keep the call's buffers allocated");
   }
   throw std::move(error);
 }

@@ -15,7 +15,7 @@ struct CloseNetwork {
 
   void operator()(Transport* network) const {
     if (abandons) {
-      network->abandon();
+      network->abandon(network->rank());
     }
     delete network;
   }

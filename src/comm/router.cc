@@ -76,8 +76,9 @@ void Router::perform(const Call& call) {
   }
 }
 
-// A rank stages its first segment before the handshake, which then costs no extra wait. One that
-// can do without staging hopes that the others can too.
+// A rank stages its first segment before the handshake, which then costs no extra wait. A rank
+// whose buffer the others can reach prepares the program without staging. If the handshake shows
+// that a peer's cannot be reached, all ranks switch to the staged one.
 void Router::runOnHost(const Call& call, PeerBuffers& peers) {
   const auto prepare = [&](Access access) {
     const Program& program = programs_.get({{.collective = call.collective, .root = call.root},
@@ -89,10 +90,17 @@ void Router::runOnHost(const Call& call, PeerBuffers& peers) {
   const PeerBuffers::Offer offer = peers.offer(call);
   prepare(offer.access());
   executor_.stageAhead();
-  if (!peers.accept(call, offer, handshake_.agreeOnHost(call, &offer, sizeof(offer)))) {
-    prepare(Access::staged);
+  try {
+    if (!peers.accept(call, offer, handshake_.agreeOnHost(call, &offer, sizeof(offer)))) {
+      prepare(Access::staged);
+    }
+    executor_.run();
+  } catch (const CallMismatch&) {
+    throw;  // No rank goes on with the call.
+  } catch (...) {
+    peers.withdraw(call);
+    throw;
   }
-  executor_.run();
   last_.kind = Choice::onHost;
 }
 

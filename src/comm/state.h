@@ -43,10 +43,8 @@ struct Collectives::State {
     engine.fail(*error);
   }
 
-  void run(const detail::Arguments& arguments,
-           const detail::Stream& stream);
-  Request start(const detail::Arguments& arguments,
-                const detail::Stream& stream);
+  void run(const detail::Arguments& arguments, const detail::Stream& stream);
+  Request start(const detail::Arguments& arguments, const detail::Stream& stream);
 
   // Before the engine, so that nothing can fail once the other ranks have their communicators.
   std::shared_ptr<void> places = std::make_shared<char>();  // Each open request has a copy.

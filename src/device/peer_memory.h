@@ -37,7 +37,7 @@ class PeerMemory final : public MemorySpace, public Transport {
   void post(std::span<const Message> sends, std::span<const Message> receives) override;
   bool test() override { return true; }
   int awaited() override { return Error::kNoRank; }
-  bool abandon() noexcept override { return true; }
+  bool abandon(int /*culprit*/) noexcept override { return true; }
 
  private:
   struct Notice {

@@ -2,6 +2,9 @@
 !
 ! A buffer is a scalar or an array of any rank, and gives the call its type and count. Ranks count
 ! from 0, as in MPI.
+!
+! No buffer is declared CONTIGUOUS: gfortran does not pack every argument for such a dummy, so the
+! routines do that themselves.
 module allfold
   use, intrinsic :: iso_c_binding
   implicit none
@@ -85,8 +88,8 @@ module allfold
     subroutine allfold_reduce(comm, in, out, op, root, status) bind(c, name="allfold_f_reduce")
       import
       type(allfold_comm), intent(in) :: comm
-      type(*), contiguous, intent(in), dimension(..) :: in
-      type(*), contiguous, intent(inout), dimension(..) :: out
+      type(*), intent(in), dimension(..) :: in
+      type(*), intent(inout), dimension(..) :: out
       integer(c_int), value :: op, root
       integer(c_int), intent(out) :: status
     end subroutine
@@ -95,8 +98,8 @@ module allfold
         bind(c, name="allfold_f_reduce_scatter")
       import
       type(allfold_comm), intent(in) :: comm
-      type(*), contiguous, intent(in), dimension(..) :: in
-      type(*), contiguous, intent(inout), dimension(..) :: out
+      type(*), intent(in), dimension(..) :: in
+      type(*), intent(inout), dimension(..) :: out
       integer(c_int), value :: op
       integer(c_int), intent(out) :: status
     end subroutine
@@ -104,7 +107,7 @@ module allfold
     subroutine allfold_broadcast(comm, data, root, status) bind(c, name="allfold_f_broadcast")
       import
       type(allfold_comm), intent(in) :: comm
-      type(*), contiguous, intent(inout), dimension(..) :: data
+      type(*), intent(inout), dimension(..) :: data
       integer(c_int), value :: root
       integer(c_int), intent(out) :: status
     end subroutine
@@ -112,16 +115,16 @@ module allfold
     subroutine allfold_allgather(comm, in, out, status) bind(c, name="allfold_f_allgather")
       import
       type(allfold_comm), intent(in) :: comm
-      type(*), contiguous, intent(in), dimension(..) :: in
-      type(*), contiguous, intent(inout), dimension(..) :: out
+      type(*), intent(in), dimension(..) :: in
+      type(*), intent(inout), dimension(..) :: out
       integer(c_int), intent(out) :: status
     end subroutine
 
     subroutine allfold_gather(comm, in, out, root, status) bind(c, name="allfold_f_gather")
       import
       type(allfold_comm), intent(in) :: comm
-      type(*), contiguous, intent(in), dimension(..) :: in
-      type(*), contiguous, intent(inout), dimension(..) :: out
+      type(*), intent(in), dimension(..) :: in
+      type(*), intent(inout), dimension(..) :: out
       integer(c_int), value :: root
       integer(c_int), intent(out) :: status
     end subroutine
@@ -129,8 +132,8 @@ module allfold
     subroutine allfold_scatter(comm, in, out, root, status) bind(c, name="allfold_f_scatter")
       import
       type(allfold_comm), intent(in) :: comm
-      type(*), contiguous, intent(in), dimension(..) :: in
-      type(*), contiguous, intent(inout), dimension(..) :: out
+      type(*), intent(in), dimension(..) :: in
+      type(*), intent(inout), dimension(..) :: out
       integer(c_int), value :: root
       integer(c_int), intent(out) :: status
     end subroutine
@@ -138,8 +141,8 @@ module allfold
     subroutine allfold_alltoall(comm, in, out, status) bind(c, name="allfold_f_alltoall")
       import
       type(allfold_comm), intent(in) :: comm
-      type(*), contiguous, intent(in), dimension(..) :: in
-      type(*), contiguous, intent(inout), dimension(..) :: out
+      type(*), intent(in), dimension(..) :: in
+      type(*), intent(inout), dimension(..) :: out
       integer(c_int), intent(out) :: status
     end subroutine
 
@@ -147,8 +150,8 @@ module allfold
         bind(c, name="allfold_f_reduce_scatterv")
       import
       type(allfold_comm), intent(in) :: comm
-      type(*), contiguous, intent(in), dimension(..) :: in, counts
-      type(*), contiguous, intent(inout), dimension(..) :: out
+      type(*), intent(in), dimension(..) :: in, counts
+      type(*), intent(inout), dimension(..) :: out
       integer(c_int), value :: op
       integer(c_int), intent(out) :: status
     end subroutine
@@ -157,8 +160,8 @@ module allfold
         bind(c, name="allfold_f_allgatherv")
       import
       type(allfold_comm), intent(in) :: comm
-      type(*), contiguous, intent(in), dimension(..) :: in, counts
-      type(*), contiguous, intent(inout), dimension(..) :: out
+      type(*), intent(in), dimension(..) :: in, counts
+      type(*), intent(inout), dimension(..) :: out
       integer(c_int), intent(out) :: status
     end subroutine
 
@@ -166,8 +169,8 @@ module allfold
         bind(c, name="allfold_f_gatherv")
       import
       type(allfold_comm), intent(in) :: comm
-      type(*), contiguous, intent(in), dimension(..) :: in, counts
-      type(*), contiguous, intent(inout), dimension(..) :: out
+      type(*), intent(in), dimension(..) :: in, counts
+      type(*), intent(inout), dimension(..) :: out
       integer(c_int), value :: root
       integer(c_int), intent(out) :: status
     end subroutine
@@ -176,8 +179,8 @@ module allfold
         bind(c, name="allfold_f_scatterv")
       import
       type(allfold_comm), intent(in) :: comm
-      type(*), contiguous, intent(in), dimension(..) :: in, counts
-      type(*), contiguous, intent(inout), dimension(..) :: out
+      type(*), intent(in), dimension(..) :: in, counts
+      type(*), intent(inout), dimension(..) :: out
       integer(c_int), value :: root
       integer(c_int), intent(out) :: status
     end subroutine
@@ -186,8 +189,8 @@ module allfold
         bind(c, name="allfold_f_alltoallv")
       import
       type(allfold_comm), intent(in) :: comm
-      type(*), contiguous, intent(in), dimension(..) :: in, send_counts, receive_counts
-      type(*), contiguous, intent(inout), dimension(..) :: out
+      type(*), intent(in), dimension(..) :: in, send_counts, receive_counts
+      type(*), intent(inout), dimension(..) :: out
       integer(c_int), intent(out) :: status
     end subroutine
   end interface
@@ -196,8 +199,8 @@ module allfold
     subroutine allreduce_apart(comm, in, out, op, status) bind(c, name="allfold_f_allreduce")
       import
       type(allfold_comm), intent(in) :: comm
-      type(*), contiguous, intent(in), dimension(..) :: in
-      type(*), contiguous, intent(inout), dimension(..) :: out
+      type(*), intent(in), dimension(..) :: in
+      type(*), intent(inout), dimension(..) :: out
       integer(c_int), value :: op
       integer(c_int), intent(out) :: status
     end subroutine
@@ -206,7 +209,7 @@ module allfold
         bind(c, name="allfold_f_allreduce_in_place")
       import
       type(allfold_comm), intent(in) :: comm
-      type(*), contiguous, intent(inout), dimension(..) :: data
+      type(*), intent(inout), dimension(..) :: data
       integer(c_int), value :: op
       integer(c_int), intent(out) :: status
     end subroutine
@@ -216,7 +219,7 @@ module allfold
     subroutine exact_sum_double(comm, x, total, status) bind(c, name="allfold_f_exact_sum")
       import
       type(allfold_comm), intent(in) :: comm
-      real(c_double), contiguous, intent(in), dimension(..) :: x
+      real(c_double), intent(in), dimension(..) :: x
       real(c_double), intent(out) :: total
       integer(c_int), intent(out) :: status
     end subroutine
@@ -224,7 +227,7 @@ module allfold
     subroutine exact_sum_float(comm, x, total, status) bind(c, name="allfold_f_exact_sum_float")
       import
       type(allfold_comm), intent(in) :: comm
-      real(c_float), contiguous, intent(in), dimension(..) :: x
+      real(c_float), intent(in), dimension(..) :: x
       real(c_float), intent(out) :: total
       integer(c_int), intent(out) :: status
     end subroutine
@@ -234,7 +237,7 @@ module allfold
     subroutine exact_dot_double(comm, x, y, total, status) bind(c, name="allfold_f_exact_dot")
       import
       type(allfold_comm), intent(in) :: comm
-      real(c_double), contiguous, intent(in), dimension(..) :: x, y
+      real(c_double), intent(in), dimension(..) :: x, y
       real(c_double), intent(out) :: total
       integer(c_int), intent(out) :: status
     end subroutine
@@ -242,7 +245,7 @@ module allfold
     subroutine exact_dot_float(comm, x, y, total, status) bind(c, name="allfold_f_exact_dot_float")
       import
       type(allfold_comm), intent(in) :: comm
-      real(c_float), contiguous, intent(in), dimension(..) :: x, y
+      real(c_float), intent(in), dimension(..) :: x, y
       real(c_float), intent(out) :: total
       integer(c_int), intent(out) :: status
     end subroutine

@@ -7,17 +7,20 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <optional>
 #include <span>
+#include <vector>
 
 namespace allfold::fortran {
 
-/// The module's arrays are CONTIGUOUS, so the compiler has made them so.
 struct Array {
   Array(const CFI_cdesc_t& descriptor)
-      : data(descriptor.base_addr), elementSize(descriptor.elem_len), code(descriptor.type) {
+      : data(descriptor.base_addr),
+        elementSize(descriptor.elem_len),
+        code(descriptor.type),
+        dimensions(descriptor.dim, descriptor.rank) {
     // gfortran leaves the extent of a(5:2) negative, and marks an assumed size with a last of -1.
-    const std::span dimensions(descriptor.dim, descriptor.rank);
     for (const CFI_dim_t& dimension : dimensions) {
       count *= static_cast<size_t>(std::max<CFI_index_t>(dimension.extent, 0));
     }
@@ -33,9 +36,34 @@ struct Array {
            code == CFI_type_int64_t;
   }
 
+  bool isLogical() const { return (code & CFI_type_mask) == CFI_type_Logical; }
+
+  /// Not so for a section with strides, or for a component of an array, as in a%x.
+  bool isPacked() const {
+    auto stride = static_cast<CFI_index_t>(elementSize);
+    for (const CFI_dim_t& dimension : dimensions) {
+      if (count > 0 && dimension.extent > 1 && dimension.sm != stride) {
+        return false;
+      }
+      stride *= dimension.extent;
+    }
+    return true;
+  }
+
+  /// In Fortran's order of elements.
+  std::byte* addressOf(size_t index) const {
+    CFI_index_t offset = 0;
+    for (const CFI_dim_t& dimension : dimensions) {
+      const auto extent = static_cast<size_t>(dimension.extent);
+      offset += static_cast<CFI_index_t>(index % extent) * dimension.sm;
+      index /= extent;
+    }
+    return static_cast<std::byte*>(data) + offset;
+  }
+
   /// A LOGICAL is the integer of its size. Nothing for a type that allfold has no arithmetic for.
   std::optional<allfold_type> type() const {
-    if (isInteger() || ((code & CFI_type_mask) == CFI_type_Logical && elementSize <= 8)) {
+    if (isInteger() || (isLogical() && elementSize <= 8)) {
       return ALLFOLD_INT8 + 2 * std::countr_zero(elementSize);
     }
     switch (code) {
@@ -55,8 +83,33 @@ struct Array {
   void* data;
   size_t elementSize;
   CFI_type_t code;
+  std::span<const CFI_dim_t> dimensions;
   size_t count = 1;
   bool hasSize = true;  // One of assumed size has none.
+};
+
+/// An array's elements one after another: where they are if they lie so, and otherwise in a copy.
+class Packed {
+ public:
+  explicit Packed(const Array& array)
+      : array_(array), copy_(array.isPacked() ? 0 : array.count * array.elementSize) {
+    for (size_t index = 0; !copy_.empty() && index < array.count; ++index) {
+      std::memcpy(&copy_[index * array.elementSize], array.addressOf(index), array.elementSize);
+    }
+  }
+
+  void* data() { return copy_.empty() ? array_.data : copy_.data(); }
+
+  /// For an output, once the call has succeeded.
+  void writeBack() const {
+    for (size_t index = 0; !copy_.empty() && index < array_.count; ++index) {
+      std::memcpy(array_.addressOf(index), &copy_[index * array_.elementSize], array_.elementSize);
+    }
+  }
+
+ private:
+  const Array& array_;
+  std::vector<std::byte> copy_;
 };
 
 }  // namespace allfold::fortran

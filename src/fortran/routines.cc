@@ -9,6 +9,7 @@
 #include "call/pattern.h"
 #include "comm/adapter.h"
 #include "fortran/array.h"
+#include "reduce/definitions.h"
 
 namespace allfold::fortran {
 namespace {
@@ -72,9 +73,27 @@ class Preparation {
     if (gets_) {
       check(call_.out, pattern_.gathers(), out_, "output");
     }
+    pack(arguments);
+  }
+
+  /// After a call that has succeeded.
+  void finish() const {
+    if (output_) {
+      output_->writeBack();
+    }
   }
 
  private:
+  void pack(detail::Arguments& arguments) {
+    const bool inPlace = call_.in.dimensions.data() == call_.out.dimensions.data();
+    if (gets_) {
+      arguments.out = output_.emplace(call_.out).data();
+    }
+    if (gives_) {
+      arguments.in = gets_ && inPlace ? arguments.out : input_.emplace(call_.in).data();
+    }
+  }
+
   void chooseReduction(detail::Arguments& arguments, const Array& array) {
     const std::optional<allfold_type> type = array.type();
     if (c::isRegistered(call_.op)) {
@@ -85,6 +104,14 @@ class Preparation {
       }
     } else if (type) {
       c::chooseReduction(arguments, *type, call_.op);
+      if (const std::optional<Op> op = arguments.reduction.op();
+          array.isLogical() && pattern_.folds && op) {
+        // As for a bool: any value but 0 is true, and a result is 0 or 1.
+        if (!supports(DataType::boolean, *op)) {
+          refuse("the operation ", name(*op), " has no meaning for a LOGICAL");
+        }
+        arguments.reduction = {static_cast<DataType>(*type), detail::logicalFormOf(*op)};
+      }
     } else if (pattern_.folds) {
       refuse("no built-in operation takes the array's type; register a reducer");
     } else {
@@ -103,8 +130,8 @@ class Preparation {
     }
     for (size_t rank = 0; rank < ranks_; ++rank) {
       const int64_t count = array->elementSize == sizeof(int32_t)
-                                ? static_cast<const int32_t*>(array->data)[rank]
-                                : static_cast<const int64_t*>(array->data)[rank];
+                                ? *reinterpret_cast<const int32_t*>(array->addressOf(rank))
+                                : *reinterpret_cast<const int64_t*>(array->addressOf(rank));
       if (count < 0) {
         refuse("the count for rank ", rank, " is negative");
       }
@@ -122,6 +149,8 @@ class Preparation {
   size_t unit_ = 1;  // Elements of another type travel as so many bytes.
   std::vector<size_t> in_;
   std::vector<size_t> out_;
+  std::optional<Packed> input_;
+  std::optional<Packed> output_;
 };
 
 int run(allfold_comm comm, const Call& call) {
@@ -133,6 +162,7 @@ int run(allfold_comm comm, const Call& call) {
     Preparation preparation(call, communicator);
     arguments.counts = call.inCounts || call.outCounts ? &counts : nullptr;
     Adapter::runPrepared(communicator, arguments, [&] { preparation.fill(arguments, counts); });
+    preparation.finish();
   });
 }
 
@@ -141,13 +171,24 @@ template <typename T>
 int exactly(allfold_comm comm, const Array& x, const std::optional<Array>& y, T& result) {
   return c::guarded([&] {
     Communicator& communicator = c::communicatorOf(comm);
-    const auto compute = [&](const void* first, size_t count) {
-      const auto* terms = static_cast<const T*>(first);
-      return y ? exactDot(communicator, terms, static_cast<const T*>(y->data), count)
-               : exactSum(communicator, terms, count);
+    std::optional<Packed> first;
+    std::optional<Packed> second;
+    const auto compute = [&](const void* terms, size_t count) {
+      return y ? exactDot(communicator, static_cast<const T*>(terms),
+                          static_cast<const T*>(second ? second->data() : nullptr), count)
+               : exactSum(communicator, static_cast<const T*>(terms), count);
     };
     if (x.hasSize && (!y || (y->hasSize && y->count == x.count))) {
-      result = compute(x.data, x.count);
+      try {
+        first.emplace(x);
+        if (y) {
+          second.emplace(*y);
+        }
+      } catch (const std::bad_alloc&) {
+        Adapter::failCall(communicator);
+        throw;
+      }
+      result = compute(first->data(), x.count);
       return;
     }
     c::guarded([&] { compute(nullptr, 1); });

@@ -80,9 +80,12 @@ void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& optio
   call.out = fields.out.front()->ptr;
   call.count = fields.elements;
   // Taken not to throw, which saves an exchange. If it does, the communicator fails.
-  const detail::Custom function{{fields.elementSize, fields.elementSize,
-                                 [&](auto... operands) { fields.reduce(operands...); }},
-                                true};
+  const detail::Custom function{
+      .steps = {.elementSize = fields.elementSize,
+                .partialSize = fields.elementSize,
+                .combine = [&](auto... operands) { fields.reduce(operands...); },
+                .keepsFloatModes = true},
+      .commutes = true};
   call.reduction = Reduction(function);
 
   // That fold must not reach the output until the ranks agree. A small one goes to a copy, and a

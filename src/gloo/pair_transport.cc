@@ -2,12 +2,16 @@
 
 namespace allfold::detail {
 
-bool PairTransport::abandon() noexcept {
-  if (!std::exchange(abandoned_, true)) {
+bool PairTransport::abandon(int /*culprit*/) noexcept {
+  stopSending();
+  return close();
+}
+
+void PairTransport::stopSending() noexcept {
+  if (!std::exchange(stopped_, true)) {
     watch_.linger();
     signOff();
   }
-  return close();
 }
 
 bool PairTransport::close() noexcept {

@@ -11,7 +11,7 @@ class PairTransport : public Transport {
  public:
   int awaited() final { return queue_.awaited(); }
   int firstLost() final { return watch_.look(); }
-  bool abandon() noexcept final;
+  bool abandon(int culprit) noexcept final;
 
   std::unique_ptr<Transport> split(const Subgroup& subgroup, const Settings& settings) final {
     return connectSubgroup(*context_, subgroup, settings);
@@ -37,6 +37,9 @@ class PairTransport : public Transport {
     }
   }
 
+  /// Lets the peers see that this rank has failed.
+  void stopSending() noexcept;
+
   /// Whether Gloo's I/O thread is now sure to leave the buffers alone.
   bool close() noexcept;
 
@@ -47,7 +50,7 @@ class PairTransport : public Transport {
   std::shared_ptr<::gloo::Context> context_;
   PeerWatch watch_;
   MessageQueue queue_;
-  bool abandoned_ = false;
+  bool stopped_ = false;
 };
 
 }  // namespace allfold::detail

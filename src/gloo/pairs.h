@@ -86,7 +86,8 @@ std::unique_ptr<Transport> connectSubgroup(::gloo::Context& context, const Subgr
                                            const Settings& settings);
 
 /// The longest write that every socket of the context takes without blocking once it is writable,
-/// after enlarging their buffers. 0 unless the pairs are plain TCP.
+/// after enlarging their buffers. 0 unless the pairs are plain TCP, with the members that
+/// tcp_members.h expects.
 size_t prepareSockets(::gloo::Context& context);
 
 /// Drives TCP pairs from the calling thread. All ranks give the least of their prepareSockets().

@@ -23,9 +23,9 @@ int64_t millisecondsSilent(const BorrowedSocket& socket) {
 
 PeerWatch::PeerWatch(::gloo::Context& context, std::span<const int> ranks) {
   for (int peer = 0; peer < context.size; ++peer) {
-    TcpPair* pair = tcpPairOf(context, peer);
-    if (pair != nullptr && (ranks.empty() || std::ranges::count(ranks, peer) > 0)) {
-      sockets_.emplace_back(peer, TcpMembers::socketOf(*pair));
+    const auto members = TcpMembers::of(context, peer);
+    if (members && (ranks.empty() || std::ranges::count(ranks, peer) > 0)) {
+      sockets_.emplace_back(peer, members->socket);
     }
   }
 }
@@ -45,6 +45,11 @@ int PeerWatch::look() {
     noticed_ = Clock::now();
   }
   return firstLost_;
+}
+
+bool PeerWatch::isClosed(int rank) const {
+  return std::ranges::any_of(
+      sockets_, [&](const auto& entry) { return entry.first == rank && entry.second.closed(); });
 }
 
 Error PeerWatch::explain(const Error& error) {

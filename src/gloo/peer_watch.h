@@ -14,7 +14,7 @@
 
 namespace allfold::detail {
 
-/// Thread-safe. It sees nothing on a transport other than TCP.
+/// Thread-safe. It sees only the connections for which there are TcpMembers.
 class PeerWatch {
  public:
   using Clock = std::chrono::steady_clock;
@@ -26,6 +26,8 @@ class PeerWatch {
 
   /// The first rank whose connection closed, or Error::kNoRank.
   int look();
+
+  bool isClosed(int rank) const;
 
   /// The same error, but if it is about a lost connection it blames the first.
   Error explain(const Error& error);

@@ -20,15 +20,6 @@
 namespace allfold::detail {
 namespace {
 
-/// A buffer of a sync pair is used only inside our own calls, so it can be pointed at each message
-/// in turn. Making a new one would allocate.
-struct BufferMembers : ::gloo::transport::Buffer {
-  static void aim(::gloo::transport::Buffer& buffer, const Message& message) {
-    buffer.*(&BufferMembers::ptr_) = message.data;
-    buffer.*(&BufferMembers::size_) = message.bytes;
-  }
-};
-
 // One for each direction, because destroying a send buffer unregisters its slot for receiving too.
 int slotFrom(int sender, int receiver) {
   return sender < receiver ? kDataSlot : kReturnSlot;
@@ -43,7 +34,7 @@ class SyncTransport final : public PairTransport {
         talkTo(peer, [&] {
           pair(peer).setSync(true, false);
           links_[static_cast<size_t>(peer)] = {
-              TcpMembers::socketOf(pair(peer)),
+              TcpMembers::of(*context, peer).value_or(TcpMembers{-1, nullptr}).socket,
               pair(peer).createSendBuffer(slotFrom(rank(), peer), nullptr, 0),
               pair(peer).createRecvBuffer(slotFrom(peer, rank()), nullptr, 0)};
         });
@@ -93,6 +84,13 @@ class SyncTransport final : public PairTransport {
   }
 
   void interrupt() noexcept override { watch().shutDown(SHUT_RDWR); }
+
+  // Only a rank that runs can end its side of a connection: a stopped one has no I/O thread to.
+  bool announceTimeout() noexcept override {
+    stopSending();
+    return true;
+  }
+  bool hasAnnouncedTimeout(int peer) noexcept override { return watch().isClosed(peer); }
 
  protected:
   // Closing resets the connections. An orderly end first gives the peers the time of this one.
@@ -160,9 +158,11 @@ class SyncTransport final : public PairTransport {
     return true;
   }
 
+  // A buffer of a sync pair is used only inside our own calls, so it can be pointed at each message
+  // in turn. Making a new one would allocate.
   void sendPiece(PendingMessage& message) {
     ::gloo::transport::Buffer& out = *link(message).out;
-    BufferMembers::aim(out, message);
+    aimBuffer(out, message.data, message.bytes);
     const size_t bytes = std::min(message.left(), pieceBytes_);
     withoutSigpipe(FailedWrite::throws, [&] { out.send(message.done, bytes, message.done); });
     out.waitSend();
@@ -172,7 +172,7 @@ class SyncTransport final : public PairTransport {
 
   void receivePiece(PendingMessage& message) {
     ::gloo::transport::Buffer& in = *link(message).in;
-    BufferMembers::aim(in, message);
+    aimBuffer(in, message.data, message.bytes);
     in.waitRecv();
     message.readLength();
     message.done += std::min(message.left(), pieceBytes_);
@@ -188,8 +188,8 @@ class SyncTransport final : public PairTransport {
 
 SendBufferGuard::SendBufferGuard(::gloo::Context& context) {
   for (int peer = 0; peer < context.size; ++peer) {
-    if (TcpPair* pair = tcpPairOf(context, peer)) {
-      size_t& longest = TcpMembers::longestSentBy(*pair);
+    if (const auto members = TcpMembers::of(context, peer)) {
+      size_t& longest = *members->longestSent;
       saved_.emplace_back(&longest, std::exchange(longest, std::numeric_limits<size_t>::max()));
     }
   }
@@ -209,11 +209,12 @@ size_t prepareSockets(::gloo::Context& context) {
     }
     ::gloo::transport::Pair& pair = *context.getPair(peer);
     // The exact type, since a TLS pair buffers what it reads and poll() cannot see that.
-    if (typeid(pair) != typeid(TcpPair)) {
+    const auto members = TcpMembers::of(context, peer);
+    if (typeid(pair) != typeid(TcpPair) || !members || !canAimBuffers(pair, kDataSlot)) {
       return 0;
     }
-    TcpMembers::longestSentBy(pair) = std::numeric_limits<size_t>::max();
-    const int socket = TcpMembers::socketOf(pair);
+    *members->longestSent = std::numeric_limits<size_t>::max();
+    const int socket = members->socket;
     int bytes = 2 * kMiB;
     socklen_t length = sizeof(bytes);
     setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &bytes, length);

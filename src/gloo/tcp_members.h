@@ -1,7 +1,14 @@
+// The members of Gloo's TCP pairs and buffers that it shows to subclasses only. Their places come
+// from Gloo's headers, and a library that was built from other ones may keep something else there.
+// So they are checked before they are used.
 #pragma once
 
 #include <gloo/context.h>
+#include <gloo/transport/buffer.h>
 #include <gloo/transport/tcp/pair.h>
+
+#include <cstddef>
+#include <optional>
 
 namespace allfold::detail {
 
@@ -12,16 +19,20 @@ inline TcpPair* tcpPairOf(::gloo::Context& context, int peer) {
   return peer == context.rank ? nullptr : dynamic_cast<TcpPair*>(context.getPair(peer).get());
 }
 
-/// Gloo shows these two members to subclasses only. This one is never constructed.
-struct TcpMembers : TcpPair {
-  static int socketOf(::gloo::transport::Pair& pair) {
-    return static_cast<TcpPair&>(pair).*(&TcpMembers::fd_);
-  }
+struct TcpMembers {
+  /// Nothing without a TCP pair to `peer`, or if its members do not hold what they should.
+  static std::optional<TcpMembers> of(::gloo::Context& context, int peer);
+
+  int socket;  // -1 once Gloo has closed it.
 
   /// Gloo fits the socket's send buffer to each bound message that is longer than this.
-  static size_t& longestSentBy(::gloo::transport::Pair& pair) {
-    return static_cast<TcpPair&>(pair).*(&TcpMembers::sendBufferSize_);
-  }
+  size_t* longestSent;
 };
+
+/// Whether aimBuffer() works on the buffers of this pair. It uses `slot` for a moment.
+bool canAimBuffers(::gloo::transport::Pair& pair, int slot);
+
+/// Points a bound buffer at other memory.
+void aimBuffer(::gloo::transport::Buffer& buffer, void* data, size_t bytes);
 
 }  // namespace allfold::detail

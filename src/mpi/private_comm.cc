@@ -11,11 +11,11 @@ namespace allfold::detail {
 namespace {
 
 constexpr int kFailureTag = 1;
-constexpr int kAbandonedSendTag = 2;
+constexpr int kVerdictTag = 2;
+constexpr int kTimeoutTag = 3;
 
 // A probe under MPICH fetches one message at most, and only the next probe sees it.
 constexpr int kLooksForNextMessage = 2;
-constexpr int kLooksAfterFailure = 64;
 
 // Nobody waits for a report to be sent, so its buffer must last for ever.
 constexpr auto kRankNumbers = [] {
@@ -52,19 +52,40 @@ void PrivateComm::reportFailure(int culprit) noexcept {
 }
 
 void PrivateComm::checkForFailure() {
-  throwIfReported(kFailureTag, 1);
-}
-
-void PrivateComm::reportAbandonedSend(int peer, int culprit) noexcept {
-  sendReport(peer, kFailureTag, culprit);  // reportFailure() may have left that to another rank.
-  sendReport(peer, kAbandonedSendTag, culprit);
-}
-
-// A failure alone is no reason to throw: the peer may have finished this call first.
-void PrivateComm::checkForAbandonedSend() {
-  if (senderOf(kFailureTag, kLooksForNextMessage)) {
-    throwIfReported(kAbandonedSendTag, kLooksAfterFailure);
+  if (const std::optional<int> sender = senderOf(kFailureTag, 1)) {
+    int16_t culprit = -1;
+    MPI_Recv(&culprit, 1, MPI_INT16_T, *sender, kFailureTag, comm_, MPI_STATUS_IGNORE);
+    raiseFailure(*sender, culprit);
   }
+}
+
+void PrivateComm::startVerdict(int peer, MPI_Request* request) {
+  checkMpi(MPI_Isend(&kSendWasGood, 1, MPI_INT16_T, peer, kVerdictTag, comm_, request),
+           "MPI_Isend");
+}
+
+void PrivateComm::sendBadVerdict(int peer, int culprit) noexcept {
+  sendReport(peer, kVerdictTag, culprit);
+}
+
+void PrivateComm::receiveVerdict(int peer, Verdict* verdict, MPI_Request* request) {
+  checkMpi(MPI_Irecv(verdict, 1, MPI_INT16_T, peer, kVerdictTag, comm_, request), "MPI_Irecv");
+}
+
+void PrivateComm::checkVerdict(int peer, Verdict verdict) {
+  if (verdict != kSendWasGood) {
+    raiseFailure(peer, verdict);
+  }
+}
+
+void PrivateComm::announceTimeout() noexcept {
+  for (int peer = 0; peer < size_ && mpiIsRunning(); ++peer) {
+    sendReport(peer, kTimeoutTag, rank_);
+  }
+}
+
+bool PrivateComm::hasAnnouncedTimeout(int peer) const noexcept {
+  return senderOf(kTimeoutTag, kLooksForNextMessage, peer).has_value();
 }
 
 void PrivateComm::sendReport(int peer, int tag, int culprit) noexcept {
@@ -76,20 +97,17 @@ void PrivateComm::sendReport(int peer, int tag, int culprit) noexcept {
   }
 }
 
-void PrivateComm::throwIfReported(int tag, int looks) {
-  if (const std::optional<int> sender = senderOf(tag, looks)) {
-    markFailed();
-    int16_t culprit = -1;
-    MPI_Recv(&culprit, 1, MPI_INT16_T, *sender, tag, comm_, MPI_STATUS_IGNORE);
-    throw failureOf(culprit >= 0 && culprit < size_ ? culprit : *sender);
-  }
+// The rank that failed first has told all the others, so this one need not.
+void PrivateComm::raiseFailure(int sender, int culprit) {
+  markFailed();
+  throw failureOf(culprit >= 0 && culprit < size_ ? culprit : sender);
 }
 
-std::optional<int> PrivateComm::senderOf(int tag, int looks) const {
+std::optional<int> PrivateComm::senderOf(int tag, int looks, int from) const {
   for (int look = 0; look < looks && mpiIsRunning(); ++look) {
     int found = 0;
     MPI_Status status;
-    MPI_Iprobe(MPI_ANY_SOURCE, tag, comm_, &found, &status);
+    MPI_Iprobe(from, tag, comm_, &found, &status);
     if (found != 0) {
       return status.MPI_SOURCE;
     }

@@ -29,16 +29,26 @@ class PrivateComm {
   /// Throws if a rank has reported a failure. It also makes MPI look at the network.
   void checkForFailure();
 
-  /// Tells `peer` that a send to it was given up but not cancelled, so its buffer may change.
-  void reportAbandonedSend(int peer, int culprit) noexcept;
+  /// A send cannot be cancelled, and the caller of one that was given up may change its buffer. So
+  /// a second message, a verdict, says whether the bytes were good: kSendWasGood, or else the rank
+  /// at fault. Between two ranks, verdicts are received in the order in which they were sent.
+  using Verdict = int16_t;
+  static constexpr Verdict kSendWasGood = -1;
+  void startVerdict(int peer, MPI_Request* request);
+  void sendBadVerdict(int peer, int culprit) noexcept;
+  void receiveVerdict(int peer, Verdict* verdict, MPI_Request* request);
 
-  /// Throws if it finds that what has been received so far may come from such a send.
-  void checkForAbandonedSend();
+  /// Throws unless the send was good.
+  void checkVerdict(int peer, Verdict verdict);
+
+  /// See Transport::announceTimeout().
+  void announceTimeout() noexcept;
+  bool hasAnnouncedTimeout(int peer) const noexcept;
 
  private:
   void sendReport(int peer, int tag, int culprit) noexcept;
-  void throwIfReported(int tag, int looks);
-  std::optional<int> senderOf(int tag, int looks) const;
+  [[noreturn]] void raiseFailure(int sender, int culprit);
+  std::optional<int> senderOf(int tag, int looks, int from = MPI_ANY_SOURCE) const;
   bool hasUnreadMessage() const;
 
   MPI_Comm comm_;

@@ -30,7 +30,7 @@ bool spansNodes(MPI_Comm comm, uint64_t* bits, Scratch& memory, const WaitPolicy
   bits[0] = nodeDigest();
   bits[1] = ~bits[0];
   runCollective("MPI_Iallreduce", memory, policy, [&](MPI_Request* request) {
-    return PMPI_Iallreduce(MPI_IN_PLACE, bits, 2, MPI_UINT64_T, MPI_BOR, comm, request);
+    return mpisOwnIallreduce(MPI_IN_PLACE, bits, 2, MPI_UINT64_T, MPI_BOR, comm, request);
   });
   return (bits[0] & bits[1]) != 0;
 }
@@ -42,8 +42,7 @@ class MpiTransport final : public Transport {
       : Transport(rank, size),
         comm_(makePrivate()),
         spansNodes_(
-            spansNodes(comm_.get(), reinterpret_cast<uint64_t*>(memory.data()), memory, policy)),
-        culprit_(rank) {}
+            spansNodes(comm_.get(), reinterpret_cast<uint64_t*>(memory.data()), memory, policy)) {}
 
   ~MpiTransport() override {
     if (interrupted_.load()) {
@@ -79,28 +78,42 @@ class MpiTransport final : public Transport {
     batch.requests.clear();
     batch.peers.clear();
     batch.sends = {};
-    batch.receivesData = false;
+    batch.verdictsFrom.clear();
+    batch.verdictMemory.reserve(receives.size() * sizeof(Verdict));
     for (const Message& message : receives) {
       if (message.selfSized) {
         unsized_.push_back(message);
         start(MPI_Irecv, batch, message, 0, message.bytes);
       } else {
-        batch.receivesData = true;
         startInParts(MPI_Irecv, batch, message);
+      }
+      if (!message.stable && !message.followed) {
+        batch.verdictsFrom.push_back(message.peer);
+        comm_.receiveVerdict(message.peer, batch.verdicts() + batch.verdictsFrom.size() - 1,
+                             batch.addRequest(message.peer));
       }
     }
     batch.sends = {batch.requests.size(), INT_MAX};  // In case one of them throws.
     for (const Message& message : sends) {
+      const size_t first = batch.requests.size();
       startInParts(MPI_Isend, batch, message);
+      if (!message.stable) {
+        const Slice parts{first, batch.requests.size() - first};
+        if (!message.followed) {
+          batch.addRequest(message.peer);  // For the verdict.
+        }
+        unconfirmed_.push_back({&batch, message.peer, parts, message.followed});
+      }
     }
     batch.sends.count = batch.requests.size() - batch.sends.offset;
+    confirmSends();
   }
 
   bool test() override {
     Batch& batch = oldest();
     // Receives are first in the batch. A peer's send may not end until its second part is received.
     if (!unsized_.empty()) {
-      if (!finished(batch, unsized_.size())) {
+      if (!finished(batch, {0, unsized_.size()})) {
         return false;
       }
       for (const Message& message : unsized_) {
@@ -110,12 +123,16 @@ class MpiTransport final : public Transport {
       }
       unsized_.clear();
     }
-    const bool done = finished(batch, batch.requests.size());
-    if (done && batch.receivesData) {
-      comm_.checkForAbandonedSend();
+    confirmSends();
+    if ((!unconfirmed_.empty() && unconfirmed_.front().batch == &batch) ||
+        !finished(batch, {0, batch.requests.size()})) {
+      return false;
     }
-    retired_ += done ? 1 : 0;
-    return done;
+    for (size_t index = 0; index < batch.verdictsFrom.size(); ++index) {
+      comm_.checkVerdict(batch.verdictsFrom[index], batch.verdicts()[index]);
+    }
+    ++retired_;
+    return true;
   }
 
   int awaited() override {
@@ -138,7 +155,10 @@ class MpiTransport final : public Transport {
     Transport::nap(limit);
   }
 
-  void progress() override { comm_.checkForFailure(); }
+  void progress() override {
+    confirmSends();
+    comm_.checkForFailure();
+  }
 
   // Otherwise the next call, or the destructor, tells the others.
   void interrupt() noexcept override {
@@ -148,10 +168,19 @@ class MpiTransport final : public Transport {
     }
   }
 
-  void blame(int culprit) noexcept override { culprit_ = culprit; }
+  bool announceTimeout() noexcept override {
+    comm_.announceTimeout();
+    return true;
+  }
 
-  bool abandon() noexcept override {
-    reportFailure(culprit_);
+  bool hasAnnouncedTimeout(int peer) noexcept override { return comm_.hasAnnouncedTimeout(peer); }
+
+  bool abandon(int culprit) noexcept override {
+    reportFailure(culprit);
+    for (size_t index = 0; index < unconfirmed_.size() && mpiIsRunning(); ++index) {
+      comm_.sendBadVerdict(unconfirmed_[index].peer, culprit);
+    }
+    unconfirmed_.clear();
     bool quiet = true;
     for (; retired_ < posted_ && mpiIsRunning(); ++retired_) {
       Batch& batch = oldest();
@@ -168,9 +197,7 @@ class MpiTransport final : public Transport {
         if (done == 0) {
           MPI_Request_free(&request);
           quiet = false;
-          if (isSend) {
-            comm_.reportAbandonedSend(batch.peers[index], culprit_);
-          }
+          batch.verdictMemory.leak();
         }
       }
     }
@@ -180,12 +207,48 @@ class MpiTransport final : public Transport {
  private:
   static constexpr unsigned kRestsPerCheck = 64;  // So that short waits never pay for one.
 
+  using Verdict = PrivateComm::Verdict;
+
   struct Batch {
     std::vector<MPI_Request> requests;
-    std::vector<int> peers;
-    Slice sends{};              // Among the requests.
-    bool receivesData = false;  // A handshake comes from a buffer that its sender never reuses.
+    std::vector<int> peers;  // Of each request.
+    Slice sends{};           // Among the requests.
+    std::vector<int> verdictsFrom;
+    Scratch verdictMemory;
+
+    Verdict* verdicts() const { return reinterpret_cast<Verdict*>(verdictMemory.data()); }
+
+    MPI_Request* addRequest(int peer) {
+      peers.push_back(peer);
+      return &requests.emplace_back(MPI_REQUEST_NULL);
+    }
   };
+
+  /// A send that has not been seen to end. Its verdict has the request after its parts, unless it
+  /// is followed: then the next verdict covers it.
+  struct Unconfirmed {
+    Batch* batch;
+    int peer;
+    Slice parts;
+    bool followed;
+  };
+
+  // A verdict waits for the earlier ones to its own peer only. If it waited for those to other
+  // peers, ranks could wait for each other in a circle.
+  void confirmSends() {
+    const auto end = unconfirmed_.end();
+    auto kept = unconfirmed_.begin();
+    for (auto send = kept; send != end; ++send) {
+      if (std::ranges::find(unconfirmed_.begin(), kept, send->peer, &Unconfirmed::peer) != kept ||
+          !finished(*send->batch, send->parts)) {
+        *kept++ = *send;
+      } else if (!send->followed) {
+        comm_.startVerdict(send->peer,
+                           &send->batch->requests[send->parts.offset + send->parts.count]);
+      }
+    }
+    unconfirmed_.erase(kept, end);
+  }
 
   void reportFailure(int culprit) noexcept {
     idle_ ? comm_.markFailed() : comm_.reportFailure(culprit);
@@ -206,10 +269,8 @@ class MpiTransport final : public Transport {
   template <typename Function>
   void start(Function function, Batch& batch, const Message& message, size_t from, size_t to) {
     if (from < to) {
-      batch.peers.push_back(message.peer);
       checkMpi(function(message.data + from, static_cast<int>(to - from), MPI_BYTE, message.peer,
-                        PrivateComm::kDataTag, comm_.get(),
-                        &batch.requests.emplace_back(MPI_REQUEST_NULL)),
+                        PrivateComm::kDataTag, comm_.get(), batch.addRequest(message.peer)),
                "starting an MPI message");
     }
   }
@@ -222,19 +283,19 @@ class MpiTransport final : public Transport {
     }
   }
 
-  static bool finished(Batch& batch, size_t requests) {
+  static bool finished(Batch& batch, Slice requests) {
     int done = 0;
-    checkMpi(
-        MPI_Testall(static_cast<int>(requests), batch.requests.data(), &done, MPI_STATUSES_IGNORE),
-        "MPI_Testall");
+    checkMpi(MPI_Testall(static_cast<int>(requests.count), batch.requests.data() + requests.offset,
+                         &done, MPI_STATUSES_IGNORE),
+             "MPI_Testall");
     return done != 0;
   }
 
   PrivateComm comm_;
   std::array<Batch, kMaxBatches> batches_;
-  std::vector<Message> unsized_;  // Receives whose length is not known yet.
+  std::vector<Message> unsized_;          // Receives whose length is not known yet.
+  std::vector<Unconfirmed> unconfirmed_;  // In the order of posting.
   bool spansNodes_;
-  int culprit_;
   bool idle_ = false;
   std::atomic<bool> interrupted_{false};  // Sequentially consistent: it is rarely touched.
   unsigned rests_ = 0;
@@ -243,6 +304,8 @@ class MpiTransport final : public Transport {
 };
 
 }  // namespace
+
+decltype(&PMPI_Iallreduce) mpisOwnIallreduce = PMPI_Iallreduce;
 
 WaitPolicy setUpPolicy(std::optional<std::chrono::milliseconds> timeout) {
   return {.timeout = timeout.value_or(kDefaultTimeout),

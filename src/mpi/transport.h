@@ -11,6 +11,10 @@
 
 namespace allfold::detail {
 
+/// For the one collective of a transport's set-up. The preload stands in for PMPI_Iallreduce, so it
+/// puts MPI's own function here while it loads.
+ALLFOLD_API extern decltype(&PMPI_Iallreduce) mpisOwnIallreduce;
+
 WaitPolicy setUpPolicy(std::optional<std::chrono::milliseconds> timeout);
 
 /// Collective. `makePrivate` gives the communicator, which the transport then owns. Nothing is

@@ -245,7 +245,14 @@ bool Executor::post(const Lane& lane, const Stage& stage) {
       if (const size_t count = countOf(lane, piece); count > 0) {
         const size_t bytes = form == Form::compressed ? call_->codec->bytesOf(count)
                                                       : count * reducer_->sizeOf(form);
-        messages.push_back({peer, addressOf(lane, place), bytes, false, streamed});
+        // If the block fills the next segment too, that repeats every step on the way of this data.
+        const bool followed = segments_ > 1 && stride_ == unit_ &&
+                              lane.offset + 2 * segmentCount_ <= call_->block(piece.block).count;
+        messages.push_back({.peer = peer,
+                            .data = addressOf(lane, place),
+                            .bytes = bytes,
+                            .streamed = streamed,
+                            .followed = followed});
       }
     }
   };

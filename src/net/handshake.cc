@@ -29,7 +29,7 @@ struct Handshake::Header {
   Agreement verdict;
 };
 
-Handshake::Handshake(const Topology& topology, Transport& network, const HostGroup* host,
+Handshake::Handshake(const Topology& topology, Transport& network, HostGroup* host,
                      PeerMonitor& monitor, const WaitPolicy& policy)
     : groups_(groupsOf(topology, network)),
       network_(network),
@@ -154,9 +154,15 @@ void Handshake::exchange(size_t known, size_t payload, Agreement& verdict) {
       std::memcpy(message + sizeof(Header), gathered, before_[sent] * payload);
     }
     std::memcpy(message, &header, sizeof(header));
-    sends_.push_back({leaderAt(groups - distance), message, header.length});
-    receives_.push_back(
-        {leaderAt(distance), inbox, sizeof(Header) + inputsFrom(distance) * capacity_, true});
+    sends_.push_back({.peer = leaderAt(groups - distance),
+                      .data = message,
+                      .bytes = header.length,
+                      .stable = true});
+    receives_.push_back({.peer = leaderAt(distance),
+                         .data = inbox,
+                         .bytes = sizeof(Header) + inputsFrom(distance) * capacity_,
+                         .selfSized = true,
+                         .stable = true});
     inbox += receives_.back().bytes;
   }
   network_.post(sends_, receives_);

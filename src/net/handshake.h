@@ -19,8 +19,8 @@ namespace allfold::detail {
 class Handshake {
  public:
   /// `host` is null if this rank shares no memory.
-  Handshake(const Topology& topology, Transport& network, const HostGroup* host,
-            PeerMonitor& monitor, const WaitPolicy& policy);
+  Handshake(const Topology& topology, Transport& network, HostGroup* host, PeerMonitor& monitor,
+            const WaitPolicy& policy);
 
   /// The largest input that complete() takes.
   size_t capacity() const { return capacity_; }

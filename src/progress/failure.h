@@ -19,6 +19,13 @@ class FailureState {
   /// From any thread. Relaxed: it guards no data.
   bool isAborted() const { return abortCode_.load(std::memory_order_relaxed) != kNone; }
 
+  /// From any thread: why the communicator has failed or is about to, if it has.
+  std::optional<ErrorCode> code() const {
+    const int recorded = recordedCode_.load(std::memory_order_relaxed);
+    const int known = recorded != kNone ? recorded : abortCode_.load(std::memory_order_relaxed);
+    return known == kNone ? std::nullopt : std::optional(static_cast<ErrorCode>(known));
+  }
+
   // The rest is for the thread that is making calls.
 
   void throwIfAborted() const {
@@ -44,6 +51,7 @@ class FailureState {
       error = makeError(ErrorCode::system, "this rank lacked the resources to start a call", rank);
     }
     error_ = error_.value_or(error);
+    recordedCode_.store(static_cast<int>(error_->code()), std::memory_order_relaxed);
     return error;
   }
 
@@ -52,6 +60,7 @@ class FailureState {
 
   // Sequentially consistent, so that record() sees it after the wake-up that follows an abort.
   std::atomic<int> abortCode_{kNone};
+  std::atomic<int> recordedCode_{kNone};  // Relaxed: it guards no data.
   std::optional<Error> error_;
 };
 

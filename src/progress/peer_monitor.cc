@@ -8,6 +8,7 @@ namespace allfold::detail {
 
 void PeerMonitor::check(const HostGroup* host, Transport& network) {
   if (host != nullptr) {
+    host->beat();
     host->throwIfFailed();  // The network may be unable to tell.
   }
   const auto now = Clock::now();

@@ -58,6 +58,8 @@ inline void copyBytes(void* to, const void* from, size_t bytes, const Prefetch& 
     return;
   }
   if (bytes < kLeastKernelCopy) {
+    // If GCC knew the bound, it would copy with REP MOVSQ, which is slow to start.
+    asm("" : "+r"(bytes));
     std::memcpy(to, from, bytes);
   } else {
     copyKernel()(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes, ahead);

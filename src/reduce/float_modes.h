@@ -18,7 +18,8 @@ class DefaultFloatModes {
   DefaultFloatModes& operator=(const DefaultFloatModes&) = delete;
 
 #if defined(__x86_64__) || defined(__aarch64__)
-  DefaultFloatModes() : saved_(read()) {
+  /// Unless it is `wanted`, it changes nothing.
+  explicit DefaultFloatModes(bool wanted = true) : saved_(wanted ? read() : kDefault) {
     if (changed()) {
       write(kDefault);
     }
@@ -51,9 +52,9 @@ class DefaultFloatModes {
 
   uint64_t saved_;
 #else
-  DefaultFloatModes() {
+  explicit DefaultFloatModes(bool wanted = true) {
     std::fegetenv(&saved_);
-    std::fesetenv(FE_DFL_ENV);
+    std::fesetenv(wanted ? FE_DFL_ENV : &saved_);
   }
   ~DefaultFloatModes() { std::fesetenv(&saved_); }
 

@@ -90,7 +90,7 @@ struct Reducer {
     if (count == 0) {
       return;
     }
-    const DefaultFloatModes modes;
+    const DefaultFloatModes modes(steps == nullptr || !steps->keepsFloatModes);
     if (sources.size() <= kKernelSources) {
       kernel(from, to)(*this, out, sources.data(), sources.size(), count);
     } else {

@@ -14,7 +14,8 @@ constexpr size_t kClaimedBytes = 4 * kKiB + Cell::kInlineBytes;
 
 bool Cells::exchange(const CallSignature& signature, const void* payload, size_t bytes) {
   Cell& cell = nextCell();
-  ++calls_;
+  calls_ += kStep;
+  const uint64_t counter = calls_ + group_.finishedCalls() % kStep;
   // The polled line is written last and at once, so that the peers take it away only once.
   const size_t claimed = std::min(bytes, kClaimedBytes);
   if (bytes > claimed) {
@@ -26,13 +27,16 @@ bool Cells::exchange(const CallSignature& signature, const void* payload, size_t
   }
   copyBytes(cell.payload.data(), payload, std::min(bytes, Cell::kInlineBytes));
   cell.signature = signature;
-  group_.publish(cell.call, calls_);
+  group_.publish(cell.call, counter);
 
   bool agreed = signature.kind != CallSignature::refused;
+  int8_t missed = 0;
   group_.forEachPeer([&](int peer) {
     group_.await(peer, cellOf(peer).call, calls_);
+    missed = std::max(missed, static_cast<int8_t>(HostGroup::observe(cellOf(peer).call) - counter));
     agreed = agreed && cellOf(peer).signature == signature;
   });
+  group_.realign(static_cast<uint8_t>(missed));
   // The peers are done with the other cell. Taking its lines back now spares the next call, if it
   // is like this one, a trip between the cores.
   const auto* next = reinterpret_cast<const std::byte*>(&nextCell());

@@ -9,7 +9,7 @@ namespace allfold::detail {
 
 class Cells {
  public:
-  explicit Cells(const HostGroup& group) : group_(group) {}
+  explicit Cells(HostGroup& group) : group_(group) {}
 
   /// A payload may be written here beforehand.
   std::byte* nextPayload() const { return nextCell().payload.data(); }
@@ -22,10 +22,14 @@ class Cells {
   const std::byte* payloadOf(int member) const { return cellOf(member).payload.data(); }
 
  private:
-  const Cell& cellOf(int member) const { return group_.part(member).cells[calls_ % 2]; }
-  Cell& nextCell() const { return group_.own().cells[(calls_ + 1) % 2]; }
+  /// A cell's counter goes up by this for each handshake, and then adds the low byte of the
+  /// member's count of finished calls.
+  static constexpr uint64_t kStep = 256;
 
-  const HostGroup& group_;
+  const Cell& cellOf(int member) const { return group_.part(member).cells[calls_ / kStep % 2]; }
+  Cell& nextCell() const { return group_.own().cells[(calls_ / kStep + 1) % 2]; }
+
+  HostGroup& group_;
   uint64_t calls_ = kFirstCount;
   StoreChoice stores_;
 };

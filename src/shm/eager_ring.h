@@ -25,6 +25,7 @@ class EagerRing {
 
   /// Calls are opened and finished in order. None may be open during a call of the engine.
   uint64_t open() { return group_.finishedCalls() + ++open_; }
+  uint16_t addToHistory(uint32_t call) { return group_.addToHistory(call); }
   void finish() {
     --open_;
     group_.finishCall();

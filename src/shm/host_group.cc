@@ -67,10 +67,15 @@ bool HostGroup::gone(int member) const {
          observe(part(member).left.value) != kPresent;
 }
 
-void HostGroup::throwIfFailed() const {
+int HostGroup::failedRank() const {
+  static_assert(Error::kNoRank == -1);
   // Relaxed: it guards no data.
-  if (const uint32_t failed = board().failedRank.load(std::memory_order_relaxed); failed != 0) {
-    throw failureOf(static_cast<int>(failed - 1));
+  return static_cast<int>(board().failedRank.load(std::memory_order_relaxed)) - 1;
+}
+
+void HostGroup::throwIfFailed() const {
+  if (const int failed = failedRank(); failed != Error::kNoRank) {
+    throw failureOf(failed);
   }
 }
 
@@ -95,7 +100,7 @@ void HostGroup::checkMembers() const {
     if (!memory_.isAlive(place) && observe(left) == kPresent) {
       publish(left, kDied);
     }
-    if (observe(left) != kPresent && !isBefore(finished_, observe(part(peer).finished.value))) {
+    if (observe(left) != kPresent && !hasFinishedThisCall(peer)) {
       raiseGone(peer);
     }
   });

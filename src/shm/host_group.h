@@ -74,6 +74,32 @@ class HostGroup {
 
   uint64_t finishedCalls() const { return finished_; }
 
+  /// Calls on the eager ring have no handshake. A member that leaves one out, which MPI forbids but
+  /// often bears, would go on to pair each of its calls with the others' previous one. So each
+  /// entry has a digest of the calls since the last handshake, and this returns it with one more.
+  uint16_t addToHistory(uint32_t call) {
+    constexpr uint32_t kMultiplier = 40503;  // Odd, so that a difference never goes away.
+    return history_ = static_cast<uint16_t>((history_ + call + 1) * kMultiplier);
+  }
+
+  /// A handshake pairs the members' calls anew. `missed` is how many more the foremost has made.
+  void realign(uint64_t missed) {
+    finished_ += missed;
+    history_ = 0;
+  }
+
+  /// Shows that this rank is alive, and waiting. Relaxed, in both: the count guards no data.
+  void beat() const { own().heartbeat.value.fetch_add(1, std::memory_order_relaxed); }
+  uint64_t heartbeatOf(int member) const {
+    return part(member).heartbeat.value.load(std::memory_order_relaxed);
+  }
+
+  bool hasFinishedThisCall(int member) const {
+    return isBefore(finished_, observe(part(member).finished.value));
+  }
+
+  /// What markFailed() was first given, or Error::kNoRank.
+  int failedRank() const;
   void throwIfFailed() const;
 
   /// Throws if any member has left or died before the end of this call.
@@ -116,6 +142,7 @@ class HostGroup {
   int index_;
   int size_;
   uint64_t finished_ = kFirstCount;
+  uint16_t history_ = 0;
   mutable uint64_t core_ = 0;
   mutable bool populated_ = false;
   mutable bool ringPopulated_ = false;

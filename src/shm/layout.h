@@ -48,7 +48,11 @@ struct EagerLabel {
   /// Where the rank's data is. If it is not in the entry, the later a value, the worse.
   enum Data : uint8_t { inEntry, inBuffer, inGpuBuffer, inDerivedType, invalid };
 
-  uint64_t bytes = 0;
+  /// No buffer has more, so only the count of a call that is not valid is cut.
+  void setBytes(uint64_t count) { bytes = count & ((uint64_t{1} << 48) - 1); }
+
+  uint64_t bytes : 48 = 0;
+  uint64_t history : 16 = 0;  // See HostGroup::addToHistory().
   uint32_t reduction = 0;
   uint16_t root = 0;
   Collective collective{};
@@ -87,9 +91,10 @@ enum Departure : uint8_t { kPresent, kDestroyed, kDied };
 
 struct HostPart {
   Board board;
-  Counter left;      // A Departure.
-  Counter core;      // Where the rank last ran, plus one. Written only when it changes.
-  Counter finished;  // Calls. Peers read it once the rank has left, or their ring is full.
+  Counter left;       // A Departure.
+  Counter core;       // Where the rank last ran, plus one. Written only when it changes.
+  Counter heartbeat;  // Goes up while the rank is in a long wait.
+  Counter finished;   // Calls. Peers read it once the rank has left, or their ring is full.
 
   /// Calls alternate between the two. A rank that writes call n + 2 has seen every peer's n + 1,
   /// so they have all finished reading n.

@@ -65,6 +65,13 @@ bool PeerBuffers::accept(const Call& call, const Offer& own, const Cells& cells)
   return alike;
 }
 
+void PeerBuffers::withdraw(const Call& call) {
+  if (const auto memory = allocation_ != nullptr ? allocation_->lifetime.lock() : nullptr) {
+    memory->ownPart.replace(allocation_->part(group_.index()),
+                            {call.out, call.count * call.reducer.elementSize});
+  }
+}
+
 std::byte* PeerBuffers::bufferOf(int member, Space space) const {
   const Offer& offer = offers_[static_cast<size_t>(member)];
   const uint64_t where = space == Space::input ? offer.in : offer.out;

@@ -40,6 +40,10 @@ class PeerBuffers {
   /// Whether the offers that are now in the cells are all like this rank's.
   bool accept(const Call& call, const Offer& own, const Cells& cells);
 
+  /// For a call that has failed after offer(). A peer that was stopped may yet go on with the call,
+  /// and write to this rank's output. So the rank's shared buffer becomes private memory.
+  void withdraw(const Call& call);
+
   /// With Access::singleCopy, it is only for read().
   std::byte* bufferOf(int member, Space space) const;
 

@@ -5,15 +5,25 @@
 #include <memory>
 
 #include "base/bytes.h"
-#include "base/mapping.h"
+#include "shm/shared_memory.h"
 
 namespace allfold::detail {
+
+/// The memory of one Communicator::allocate(), with a part for each member.
+struct SharedAllocation {
+  SharedAllocation(const Descriptor& file, size_t partBytes, size_t parts, size_t own)
+      : mapping(mapSharedMemory(file, partBytes, parts, own)),
+        ownPart(file.get(), own * partBytes, partBytes) {}
+
+  Mapping mapping;
+  PrivateView ownPart;  // For PeerBuffers::withdraw().
+};
 
 class SharedBuffers {
  public:
   struct Allocation {
-    uint64_t id;                        // The same on all ranks.
-    std::weak_ptr<std::byte> lifetime;  // Once it is unmapped, its addresses may be reused.
+    uint64_t id;                               // The same on all ranks.
+    std::weak_ptr<SharedAllocation> lifetime;  // Once it is unmapped, its addresses may be reused.
     std::byte* base;
     size_t partBytes;
 
@@ -24,8 +34,8 @@ class SharedBuffers {
   };
 
   /// Collective, in that all ranks add theirs in the same order.
-  void add(const Mapping& mapping, size_t partBytes, int member) {
-    const Allocation added{++lastId_, mapping, mapping.get(), partBytes};
+  void add(const std::shared_ptr<SharedAllocation>& memory, size_t partBytes, int member) {
+    const Allocation added{++lastId_, memory, memory->mapping.get(), partBytes};
     const uintptr_t start = addressOf(added.part(member));
     byStart_.erase(byStart_.lower_bound(start), byStart_.lower_bound(start + partBytes));
     if (byStart_.size() > 2 * keptAtLastSweep_) {

@@ -17,14 +17,14 @@ std::vector<T> gatherFromAll(Transport& network, const WaitPolicy& policy, const
   const auto of = [&](int rank) { return reinterpret_cast<std::byte*>(all->data() + rank); };
   for (int step = 1; step < network.size(); ++step) {
     const int peer = (network.rank() + step) % network.size();
-    sends.push_back({peer, of(network.rank()), sizeof(T)});
-    receives.push_back({peer, of(peer), sizeof(T)});
+    sends.push_back({.peer = peer, .data = of(network.rank()), .bytes = sizeof(T), .stable = true});
+    receives.push_back({.peer = peer, .data = of(peer), .bytes = sizeof(T), .stable = true});
   }
   try {
     network.post(sends, receives);
     network.wait(policy);
   } catch (...) {
-    if (network.abandon()) {
+    if (network.abandon(network.culpritOf(currentError()))) {
       delete all;
     }
     throw;

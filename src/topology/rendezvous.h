@@ -60,7 +60,7 @@ class MachineShare {
 
  private:
   size_t ownCores_;
-  size_t quotaCores_;   // As in Hello.
+  size_t quotaCores_;    // As in Hello.
   size_t allCores_ = 0;  // Of any rank on the machine.
 
   // These count ranks on the machine, this one included.

@@ -1,5 +1,6 @@
 ! The Fortran module, on three ranks.
 program fortran_test
+  use, intrinsic :: iso_c_binding, only: c_f_pointer, c_loc
   use, intrinsic :: iso_fortran_env
   use allfold
   use mpi
@@ -18,6 +19,7 @@ program fortran_test
   call allfold_comm_size(comm, ranks, status)
   call expect(ranks == 3, "size")
   call test_types()
+  call test_types_with_gaps()
   call test_operations()
   call test_blocks()
   call test_exact_sums()
@@ -82,6 +84,45 @@ contains
     call expect(all(points%id == [0, 1, 2]), "a derived type")
     call allfold_allreduce(comm, points, ALLFOLD_SUM, status)
     call refused("register a reducer")
+  end subroutine
+
+  ! gfortran does not pack a component of an array, as it does a section.
+  subroutine test_types_with_gaps()
+    type :: point
+      real(real64) :: x, y
+      integer :: count
+      logical :: flag
+    end type
+    type(point) :: a(4), b(4), counts(3)
+    complex :: z(3)
+    real(real64) :: total
+    integer :: i, out(6)
+    integer, target, volatile :: words(4)
+    logical, pointer :: flags(:)
+
+    a = [(point(i, -1, -1, .false.), i=1, 4)]
+    b = a
+    call allfold_allreduce(comm, a%x, ALLFOLD_SUM, status)
+    call expect(all(nint(a%x) == [3, 6, 9, 12]) .and. all(nint(a%y) == -1), "a component")
+    call allfold_allreduce(comm, b(4:1:-1)%x, a%y, ALLFOLD_MAX, status)
+    call expect(all(nint(a%y) == [4, 3, 2, 1]) .and. nint(a(2)%x) == 6, "a component, backwards")
+    call allfold_exact_dot(comm, b%x, a%y, total, status)
+    call expect(nint(total) == 60, "exact_dot of components")
+    a%count = rank
+    call allfold_broadcast(comm, a%count, 2, status)
+    call expect(all(a%count == 2) .and. .not. any(a%flag), "broadcast of a component")
+    z = (1, 2)
+    call allfold_allreduce(comm, z%im, ALLFOLD_SUM, status)
+    call expect(all(abs(z - (1, 6)) < tiny(1.0)), "imaginary parts")
+    counts = [(point(0, 0, i, .false.), i=1, 3)]
+    call allfold_allgatherv(comm, a(:rank + 1)%count, out, counts%count, status)
+    call expect(all(out == 2), "counts that are a component")
+
+    ! As other compilers, and C, may write .true.
+    words = [rank + 1, -1, 0, 256]
+    call c_f_pointer(c_loc(words), flags, [4])
+    call allfold_allreduce(comm, flags, ALLFOLD_LOGICAL_AND, status)
+    call expect(all(words == [1, 1, 0, 1]), "logicals that are not 1")
   end subroutine
 
   subroutine test_operations()

@@ -276,6 +276,69 @@ TEST(Stops, NobodyReadsTheBufferOfARankThatGaveUp) {
   job.expectSuccess();
 }
 
+// The second rank stops in its reducer, with its peer's buffer mapped and results still to write.
+TEST(Stops, NobodyWritesToTheSharedBufferOfARankThatGaveUp) {
+  static constexpr size_t kCount = size_t{1} << 20;
+  Job job(2, [](Rank& self) {
+    const Reduction stopping = registerReducer<int>(
+        "stopping sum", Commutes::yes, [&](int* out, const int* a, const int* b, size_t count) {
+          static std::atomic_flag stopped;
+          if (self.rank == 1 && !stopped.test_and_set()) {
+            static_cast<void>(raise(SIGSTOP));
+          }
+          std::transform(a, a + count, b, out, std::plus<>());
+        });
+    Communicator comm = self.connect({.timeout = 500ms});
+    const SharedBuffer buffer = comm.allocate(kCount * sizeof(int));
+    const std::span values(buffer.data<int>(), kCount);
+    std::ranges::fill(values, 1);
+    EXPECT_THROW(comm.allreduce(values.data(), values.data(), kCount, stopping), Error);
+    std::ranges::fill(values, -1);
+    self.reach(1);
+    self.awaitAll(1);
+    EXPECT_EQ(std::ranges::count(values, -1), kCount);
+  });
+  job.await(0, 1);
+  job.signal(1, SIGCONT);
+  job.expectSuccess();
+}
+
+// A rank that waits for a healthy one, which waits for the stopped one, must not blame the first.
+void stopAtRandomMoments(unsigned stops) {
+  for (unsigned seed = 0; seed < stops; ++seed) {
+    std::mt19937 random(seed);
+    const Route route = std::array{Route{"one host", 1000}, Route{"sync pairs", 1},
+                                   Route{"two to a host", 2}}[seed % 3];
+    const int size = 3 + static_cast<int>(random() % 3);
+    const int victim = static_cast<int>(random() % static_cast<unsigned>(size));
+    SCOPED_TRACE(testing::Message() << route.name << ", seed " << seed << ", " << size << " ranks");
+    Job job(size, [&](Rank& self) {
+      Options options = route.optionsOf(self.rank);
+      options.timeout = 1s;
+      Communicator comm = self.connect(options);
+      self.reach(1);
+      callForEver(comm, seed);
+    });
+    job.awaitAll(1);
+    std::this_thread::sleep_for(std::chrono::microseconds(random() % 200'000));
+    job.signal(victim, SIGSTOP);
+    for (int rank = 0; rank < size; ++rank) {
+      if (rank != victim) {
+        const Outcome& outcome = job.wait(rank, 20s);
+        EXPECT_EQ(outcome.blamed, victim) << "rank " << rank << ": " << outcome.message.data();
+      }
+    }
+  }
+}
+
+TEST(Stops, AtRandomMoments) {
+  stopAtRandomMoments(3);
+}
+
+TEST(FullStops, AtManyRandomMoments) {
+  stopAtRandomMoments(150);
+}
+
 TEST(Stops, WaitingForASlowRankIsNoErrorAndTakesLittleOfACore) {
   for (const Route& route : routes()) {
     Job(3, [&](Rank& self) {

@@ -72,6 +72,10 @@ class Job {
 
   void awaitAll(int stage) const { Rank(0, 0, {}, outcomes_).awaitAll(stage); }
 
+  void await(int rank, int stage) const {
+    Rank(0, 0, {}, outcomes_.subspan(static_cast<size_t>(rank), 1)).awaitAll(stage);
+  }
+
   /// The rank is not waited for after this.
   void signal(int rank, int number);
 

@@ -102,7 +102,7 @@ void failEachAllocation(const Route& route) {
   }
 }
 
-TEST(SetUp, WithEachAllocationFailing) {
+TEST(FullSetUp, WithEachAllocationFailing) {
   failEachAllocation(routes().front());
 }
 

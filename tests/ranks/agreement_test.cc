@@ -46,6 +46,7 @@ TEST_F(Agreement, MismatchesNameTwoRanksAndTheirValues) {
            [&](Communicator& comm, float* p) {
              comm.allreduce(p, p, isLast() ? count : 64, Op::sum);
            });
+    // NOLINTNEXTLINE(readability-non-const-parameter): it is the output too.
     expect(kCode, {"type", "float32", "int32"}, [&](Communicator& comm, float* p) {
       comm.allreduce(p, p, count, {isLast() ? DataType::int32 : DataType::float32, Op::sum});
     });
@@ -94,6 +95,7 @@ TEST_F(Agreement, AbsurdArgumentsAreRefused) {
     auto* bytes = reinterpret_cast<char*>(data);
     comm.allreduce(bytes, bytes, isLast() ? size_t{1} << 62 : 1, {DataType::int8, Op::sum});
   });
+  // NOLINTNEXTLINE(readability-non-const-parameter): it is the output too.
   expect(ErrorCode::invalidArgument, {"factor"}, [](Communicator& comm, float* data) {
     comm.allreduce(data, data, 1, {DataType::float32, Op::scaledSum, 1e300});
   });

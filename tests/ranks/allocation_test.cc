@@ -74,20 +74,20 @@ bool failureHappened() {
 
 // MPI may not be able to cancel a message, so the buffers outlive every trial.
 constexpr size_t kLarge = 70'000;
-std::array<int, 9 * kLarge> in;
-std::array<int, 9 * kLarge> out;
+std::array<int, 9 * kLarge> givenValues;
+std::array<int, 9 * kLarge> gotValues;
 
 const int* give(int value) {
-  in.fill(value);
-  out.fill(0);
-  return in.data();
+  givenValues.fill(value);
+  gotValues.fill(0);
+  return givenValues.data();
 }
 
 bool got(int value, size_t count) {
-  return std::cmp_equal(std::count(out.data(), out.data() + count, value), count);
+  return std::cmp_equal(std::count(gotValues.data(), gotValues.data() + count, value), count);
 }
 
-void everywhere(const TrialCall& call, std::optional<ErrorCode> refusal = {}) {
+void failInEachPlacement(const TrialCall& call, std::optional<ErrorCode> refusal = {}) {
   for (const auto& [name, options] : placements()) {
     if (name != "round robin" && name != "uneven") {
       SCOPED_TRACE(name);
@@ -98,23 +98,23 @@ void everywhere(const TrialCall& call, std::optional<ErrorCode> refusal = {}) {
 
 TEST(Allocations, Allreduce) {
   for (const size_t count : {size_t{1}, kLarge}) {
-    everywhere([=](Communicator& comm, int value) {
-      comm.allreduce(give(value), out.data(), count, Op::sum);
+    failInEachPlacement([=](Communicator& comm, int value) {
+      comm.allreduce(give(value), gotValues.data(), count, Op::sum);
       return got(value * comm.size(), count);
     });
   }
 }
 
 TEST(Allocations, OtherCollectives) {
-  everywhere([](Communicator& comm, int value) {
-    comm.reduceScatter(give(value), out.data(), kLarge, Op::sum);
+  failInEachPlacement([](Communicator& comm, int value) {
+    comm.reduceScatter(give(value), gotValues.data(), kLarge, Op::sum);
     bool right = got(value * comm.size(), kLarge);
-    comm.allgather(give(value), out.data(), kLarge);
+    comm.allgather(give(value), gotValues.data(), kLarge);
     right = right && got(value, kLarge * static_cast<size_t>(comm.size()));
-    comm.reduce(give(value), out.data(), kLarge, Op::sum, 0);
+    comm.reduce(give(value), gotValues.data(), kLarge, Op::sum, 0);
     right = right && (comm.rank() != 0 || got(value * comm.size(), kLarge));
-    out.fill(comm.rank() == kFailingRank ? value : 0);
-    comm.broadcast(out.data(), kLarge, kFailingRank);
+    gotValues.fill(comm.rank() == kFailingRank ? value : 0);
+    comm.broadcast(gotValues.data(), kLarge, kFailingRank);
     comm.barrier();
     return right && got(value, kLarge);
   });
@@ -122,32 +122,33 @@ TEST(Allocations, OtherCollectives) {
 
 TEST(Allocations, VariableCounts) {
   const std::vector<size_t> counts(static_cast<size_t>(worldSize()), kLarge);
-  everywhere([&](Communicator& comm, int value) {
-    comm.alltoallv(give(value), out.data(), counts, counts);
+  failInEachPlacement([&](Communicator& comm, int value) {
+    comm.alltoallv(give(value), gotValues.data(), counts, counts);
     return got(value, kLarge * counts.size());
   });
 }
 
 TEST(AllocationsInSetUp, Split) {
   failEachAllocation({}, [](Communicator& comm, int value) {
-    comm.split(0, 0).allreduce(give(value), out.data(), 1, Op::sum);
+    comm.split(0, 0).allreduce(give(value), gotValues.data(), 1, Op::sum);
     return got(value * comm.size(), 1);
   });
 }
 
 TEST(Allocations, Fused) {
-  everywhere([](Communicator& comm, int value) {
-    const std::array<Buffer, 2> buffers{{{give(value), out.data(), 5}, {&in[5], &out[5], 7}}};
+  failInEachPlacement([](Communicator& comm, int value) {
+    const std::array<Buffer, 2> buffers{
+        {{give(value), gotValues.data(), 5}, {&givenValues[5], &gotValues[5], 7}}};
     comm.allreduce(buffers, {DataType::int32, Op::sum});
     return got(value * comm.size(), 12);
   });
 }
 
 TEST(Allocations, Asynchronous) {
-  everywhere([](Communicator& comm, int value) {
-    const std::array<Buffer, 1> buffers{{{give(value), out.data(), 5}}};
+  failInEachPlacement([](Communicator& comm, int value) {
+    const std::array<Buffer, 1> buffers{{{give(value), gotValues.data(), 5}}};
     Request fused = comm.allreduceAsync(buffers, {DataType::int32, Op::sum});
-    Request plain = comm.allreduceAsync(&in[5], &out[5], 7, Op::sum);
+    Request plain = comm.allreduceAsync(&givenValues[5], &gotValues[5], 7, Op::sum);
     fused.wait();
     plain.wait();
     return got(value * comm.size(), 12);
@@ -156,22 +157,22 @@ TEST(Allocations, Asynchronous) {
 
 TEST(Allocations, ViewsAndCustomReducers) {
   const Reduction& picky = throwsOnPoison();
-  everywhere([&](Communicator& comm, int value) {
-    comm.allreduce(View<const int>(give(value), {10, 3}, {8, 2}), View<int>(out.data(), {30}, {1}),
-                   picky);
+  failInEachPlacement([&](Communicator& comm, int value) {
+    comm.allreduce(View<const int>(give(value), {10, 3}, {8, 2}),
+                   View<int>(gotValues.data(), {30}, {1}), picky);
     return got(value * comm.size(), 30);
   });
 }
 
 TEST(Allocations, ExactSums) {
-  everywhere([](Communicator& comm, int value) {
+  failInEachPlacement([](Communicator& comm, int value) {
     const double term = value;
     return exactSum(comm, &term, 1) == value * comm.size();
   });
 }
 
 TEST(Allocations, SharedBuffers) {
-  everywhere([](Communicator& comm, int value) {
+  failInEachPlacement([](Communicator& comm, int value) {
     const SharedBuffer buffer = comm.allocate(static_cast<size_t>(value) * sizeof(int));
     *buffer.data<int>() = value;
     comm.allreduce(buffer.data<int>(), buffer.data<int>(), 1, Op::sum);
@@ -180,16 +181,17 @@ TEST(Allocations, SharedBuffers) {
 }
 
 TEST(Allocations, WhileMakingAnError) {
-  everywhere(
+  failInEachPlacement(
       [](Communicator& comm, int value) {
-        comm.allreduce(give(value), out.data(), comm.rank() == 0 ? 1 : 2, Op::sum);
+        comm.allreduce(give(value), gotValues.data(), comm.rank() == 0 ? 1 : 2, Op::sum);
         return false;
       },
       ErrorCode::mismatch);
   for (const int culprit : {0, kFailingRank}) {
-    everywhere(
+    failInEachPlacement(
         [=](Communicator& comm, int value) {
-          comm.allreduce(comm.rank() == culprit ? nullptr : give(value), out.data(), 1, Op::sum);
+          comm.allreduce(comm.rank() == culprit ? nullptr : give(value), gotValues.data(), 1,
+                         Op::sum);
           return false;
         },
         ErrorCode::invalidArgument);
@@ -207,7 +209,7 @@ TEST(AllocationsInSetUp, OverMpi) {
       arm(failing);
       const Attempt made = attempt([&] {
         comm = connect(placement.options);
-        comm->allreduce(give(1), out.data(), 1, Op::sum);
+        comm->allreduce(give(1), gotValues.data(), 1, Op::sum);
         return got(comm->size(), 1);
       });
       failing.reset();

@@ -5,30 +5,30 @@
 namespace allfold::test {
 namespace {
 
-constexpr size_t kCount = 100'000;
+constexpr size_t kAsyncCount = 100'000;
 
 TEST(Async, CallsRunInOrderAndMayBeAwaitedInAny) {
   for (const auto& [name, options] : placements()) {
     Communicator comm = connect(options);
     const int size = comm.size();
     const auto ranks = static_cast<size_t>(size);
-    std::vector<int> block(kCount, 1);
-    std::vector<int> all(kCount * ranks);
+    std::vector<int> block(kAsyncCount, 1);
+    std::vector<int> all(kAsyncCount * ranks);
     int* p = block.data();
     std::vector<Request> requests;
-    requests.push_back(comm.allreduceAsync(p, p, kCount, Op::sum));
-    requests.push_back(comm.allgatherAsync(p, all.data(), kCount));
-    requests.push_back(comm.reduceScatterAsync(all.data(), p, kCount, Op::sum));
-    requests.push_back(comm.reduceAsync(p, p, kCount, Op::sum, 0));
-    requests.push_back(comm.broadcastAsync(p, kCount, 0));
+    requests.push_back(comm.allreduceAsync(p, p, kAsyncCount, Op::sum));
+    requests.push_back(comm.allgatherAsync(p, all.data(), kAsyncCount));
+    requests.push_back(comm.reduceScatterAsync(all.data(), p, kAsyncCount, Op::sum));
+    requests.push_back(comm.reduceAsync(p, p, kAsyncCount, Op::sum, 0));
+    requests.push_back(comm.broadcastAsync(p, kAsyncCount, 0));
     requests.push_back(
-        comm.allreduceAsync(std::array{Buffer{p, p, kCount}}, {DataType::int32, Op::sum}));
+        comm.allreduceAsync(std::array{Buffer{p, p, kAsyncCount}}, {DataType::int32, Op::sum}));
     requests.push_back(comm.barrierAsync());
     requests[static_cast<size_t>(comm.rank()) % requests.size()].wait();
     while (!requests.back().test()) {
     }
     EXPECT_TRUE(std::ranges::all_of(requests, &Request::test));
-    EXPECT_TRUE(block == std::vector<int>(kCount, size * size * size * size)) << name;
+    EXPECT_TRUE(block == std::vector<int>(kAsyncCount, size * size * size * size)) << name;
   }
 }
 
@@ -53,22 +53,23 @@ TEST(Async, StartingDoesNotWaitForTheOthers) {
 TEST(Async, CommunicatorsProgressWhicheverIsAwaited) {
   for (const auto& [name, options] : placements()) {
     std::array comms{connect(options), connect(options)};
-    std::vector values(2, std::vector<int>(kCount, 1));
+    std::vector values(2, std::vector<int>(kAsyncCount, 1));
     std::array<Request, 2> requests;
     const size_t first = static_cast<size_t>(worldRank()) % 2;
     for (const size_t i : {first, 1 - first}) {
-      requests[i] = comms[i].allreduceAsync(values[i].data(), values[i].data(), kCount, Op::sum);
+      requests[i] =
+          comms[i].allreduceAsync(values[i].data(), values[i].data(), kAsyncCount, Op::sum);
     }
     requests[first].wait();
     requests[1 - first].wait();
-    EXPECT_TRUE(values == std::vector(2, std::vector<int>(kCount, worldSize()))) << name;
+    EXPECT_TRUE(values == std::vector(2, std::vector<int>(kAsyncCount, worldSize()))) << name;
   }
 }
 
 TEST(Async, CreationAndAllocationKeepOtherCallsMoving) {
   Communicator comm = connect();
-  std::vector<int> values(kCount, 1);
-  Request request = comm.allreduceAsync(values.data(), values.data(), kCount, Op::sum);
+  std::vector<int> values(kAsyncCount, 1);
+  Request request = comm.allreduceAsync(values.data(), values.data(), kAsyncCount, Op::sum);
   const auto waitUnlessFirst = [&] {
     if (comm.rank() != 0) {
       request.wait();
@@ -76,7 +77,7 @@ TEST(Async, CreationAndAllocationKeepOtherCallsMoving) {
   };
   waitUnlessFirst();
   Communicator other = connect();
-  request = comm.allreduceAsync(values.data(), values.data(), kCount, Op::sum);
+  request = comm.allreduceAsync(values.data(), values.data(), kAsyncCount, Op::sum);
   waitUnlessFirst();
   other.allocate(1);
   request.wait();

@@ -58,7 +58,7 @@ bool writes(Values expected, Call call) {
 }
 
 template <typename Check>
-void everywhere(Check check) {
+void forEachCommunicatorAndCount(Check check) {
   for (const auto& [name, options] : placements()) {
     Communicator comm = connect(options);
     for (const size_t count : kCounts) {
@@ -73,7 +73,7 @@ int rootFor(size_t count) {
 }
 
 TEST(Blocks, Alltoall) {
-  everywhere([](Communicator& comm, size_t count) {
+  forEachCommunicatorAndCount([](Communicator& comm, size_t count) {
     Values in = joined([&](int to) { return blockOf(comm.rank(), to, count); });
     const Values expected = joined([&](int from) { return blockOf(from, comm.rank(), count); });
     EXPECT_TRUE(writes(expected, [&](int* out) { comm.alltoall(in.data(), out, count); }));
@@ -83,7 +83,7 @@ TEST(Blocks, Alltoall) {
 }
 
 TEST(Blocks, Alltoallv) {
-  everywhere([](Communicator& comm, size_t most) {
+  forEachCommunicatorAndCount([](Communicator& comm, size_t most) {
     const int self = comm.rank();
     for (const bool inPlace : {false, true}) {
       const auto count = [&](int from, int to) {
@@ -107,7 +107,7 @@ TEST(Blocks, Alltoallv) {
 }
 
 TEST(Blocks, GatherAndAllgatherv) {
-  everywhere([](Communicator& comm, size_t most) {
+  forEachCommunicatorAndCount([](Communicator& comm, size_t most) {
     const int root = rootFor(most);
     const bool isRoot = comm.rank() == root;
     for (const bool equal : {true, false}) {
@@ -135,7 +135,7 @@ TEST(Blocks, GatherAndAllgatherv) {
 }
 
 TEST(Blocks, Scatter) {
-  everywhere([](Communicator& comm, size_t most) {
+  forEachCommunicatorAndCount([](Communicator& comm, size_t most) {
     const int root = rootFor(most);
     const bool isRoot = comm.rank() == root;
     for (const bool equal : {true, false}) {
@@ -158,7 +158,7 @@ TEST(Blocks, Scatter) {
 }
 
 TEST(Blocks, ReduceScattervHasTheBitsOfAllreduce) {
-  everywhere([](Communicator& comm, size_t most) {
+  forEachCommunicatorAndCount([](Communicator& comm, size_t most) {
     const Counts counts = countsOf([&](int rank) { return countFor(most / 4, rank); });
     const size_t total = std::reduce(counts.begin(), counts.end());
     for (const Pair pair :
@@ -181,7 +181,7 @@ TEST(Blocks, ReduceScattervHasTheBitsOfAllreduce) {
 
 // Odd ranks use every second element, and the others pointers.
 TEST(Blocks, Views) {
-  everywhere([](Communicator& comm, size_t count) {
+  forEachCommunicatorAndCount([](Communicator& comm, size_t count) {
     const int self = comm.rank();
     const int root = rootFor(count);
     const size_t stride = 1 + static_cast<size_t>(self % 2);
@@ -292,10 +292,12 @@ TEST(Blocks, MayLieAnywhere) {
           expected[start + index] = valueOf(peer, rank, index);
         }
       }
-      detail::Adapter::run(
-          comm,
-          {detail::Collective::alltoallv, in.data(), out.data(), 0, {DataType::int32, Op::sum}},
-          {sent, received, starts, starts});
+      const detail::Counts counts{sent, received, starts, starts};
+      detail::Adapter::run(comm, {.collective = detail::Collective::alltoallv,
+                                  .in = in.data(),
+                                  .out = out.data(),
+                                  .reduction = {DataType::int32, Op::sum},
+                                  .counts = &counts});
       EXPECT_TRUE(out == expected) << name << ", " << unit;
     }
   }

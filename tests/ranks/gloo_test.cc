@@ -7,12 +7,15 @@
 #include <gloo/allreduce_ring_chunked.h>
 #include <gloo/math.h>
 #include <gloo/reduce.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <bit>
+#include <cfenv>
 #include <thread>
 
 #include "ranks/allocation_trials.h"
@@ -22,7 +25,16 @@
 namespace {
 std::atomic<bool> smallSockets{false};
 std::atomic<int> shrunkSockets{0};
+std::atomic<bool> strangeSockets{false};
 }  // namespace
+
+// Stands in for a Gloo whose pairs have something else where allfold expects their socket.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" int getsockopt(int socket, int level, int name, void* value,
+                          socklen_t* length) noexcept {
+  const bool fails = strangeSockets && level == IPPROTO_TCP && name == TCP_NODELAY;
+  return static_cast<int>(syscall(SYS_getsockopt, fails ? -1 : socket, level, name, value, length));
+}
 
 // Stands in for a machine whose net.core.wmem_max and rmem_max are tiny.
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
@@ -185,6 +197,24 @@ TEST(GlooDropIn, HasTheOneOrderWithTheProgramsFunction) {
   }
 }
 
+TEST(GlooDropIn, TheProgramsFunctionHasTheProgramsRounding) {
+  ALLFOLD_NEED_RANKS(2);
+  const auto context = connectContext();
+  Communicator comm = fromGloo(context);
+  for (const size_t count : {5, 300'001}) {
+    std::vector<double> data(count, worldRank() == 0 ? 1 : 0x1p-60);
+    ::gloo::AllreduceOptions options(context);
+    options.setOutput(data.data(), count);
+    options.setReduceFunction([](void* out, const void* a, const void* b, size_t n) {
+      ::gloo::sum<double>(out, a, b, n);
+    });
+    std::fesetround(FE_UPWARD);
+    allreduce(comm, options);
+    std::fesetround(FE_TONEAREST);
+    EXPECT_GT(std::ranges::min(data), 1);
+  }
+}
+
 TEST(GlooDropIn, TakesSeveralInputsAndOutputs) {
   const auto context = connectContext();
   Communicator comm = fromGloo(context);
@@ -312,6 +342,15 @@ TEST(GlooTransport, LeavesTheCallersContextAndOtherThreadsAlone) {
     ::gloo::allreduce(options);
     EXPECT_EQ(values, valuesOf<float>(0, worldSize()));
   }
+}
+
+TEST(GlooTransport, DoesWithoutMembersThatFailTheirCheckOnAnyRank) {
+  ALLFOLD_NEED_RANKS(2);
+  strangeSockets = worldRank() == 1;
+  Communicator comm = connect({.sharedMemory = false, .glooSyncPairs = true});
+  strangeSockets = false;
+  EXPECT_NE(comm.describe().find("bound buffers"), std::string::npos);
+  EXPECT_TRUE(allreduces(comm, {DataType::float32, Op::sum}, 40'000, true));
 }
 
 TEST(GlooTransport, WorksWithSmallSocketBuffers) {

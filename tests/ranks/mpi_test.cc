@@ -141,7 +141,7 @@ TEST(MpiTransport, KeepsTheCallersMessagesMovingWhileItWaits) {
 }
 
 // The receiver must not take what the buffer holds by then for the message.
-void expectThatASendGivenUpFailsItsReceiver(bool tellsAllRanks) {
+void expectThatASendGivenUpFailsItsReceiver(bool tellsAllRanks, bool isReceivedFirst = false) {
   if (worldSize() < 2) {
     GTEST_SKIP() << "needs two ranks";
   }
@@ -157,14 +157,29 @@ void expectThatASendGivenUpFailsItsReceiver(bool tellsAllRanks) {
   MPI_Barrier(MPI_COMM_WORLD);
   if (worldRank() == 0) {
     transport->post(message, {});
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (worldRank() == 1 && isReceivedFirst) {
+    transport->post({}, message);
+    for (const double start = MPI_Wtime(); MPI_Wtime() - start < 0.2;) {
+      if (transport->test()) {
+        ADD_FAILURE() << "the message was accepted before its sender had vouched for it";
+        break;
+      }
+    }
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (worldRank() == 0) {
     if (!tellsAllRanks) {
       transport->setIdle();
     }
-    EXPECT_FALSE(transport->abandon());
+    EXPECT_TRUE(!transport->abandon(0) || isReceivedFirst);
   }
   MPI_Barrier(MPI_COMM_WORLD);
   if (worldRank() == 1) {
-    transport->post({}, message);
+    if (!isReceivedFirst) {
+      transport->post({}, message);
+    }
     try {
       while (!transport->test()) {  // Not wait(), which may come upon the failure by itself.
       }
@@ -184,6 +199,11 @@ TEST(MpiTransport, ASendThatWasGivenUpFailsItsReceiver) {
 // As when the sender has heard of the failure from a third rank.
 TEST(MpiTransport, ASendThatWasGivenUpSilentlyFailsItsReceiver) {
   expectThatASendGivenUpFailsItsReceiver(false);
+}
+
+// As when the news of the failure is slower than the data.
+TEST(MpiTransport, ASendThatHasArrivedCountsOnlyOnceItsSenderHasSeenThat) {
+  expectThatASendGivenUpFailsItsReceiver(false, true);
 }
 
 // In a process of its own, which remembers no link.

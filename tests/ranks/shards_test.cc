@@ -94,11 +94,12 @@ TEST(Shards, RanksThatDisagreeAllGetAnError) {
   Communicator comm = connect();
   const auto sum = [&](Communicator& on, size_t shards, size_t count, DataType type) {
     std::array<int, 4> data{};
+    void* storage = data.data();
     ShardSum total(comm, shards, count, type);
     for (size_t shard = total.firstShard(); shard < total.endShard(); ++shard) {
-      total.add(shard, data.data());
+      total.add(shard, storage);
     }
-    total.allreduce(on, data.data());
+    total.allreduce(on, storage);
   };
   const size_t odd = comm.rank() == 1 ? 1 : 0;
   const auto ranks = static_cast<size_t>(comm.size());

@@ -11,7 +11,7 @@
 namespace allfold::test {
 namespace {
 
-constexpr size_t kCount = 600'007;
+constexpr size_t kThreadedCount = 600'007;
 
 // The ranks need not have the same number.
 Communicator withThreads(const Options& options = {}) {
@@ -28,14 +28,15 @@ ptrdiff_t threadCount() {
 TEST(ThreadedSteps, KeepTheBits) {
   for (const auto& [name, options] : placements()) {
     Communicator comm = withThreads(options);
-    EXPECT_TRUE(allreduces(comm, {DataType::float32, Op::sum}, kCount, true)) << name;
-    EXPECT_TRUE(allreduces(comm, {DataType::bfloat16, Op::avg}, kCount, false)) << name;
-    EXPECT_TRUE(allreduces(comm, {DataType::float16, Op::norm2}, kCount, true)) << name;
+    EXPECT_TRUE(allreduces(comm, {DataType::float32, Op::sum}, kThreadedCount, true)) << name;
+    EXPECT_TRUE(allreduces(comm, {DataType::bfloat16, Op::avg}, kThreadedCount, false)) << name;
+    EXPECT_TRUE(allreduces(comm, {DataType::float16, Op::norm2}, kThreadedCount, true)) << name;
 
-    std::vector<int32_t> all(kCount * static_cast<size_t>(comm.size()));
+    std::vector<int32_t> all(kThreadedCount * static_cast<size_t>(comm.size()));
     std::vector<int32_t> expected(all.size());
     std::iota(expected.begin(), expected.end(), 0);
-    comm.allgather(&expected[kCount * static_cast<size_t>(comm.rank())], all.data(), kCount);
+    comm.allgather(&expected[kThreadedCount * static_cast<size_t>(comm.rank())], all.data(),
+                   kThreadedCount);
     EXPECT_TRUE(all == expected) << name;
   }
 }
@@ -46,11 +47,11 @@ TEST(ThreadedSteps, StartForLargeCallsOnly) {
   const ptrdiff_t before = threadCount();
   EXPECT_TRUE(allreduces(comm, {DataType::float32, Op::sum}, 50'000, true));
   EXPECT_LE(threadCount(), before);
-  const SharedBuffer buffer = comm.allocate(kCount * sizeof(float));
-  const std::span values(buffer.data<float>(), kCount);
+  const SharedBuffer buffer = comm.allocate(kThreadedCount * sizeof(float));
+  const std::span values(buffer.data<float>(), kThreadedCount);
   std::ranges::fill(values, 1.5F);
-  comm.allreduce(values.data(), values.data(), kCount, Op::sum);
-  EXPECT_EQ(std::ranges::count(values, 1.5F * static_cast<float>(comm.size())), kCount);
+  comm.allreduce(values.data(), values.data(), kThreadedCount, Op::sum);
+  EXPECT_EQ(std::ranges::count(values, 1.5F * static_cast<float>(comm.size())), kThreadedCount);
   EXPECT_GT(threadCount(), before);
 }
 
@@ -65,9 +66,9 @@ TEST(ThreadedSteps, LeaveAUsersReducerOnTheCallersThread) {
         return a + b;
       });
   Communicator comm = withThreads();
-  std::vector<int32_t> values(kCount, 2);
-  comm.allreduce(values.data(), values.data(), kCount, sum);
-  EXPECT_EQ(std::ranges::count(values, 2 * comm.size()), kCount);
+  std::vector<int32_t> values(kThreadedCount, 2);
+  comm.allreduce(values.data(), values.data(), kThreadedCount, sum);
+  EXPECT_EQ(std::ranges::count(values, 2 * comm.size()), kThreadedCount);
   EXPECT_FALSE(elsewhere);
 }
 

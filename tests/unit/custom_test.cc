@@ -30,7 +30,7 @@ TEST(Custom, FoldsInTheOneOrderOverAnySource) {
   }
 }
 
-TEST(Custom, AWholeBufferFunctionNeverGetsItsRightOperandAsTheOutput) {
+TEST(Custom, ABlockFunctionNeverGetsItsRightOperandAsTheOutput) {
   const Reduction subtract = registerReducer<int>(
       "buffer difference", Commutes::no, [](int* out, const int* a, const int* b, size_t count) {
         for (size_t i = 0; i < count; ++i) {

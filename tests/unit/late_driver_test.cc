@@ -10,6 +10,7 @@ namespace {
 
 TEST(ApartLateDriver, ItsPointersAreRecognised) {
   int host = 1;
+  // NOLINTNEXTLINE(readability-non-const-parameter): it is the output too.
   const auto doubleAt = [](int* value) {
     combine(value, value, value, 1, DataType::int32, Op::sum);
   };

@@ -10,17 +10,46 @@ namespace {
 
 using detail::Hello;
 
-Hello onCores(int first, int count, uint32_t machine = 1) {
+struct Placed {
   Hello hello;
-  hello.machine = machine;
+  detail::CpuMask cpus;
+};
+
+Placed onCores(int first, int count, uint32_t machine = 1) {
+  Placed rank;
+  rank.hello.machine = machine;
   for (int core = first; core < first + count; ++core) {
-    CPU_SET(core, &hello.cores);
+    rank.cpus.add(core);
   }
-  return hello;
+  return rank;
 }
 
-size_t threadsOfFirst(const std::vector<Hello>& hellos) {
-  return detail::ownedThreads(hellos, hellos.front()).most;
+detail::MachineShare shareOfFirst(const std::vector<Placed>& ranks) {
+  std::vector<Hello> hellos;
+  std::vector<detail::CpuMask> cpus;
+  for (const Placed& rank : ranks) {
+    hellos.push_back(rank.hello);
+    cpus.push_back(rank.cpus);
+  }
+  return {hellos, cpus, 0};
+}
+
+size_t threadsOfFirst(const std::vector<Placed>& ranks) {
+  return shareOfFirst(ranks).threads().most;
+}
+
+TEST(MachineShare, CountsCoresBeyondTheFirst1024) {
+  std::vector<Placed> ranks;
+  for (int core = 0; core < 1500; ++core) {
+    ranks.push_back(onCores(core, 1));
+  }
+  detail::WaitPolicy policy;
+  shareOfFirst(ranks).fit(policy);
+  EXPECT_FALSE(policy.oversubscribed);
+  ranks.push_back(onCores(1499, 1));
+  shareOfFirst(ranks).fit(policy);
+  EXPECT_TRUE(policy.oversubscribed);
+  EXPECT_EQ(threadsOfFirst({onCores(2000, 3), onCores(2003, 3)}), 3);
 }
 
 TEST(OwnedThreads, AreTheRanksShareOfItsCoresAndQuota) {
@@ -30,8 +59,8 @@ TEST(OwnedThreads, AreTheRanksShareOfItsCoresAndQuota) {
   EXPECT_EQ(threadsOfFirst({onCores(0, 3), onCores(3, 8)}), 3);
   EXPECT_EQ(threadsOfFirst({onCores(0, 2), onCores(0, 2, 2)}), 2);
   EXPECT_EQ(threadsOfFirst({onCores(0, 64), onCores(0, 64)}), 4);
-  Hello limited = onCores(0, 64);
-  limited.quotaCores = 4 + 1;
+  Placed limited = onCores(0, 64);
+  limited.hello.quotaCores = 4 + 1;
   EXPECT_EQ(threadsOfFirst({limited, limited}), 2);
 }
 

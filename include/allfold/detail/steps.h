@@ -33,6 +33,9 @@ struct Steps {
   Load load{};             // Empty if an element is a partial result as it stands,
   Finish finish{};         // and the reverse.
   Combine wholePair{};     // Optional: all three for two ranks, in one pass. `out` may be either.
+
+  /// For a function that was written for MPI or Gloo, which run it in the caller's rounding mode.
+  bool keepsFloatModes = false;
 };
 
 struct DeviceFold;
@@ -127,16 +130,23 @@ template <typename Out, typename Function, typename... In>
 }
 #endif
 
+// Apart from map(), since a flattened function may not call one for a wider instruction set.
+template <typename Out, typename Function, typename... In>
+[[gnu::flatten]] void mapPortably(const Function& function, void* out, size_t count,
+                                  const In*... in) {
+  mapGroups<Out>(function, out, count, in...);
+}
+
 /// out[i] = function(in[i]...), at any alignment. `out` may be an input of its own size.
 template <typename Out, typename Function, typename... In>
-[[gnu::flatten]] void map(const Function& function, void* out, size_t count, const In*... in) {
+void map(const Function& function, void* out, size_t count, const In*... in) {
 #ifdef __x86_64__
   if (usesAvx2()) {
     mapWithAvx2<Out>(function, out, count, in...);
     return;
   }
 #endif
-  mapGroups<Out>(function, out, count, in...);
+  mapPortably<Out>(function, out, count, in...);
 }
 
 template <typename Combine, typename T>
