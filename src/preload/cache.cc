@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kMostCached = 8;
 
-std::mutex mutex;
+std::mutex cacheMutex;
 
 std::atomic<bool> caching{true};  // Relaxed: it guards no data.
 
@@ -34,7 +34,7 @@ std::optional<CacheEntry> takeFromCache(const Group& group) {
   if (!caching.load(std::memory_order_relaxed)) {
     return std::nullopt;
   }
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(cacheMutex);
   std::optional<CacheEntry>* best = nullptr;
   const CacheEntry* leading = nullptr;
   for (std::optional<CacheEntry>& entry : entries) {
@@ -51,7 +51,7 @@ void putInCache(CacheEntry entry) noexcept {
   if (!entry.communicator && !caching.load(std::memory_order_relaxed)) {
     return;
   }
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(cacheMutex);
   auto& all = entries;
   auto* place = std::ranges::find_if(all, [](const auto& old) { return !old; });
   if (place == all.end()) {

@@ -31,6 +31,11 @@ enum class Function : uint8_t {
   alltoallw,  // From here on, they are only counted.
   scan,
   exscan,
+  neighborAllgather,
+  neighborAllgatherv,
+  neighborAlltoall,
+  neighborAlltoallv,
+  neighborAlltoallw,
 };
 
 struct FunctionRow {
@@ -59,8 +64,13 @@ inline constexpr auto kFunctions = std::to_array<FunctionRow>({
     {"MPI_Alltoallw", Collective::alltoallv, true},
     {"MPI_Scan", Collective::allreduce},
     {"MPI_Exscan", Collective::allreduce},
+    {"MPI_Neighbor_allgather", Collective::allgather},
+    {"MPI_Neighbor_allgatherv", Collective::allgather, true},
+    {"MPI_Neighbor_alltoall", Collective::alltoall},
+    {"MPI_Neighbor_alltoallv", Collective::alltoallv, true},
+    {"MPI_Neighbor_alltoallw", Collective::alltoallv, true},
 });
-static_assert(kFunctions.size() == static_cast<size_t>(Function::exscan) + 1);
+static_assert(kFunctions.size() == static_cast<size_t>(Function::neighborAlltoallw) + 1);
 
 /// Counts or displacements, which MPI 4's large-count forms give in 64 bits.
 class List {

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "mpi/status.h"
+#include "preload/next.h"
+#include "preload/revocation.h"
 
 namespace allfold::preload {
 namespace {
@@ -14,8 +16,28 @@ using detail::Message;
 
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 
+/// The most that this rank has in either direction of the communicator's topology.
+size_t neighborsIn(const ProgramComm& comm) {
+  int topology = MPI_UNDEFINED;
+  int in = 0;
+  int out = 0;
+  checkMpi(PMPI_Topo_test(comm.handle, &topology), "MPI_Topo_test");
+  if (topology == MPI_CART) {
+    PMPI_Cartdim_get(comm.handle, &in);
+    in *= 2;
+  } else if (topology == MPI_GRAPH) {
+    PMPI_Graph_neighbors_count(comm.handle, comm.rank, &in);
+  } else if (topology == MPI_DIST_GRAPH) {
+    int weighted = 0;
+    PMPI_Dist_graph_neighbors_count(comm.handle, &in, &out, &weighted);
+  }
+  return static_cast<size_t>(std::max(in, out));
+}
+
+}  // namespace
+
 /// One direction of a batch: for each peer, a datatype that lists its messages.
-class Side {
+class CollectiveTransport::Side {
  public:
   explicit Side(size_t size) : counts(size), types(size, MPI_BYTE) {}
   Side(const Side&) = delete;
@@ -25,8 +47,11 @@ class Side {
   /// The types count from here. MPI_BOTTOM on both sides would look like one buffer in place.
   void* origin() { return this; }
 
-  void describe(std::span<const Message> messages) {
+  /// On a communicator with a topology, Open MPI's MPI_Ialltoallw reads a datatype for each of the
+  /// rank's `neighbors`. There may be more of those than there are ranks.
+  void describe(std::span<const Message> messages, size_t neighbors) {
     clear();
+    types.resize(std::max(types.size(), neighbors), MPI_BYTE);
     order_.clear();
     for (const Message& message : messages) {
       order_.push_back(&message);
@@ -67,8 +92,6 @@ class Side {
   std::vector<int> lengths_;
   std::vector<MPI_Aint> offsets_;
 };
-
-}  // namespace
 
 /// MPI reads all of this until the collective has ended.
 class CollectiveTransport::Batch {
@@ -125,8 +148,9 @@ void CollectiveTransport::start(std::span<const Message> sends, std::span<const 
     place = std::make_unique<Batch>(comm_->count());
   }
   Batch& batch = *place;
-  batch.out.describe(sends);
-  batch.in.describe(receives);
+  const size_t neighbors = neighborsIn(*comm_);
+  batch.out.describe(sends, neighbors);
+  batch.in.describe(receives, neighbors);
   if (check_) {
     check_();
   }
@@ -136,14 +160,15 @@ void CollectiveTransport::start(std::span<const Message> sends, std::span<const 
                       batch.zeros.data(), batch.in.types.data(), comm_->handle, request...),
              "MPI_Alltoallw");
   };
-  comm_->besideDuplication ? call(PMPI_Alltoallw) : call(PMPI_Ialltoallw, &batch.request);
+  comm_->besideDuplication ? call(ALLFOLD_MPIS(Alltoallw))
+                           : call(ALLFOLD_MPIS(Ialltoallw), &batch.request);
   ++posted_;
 }
 
 bool CollectiveTransport::retire() {
   Batch& batch = *batches_[retired_ % batches_.size()];
   int done = 0;
-  checkMpi(PMPI_Test(&batch.request, &done, MPI_STATUS_IGNORE), "MPI_Test");
+  checkMpi(ALLFOLD_MPIS(Test)(&batch.request, &done, MPI_STATUS_IGNORE), "MPI_Test");
   if (done != 0) {
     batch.out.clear();
     batch.in.clear();
@@ -152,17 +177,15 @@ bool CollectiveTransport::retire() {
   return done != 0;
 }
 
-// Only a probe that finds nothing is sure to look at the network, so it asks for an unlikely tag.
 void CollectiveTransport::progress() {
-  constexpr int kUnlikelyTag = 32749;
   int found = 0;
-  if (!onWorkerThread) {
+  if (!onWorkerThread && !isRevoked(comm_->handle)) {  // There, each probe would be an error.
     PMPI_Iprobe((rank() + 1) % size(), kUnlikelyTag, comm_->handle, &found, MPI_STATUS_IGNORE);
   }
 }
 
 // A collective cannot be cancelled, and the other ranks cannot be told.
-bool CollectiveTransport::abandon() noexcept {
+bool CollectiveTransport::abandon(int /*culprit*/) noexcept {
   const bool quiet = retired_ == posted_;
   for (; retired_ < posted_; ++retired_) {
     std::ignore = batches_[retired_ % batches_.size()].release();

@@ -37,10 +37,11 @@ class CollectiveTransport final : public detail::Transport {
   bool test() override;
   int awaited() override { return Error::kNoRank; }
   void progress() override;
-  bool abandon() noexcept override;
+  bool abandon(int culprit) noexcept override;
 
  private:
   class Batch;
+  class Side;
 
   void start(std::span<const detail::Message> sends, std::span<const detail::Message> receives);
   bool retire();

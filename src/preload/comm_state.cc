@@ -9,6 +9,7 @@
 #include "preload/environment.h"
 #include "preload/over_mpi.h"
 #include "preload/requests.h"
+#include "preload/revocation.h"
 #include "topology/topology.h"
 
 namespace allfold::preload {
@@ -120,6 +121,12 @@ void CommState::progress() const {
   entry_.transport->progress();
 }
 
+void CommState::abortIfRevoked() {
+  if (communicator_ && isRevoked(comm_.handle)) {
+    communicator_->abort();
+  }
+}
+
 std::span<size_t> CommState::lists() {
   lists_.resize(4 * comm_.count());
   return lists_;
@@ -180,7 +187,6 @@ void CommState::checkpoint() {
 }
 
 bool CommState::reduceSlowly(const ReductionCall& call) {
-  detail::Counts counts;
   const bool varies = call.call.row().varies && call.valid;
   const auto listCounts = [&] {
     if (varies) {
@@ -188,8 +194,8 @@ bool CommState::reduceSlowly(const ReductionCall& call) {
       for (size_t rank = 0; rank < list.size(); ++rank) {
         list[rank] = static_cast<size_t>(call.call.send.counts[rank]);
       }
-      counts.in = list;
-      arguments_.counts = &counts;
+      counts_.in = list;
+      arguments_.counts = &counts_;
     }
   };
   if (communicator_) {
@@ -245,6 +251,7 @@ SetUpStatus CommState::compareStatus(Headers& headers) {
 // All ranks have finished all earlier calls, so a new ring is right for an old Communicator too.
 void CommState::keep(Communicator communicator) {
   Communicator& own = communicator_.emplace(std::move(communicator));
+  detail::Adapter::setInterrupt(own, [this] { return !onWorkerThread && isRevoked(comm_.handle); });
   const detail::Topology& topology = detail::Adapter::topologyOf(own);
   spansHosts_ = topology.hostCount() > 1;
   ranksShareALink_ = spansHosts_ && topology.largestHost() > 1;
@@ -299,7 +306,8 @@ std::optional<Communicator> CommState::setUpAndKeep(Headers& headers, bool full)
 
 bool CommState::reduceOverMpiOrSetUp(const ReductionCall& call) {
   const bool lasts = comm_.handle == MPI_COMM_WORLD;
-  const std::span<const size_t> list = arguments_.counts != nullptr ? arguments_.counts->in : std::span<const size_t>();
+  const std::span<const size_t> list =
+      arguments_.counts != nullptr ? arguments_.counts->in : std::span<const size_t>();
   ReductionOverMpi overMpi(comm_, call, arguments_.reduction, list, lasts ? 0 : kSetUpCost);
   Headers headers(comm_, scratch_, arguments_, list, overMpi.input(),
                   arguments_.localError != nullptr || !overMpi.isValid());

@@ -113,6 +113,10 @@ class CommState {
   /// Moves the program's messages. There is a ring.
   void progress() const;
 
+  /// For a call on another thread, which cannot ask MPI: ends it if the communicator has been
+  /// revoked.
+  void abortIfRevoked();
+
   /// For the current call: four lists with a place for each rank, and memory of any size.
   std::span<size_t> lists();
   detail::Scratch& scratch() { return scratch_; }
@@ -149,6 +153,7 @@ class CommState {
 
   // The current call's. Clearing new ones would add a tenth to a small call.
   detail::Arguments arguments_{};
+  detail::Counts counts_;  // Of arguments_, if it has any.
   std::optional<Communicator> communicator_;
   bool duplicated_ = false;  // Since all ranks last had no duplication pending.
   bool hasPending_ = false;

@@ -77,9 +77,10 @@ Reason whyNotServed(MPI_Comm comm) {
       PMPI_Comm_size(comm, &size) != MPI_SUCCESS) {
     return Reason::refused;
   }
-  return inter != 0  ? Reason::intercommunicator
-         : size == 1 ? Reason::singleRank
-                     : Reason::tooManyRanks;
+  return inter != 0                       ? Reason::intercommunicator
+         : size == 1                      ? Reason::singleRank
+         : size > Communicator::kMaxRanks ? Reason::tooManyRanks
+                                          : Reason::refused;
 }
 
 CommState* lookUp(MPI_Comm comm, Purpose purpose) {

@@ -7,11 +7,12 @@
 #include <mutex>
 
 #include "mpi/status.h"
+#include "preload/next.h"
 
 namespace allfold::preload {
 namespace {
 
-std::mutex mutex;
+std::mutex duplicationsMutex;
 
 // Never destroyed: destructors may still call MPI at exit.
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): made at load, so no call can fail.
@@ -24,11 +25,11 @@ bool isFreed(const Duplication& duplication) {
 
 /// Of any communicator, if `comm` is null.
 bool isPending(MPI_Comm comm) {
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(duplicationsMutex);
   return std::ranges::any_of(duplications, [&](const Duplication& duplication) {
     int done = 1;
     if ((comm == MPI_COMM_NULL || duplication.original == comm) && !isFreed(duplication)) {
-      PMPI_Request_get_status(duplication.request, &done, MPI_STATUS_IGNORE);
+      ALLFOLD_MPIS(Request_get_status)(duplication.request, &done, MPI_STATUS_IGNORE);
     }
     return done == 0;
   });
@@ -38,7 +39,7 @@ bool isPending(MPI_Comm comm) {
 
 void noteDuplication(MPI_Comm original, MPI_Request request,
                      std::list<Duplication>& room) noexcept {
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(duplicationsMutex);
   // First, since the new request may have an old one's address and then get its index.
   duplications.remove_if(isFreed);
   room.front() = {original, request, PMPI_Request_c2f(request)};
@@ -62,10 +63,11 @@ void allgatherBesideDuplication(const ProgramComm& comm, void* all, int bytesPer
     offsets[rank] = static_cast<int>(rank) * bytesPerRank;
     types[rank] = MPI_BYTE;
   }
-  detail::checkMpi(PMPI_Alltoallw(static_cast<std::byte*>(all) + offsets[comm.own()], counts.data(),
-                                  kZeros.data(), types.data(), all, counts.data(), offsets.data(),
-                                  types.data(), comm.handle),
-                   "MPI_Alltoallw");
+  detail::checkMpi(
+      ALLFOLD_MPIS(Alltoallw)(static_cast<std::byte*>(all) + offsets[comm.own()], counts.data(),
+                              kZeros.data(), types.data(), all, counts.data(), offsets.data(),
+                              types.data(), comm.handle),
+      "MPI_Alltoallw");
 }
 
 bool mayCreateFrom([[maybe_unused]] MPI_Comm comm) {

@@ -26,7 +26,7 @@ Reason EagerCall::agreeWithAll() {
 }
 
 void EagerCall::expectEverywhere(size_t bytes) {
-  label_.bytes = bytes;
+  label_.setBytes(bytes);
   for (int rank = 0; rank < size_ && agreed(); ++rank) {
     if (rank != rank_ && labelOf(rank).bytes != bytes) {
       odd_ = rank;
@@ -50,10 +50,13 @@ Error EagerCall::mismatch() {
   if (other.root != label_.root) {
     return differ("root", label_.root, other.root);
   }
+  if (other.history != label_.history) {
+    return differ("earlier collective calls", "made some", "made others");
+  }
   if (other.reduction != label_.reduction) {
     return differ(pattern_.folds ? "type or operation" : "collective", "one", "another");
   }
-  return differ("count", detail::concat(label_.bytes, " bytes"), other.bytes);
+  return differ("count", detail::concat(uint64_t{label_.bytes}, " bytes"), uint64_t{other.bytes});
 }
 
 }  // namespace allfold::preload

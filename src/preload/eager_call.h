@@ -25,7 +25,10 @@ class EagerCall {
       : ring_(ring),
         pattern_(detail::patternOf(row.collective)),
         number_(ring.open()),
-        label_{0, reduction, static_cast<uint16_t>(root), row.collective},
+        label_{0,
+               ring.addToHistory(static_cast<uint32_t>(root) * 32 +
+                                 static_cast<uint32_t>(row.collective)),
+               reduction, static_cast<uint16_t>(root), row.collective},
         rank_(comm.rank),
         size_(comm.size),
         root_(root),
@@ -48,7 +51,7 @@ class EagerCall {
 
   /// After reserve().
   void post(size_t bytes, EagerLabel::Data data) {
-    label_.bytes = bytes;
+    label_.setBytes(bytes);
     label_.data = data;
     ring_.post(number_, label_);
     posted_ = true;
@@ -111,7 +114,7 @@ class EagerCall {
     const EagerLabel& label = ring_.await(rank, number_);
     if (label.data != EagerLabel::invalid &&
         (label.collective != label_.collective || label.root != label_.root ||
-         label.reduction != label_.reduction)) [[unlikely]] {
+         label.reduction != label_.reduction || label.history != label_.history)) [[unlikely]] {
       odd_ = rank;
     }
     return label.data;

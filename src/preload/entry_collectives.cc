@@ -1,4 +1,7 @@
-// The collectives that the preload stands in for.
+// The collectives that the preload stands in for. It only counts most of the nonblocking ones.
+#include <tuple>
+#include <utility>
+
 #include "preload/errors.h"
 #include "preload/exports.h"
 #include "preload/routes.h"
@@ -83,63 +86,121 @@ MpiCall barrier(MPI_Comm comm) {
   return {Function::barrier, comm};
 }
 
-[[gnu::always_inline]] inline Outcome serve(const MpiCall& call) {
-  int status = MPI_SUCCESS;
-  try {
-    return call.function >= Function::alltoallw ? Outcome{Reason::collective}
-           : call.pattern().folds               ? serveReduction(call)
-                                                : serveExchange(call);
-  } catch (const std::exception& error) {
-    status = statusOf(error);
+// The report does not count these calls' bytes.
+template <Function kFunction>
+constexpr auto kNeighbors = [](auto... /*arguments*/) { return MpiCall{kFunction, MPI_COMM_NULL}; };
+
+[[gnu::always_inline]] inline Outcome serveCall(const MpiCall& call) {
+  Outcome outcome{Reason::collective};
+  if (call.function < Function::alltoallw) {
+    const int status = statusOfAttempt(call.comm, [&] {
+      outcome = call.pattern().folds ? serveReduction(call) : serveExchange(call);
+    });
+    if (status != MPI_SUCCESS) {
+      return {.status = status};
+    }
   }
-  // Outside the catch block, since a handler may throw or jump.
-  PMPI_Comm_call_errhandler(call.comm, status);
-  return {.status = status};
+  return outcome;
 }
 
-template <auto kDescribe, auto kPassOn>
-constexpr auto kRoute = [](auto... arguments) {
+template <auto kDescribe>
+constexpr auto kRoute = [](auto next, auto... arguments) {
   const Timer timer;
   const MpiCall call = kDescribe(arguments...);
-  const Outcome outcome = serve(call);
-  const int status = outcome.passedOn == Reason::none ? outcome.status : kPassOn(arguments...);
+  const Outcome outcome = serveCall(call);
+  const int status = outcome.passedOn == Reason::none ? outcome.status : next(arguments...);
   if (isReporting()) {
-    timer.addCall(call, outcome.passedOn, status);
+    timer.addCall(call, CallForm::plain, outcome.passedOn, status);
+  }
+  return status;
+};
+
+/// For a form whose arguments are the blocking call's kArity, and then end with a request.
+template <auto kDescribe, size_t kArity, CallForm kForm>
+constexpr auto kCount = [](auto next, auto... arguments) {
+  const Timer timer;
+  const int status = next(arguments...);
+  if (isReporting()) {
+    const std::tuple all(arguments...);
+    MpiCall call = [&]<size_t... kIndices>(std::index_sequence<kIndices...>) {
+      return kDescribe(std::get<kIndices>(all)...);
+    }(std::make_index_sequence<kArity>());
+    call.request = std::get<sizeof...(arguments) - 1>(all);
+    timer.addCall(call, kForm, Reason::collective, status);
   }
   return status;
 };
 
 }  // namespace
 
-#define ALLFOLD_ROUTE(name, arity, describe) \
-  ALLFOLD_EXPORT(name, arity, kRoute<describe, PMPI_##name>)
+// A blocking call has n arguments, a nonblocking one n + 1, and a persistent one n + 2.
+#define ALLFOLD_AFTER_1 2
+#define ALLFOLD_AFTER_2 3
+#define ALLFOLD_AFTER_5 6
+#define ALLFOLD_AFTER_6 7
+#define ALLFOLD_AFTER_7 8
+#define ALLFOLD_AFTER_8 9
+#define ALLFOLD_AFTER_9 10
+#define ALLFOLD_AFTER_10 11
+#define ALLFOLD_PASTE(a, b) a##b
+#define ALLFOLD_AFTER(n) ALLFOLD_PASTE(ALLFOLD_AFTER_, n)
+
+/// Expands `arity`, which ALLFOLD_EXPORT needs as a number.
+#define ALLFOLD_ONE(name, arity, ...) ALLFOLD_EXPORT(name, arity, __VA_ARGS__)
 
 #if MPI_VERSION >= 4  // One rank may use a large-count form where another does not.
-#define ALLFOLD_COLLECTIVE(name, arity, describe) \
-  ALLFOLD_ROUTE(name, arity, describe) ALLFOLD_ROUTE(name##_c, arity, describe)
+#define ALLFOLD_BOTH(name, ...) ALLFOLD_ONE(name, __VA_ARGS__) ALLFOLD_ONE(name##_c, __VA_ARGS__)
 #else
-#define ALLFOLD_COLLECTIVE ALLFOLD_ROUTE
+#define ALLFOLD_BOTH ALLFOLD_ONE
 #endif
 
+#define ALLFOLD_NONBLOCKING(define, name, arity, describe) \
+  define(name, ALLFOLD_AFTER(arity), kCount<describe, arity, CallForm::nonblocking>)
+
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+#define ALLFOLD_PERSISTENT(define, name, arity, describe)  \
+  define(name##_init, ALLFOLD_AFTER(ALLFOLD_AFTER(arity)), \
+         kCount<describe, arity, CallForm::persistent>)
+#else
+#define ALLFOLD_PERSISTENT(define, name, arity, describe)
+#endif
+
+#define ALLFOLD_FORMS(define, name, nonblocking, arity, describe)                                 \
+  define(name, arity, kRoute<describe>) ALLFOLD_NONBLOCKING(define, nonblocking, arity, describe) \
+      ALLFOLD_PERSISTENT(define, name, arity, describe)
+
+#define ALLFOLD_COLLECTIVE(...) ALLFOLD_FORMS(ALLFOLD_BOTH, __VA_ARGS__)
+
 // NOLINTBEGIN(readability-identifier-naming): MPI fixes the names.
-ALLFOLD_COLLECTIVE(Allreduce, 6, reduction<Function::allreduce>)
-ALLFOLD_COLLECTIVE(Iallreduce, 7, iallreduce)
-ALLFOLD_COLLECTIVE(Reduce, 7, reduce)
-ALLFOLD_COLLECTIVE(Reduce_scatter, 6, reduceScatter)
-ALLFOLD_COLLECTIVE(Reduce_scatter_block, 6, reduction<Function::reduceScatterBlock>)
-ALLFOLD_COLLECTIVE(Bcast, 5, bcast)
-ALLFOLD_COLLECTIVE(Allgather, 7, unrooted<Function::allgather>)
-ALLFOLD_COLLECTIVE(Allgatherv, 8, allgatherv)
-ALLFOLD_COLLECTIVE(Alltoall, 7, unrooted<Function::alltoall>)
-ALLFOLD_COLLECTIVE(Alltoallv, 9, alltoallv)
-ALLFOLD_COLLECTIVE(Gather, 8, rooted<Function::gather>)
-ALLFOLD_COLLECTIVE(Gatherv, 9, gatherv)
-ALLFOLD_COLLECTIVE(Scatter, 8, rooted<Function::scatter>)
-ALLFOLD_COLLECTIVE(Scatterv, 9, scatterv)
-ALLFOLD_COLLECTIVE(Alltoallw, 9, alltoallw)
-ALLFOLD_COLLECTIVE(Scan, 6, reduction<Function::scan>)
-ALLFOLD_COLLECTIVE(Exscan, 6, reduction<Function::exscan>)
-ALLFOLD_ROUTE(Barrier, 1, barrier)
+ALLFOLD_BOTH(Allreduce, 6, kRoute<reduction<Function::allreduce>>)
+ALLFOLD_BOTH(Iallreduce, 7, kRoute<iallreduce>)
+ALLFOLD_PERSISTENT(ALLFOLD_BOTH, Allreduce, 6, reduction<Function::allreduce>)
+ALLFOLD_COLLECTIVE(Reduce, Ireduce, 7, reduce)
+ALLFOLD_COLLECTIVE(Reduce_scatter, Ireduce_scatter, 6, reduceScatter)
+ALLFOLD_COLLECTIVE(Reduce_scatter_block, Ireduce_scatter_block, 6,
+                   reduction<Function::reduceScatterBlock>)
+ALLFOLD_COLLECTIVE(Bcast, Ibcast, 5, bcast)
+ALLFOLD_COLLECTIVE(Allgather, Iallgather, 7, unrooted<Function::allgather>)
+ALLFOLD_COLLECTIVE(Allgatherv, Iallgatherv, 8, allgatherv)
+ALLFOLD_COLLECTIVE(Alltoall, Ialltoall, 7, unrooted<Function::alltoall>)
+ALLFOLD_COLLECTIVE(Alltoallv, Ialltoallv, 9, alltoallv)
+ALLFOLD_COLLECTIVE(Gather, Igather, 8, rooted<Function::gather>)
+ALLFOLD_COLLECTIVE(Gatherv, Igatherv, 9, gatherv)
+ALLFOLD_COLLECTIVE(Scatter, Iscatter, 8, rooted<Function::scatter>)
+ALLFOLD_COLLECTIVE(Scatterv, Iscatterv, 9, scatterv)
+ALLFOLD_COLLECTIVE(Alltoallw, Ialltoallw, 9, alltoallw)
+ALLFOLD_COLLECTIVE(Scan, Iscan, 6, reduction<Function::scan>)
+ALLFOLD_COLLECTIVE(Exscan, Iexscan, 6, reduction<Function::exscan>)
+ALLFOLD_COLLECTIVE(Neighbor_allgather, Ineighbor_allgather, 7,
+                   kNeighbors<Function::neighborAllgather>)
+ALLFOLD_COLLECTIVE(Neighbor_allgatherv, Ineighbor_allgatherv, 8,
+                   kNeighbors<Function::neighborAllgatherv>)
+ALLFOLD_COLLECTIVE(Neighbor_alltoall, Ineighbor_alltoall, 7, kNeighbors<Function::neighborAlltoall>)
+ALLFOLD_COLLECTIVE(Neighbor_alltoallv, Ineighbor_alltoallv, 9,
+                   kNeighbors<Function::neighborAlltoallv>)
+ALLFOLD_COLLECTIVE(Neighbor_alltoallw, Ineighbor_alltoallw, 9,
+                   kNeighbors<Function::neighborAlltoallw>)
+ALLFOLD_FORMS(ALLFOLD_ONE, Barrier, Ibarrier, 1, barrier)
 // NOLINTEND(readability-identifier-naming)
 
 }  // namespace allfold::preload

@@ -9,52 +9,48 @@
 namespace allfold::preload {
 namespace {
 
-template <auto kMpi>
-constexpr auto kInit = [](auto... arguments) {
+constexpr auto kInit = [](auto next, auto... arguments) {
   checkForOtherMpi();
-  return kMpi(arguments...);
+  return next(arguments...);
 };
 
-template <auto kMpi>
-int freeWith(MPI_Comm* comm) {
+int freeCommunicator(int (*next)(MPI_Comm*), MPI_Comm* comm) {
   const FreeingScope scope(comm);
-  return kMpi(comm);
+  return next(comm);
 }
 
-template <typename Start>
-[[maybe_unused]] int duplicate(MPI_Comm original, const MPI_Request* request, Start start) {
-  int status = MPI_SUCCESS;
-  try {
-    std::list<Duplication> room(1);
-    CommState* state = stateOf(original, Purpose::other);
-    status = start();
-    if (status == MPI_SUCCESS) {
-      noteDuplication(original, *request, room);
-      if (state != nullptr && state != &CommState::failed()) {
-        state->noteDuplication();
-      }
+[[maybe_unused]] constexpr auto kDuplicate = [](auto next, MPI_Comm original, auto... rest) {
+  std::list<Duplication> room;
+  CommState* state = nullptr;
+  int status = statusOfAttempt(original, [&] {
+    room.resize(1);
+    state = stateOf(original, Purpose::other);
+  });
+  status = status == MPI_SUCCESS ? next(original, rest...) : status;
+  if (status == MPI_SUCCESS) {
+    noteDuplication(original, *std::get<MPI_Request*>(std::tuple(rest...)), room);
+    if (state != nullptr && state != &CommState::failed()) {
+      state->noteDuplication();
     }
-    return status;
-  } catch (const std::exception& error) {
-    status = statusOf(error);
   }
-  PMPI_Comm_call_errhandler(original, status);
   return status;
-}
-
-template <auto kMpi>
-constexpr auto kDuplicate = [](MPI_Comm original, auto... rest) {
-  return duplicate(original, std::get<MPI_Request*>(std::tuple(rest...)),
-                   [&] { return kMpi(original, rest...); });
 };
+
+int finalize() {
+  if (!runsUnderOtherMpi) {
+    printReport();
+  }
+  return ALLFOLD_MPIS(Finalize)();
+}
 
 // In MPI 4's sessions, MPI runs without MPI_Init, and may end and start again.
 #if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
-int openSession(MPI_Info info, MPI_Errhandler handler, MPI_Session* session) {
+int openSession(decltype(&PMPI_Session_init) next, MPI_Info info, MPI_Errhandler handler,
+                MPI_Session* session) {
   checkForOtherMpi();
   disableCache();
   const bool restarts = !detail::mpiIsRunning();
-  const int status = PMPI_Session_init(info, handler, session);
+  const int status = next(info, handler, session);
   if (status == MPI_SUCCESS) {
     if (restarts) {
       forgetAttributeKey();
@@ -66,8 +62,8 @@ int openSession(MPI_Info info, MPI_Errhandler handler, MPI_Session* session) {
   return status;
 }
 
-int closeSession(MPI_Session* session) {
-  const int status = PMPI_Session_finalize(session);
+int closeSession(decltype(&PMPI_Session_finalize) next, MPI_Session* session) {
+  const int status = next(session);
   detail::mpiSessions.fetch_sub(status == MPI_SUCCESS ? 1 : 0, std::memory_order_relaxed);
   return status;
 }
@@ -76,26 +72,28 @@ int closeSession(MPI_Session* session) {
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming): MPI fixes the names.
-ALLFOLD_EXPORT(Init, 2, kInit<PMPI_Init>)
-ALLFOLD_EXPORT(Init_thread, 4, kInit<PMPI_Init_thread>)
-ALLFOLD_EXPORT(Comm_free, 1, freeWith<PMPI_Comm_free>)
-ALLFOLD_EXPORT(Comm_disconnect, 1, freeWith<PMPI_Comm_disconnect>)
+ALLFOLD_EXPORT(Init, 2, kInit)
+ALLFOLD_EXPORT(Init_thread, 4, kInit)
+ALLFOLD_EXPORT(Comm_free, 1, freeCommunicator)
+ALLFOLD_EXPORT(Comm_disconnect, 1, freeCommunicator)
 #ifdef OPEN_MPI
-ALLFOLD_EXPORT(Comm_idup, 3, kDuplicate<PMPI_Comm_idup>)
+ALLFOLD_EXPORT(Comm_idup, 3, kDuplicate)
 #endif
 #if OMPI_MAJOR_VERSION >= 5
-ALLFOLD_EXPORT(Comm_idup_with_info, 4, kDuplicate<PMPI_Comm_idup_with_info>)
+ALLFOLD_EXPORT(Comm_idup_with_info, 4, kDuplicate)
 #endif
 #if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
 ALLFOLD_EXPORT(Session_init, 3, openSession)
 ALLFOLD_EXPORT(Session_finalize, 1, closeSession)
 #endif
 
+extern "C" ALLFOLD_API int PMPI_Finalize() {
+  return finalize();
+}
+
 extern "C" ALLFOLD_API int MPI_Finalize() {
-  if (!runsUnderOtherMpi) {
-    printReport();
-  }
-  return PMPI_Finalize();
+  void* const tool = findTool("MPI_Finalize");
+  return tool != nullptr ? callWithWords(tool) : finalize();
 }
 // NOLINTEND(readability-identifier-naming)
 

@@ -1,104 +1,138 @@
 // MPI's waits and tests, which complete the preload's own requests on their way.
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
 #include "preload/exports.h"
+#include "preload/report.h"
 #include "preload/requests.h"
 
 namespace allfold::preload {
 namespace {
 
-int wait(MPI_Request* request, MPI_Status* status) {
-  Completion own(request, 1);
-  own.advance(true);
-  return own.concludeOne(PMPI_Wait(request, status));
-}
+// Each takes the call's requests as a Completion, the function to go on to, and its arguments.
 
-int test(MPI_Request* request, int* done, MPI_Status* status) {
-  Completion own(request, 1);
-  own.advance(false);
-  return own.concludeOne(PMPI_Test(request, done, status));
-}
+template <bool kWaits>
+constexpr auto kOne = [](Completion& own, auto next, auto... arguments) {
+  own.advance(kWaits);
+  return own.concludeOne(next(arguments...));
+};
 
-int waitAll(int count, MPI_Request* requests, MPI_Status* statuses) {
-  Completion own(requests, count);
-  own.advance(true);
-  return own.concludeMany(PMPI_Waitall(count, requests, statuses), statuses, count);
-}
-
-int testAll(int count, MPI_Request* requests, int* done, MPI_Status* statuses) {
-  Completion own(requests, count);
-  own.advance(false);
-  return own.concludeMany(PMPI_Testall(count, requests, done, statuses), statuses, count);
-}
-
-int testAny(int count, MPI_Request* requests, int* index, int* done, MPI_Status* status) {
-  Completion own(requests, count);
-  own.advance(false);
-  return own.concludeOne(PMPI_Testany(count, requests, index, done, status));
-}
+template <bool kWaits>
+constexpr auto kAll = [](Completion& own, auto next, int count, auto... rest) {
+  own.advance(kWaits);
+  return own.concludeMany(next(count, rest...), std::get<MPI_Status*>(std::tuple(rest...)), count);
+};
 
 // Any of the requests may be the one that the other ranks are waiting for, so these two poll.
 
-int waitAny(int count, MPI_Request* requests, int* index, MPI_Status* status) {
-  Completion own(requests, count);
+int waitAny(Completion& own, decltype(&PMPI_Waitany) next, int count, MPI_Request* requests,
+            int* index, MPI_Status* status) {
   for (int done = 0; !own.advance(own.hasOneAtMost());) {
-    if (const int result = PMPI_Testany(count, requests, index, &done, status);
+    if (const int result = ALLFOLD_MPIS(Testany)(count, requests, index, &done, status);
         result != MPI_SUCCESS || done != 0) {
       return own.concludeOne(result);
     }
   }
-  return own.concludeOne(PMPI_Waitany(count, requests, index, status));
+  return own.concludeOne(next(count, requests, index, status));
 }
 
-int waitSome(int count, MPI_Request* requests, int* ended, int* indices, MPI_Status* statuses) {
-  Completion own(requests, count);
+int waitSome(Completion& own, decltype(&PMPI_Waitsome) next, int count, MPI_Request* requests,
+             int* ended, int* indices, MPI_Status* statuses) {
   int result = MPI_SUCCESS;
   do {
-    result = (own.advance(own.hasOneAtMost()) ? PMPI_Waitsome : PMPI_Testsome)(
+    result = (own.advance(own.hasOneAtMost()) ? next : ALLFOLD_MPIS(Testsome))(
         count, requests, ended, indices, statuses);
   } while (result == MPI_SUCCESS && *ended == 0);
   return own.concludeMany(result, statuses, ended != nullptr ? *ended : 0, indices);
 }
 
-int testSome(int count, MPI_Request* requests, int* ended, int* indices, MPI_Status* statuses) {
-  Completion own(requests, count);
+int testSome(Completion& own, decltype(&PMPI_Testsome) next, int count, MPI_Request* requests,
+             int* ended, int* indices, MPI_Status* statuses) {
   own.advance(false);
-  const int result = PMPI_Testsome(count, requests, ended, indices, statuses);
+  const int result = next(count, requests, ended, indices, statuses);
   return own.concludeMany(result, statuses, ended != nullptr ? *ended : 0, indices);
 }
 
-// The request stays, and its error comes with the wait or test that ends it.
-int getStatus(MPI_Request request, int* done, MPI_Status* status) {
-  Completion(&request, 1).advance(false);
-  return PMPI_Request_get_status(request, done, status);
+// The requests stay, and an error comes with the wait or test that ends its request.
+constexpr auto kGetStatus = [](Completion& own, auto next, auto... arguments) {
+  own.advance(false);
+  return next(arguments...);
+};
+
+/// Those of the wait or test that this thread is in. A tool comes back with the same.
+constinit thread_local const MPI_Request* currentRequests = nullptr;
+
+int completeRequests(auto own, const MPI_Request* requests, int count, auto next,
+                     auto... arguments) {
+  if ((!Completion::isNeeded() && !isReporting()) || requests == nullptr ||
+      requests == currentRequests) {
+    return next(arguments...);
+  }
+  struct Scope {
+    const MPI_Request* outer;
+    ~Scope() { currentRequests = outer; }
+  };
+  const Scope scope{std::exchange(currentRequests, requests)};
+  const std::span all(requests, static_cast<size_t>(std::max(count, 0)));
+  const WaitTimer timer(all);
+  Completion completion(all);  // NOLINT(misc-const-correctness): most forms of `own` change it.
+  return own(completion, next, arguments...);
 }
 
-template <auto kOwn, auto kMpi>
-constexpr auto kIfNeeded = [](auto... arguments) {
-  return Completion::isNeeded() ? kOwn(arguments...) : kMpi(arguments...);
+// These three find the requests among the arguments.
+
+template <auto kOwn>
+constexpr auto kByAddress = [](auto next, MPI_Request* request, auto... rest) {
+  return completeRequests(kOwn, request, 1, next, request, rest...);
 };
 
-template <auto kMpi>
-[[maybe_unused]] constexpr auto kGetStatuses = [](int count, auto requests, auto... rest) {
-  Completion(requests, count).advance(false);
-  return kMpi(count, requests, rest...);
+template <auto kOwn>
+constexpr auto kByValue = [](auto next, MPI_Request request, auto... rest) {
+  return completeRequests(kOwn, &request, 1, next, request, rest...);
 };
+
+template <auto kOwn>
+constexpr auto kInArray = [](auto next, int count, auto requests, auto... rest) {
+  return completeRequests(kOwn, requests, count, next, count, requests, rest...);
+};
+
+int freeRequest(int (*next)(MPI_Request*), MPI_Request* request) {
+  if (isReporting() && request != nullptr) {
+    forgetRequest(*request);
+  }
+  return next(request);
+}
 
 }  // namespace
 
+// As ALLFOLD_EXPORT, but the preload does its part before a tool gets the call. A tool may find MPI
+// with dlsym, and never come back, and MPI alone would wait for ever for the preload's requests.
+#define ALLFOLD_COMPLETION(name, arity, ...)                                                   \
+  ALLFOLD_DEFINE(PMPI_##name, arity) {                                                         \
+    return enter(ALLFOLD_MPIS(name), __VA_ARGS__, ALLFOLD_LIST_##arity());                     \
+  }                                                                                            \
+  ALLFOLD_DEFINE(MPI_##name, arity) {                                                          \
+    static const auto next = reinterpret_cast<decltype(&PMPI_##name)>(findNext("MPI_" #name)); \
+    return enter(next, __VA_ARGS__, ALLFOLD_LIST_##arity());                                   \
+  }
+
 // NOLINTBEGIN(readability-identifier-naming): MPI fixes the names.
-ALLFOLD_EXPORT(Wait, 2, kIfNeeded<wait, PMPI_Wait>)
-ALLFOLD_EXPORT(Waitall, 3, kIfNeeded<waitAll, PMPI_Waitall>)
-ALLFOLD_EXPORT(Waitany, 4, kIfNeeded<waitAny, PMPI_Waitany>)
-ALLFOLD_EXPORT(Waitsome, 5, kIfNeeded<waitSome, PMPI_Waitsome>)
-ALLFOLD_EXPORT(Test, 3, kIfNeeded<test, PMPI_Test>)
-ALLFOLD_EXPORT(Testall, 4, kIfNeeded<testAll, PMPI_Testall>)
-ALLFOLD_EXPORT(Testany, 5, kIfNeeded<testAny, PMPI_Testany>)
-ALLFOLD_EXPORT(Testsome, 5, kIfNeeded<testSome, PMPI_Testsome>)
-ALLFOLD_EXPORT(Request_get_status, 3, kIfNeeded<getStatus, PMPI_Request_get_status>)
+ALLFOLD_COMPLETION(Wait, 2, kByAddress<kOne<true>>)
+ALLFOLD_COMPLETION(Waitall, 3, kInArray<kAll<true>>)
+ALLFOLD_COMPLETION(Waitany, 4, kInArray<waitAny>)
+ALLFOLD_COMPLETION(Waitsome, 5, kInArray<waitSome>)
+ALLFOLD_COMPLETION(Test, 3, kByAddress<kOne<false>>)
+ALLFOLD_COMPLETION(Testall, 4, kInArray<kAll<false>>)
+ALLFOLD_COMPLETION(Testany, 5, kInArray<kOne<false>>)
+ALLFOLD_COMPLETION(Testsome, 5, kInArray<testSome>)
+ALLFOLD_COMPLETION(Request_get_status, 3, kByValue<kGetStatus>)
 #if MPI_VERSION * 10 + MPI_SUBVERSION >= 41
-ALLFOLD_EXPORT(Request_get_status_all, 4, kGetStatuses<PMPI_Request_get_status_all>)
-ALLFOLD_EXPORT(Request_get_status_any, 5, kGetStatuses<PMPI_Request_get_status_any>)
-ALLFOLD_EXPORT(Request_get_status_some, 5, kGetStatuses<PMPI_Request_get_status_some>)
+ALLFOLD_COMPLETION(Request_get_status_all, 4, kInArray<kGetStatus>)
+ALLFOLD_COMPLETION(Request_get_status_any, 5, kInArray<kGetStatus>)
+ALLFOLD_COMPLETION(Request_get_status_some, 5, kInArray<kGetStatus>)
 #endif
+ALLFOLD_EXPORT(Request_free, 1, freeRequest)
 // NOLINTEND(readability-identifier-naming)
 
 }  // namespace allfold::preload

@@ -10,11 +10,12 @@
 #include <string>
 
 #include "base/text.h"
+#include "preload/revocation.h"
 
 namespace allfold::preload {
 namespace {
 
-std::mutex mutex;
+std::mutex codesMutex;
 
 // Never destroyed: destructors may still call MPI at exit.
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): made at load, so no call can fail.
@@ -42,7 +43,7 @@ bool hasText(int code, const std::string& message) {
 int codeFor(int errorClass, std::string message) {
   constexpr size_t kMostCodes = 1024;  // MPICH has 8,192 for the whole process.
   message.resize(std::min<size_t>(message.size(), MPI_MAX_ERROR_STRING - 1));
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(codesMutex);
   if (const auto known = codes.find(message); known != codes.end()) {
     return known->second;
   }
@@ -57,7 +58,7 @@ int codeFor(int errorClass, std::string message) {
 }  // namespace
 
 void forgetErrorCodes() {
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(codesMutex);
   codes.clear();
 }
 
@@ -67,6 +68,12 @@ int statusOf(const std::exception& error) noexcept {
   } catch (const std::exception&) {
     return classOf(error);
   }
+}
+
+int statusOf(const std::exception& error, MPI_Comm comm) noexcept {
+  const auto* own = dynamic_cast<const Error*>(&error);
+  const int status = faultToleranceStatus(comm, own != nullptr && own->code() == ErrorCode::remote);
+  return status != MPI_SUCCESS ? status : statusOf(error);
 }
 
 }  // namespace allfold::preload

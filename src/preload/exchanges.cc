@@ -25,14 +25,15 @@ class Exchange {
 
   Outcome run() {
     const size_t bytes = buffers_.valid ? ownBlockBytes() : 0;
-    if (buffers_.valid && bytes == 0 && !kVaries && kFunction != Function::barrier) {
+    const bool allKnowTheSize = !kVaries || kFunction == Function::allgatherv;
+    if (buffers_.valid && bytes == 0 && allKnowTheSize && kFunction != Function::barrier &&
+        totalBytes() == 0) {
       return {};
     }
     state_.drain();
     if (state_.ring() == nullptr) {
-      const bool common = !kVaries || kFunction == Function::allgatherv;
       const size_t total = buffers_.valid ? totalBytes() : 0;
-      state_.account(total, common);
+      state_.account(total, allKnowTheSize);
       if (state_.ring() == nullptr) {
         return withoutRing(total);
       }
@@ -114,6 +115,7 @@ class Exchange {
     } else if (kVaries && eager.agreed()) {
       listOwnCounts();
       listRootsCounts(eager);
+      checkLargeBlocks(eager);
     }
     return eager.finish();
   }
@@ -193,12 +195,42 @@ class Exchange {
     return {payload + start, endOf(comm_.own()) - start};
   }
 
+  // MPI sends nothing for an empty block, so it bears a rank that leaves out a call in which it has
+  // nothing to send or receive. Here, that rank's next call would meet the one that it left out.
+  // Nothing brings the ranks back in step, so this ends the communicator.
+  void checkIsSameCall(int sender, size_t sent, size_t expected) const {
+    if (kVaries && (sent == 0) != (expected == 0)) [[unlikely]] {
+      throw Error(
+          ErrorCode::mismatch,
+          detail::concat("ranks disagree on the count in ", kRow.name, ": rank ", sender, " sends ",
+                         sent, " bytes, and rank ", comm_.rank, " expects ", expected,
+                         ". Every rank must make every call, even if it has no data in it"),
+          sender);
+    }
+  }
+
+  Block outputFrom(int sender) const {
+    return buffers_.out[kPattern.gathers() ? static_cast<size_t>(sender) : 0];
+  }
+
+  void checkLargeBlocks(const EagerCall& eager) const {
+    if (!buffers_.gives) {
+      checkIsSameCall(call_.root, counts_.in[comm_.own()], ownOutput().bytes());
+    }
+    for (int rank = 0; buffers_.gets && !kPattern.scatters() && rank < comm_.size; ++rank) {
+      if (rank != comm_.rank) {
+        checkIsSameCall(rank, eager.labelOf(rank).bytes, outputFrom(rank).bytes());
+      }
+    }
+  }
+
   void unpackEntries(const EagerCall& eager) {
     for (int rank = 0; rank < comm_.size; ++rank) {
       if (rank != comm_.rank && eager.sends(rank)) {
         const std::span<const std::byte> part = partOf(eager, rank);
-        packer_.unpack(part.data(), part.size(),
-                       buffers_.out[kPattern.gathers() ? static_cast<size_t>(rank) : 0]);
+        const Block to = outputFrom(rank);
+        checkIsSameCall(rank, part.size(), to.bytes());
+        packer_.unpack(part.data(), part.size(), to);
       }
     }
     if (buffers_.gives) {

@@ -1,5 +1,10 @@
 // Defines the symbols that the preload stands in for.
 //
+// It stands in for both MPI_<name> and PMPI_<name>, and so lies below everything else that uses
+// MPI's profiling interface: tools, a program's own wrappers, and MPI's Fortran bindings. A tool
+// that the loader has put after the preload gets the MPI_ call first, and comes back with its PMPI_
+// call.
+//
 // A handle is a pointer in one family of MPIs and an int in the other. So the functions take bare
 // words, which reach another MPI than the preload's as they came.
 #pragma once
@@ -11,6 +16,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "preload/next.h"
 #include "preload/other_mpi.h"
 
 namespace allfold::preload {
@@ -26,19 +32,23 @@ T fromWord(Word word) {
   }
 }
 
-/// Calls `own` with the arguments that `mpi` takes.
+template <typename... Words>
+int callWithWords(void* function, Words... words) {
+  return reinterpret_cast<int (*)(Words...)>(function)(words...);
+}
+
+/// Calls `own` with the function that it may pass the call on to, and that function's arguments.
 template <typename... Parameters, typename... Words>
-[[gnu::always_inline]] inline int enter(int (*mpi)(Parameters...), auto own, Words... words) {
+[[gnu::always_inline]] inline int enter(int (*next)(Parameters...), auto own, Words... words) {
   if (runsUnderOtherMpi) [[unlikely]] {
-    return reinterpret_cast<int (*)(Words...)>(reinterpret_cast<void (*)()>(mpi))(words...);
+    return callWithWords(reinterpret_cast<void*>(next), words...);
   }
-  return own(fromWord<Parameters>(words)...);
+  return own(next, fromWord<Parameters>(words)...);
 }
 
 }  // namespace allfold::preload
 
 // NOLINTBEGIN(bugprone-macro-parentheses): they are types and names.
-#define ALLFOLD_LIST_0(type)
 #define ALLFOLD_LIST_1(type) type a1
 #define ALLFOLD_LIST_2(type) ALLFOLD_LIST_1(type), type a2
 #define ALLFOLD_LIST_3(type) ALLFOLD_LIST_2(type), type a3
@@ -49,11 +59,26 @@ template <typename... Parameters, typename... Words>
 #define ALLFOLD_LIST_8(type) ALLFOLD_LIST_7(type), type a8
 #define ALLFOLD_LIST_9(type) ALLFOLD_LIST_8(type), type a9
 #define ALLFOLD_LIST_10(type) ALLFOLD_LIST_9(type), type a10
+#define ALLFOLD_LIST_11(type) ALLFOLD_LIST_10(type), type a11
 
-/// Exports MPI_<name>, which has `arity` parameters and runs the callable after that.
-#define ALLFOLD_EXPORT(name, arity, ...)                                                  \
-  extern "C" ALLFOLD_API int allfold##name(ALLFOLD_LIST_##arity(Word)) asm("MPI_" #name); \
-  int allfold##name(ALLFOLD_LIST_##arity(Word)) {                                         \
-    return enter(PMPI_##name, __VA_ARGS__, ALLFOLD_LIST_##arity());                       \
+/// Starts the definition of the function with that symbol. Its parameters are a1, a2 and so on.
+#define ALLFOLD_DEFINE(symbol, arity)                                                  \
+  extern "C" ALLFOLD_API int allfold##symbol(ALLFOLD_LIST_##arity(Word)) asm(#symbol); \
+  int allfold##symbol(ALLFOLD_LIST_##arity(Word))
+
+/// Exports both names of a function with `arity` parameters. enter() calls the callable after that.
+#define ALLFOLD_EXPORT(name, arity, ...)                                   \
+  namespace {                                                              \
+  int run##name(ALLFOLD_LIST_##arity(Word)) {                              \
+    return enter(ALLFOLD_MPIS(name), __VA_ARGS__, ALLFOLD_LIST_##arity()); \
+  }                                                                        \
+  }                                                                        \
+  ALLFOLD_DEFINE(PMPI_##name, arity) {                                     \
+    return run##name(ALLFOLD_LIST_##arity());                              \
+  }                                                                        \
+  ALLFOLD_DEFINE(MPI_##name, arity) {                                      \
+    static void* const tool = findTool("MPI_" #name);                      \
+    return tool != nullptr ? callWithWords(tool, ALLFOLD_LIST_##arity())   \
+                           : run##name(ALLFOLD_LIST_##arity());            \
   }
 // NOLINTEND(bugprone-macro-parentheses)

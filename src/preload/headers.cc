@@ -7,6 +7,7 @@
 #include "preload/duplications.h"
 #include "preload/environment.h"
 #include "preload/group.h"
+#include "preload/next.h"
 #include "preload/operations.h"
 #include "preload/report.h"
 
@@ -95,8 +96,9 @@ void allgather(const ProgramComm& comm, void* all, detail::Scratch& memory,
     return;
   }
   if (mayBlock(comm)) {
-    detail::checkMpi(PMPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, all, bytes, MPI_BYTE, comm.handle),
-                     "MPI_Allgather");
+    detail::checkMpi(
+        ALLFOLD_MPIS(Allgather)(MPI_IN_PLACE, 0, MPI_BYTE, all, bytes, MPI_BYTE, comm.handle),
+        "MPI_Allgather");
     return;
   }
   detail::WaitPolicy policy;
@@ -107,7 +109,8 @@ void allgather(const ProgramComm& comm, void* all, detail::Scratch& memory,
   policy.oversubscribed = false;
 #endif
   detail::runCollective("MPI_Iallgather", memory, policy, [&](MPI_Request* request) {
-    return PMPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all, bytes, MPI_BYTE, comm.handle, request);
+    return ALLFOLD_MPIS(Iallgather)(MPI_IN_PLACE, 0, MPI_BYTE, all, bytes, MPI_BYTE, comm.handle,
+                                    request);
   });
 }
 
@@ -128,26 +131,25 @@ void Headers::exchange(const SetUpStatus& status) {
   const Environment& settings = environment();
   const Options& options = settings.options;
   const auto timeout = options.timeout.value_or(std::chrono::milliseconds::zero());
-  const CallHeader own{.summary = {arguments_.count,
-                                   arguments_.collective,
-                                   options.mode.value_or(Mode{}),
-                                   options.compression.value_or(Compression{}),
-                                   options.algorithm.value_or(Algorithm{}),
-                                   static_cast<uint16_t>(options.bcubeBase.value_or(0)),
-                                   static_cast<uint16_t>(codeOf(arguments_.reduction))},
-                       .serial = status.serial,
-                       .spent = status.spent,
-                       .full = status.full,
-                       .hasTimeout = timeout.count() != 0,
-                       .hasThreads = detail::mpiThreadLevel() == MPI_THREAD_MULTIPLE,
-                       .reports = isReporting(),
-                       .validSettings = settings.valid,
-                       .refuses = refuses_,
-                       .failed = false,
-                       .mayCreate = comm_.mayBlock || mayCreateFrom(comm_.handle),
-                       .host = settings.host,
-                       .root = arguments_.root,
-                       .counts = detail::shortDigestOf(std::as_bytes(counts_))};
+  const CallHeader own{
+      .summary = {arguments_.count, arguments_.collective, options.mode.value_or(Mode{}),
+                  options.compression.value_or(Compression{}),
+                  options.algorithm.value_or(Algorithm{}),
+                  static_cast<uint16_t>(options.bcubeBase.value_or(0)),
+                  static_cast<uint16_t>(codeOf(arguments_.reduction))},
+      .serial = status.serial,
+      .spent = status.spent,
+      .full = status.full,
+      .hasTimeout = timeout.count() != 0,
+      .hasThreads = detail::mpiThreadLevel() == MPI_THREAD_MULTIPLE,
+      .reports = isReporting(),
+      .validSettings = settings.valid,
+      .refuses = refuses_,
+      .failed = false,
+      .mayCreate = comm_.mayBlock || mayCreateFrom(comm_.handle),
+      .host = settings.host,
+      .root = arguments_.root,
+      .counts = detail::shortDigestOf(std::as_bytes(counts_))};
   std::byte* all = memory_.data();
   headerOf(comm_, all, comm_.own()) = own;
   const size_t used = !refuses_ && input_.size() <= comm_.inlineBytes ? input_.size() : 0;

@@ -16,7 +16,7 @@ constexpr size_t kOps = std::tuple_size_v<std::remove_cvref_t<decltype(predefine
 
 // They last as long as MPI does, since a nonblocking call may be using one.
 std::array<std::atomic<MPI_Op>, kOps> ownOps{};
-std::mutex mutex;
+std::mutex ownOpsMutex;
 
 void apply(const PredefinedOp& op, const void* in, void* inOut, int count, MPI_Datatype datatype) {
   int status = MPI_ERR_TYPE;
@@ -57,7 +57,7 @@ MPI_Op withOwnKernels(MPI_Op op) {
   // Acquire and release: whoever has the handle sees what MPI made for it.
   MPI_Op own = ownOps[index].load(std::memory_order_acquire);
   if (own == MPI_Op{}) {
-    const std::scoped_lock lock(mutex);
+    const std::scoped_lock lock(ownOpsMutex);
     own = ownOps[index].load(std::memory_order_acquire);
     if (own == MPI_Op{}) {
       detail::checkMpi(PMPI_Op_create(functions(std::make_index_sequence<kOps>())[index], 1, &own),

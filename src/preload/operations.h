@@ -17,7 +17,6 @@ struct PredefinedOp {
   MPI_Op handle;
   unsigned families = 0;  // A bit for each Family that the standard gives the operation.
   Op op = Op::sum;
-  Op onLogical = op;  // Fortran compilers differ on which bits .TRUE. has.
 
   /// Nothing for a datatype that allfold, or the standard, does not have it for.
   std::optional<Reduction> on(const Datatype& datatype) const {
@@ -29,8 +28,7 @@ struct PredefinedOp {
         (families >> static_cast<unsigned>(datatype.family) & 1) == 0) {
       return std::nullopt;
     }
-    const bool logical = datatype.family == Family::logical && datatype.type != DataType::boolean;
-    return Reduction(datatype.type, logical ? onLogical : op);
+    return Reduction(datatype.type, op);
   }
 };
 
@@ -44,9 +42,9 @@ inline const auto& predefinedOps() {
       {MPI_MAX, of(integer, multiLanguage, floating), Op::max},
       {MPI_MIN, of(integer, multiLanguage, floating), Op::min},
       {MPI_PROD, of(integer, multiLanguage, floating, complex), Op::product},
-      {MPI_LAND, of(integer, logical), Op::logicalAnd, Op::bitAnd},
-      {MPI_LOR, of(integer, logical), Op::logicalOr, Op::bitOr},
-      {MPI_LXOR, of(integer, logical), Op::logicalXor, Op::bitXor},
+      {MPI_LAND, of(integer, logical), Op::logicalAnd},
+      {MPI_LOR, of(integer, logical), Op::logicalOr},
+      {MPI_LXOR, of(integer, logical), Op::logicalXor},
       {MPI_BAND, of(integer, multiLanguage, byte), Op::bitAnd},
       {MPI_BOR, of(integer, multiLanguage, byte), Op::bitOr},
       {MPI_BXOR, of(integer, multiLanguage, byte), Op::bitXor},

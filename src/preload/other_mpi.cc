@@ -4,31 +4,45 @@
 #include <link.h>
 #include <mpi.h>
 
+#include <array>
 #include <atomic>
 #include <string>
 #include <vector>
 
 #include "base/settings.h"
 #include "base/text.h"
+#include "preload/next.h"
 
 namespace allfold::preload {
 namespace {
 
-struct Mpi {
-  const char* name;
-  const char* symbol;  // Which only that family's libraries define.
-};
+/// The libraries of one family have the same handles and constants.
+enum class Abi : uint8_t { unknown, openMpi, mpich, standard };
 
-constexpr Mpi kOpenMpi{"Open MPI", "ompi_mpi_comm_world"};
-constexpr Mpi kMpich{"MPICH or an MPI derived from it", "MPIR_Dup_fn"};
+constexpr auto kAbiNames = std::to_array<const char*>(
+    {"", "Open MPI", "MPICH or an MPI derived from it", "an MPI with the standard ABI of MPI 5"});
 
-#ifdef OPEN_MPI
-constexpr Mpi kOwn = kOpenMpi;
-constexpr Mpi kOther = kMpich;
+#ifdef MPI_ABI_VERSION
+constexpr Abi kOwnAbi = Abi::standard;
+#elif defined(OPEN_MPI)
+constexpr Abi kOwnAbi = Abi::openMpi;
 #else
-constexpr Mpi kOwn = kMpich;
-constexpr Mpi kOther = kOpenMpi;
+constexpr Abi kOwnAbi = Abi::mpich;
 #endif
+
+// The standard fixes the name of a library with its ABI. The others each have a symbol of their
+// own.
+Abi abiOf(void* library, std::string_view path) {
+  return path.find("libmpi_abi.") != std::string_view::npos ? Abi::standard
+         : dlsym(library, "ompi_mpi_comm_world") != nullptr ? Abi::openMpi
+         : dlsym(library, "MPIR_Dup_fn") != nullptr         ? Abi::mpich
+                                                            : Abi::unknown;
+}
+
+struct OtherMpi {
+  std::string path;
+  Abi abi = Abi::unknown;
+};
 
 std::vector<std::string> loadedLibraries() {
   std::vector<std::string> paths;
@@ -44,16 +58,16 @@ std::vector<std::string> loadedLibraries() {
   return paths;
 }
 
-/// The path of a loaded MPI library of the other family, or an empty one.
-std::string findOther() {
-  std::string found;
+/// A loaded MPI library of another family. Its path is empty if there is none.
+OtherMpi findOther() {
+  OtherMpi found;
   for (const std::string& path : loadedLibraries()) {
     if (void* library = path.find("libmpi") != std::string::npos
                             ? dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD)
                             : nullptr) {
-      if (Dl_info owner{}; dlsym(library, kOther.symbol) != nullptr &&
-                           dladdr(dlsym(library, "PMPI_Init"), &owner) != 0) {
-        found = owner.dli_fname;
+      if (Dl_info owner{}; dladdr(dlsym(library, "PMPI_Type_size"), &owner) != 0) {
+        const Abi abi = abiOf(library, owner.dli_fname);
+        found = abi != Abi::unknown && abi != kOwnAbi ? OtherMpi{owner.dli_fname, abi} : found;
       }
       dlclose(library);
     }
@@ -65,18 +79,18 @@ std::string findOther() {
 // The preload brings its own MPI along. The program's comes first only if it is linked to it.
 bool findAndSay() noexcept try {
   static std::atomic_flag said;  // Sequentially consistent: it is rare.
-  const std::string other = findOther();
+  const auto [other, abi] = findOther();
   if (other.empty()) {
     return false;
   }
   Dl_info first{};
-  const bool inUse = dladdr(dlsym(RTLD_NEXT, "PMPI_Init"), &first) != 0 && other == first.dli_fname;
+  const bool inUse = dladdr(findNext("PMPI_Type_size"), &first) != 0 && other == first.dli_fname;
   if (!said.test_and_set()) {
-    detail::logLine(
-        detail::concat("the preload was built for ", kOwn.name,
-                       ", but the program uses another MPI, ", kOther.name, " (", other, "). ",
-                       inUse ? "Every call is passed on" : "The two cannot run together",
-                       "; build allfold against the program's MPI."));
+    detail::logLine(detail::concat(
+        "the preload was built for ", kAbiNames[static_cast<size_t>(kOwnAbi)],
+        ", but the program uses another MPI, ", kAbiNames[static_cast<size_t>(abi)], " (", other,
+        "). ", inUse ? "Every call is passed on" : "The two cannot run together",
+        "; build allfold against the program's MPI."));
   }
   return inUse;
 } catch (const std::exception&) {

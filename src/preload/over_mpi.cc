@@ -7,6 +7,7 @@
 #include "base/buffer_checks.h"
 #include "mpi/status.h"
 #include "preload/errors.h"
+#include "preload/next.h"
 #include "preload/operations.h"
 
 namespace allfold::preload {
@@ -34,8 +35,8 @@ struct Lists {
 
   void exchange(const void* in, void* out, MPI_Datatype datatype, MPI_Comm comm) const {
     std::fill_n(types, sources.size(), datatype);
-    checkMpi(PMPI_Alltoallw(in, sendCounts, sendOffsets, types, out, receiveCounts, receiveOffsets,
-                            types, comm),
+    checkMpi(ALLFOLD_MPIS(Alltoallw)(in, sendCounts, sendOffsets, types, out, receiveCounts,
+                                     receiveOffsets, types, comm),
              "MPI_Alltoallw");
   }
 
@@ -95,18 +96,18 @@ class AllreduceOverMpi final : public Operation {
     const auto count = static_cast<int>(call.inCount);
     MPI_Datatype type = call.datatype.handle;
     MPI_Comm comm = call.call.comm;
-    checkMpi(inputs_ ? PMPI_Iallgather(buffers_.in, count, type, inputs_->data(), count, type, comm,
-                                       &request_)
-                     : PMPI_Iallreduce(buffers_.in == buffers_.out ? MPI_IN_PLACE : buffers_.in,
-                                       buffers_.out, count, type, withOwnKernels(call.call.op),
-                                       comm, &request_),
+    checkMpi(inputs_ ? ALLFOLD_MPIS(Iallgather)(buffers_.in, count, type, inputs_->data(), count,
+                                                type, comm, &request_)
+                     : ALLFOLD_MPIS(Iallreduce)(
+                           buffers_.in == buffers_.out ? MPI_IN_PLACE : buffers_.in, buffers_.out,
+                           count, type, withOwnKernels(call.call.op), comm, &request_),
              "MPI_Iallreduce");
   }
 
   bool advance(bool waits) override {
     int done = 1;
-    checkMpi(waits ? PMPI_Wait(&request_, MPI_STATUS_IGNORE)
-                   : PMPI_Test(&request_, &done, MPI_STATUS_IGNORE),
+    checkMpi(waits ? ALLFOLD_MPIS(Wait)(&request_, MPI_STATUS_IGNORE)
+                   : ALLFOLD_MPIS(Test)(&request_, &done, MPI_STATUS_IGNORE),
              "MPI_Iallreduce");
     if (done == 0) {
       return false;
@@ -205,11 +206,12 @@ void ReductionOverMpi::runMpisAlgorithm() {
   const auto count = static_cast<int>(call_.inCount);
   MPI_Op op = withOwnKernels(call.op);
   if (call.function == Function::reduce) {
-    checkMpi(
-        PMPI_Reduce(call.send.data, call_.out, count, call.send.datatype, op, call.root, call.comm),
-        "MPI_Reduce");
+    checkMpi(ALLFOLD_MPIS(Reduce)(call.send.data, call_.out, count, call.send.datatype, op,
+                                  call.root, call.comm),
+             "MPI_Reduce");
   } else {
-    checkMpi(PMPI_Allreduce(call.send.data, call_.out, count, call.send.datatype, op, call.comm),
+    checkMpi(ALLFOLD_MPIS(Allreduce)(call.send.data, call_.out, count, call.send.datatype, op,
+                                     call.comm),
              "MPI_Allreduce");
   }
 }
@@ -260,14 +262,16 @@ int reduceOverMpi(const ProgramComm& comm, const ReductionCall& call, const Redu
   HostBuffers buffers(call);
   int status = MPI_SUCCESS;
   if (hasOneResultInAnyOrder(reduction, comm.size)) {
-    status = PMPI_Reduce(buffers.in == buffers.out ? MPI_IN_PLACE : buffers.in, buffers.out, count,
-                         datatype, withOwnKernels(call.call.op), root, comm.handle);
+    status =
+        ALLFOLD_MPIS(Reduce)(buffers.in == buffers.out ? MPI_IN_PLACE : buffers.in, buffers.out,
+                             count, datatype, withOwnKernels(call.call.op), root, comm.handle);
   } else if (!call.gets) {
-    status = PMPI_Gather(buffers.in, count, datatype, nullptr, count, datatype, root, comm.handle);
+    status = ALLFOLD_MPIS(Gather)(buffers.in, count, datatype, nullptr, count, datatype, root,
+                                  comm.handle);
   } else {
     const AllInputs inputs(comm.count(), static_cast<size_t>(count), call.datatype);
-    status =
-        PMPI_Gather(buffers.in, count, datatype, inputs.data(), count, datatype, root, comm.handle);
+    status = ALLFOLD_MPIS(Gather)(buffers.in, count, datatype, inputs.data(), count, datatype, root,
+                                  comm.handle);
     inputs.foldInto(buffers.out, reduction);
   }
   buffers.copyOut();
@@ -284,9 +288,9 @@ Outcome startOverMpi(const ProgramComm& comm, const ReductionCall& call, const R
   }
   const bool inAnyOrder = hasOneResultInAnyOrder(reduction, comm.size);
   if (inAnyOrder && call.inputIsOnHost() && call.outputIsOnHost()) {
-    return {.status = PMPI_Iallreduce(given.send.data, call.out, static_cast<int>(call.inCount),
-                                      given.send.datatype, withOwnKernels(given.op), given.comm,
-                                      given.request)};
+    return {.status = ALLFOLD_MPIS(Iallreduce)(
+                given.send.data, call.out, static_cast<int>(call.inCount), given.send.datatype,
+                withOwnKernels(given.op), given.comm, given.request)};
   }
   if (!inAnyOrder && comm.size > (spansHosts ? 4 : 8) && call.inBytes() > kMiB / comm.count()) {
     return {Reason::tooLarge};

@@ -213,6 +213,7 @@ bool PendingCalls::advance(Allreduce& allreduce, bool waits) {
     return done();
   }
   if (!done()) {
+    state_.abortIfRevoked();
     queue_->startDeferred();
     sched_yield();  // The queue's thread may have only this core.
   }

@@ -7,6 +7,10 @@
 
 namespace allfold::preload {
 
+/// Only a probe that finds nothing is sure to look at the network, so one for that asks for this
+/// tag.
+inline constexpr int kUnlikelyTag = 32749;
+
 struct ProgramComm {
   ProgramComm() = default;
   explicit ProgramComm(MPI_Comm comm) : handle(comm) {

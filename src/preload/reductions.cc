@@ -13,7 +13,7 @@ namespace allfold::preload {
 namespace {
 
 // Across hosts, a smaller call with a user's operation gains less than a refusal would cost.
-constexpr size_t kLeastAcrossHosts = 512 * detail::kKiB;
+constexpr size_t kLeastUserBytesAcrossHosts = 512 * detail::kKiB;
 
 void logGpuBuffer(const ReductionCall& call) noexcept {
   static std::atomic_flag logged;  // Relaxed: it guards no data.
@@ -190,7 +190,7 @@ Outcome serveUserOperation(const MpiCall& given) {
   if (state->ring() != nullptr) {
     return applyOnHost(*state, call);
   }
-  if (!state->isSetUp() || bytes < kLeastAcrossHosts) {
+  if (!state->isSetUp() || bytes < kLeastUserBytesAcrossHosts) {
     return {state->spansHosts() ? Reason::network : Reason::notSetUp};
   }
   return runUserOperation(*state, call, state->orFail([&] { return placeOf(call); }));

@@ -1,7 +1,11 @@
 // ALLFOLD_REPORT: what became of the program's collective calls.
 #pragma once
 
+#include <atomic>
 #include <chrono>
+#include <span>
+#include <utility>
+#include <vector>
 
 #include "preload/call.h"
 
@@ -14,22 +18,45 @@ inline bool isReporting() {
   return reporting;
 }
 
+/// A Function as it is named, or its form with a request: MPI_Bcast, MPI_Ibcast or MPI_Bcast_init.
+enum class CallForm : uint8_t { plain, nonblocking, persistent };
+
 /// Reads the clock only if there is to be a report.
 class Timer {
  public:
   Timer() : start_(isReporting() ? Clock::now() : Clock::time_point()) {}
 
-  /// For a call that has ended with `status`.
-  void addCall(const MpiCall& call, Reason passedOn, int status) const noexcept;
+  /// For a call that has ended with `status`. The waits for its request will count for it too.
+  void addCall(const MpiCall& call, CallForm form, Reason passedOn, int status) const noexcept;
 
-  /// For time in a wait or a test.
-  void addTo(Function function) const noexcept;
+  uint64_t nanoseconds() const {
+    return static_cast<uint64_t>(std::chrono::nanoseconds(Clock::now() - start_).count());
+  }
 
  private:
   using Clock = std::chrono::steady_clock;
 
   Clock::time_point start_;
 };
+
+/// Spans a wait or a test. Its time goes to the first collective among the requests, if there is
+/// one.
+class WaitTimer {
+ public:
+  explicit WaitTimer(std::span<const MPI_Request> requests) noexcept;
+  WaitTimer(const WaitTimer&) = delete;
+  WaitTimer& operator=(const WaitTimer&) = delete;
+  ~WaitTimer();
+
+ private:
+  Timer timer_;
+  std::atomic<uint64_t>* total_ = nullptr;
+  std::vector<std::pair<const MPI_Request*, MPI_Request>>
+      collectives_;  // Each place, and its value.
+};
+
+/// For one that the program frees.
+void forgetRequest(MPI_Request request) noexcept;
 
 /// Collective over MPI_COMM_WORLD, if there is to be a report.
 void printReport() noexcept;

@@ -6,7 +6,7 @@
 
 #include "mpi/status.h"
 #include "preload/errors.h"
-#include "preload/report.h"
+#include "preload/next.h"
 
 namespace allfold::preload {
 namespace {
@@ -19,18 +19,18 @@ struct OwnRequest {
 };
 
 // MPI calls release() under locks of its own, so nothing calls MPI under this one.
-std::mutex mutex;
+std::mutex requestsMutex;
 
-using Table = std::unordered_map<MPI_Request, OwnRequest*>;
+using RequestTable = std::unordered_map<MPI_Request, OwnRequest*>;
 
 // Never destroyed: destructors may still call MPI at exit.
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): made at load, so no call can fail.
-Table& table = *new Table;
+RequestTable& requestTable = *new RequestTable;
 
 OwnRequest* find(MPI_Request handle) {
-  const std::scoped_lock lock(mutex);
-  const auto found = table.find(handle);
-  return found != table.end() ? found->second : nullptr;
+  const std::scoped_lock lock(requestsMutex);
+  const auto found = requestTable.find(handle);
+  return found != requestTable.end() ? found->second : nullptr;
 }
 
 // MPI would raise an error from here on MPI_COMM_WORLD, so Completion raises it.
@@ -43,9 +43,9 @@ int query(void* /*request*/, MPI_Status* status) {
 
 int release(void* state) {
   const std::unique_ptr<OwnRequest> request(static_cast<OwnRequest*>(state));
-  const std::scoped_lock lock(mutex);
-  table.erase(request->handle);
-  ownRequests.store(table.size(), std::memory_order_relaxed);
+  const std::scoped_lock lock(requestsMutex);
+  requestTable.erase(request->handle);
+  ownRequests.store(requestTable.size(), std::memory_order_relaxed);
   return MPI_SUCCESS;
 }
 
@@ -53,18 +53,22 @@ int cancel(void* /*request*/, int /*complete*/) {
   return MPI_SUCCESS;
 }
 
-bool complete(OwnRequest& request, bool waits) noexcept {
-  const Timer timer;
+MPI_Comm commOf(const OwnRequest& request) {
+  const std::scoped_lock lock(requestsMutex);
+  return request.comm;
+}
+
+bool complete(OwnRequest& request, bool waits) {
   bool done = true;
   try {
     for (int unused = 0; !(done = request.operation->advance(waits)) && waits;) {
-      PMPI_Request_get_status(request.handle, &unused, MPI_STATUS_IGNORE);  // Moves messages.
+      ALLFOLD_MPIS(Request_get_status)(request.handle, &unused,
+                                       MPI_STATUS_IGNORE);  // Moves messages.
     }
   } catch (const std::exception& error) {
-    request.status = statusOf(error);
+    request.status = statusOf(error, commOf(request));
     done = true;
   }
-  timer.addTo(Function::iallreduce);
   if (done) {
     request.operation.reset();
     PMPI_Grequest_complete(request.handle);
@@ -90,14 +94,14 @@ void startRequest(std::shared_ptr<Operation> operation, const MpiCall& call,
   MPI_Request handle = request->handle;
   try {
     {
-      const std::scoped_lock lock(mutex);
-      table[handle] = request;
-      ownRequests.store(table.size(), std::memory_order_relaxed);
+      const std::scoped_lock lock(requestsMutex);
+      requestTable[handle] = request;
+      ownRequests.store(requestTable.size(), std::memory_order_relaxed);
     }
     start();
   } catch (...) {
     PMPI_Grequest_complete(handle);
-    PMPI_Request_free(&handle);
+    ALLFOLD_MPIS(Request_free)(&handle);
     throw;
   }
   *call.request = handle;
@@ -105,17 +109,14 @@ void startRequest(std::shared_ptr<Operation> operation, const MpiCall& call,
 
 void forgetHandlerOf(MPI_Comm comm) noexcept {
   if (Completion::isNeeded()) {
-    const std::scoped_lock lock(mutex);
-    for (const auto& [handle, request] : table) {
+    const std::scoped_lock lock(requestsMutex);
+    for (const auto& [handle, request] : requestTable) {
       request->comm = request->comm == comm ? MPI_COMM_NULL : request->comm;
     }
   }
 }
 
-Completion::Completion(const MPI_Request* requests, int count)
-    : requests_(requests, requests != nullptr ? static_cast<size_t>(std::max(count, 0)) : 0) {}
-
-bool Completion::advance(bool waits) noexcept {
+bool Completion::advance(bool waits) {
   bool all = true;
   failures_.clear();
   for (size_t index = 0; index < requests_.size(); ++index) {
@@ -125,9 +126,7 @@ bool Completion::advance(bool waits) noexcept {
     }
     all = (!request->operation || complete(*request, waits)) && all;
     if (request->status != MPI_SUCCESS) {
-      std::unique_lock lock(mutex);
-      MPI_Comm comm = request->comm;
-      lock.unlock();
+      MPI_Comm comm = commOf(*request);
       try {
         failures_.push_back({index, request->status, comm});
       } catch (const std::bad_alloc&) {
@@ -143,7 +142,7 @@ bool Completion::hasOneAtMost() const {
                                 requests_.size());
 }
 
-int Completion::concludeOne(int status) const noexcept {
+int Completion::concludeOne(int status) const {
   for (const Failure& failure : failures_) {
     if (requests_[failure.index] == MPI_REQUEST_NULL) {
       return raise(failure.comm, failure.status);
@@ -153,7 +152,7 @@ int Completion::concludeOne(int status) const noexcept {
 }
 
 int Completion::concludeMany(int status, MPI_Status* statuses, int count,
-                             const int* indices) const noexcept {
+                             const int* indices) const {
   for (const Failure& failure : failures_) {
     if (requests_[failure.index] != MPI_REQUEST_NULL) {
       continue;

@@ -38,25 +38,25 @@ void forgetHandlerOf(MPI_Comm comm) noexcept;
 /// Relaxed: the program synchronises when it hands a request to another thread.
 inline constinit std::atomic<size_t> ownRequests = 0;
 
-/// The preload's among the requests of one wait or test.
+/// The preload's among the requests of one wait or test. Its functions may call an error handler,
+/// which may throw.
 class Completion {
  public:
   static bool isNeeded() { return ownRequests.load(std::memory_order_relaxed) != 0; }
 
-  Completion(const MPI_Request* requests, int count);
+  explicit Completion(std::span<const MPI_Request> requests) : requests_(requests) {}
 
   /// Completes those that it can. False if any is left.
-  bool advance(bool waits) noexcept;
+  bool advance(bool waits);
 
   /// Whether at most one of the requests is active.
   bool hasOneAtMost() const;
 
   /// After a function that ends one request at most: `status`, or that request's error.
-  int concludeOne(int status) const noexcept;
+  int concludeOne(int status) const;
 
   /// The same for several, whose `statuses` are for `indices`, or without those for all requests.
-  int concludeMany(int status, MPI_Status* statuses, int count,
-                   const int* indices = nullptr) const noexcept;
+  int concludeMany(int status, MPI_Status* statuses, int count, const int* indices = nullptr) const;
 
  private:
   struct Failure {

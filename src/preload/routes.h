@@ -4,6 +4,7 @@
 #include "preload/call.h"
 #include "preload/directory.h"
 #include "preload/report.h"
+#include "preload/revocation.h"
 
 namespace allfold::preload {
 
@@ -17,7 +18,7 @@ inline CommState* servedState(MPI_Comm comm, Purpose purpose) {
   if (state != nullptr && state->comm().size == 0) [[unlikely]] {
     throw std::bad_alloc();
   }
-  return state;
+  return state != nullptr && isRevoked(comm) ? nullptr : state;  // MPI then gives the error.
 }
 
 /// For those. Asking MPI for the reason would take longer than some of them.

@@ -45,13 +45,9 @@ class PackedFold {
     }
     const auto half = static_cast<int>(std::bit_floor(static_cast<unsigned>(ranks - 1)));
     fold(first + half, ranks - half, to, level);
-    const void* lower = inputOf(first);
-    if (half > 1 || !call_.datatype.gapless) {
-      fold(first, half, levelAt(level), level + 1);
-      lower = levelAt(level).data;
-    }
+    fold(first, half, levelAt(level), level + 1);  // A copy even of one rank's: see customOf().
     if (!packer_.hasFailed()) {
-      packer_.note(PMPI_Reduce_local(lower, to.data, static_cast<int>(to.count),
+      packer_.note(PMPI_Reduce_local(levelAt(level).data, to.data, static_cast<int>(to.count),
                                      call_.datatype.handle, call_.call.op));
     }
   }
@@ -79,19 +75,24 @@ EagerLabel::Data placeOf(const ReductionCall& call) {
                                                        : EagerLabel::inGpuBuffer;
 }
 
-// MPI's functions overwrite their second operand. The steps run on a block at a time.
+// MPI's functions overwrite their second operand. Some also write to the first, which MPI's own
+// algorithms bear, and which here may be a send buffer or be read by other ranks. So they get
+// copies. The steps run on a block at a time.
 detail::Custom customOf(const ReductionCall& call) {
   const auto combine = [&call](void* out, const void* a, const void* b, size_t count) {
     const size_t bytes = count * call.datatype.size;
-    detail::Block spare;
-    void* result = out == a ? &spare : out;
-    detail::copyBytes(result, b, bytes);
+    detail::Block first;
+    detail::copyBytes(&first, a, bytes);
+    detail::copyBytes(out, b, bytes);
     detail::checkMpi(
-        PMPI_Reduce_local(a, result, static_cast<int>(count), call.datatype.handle, call.call.op),
+        PMPI_Reduce_local(&first, out, static_cast<int>(count), call.datatype.handle, call.call.op),
         "MPI_Reduce_local");
-    detail::copyBytes(out, result, bytes);
   };
-  return {.steps = {call.datatype.size, call.datatype.size, combine, true},
+  return {.steps = {.elementSize = call.datatype.size,
+                    .partialSize = call.datatype.size,
+                    .combine = combine,
+                    .outMayBeB = true,
+                    .keepsFloatModes = true},
           .id = detail::ownId(detail::OwnReducer::mpiUserOperation)};
 }
 

@@ -1,9 +1,14 @@
+add_library(preload_spy SHARED spy.cc)
+target_include_directories(preload_spy PRIVATE ..)
+target_link_libraries(preload_spy PRIVATE MPI::MPI_CXX ${CMAKE_DL_LIBS})
+target_link_options(preload_spy PRIVATE LINKER:--no-as-needed)  # It finds MPI's functions by name.
+
 add_executable(preload_tests
   allocation_test.cc communicators_test.cc errors_test.cc cache_test.cc harness.cc results_test.cc
-  exchanges_test.cc operations_test.cc requests_test.cc routes_test.cc
+  exchanges_test.cc operations_test.cc requests_test.cc routes_test.cc topologies_test.cc
   ../ranks/world.cc ../support/allocations.cc)
-target_link_libraries(preload_tests PRIVATE allfold::allfold allfold_test_support MPI::MPI_CXX
-                                            ${CMAKE_DL_LIBS})
+target_link_libraries(preload_tests PRIVATE preload_spy allfold::allfold allfold_test_support
+                                            MPI::MPI_CXX ${CMAKE_DL_LIBS})
 set_target_properties(preload_tests PROPERTIES ENABLE_EXPORTS ON)
 
 # In folders of their own, where nothing finds them unasked.
@@ -24,7 +29,7 @@ set(preload $<TARGET_FILE:allfold_preload>)
 # Further arguments are variables for the ranks.
 function(allfold_preload_test name layout filter)
   set(full "")
-  if(filter MATCHES "^Full")
+  if(filter MATCHES "^Full" OR name MATCHES "^(6|allocations.2[+]1)$")
     set(full FULL)
   endif()
   if(layout MATCHES "[+]")
@@ -55,7 +60,8 @@ foreach(fake fake_cuda_driver fake_hip)
 endforeach()
 allfold_preload_test(empty_hip 2 Results.AtAnyCount* OMPI_MCA_accelerator=null
                      LD_PRELOAD=${preload}:$<TARGET_FILE:empty_hip>)
-allfold_preload_test(threads.2+1 2+1 Progress.*:Threads.*:Results.AtAnyCount* MPI_THREADS=1)
+allfold_preload_test(threads.2+1 2+1 Progress.*:Threads.*:Results.AtAnyCount*:Topologies.*
+                     MPI_THREADS=1)
 allfold_preload_test(threads.5+4 5+4 Threads.ASetUp* MPI_THREADS=1)
 foreach(layout 3 2+1)
   allfold_preload_test(world.${layout} ${layout} ApartWorld.*)
@@ -70,12 +76,27 @@ set_tests_properties(preload.fatal PROPERTIES PASS_REGULAR_EXPRESSION "disagree 
                                               FAIL_REGULAR_EXPRESSION "went on")
 allfold_preload_test(huge 2 Full*)
 
+list(GET MPI_CXX_LIBRARIES -1 mpi_library)
 add_executable(preload_reported reported.c)
 target_link_libraries(preload_reported PRIVATE MPI::MPI_CXX)
 add_dependencies(preload_tests preload_reported)
 allfold_test(preload.report PROCESSORS 2
              COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/report_test.sh ${preload}
-                     $<TARGET_FILE:preload_reported>)
+                     $<TARGET_FILE:preload_reported> ${ALLFOLD_PYTHON} ${mpi_library})
+
+add_library(preload_tool MODULE tool.c)
+add_executable(preload_with_tool reported.c tool.c)
+add_executable(preload_revoked revoked.c)
+foreach(target preload_tool preload_with_tool preload_revoked)
+  target_link_libraries(${target} PRIVATE MPI::MPI_CXX)
+  add_dependencies(preload_tests ${target})
+endforeach()
+allfold_test(preload.tool PROCESSORS 2
+             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tool_test.sh ${preload} $<TARGET_FILE:preload_tool>
+                     $<TARGET_FILE:preload_reported> $<TARGET_FILE:preload_with_tool>)
+allfold_test(preload.revoked PROCESSORS 2 ENVIRONMENT OMPI_MCA_mpi_ft_enable=1
+             COMMAND ${run_ranks} 3 env LD_PRELOAD=${preload} $<TARGET_FILE:preload_revoked>)
+set_tests_properties(preload.revoked PROPERTIES SKIP_REGULAR_EXPRESSION "has no ULFM")
 
 foreach(interface F77_HEADER F90_MODULE F08_MODULE)
   string(TOLOWER ${interface} name)
@@ -86,6 +107,9 @@ foreach(interface F77_HEADER F90_MODULE F08_MODULE)
   endif()
   add_executable(preload_${name} fortran_test.F90)
   target_compile_definitions(preload_${name} PRIVATE ${interface})
+  if(MPI_CXX_VERSION VERSION_GREATER_EQUAL 4.1)
+    target_compile_definitions(preload_${name} PRIVATE HAS_GET_STATUS_ALL)
+  endif()
   # Without explicit interfaces, buffers of several types are a mismatch.
   target_compile_options(preload_${name} PRIVATE -fallow-argument-mismatch -w -ffree-line-length-none)
   target_link_libraries(preload_${name} PRIVATE MPI::MPI_Fortran)
@@ -103,11 +127,15 @@ if("${MPI_CXX_LIBRARIES}" MATCHES "^/usr/lib/[^;]*openmpi")
     ${ALLFOLD_PYTHON} ${run_ranks} 3 env LD_PRELOAD=${preload} ${ALLFOLD_PYTHON}
     ${CMAKE_CURRENT_SOURCE_DIR}/mpi4py_test.py)
   allfold_test(preload.other_mpi PROCESSORS 2
-               COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/other_mpi_test.sh ${preload})
+               COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/other_mpi_test.sh ${preload} mpicc.mpich
+                       mpiexec.mpich "built for Open MPI, but the program uses another MPI, MPICH")
   allfold_test(preload.hpcc FULL PROCESSORS 2
                COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/hpcc_test.sh ${preload})
 else()
   allfold_test(preload.mpi4py COMMAND sh -c "echo skipped: mpi4py is for another MPI && exit 77")
+  allfold_test(preload.standard_abi PROCESSORS 2
+               COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/other_mpi_test.sh ${preload} mpicc_abi mpiexec
+                       "uses another MPI, an MPI with the standard ABI")
 endif()
 
 if(TARGET allfold-preload-bench)

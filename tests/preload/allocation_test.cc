@@ -6,7 +6,7 @@ namespace allfold::test {
 namespace {
 
 constexpr int kLarge = 3'000'000;  // It sets a communicator of three ranks up.
-std::array<int, kLarge> data;      // MPI may not be able to cancel a message.
+std::array<int, kLarge> operands;  // MPI may not be able to cancel a message.
 
 struct Attempt {
   int status;
@@ -14,9 +14,9 @@ struct Attempt {
 };
 
 Attempt sum(MPI_Comm comm, int value, int count) {
-  std::fill_n(data.data(), count, value);
-  const int status = MPI_Allreduce(MPI_IN_PLACE, data.data(), count, MPI_INT, MPI_SUM, comm);
-  return {status, data[static_cast<size_t>(count) - 1]};
+  std::fill_n(operands.data(), count, value);
+  const int status = MPI_Allreduce(MPI_IN_PLACE, operands.data(), count, MPI_INT, MPI_SUM, comm);
+  return {status, operands[static_cast<size_t>(count) - 1]};
 }
 
 void check(Attempt attempt, int value) {
@@ -46,7 +46,7 @@ void failEachAllocation(int count) {
       check(first, 1);
       check(second, 100);
       happened = FailingAllocation::happened() ? 1 : 0;
-      PMPI_Allreduce(MPI_IN_PLACE, &happened, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+      ALLFOLD_PLAIN(Allreduce)(MPI_IN_PLACE, &happened, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
     }
   }
 }

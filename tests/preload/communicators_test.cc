@@ -25,7 +25,7 @@ TEST(Communicators, ShortLivedOnesAreNeverSetUp) {
       EXPECT_TRUE(takes(comm));
     }
     // Open MPI's Fortran bindings free without passing through the preload.
-    (round % 2 == 0 ? MPI_Comm_free : PMPI_Comm_free)(&comm);
+    (round % 2 == 0 ? MPI_Comm_free : ALLFOLD_PLAIN(Comm_free))(&comm);
   }
   EXPECT_EQ(setUps, before);
 }
@@ -33,7 +33,7 @@ TEST(Communicators, ShortLivedOnesAreNeverSetUp) {
 TEST(Communicators, FreeingOneReleasesWhatItHeld) {
   warm(Duplicate());  // MPI connects on first use.
   const auto before = std::pair(segments(), descriptors());
-  for (const auto release : {MPI_Comm_free, PMPI_Comm_free, MPI_Comm_disconnect}) {
+  for (const auto release : {MPI_Comm_free, ALLFOLD_PLAIN(Comm_free), MPI_Comm_disconnect}) {
     MPI_Comm comm = MPI_COMM_NULL;
     MPI_Comm_split(MPI_COMM_WORLD, 0, -worldRank(), &comm);
     warm(comm);

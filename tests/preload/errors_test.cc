@@ -1,6 +1,8 @@
 // Errors reach the communicator's handler. Suites whose names start with Apart need a run of their
 // own.
 #include <cstdlib>
+#include <numeric>
+#include <system_error>
 #include <thread>
 
 #include "preload/harness.h"
@@ -55,6 +57,59 @@ TEST(Errors, TheHandlerOfTheMomentRunsOnce) {
     EXPECT_EQ(raised, std::vector({std::pair(comm, status)}));
   });
   MPI_Errhandler_free(&handler);
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter,modernize-avoid-variadic-functions)
+void throwCode(MPI_Comm* /*comm*/, int* code, ...) {
+  throw std::system_error(*code, std::generic_category());
+}
+
+TEST(Errors, TheHandlerMayThrow) {
+  MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
+  MPI_Comm_create_errhandler(throwCode, &handler);
+  const Duplicate comm;
+  warm(comm);
+  MPI_Comm_set_errhandler(comm, handler);
+  EXPECT_THROW(disagree(comm), std::system_error);
+  const auto disagreeLater = [&] {
+    std::array data{1, 2};
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Iallreduce(MPI_IN_PLACE, data.data(), worldRank() == 0 ? 1 : 2, MPI_INT, MPI_SUM, comm,
+                   &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+  };
+  if (onOneHost()) {  // Between hosts, MPI moves the data, and does not survive this.
+    EXPECT_THROW(disagreeLater(), std::system_error);
+  }
+  EXPECT_TRUE(takes(comm));
+  MPI_Errhandler_free(&handler);
+}
+
+// MPI forbids it, but sends nothing for an empty block, and so programs get away with it.
+TEST(Errors, AnEmptyCallThatOneRankLeavesOutNeverGivesWrongValues) {
+  const auto ranks = static_cast<size_t>(worldSize());
+  std::vector<int> starts(ranks);
+  std::iota(starts.begin(), starts.end(), 0);
+  for (const int skipper : {0, 1}) {
+    if (!onOneHost()) {
+      GTEST_SKIP() << "it takes one host";
+    }
+    const Duplicate comm;
+    warm(comm);
+    int status = MPI_SUCCESS;
+    for (int call = worldRank() == skipper ? 1 : 0; call < 3 && status == MPI_SUCCESS; ++call) {
+      const int count = call > 0 ? 1 : 0;
+      const std::vector counts(ranks, count);
+      std::vector out(ranks, -1);
+      status = MPI_Gatherv(&call, count, MPI_INT, out.data(), counts.data(), starts.data(), MPI_INT,
+                           0, comm);
+      if (worldRank() == 0 && call > 0 && status == MPI_SUCCESS) {
+        EXPECT_EQ(out, std::vector(ranks, call));
+      }
+    }
+    EXPECT_TRUE(worldRank() != 0 || isError(status, MPI_ERR_NOT_SAME, {"every call"}));
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
 }
 
 /// Rank 0 calls first, and days seem to pass until the others do.

@@ -99,7 +99,7 @@ struct Case {
   }
 };
 
-#define ALLFOLD_EITHER(name) (plain ? PMPI_##name : MPI_##name)
+#define ALLFOLD_EITHER(name) (plain ? ALLFOLD_PLAIN(name) : MPI_##name)
 
 /// Both buffers after the call. What counts only at the root is nonsense elsewhere.
 std::array<std::vector<int>, 2> run(const Case& c, const Types& types, MPI_Comm comm, bool plain) {
@@ -278,7 +278,7 @@ TEST(Exchanges, NoRankLeavesABarrierEarly) {
       int64_t entered = now();
       MPI_Barrier(comm);
       const int64_t left = now();
-      PMPI_Bcast(&entered, 1, MPI_INT64_T, late, comm);
+      ALLFOLD_PLAIN(Bcast)(&entered, 1, MPI_INT64_T, late, comm);
       EXPECT_GE(left, entered);
     }
   });

@@ -12,6 +12,11 @@
 #define TAG_AT(index) statuses(MPI_TAG, index)
 #define LAST , error
 #endif
+#ifdef HAS_GET_STATUS_ALL
+#define WAYS 10
+#else
+#define WAYS 9
+#endif
 
 module under_test
 #if defined(F08_MODULE)
@@ -183,6 +188,12 @@ contains
         call MPI_Request_get_status(requests(index), done, STATUS_AT(2) LAST)
         if (done) call MPI_Wait(requests(index), MPI_STATUS_IGNORE LAST)
         if (done) call MPI_Waitall(0, requests, MPI_STATUSES_IGNORE LAST)
+#ifdef HAS_GET_STATUS_ALL
+      case (10)
+        call MPI_Request_get_status_all(2, requests, done, statuses LAST)
+        if (done) call MPI_Waitall(2, requests, statuses LAST)
+        index = 2
+#endif
       end select
       if (done .and. index == 2) tag = TAG_AT(2)
     end do
@@ -203,7 +214,7 @@ program fortran_test
   call exchanges()
   call MPI_Comm_idup(MPI_COMM_WORLD, comm, request LAST)
   call MPI_Wait(request, MPI_STATUS_IGNORE LAST)
-  do way = 1, 9
+  do way = 1, WAYS
     call complete(comm, way, 2)
     call complete(MPI_COMM_WORLD, way, 2)
     call complete(MPI_COMM_WORLD, way, 20000)

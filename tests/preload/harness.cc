@@ -1,6 +1,5 @@
 #include "preload/harness.h"
 
-#include <dlfcn.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -12,18 +11,6 @@
 
 namespace allfold::test {
 namespace {
-
-template <typename Function>
-Function* inMpi(Function* /*own*/, const char* name) {
-  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
-}
-
-bool isProgramsOwn(MPI_Op op) {
-  const std::array known{
-      MPI_SUM,  MPI_PROD, MPI_MAX,  MPI_MIN,    MPI_LAND,   MPI_LOR,     MPI_LXOR,
-      MPI_BAND, MPI_BOR,  MPI_BXOR, MPI_MAXLOC, MPI_MINLOC, MPI_OP_NULL, UserOperation::current};
-  return std::ranges::find(known, op) != known.end();
-}
 
 bool worksInFinalize = false;
 
@@ -122,76 +109,13 @@ testing::AssertionResult isError(int status, int errorClass,
 namespace test = allfold::test;
 
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-*): MPI fixes the names.
-#define ALLFOLD_COUNT(name, counts, parameters, ...)        \
-  int PMPI_##name parameters {                              \
-    test::passedOn += (counts) ? 1 : 0;                     \
-    return test::inMpi(PMPI_##name, __func__)(__VA_ARGS__); \
-  }
-
-// The preload has MPI's algorithms run with operations of its own, and gathers bytes for itself.
-ALLFOLD_COUNT(Allreduce, test::isProgramsOwn(op),
-              (const void* in, void* out, int count, MPI_Datatype type, MPI_Op op, MPI_Comm comm),
-              in, out, count, type, op, comm)
-ALLFOLD_COUNT(Iallreduce, test::isProgramsOwn(op) && op != MPI_BOR,
-              (const void* in, void* out, int count, MPI_Datatype type, MPI_Op op, MPI_Comm comm,
-               MPI_Request* request),
-              in, out, count, type, op, comm, request)
-ALLFOLD_COUNT(Reduce, test::isProgramsOwn(op),
-              (const void* in, void* out, int count, MPI_Datatype type, MPI_Op op, int root,
-               MPI_Comm comm),
-              in, out, count, type, op, root, comm)
-ALLFOLD_COUNT(Reduce_scatter_block, true,
-              (const void* in, void* out, int count, MPI_Datatype type, MPI_Op op, MPI_Comm comm),
-              in, out, count, type, op, comm)
-ALLFOLD_COUNT(Reduce_scatter, true,
-              (const void* in, void* out, const int* counts, MPI_Datatype type, MPI_Op op,
-               MPI_Comm comm),
-              in, out, counts, type, op, comm)
-ALLFOLD_COUNT(Barrier, true, (MPI_Comm comm), comm)
-ALLFOLD_COUNT(Bcast, true, (void* data, int count, MPI_Datatype type, int root, MPI_Comm comm),
-              data, count, type, root, comm)
-ALLFOLD_COUNT(Allgather, outType != MPI_BYTE,
-              (const void* in, int inCount, MPI_Datatype inType, void* out, int outCount,
-               MPI_Datatype outType, MPI_Comm comm),
-              in, inCount, inType, out, outCount, outType, comm)
-ALLFOLD_COUNT(Alltoall, true,
-              (const void* in, int inCount, MPI_Datatype inType, void* out, int outCount,
-               MPI_Datatype outType, MPI_Comm comm),
-              in, inCount, inType, out, outCount, outType, comm)
-ALLFOLD_COUNT(Gather, inType != MPI_FLOAT,
-              (const void* in, int inCount, MPI_Datatype inType, void* out, int outCount,
-               MPI_Datatype outType, int root, MPI_Comm comm),
-              in, inCount, inType, out, outCount, outType, root, comm)
-ALLFOLD_COUNT(Scatter, true,
-              (const void* in, int inCount, MPI_Datatype inType, void* out, int outCount,
-               MPI_Datatype outType, int root, MPI_Comm comm),
-              in, inCount, inType, out, outCount, outType, root, comm)
-ALLFOLD_COUNT(Allgatherv, true,
-              (const void* in, int inCount, MPI_Datatype inType, void* out, const int* counts,
-               const int* starts, MPI_Datatype outType, MPI_Comm comm),
-              in, inCount, inType, out, counts, starts, outType, comm)
-ALLFOLD_COUNT(Gatherv, true,
-              (const void* in, int inCount, MPI_Datatype inType, void* out, const int* counts,
-               const int* starts, MPI_Datatype outType, int root, MPI_Comm comm),
-              in, inCount, inType, out, counts, starts, outType, root, comm)
-ALLFOLD_COUNT(Scatterv, true,
-              (const void* in, const int* counts, const int* starts, MPI_Datatype inType, void* out,
-               int outCount, MPI_Datatype outType, int root, MPI_Comm comm),
-              in, counts, starts, inType, out, outCount, outType, root, comm)
-ALLFOLD_COUNT(Alltoallv, true,
-              (const void* in, const int* inCounts, const int* inStarts, MPI_Datatype inType,
-               void* out, const int* outCounts, const int* outStarts, MPI_Datatype outType,
-               MPI_Comm comm),
-              in, inCounts, inStarts, inType, out, outCounts, outStarts, outType, comm)
-
 double PMPI_Wtime() {
   return test::mpiTime;
 }
 
 int PMPI_Group_compare(MPI_Group group1, MPI_Group group2, int* result) {
   *result = MPI_UNEQUAL;
-  return test::caching ? test::inMpi(PMPI_Group_compare, __func__)(group1, group2, result)
-                       : MPI_SUCCESS;
+  return test::caching ? ALLFOLD_PLAIN(Group_compare)(group1, group2, result) : MPI_SUCCESS;
 }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-*)
 

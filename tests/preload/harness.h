@@ -8,12 +8,11 @@
 #include <functional>
 #include <string>
 
+#include "preload/spy.h"
 #include "ranks/world.h"
 
 namespace allfold::test {
 
-// The program stands between the preload and MPI, and counts what passes.
-inline thread_local int passedOn = 0;
 inline thread_local int setUps = 0;
 
 /// Unless it is set, MPI_Group_compare finds no two groups alike, so each communicator starts
@@ -48,15 +47,13 @@ class Duplicate {
 class UserOperation {
  public:
   UserOperation(MPI_User_function* function, bool commutes) {
-    MPI_Op_create(function, commutes ? 1 : 0, &current);
+    MPI_Op_create(function, commutes ? 1 : 0, &currentOperation);
   }
   UserOperation(const UserOperation&) = delete;
   UserOperation& operator=(const UserOperation&) = delete;
-  ~UserOperation() { MPI_Op_free(&current); }
+  ~UserOperation() { MPI_Op_free(&currentOperation); }
 
-  operator MPI_Op() const { return current; }
-
-  static inline MPI_Op current{};
+  operator MPI_Op() const { return currentOperation; }
 };
 
 class DerivedType {

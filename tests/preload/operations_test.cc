@@ -1,4 +1,5 @@
 // MPI_MAXLOC, MPI_MINLOC and the program's own operations.
+#include <cfenv>
 #include <cmath>
 #include <cstring>
 
@@ -183,6 +184,63 @@ TEST(UserOperations, ThatCommuteRunInTheOneOrderWhenTaken) {
                 sameValues(DataType::float32, data.data(),
                            expectedFold({DataType::float32, Op::sum}, inputs)));
     EXPECT_TRUE(passedOn == before || !onOneHost());
+  }
+}
+
+// Libraries have such functions, and Open MPI gives them a copy to write to.
+// NOLINTNEXTLINE(readability-non-const-parameter): MPI fixes the signature.
+void maxBySwapping(void* in, void* inOut, int* count, MPI_Datatype* /*datatype*/) {
+  for (int i = 0; i < *count; ++i) {
+    if (static_cast<int*>(in)[i] > static_cast<int*>(inOut)[i]) {
+      std::swap(static_cast<int*>(in)[i], static_cast<int*>(inOut)[i]);
+    }
+  }
+}
+
+TEST(UserOperations, MayWriteToBothOperands) {
+  const UserOperation op(maxBySwapping, true);
+  for (const int count : {7, 3000, 200'000}) {
+    std::vector<int> original(static_cast<size_t>(count));
+    std::ranges::generate(original,
+                          [place = worldRank()]() mutable { return place++ % worldSize(); });
+    inBothStages([&](MPI_Comm comm) {
+      for (int call = 0; call < 4; ++call) {
+        std::vector<int> in = original;
+        std::vector<int> out(in.size());
+        const int before = passedOn;
+        MPI_Allreduce(in.data(), out.data(), count, MPI_INT, op, comm);
+        if (passedOn == before) {
+          EXPECT_EQ(std::ranges::count(out, worldSize() - 1), count);
+          EXPECT_TRUE(in == original) << count;
+        }
+      }
+    });
+  }
+}
+
+TEST(UserOperations, HaveTheProgramsRounding) {
+  const UserOperation op(addFloats, true);
+  for (const int count : {5, 4097, 200'000}) {
+    inBothStages([&](MPI_Comm comm) {
+      std::vector<float> data(static_cast<size_t>(count), worldRank() == 0 ? 1 : 0x1p-60F);
+      std::fesetround(FE_UPWARD);
+      MPI_Allreduce(MPI_IN_PLACE, data.data(), count, MPI_FLOAT, op, comm);
+      std::fesetround(FE_TONEAREST);
+      EXPECT_GT(std::ranges::min(data), 1) << count;
+    });
+  }
+}
+
+TEST(Logicals, AnyValueButZeroIsTrue) {
+  for (const int count : {1, 50'000}) {
+    inBothStages([&](MPI_Comm comm) {
+      for (const auto& [op, expected] : {std::pair(MPI_LAND, true), std::pair(MPI_LOR, true),
+                                         std::pair(MPI_LXOR, worldSize() % 2 == 1)}) {
+        std::vector<MPI_Fint> flags(static_cast<size_t>(count), 1 << worldRank());
+        MPI_Allreduce(MPI_IN_PLACE, flags.data(), count, MPI_LOGICAL, op, comm);
+        EXPECT_EQ(flags.back() != 0, expected);
+      }
+    });
   }
 }
 

@@ -1,9 +1,22 @@
 /* Makes a known number of calls, of which some are passed on. */
 #include <mpi.h>
 #include <stdio.h>
+#include <string.h>
+#include <unistd.h>
 
 int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
+  if (argc > 1 && strcmp(argv[1], "late") == 0) { /* Rank 0 waits in a call that is passed on. */
+    int rank = 0;
+    int received[2];
+    MPI_Request exchange = MPI_REQUEST_NULL;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Allreduce(MPI_IN_PLACE, &argc, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+    sleep((unsigned)rank);
+    MPI_Ialltoall((int[]){1, 2}, 1, MPI_INT, received, 1, MPI_INT, MPI_COMM_WORLD, &exchange);
+    MPI_Wait(&exchange, MPI_STATUS_IGNORE);
+    return MPI_Finalize();
+  }
   if (argc > 1) { /* The ranks never meet. */
     MPI_Barrier(MPI_COMM_SELF);
     return MPI_Finalize();

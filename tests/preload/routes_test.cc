@@ -18,8 +18,8 @@ testing::AssertionResult passesOn(MPI_Comm comm, T value, int count, MPI_Datatyp
                                   MPI_Op op) {
   const std::vector<T> in(static_cast<size_t>(4 * worldSize()), value);
   for (const auto& [preloaded, plain] :
-       {std::pair(&MPI_Allreduce, &PMPI_Allreduce),
-        std::pair(&MPI_Reduce_scatter_block, &PMPI_Reduce_scatter_block)}) {
+       {std::pair(&MPI_Allreduce, ALLFOLD_PLAIN(Allreduce)),
+        std::pair(&MPI_Reduce_scatter_block, ALLFOLD_PLAIN(Reduce_scatter_block))}) {
     std::vector<T> out(in.size());
     std::vector<T> expected(in.size());
     const int wanted = plain(in.data(), expected.data(), count, datatype, op, comm);
@@ -95,7 +95,7 @@ TEST(Routes, IntercommunicatorsAndSingleRanks) {
 
 // MPI gives the second the first one's handle.
 TEST(Routes, AHandleMayChangeRoute) {
-  for (const auto release : {MPI_Comm_free, PMPI_Comm_free}) {
+  for (const auto release : {MPI_Comm_free, ALLFOLD_PLAIN(Comm_free)}) {
     MPI_Comm comm = MPI_COMM_NULL;
     MPI_Comm_split(MPI_COMM_WORLD, worldRank(), 0, &comm);
     EXPECT_TRUE(passesOn(comm, 7, 2, MPI_INT, MPI_SUM));

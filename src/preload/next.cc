@@ -1,0 +1,33 @@
+#include "preload/next.h"
+
+#include <dlfcn.h>
+
+#include "mpi/transport.h"
+
+namespace allfold::preload {
+namespace {
+
+void* libraryOf(const void* function) {
+  Dl_info owner{};
+  return dladdr(function, &owner) != 0 ? owner.dli_fbase : nullptr;
+}
+
+[[gnu::constructor]] void keepTransportsOutOfThePreload() {
+  detail::mpisOwnIallreduce = ALLFOLD_MPIS(Iallreduce);
+}
+
+}  // namespace
+
+void* findNext(const char* symbol) {
+  // The loader goes by the address that it returns to, so this must not become a tail call.
+  void* volatile function = dlsym(RTLD_NEXT, symbol);
+  return function;
+}
+
+// No tool has a reason to define PMPI_Type_size, so the library that does is MPI.
+void* findTool(const char* symbol) {
+  void* function = findNext(symbol);
+  return libraryOf(function) != libraryOf(findNext("PMPI_Type_size")) ? function : nullptr;
+}
+
+}  // namespace allfold::preload

@@ -1,0 +1,22 @@
+// The functions of the libraries that come after the preload.
+#pragma once
+
+#include <mpi.h>
+
+namespace allfold::preload {
+
+/// The first definition of the symbol after the preload's.
+void* findNext(const char* symbol);
+
+/// The same if that is a tool's, and null if it is MPI's.
+void* findTool(const char* symbol);
+
+}  // namespace allfold::preload
+
+/// MPI's own PMPI_<name>. The preload must call this for every function that it stands in for,
+/// because the plain name leads back to the preload.
+#define ALLFOLD_MPIS(name)                                                   \
+  [] {                                                                       \
+    static void* const function = allfold::preload::findNext("PMPI_" #name); \
+    return reinterpret_cast<decltype(&PMPI_##name)>(function);               \
+  }()

@@ -1,0 +1,28 @@
+// MPI's fault tolerance, ULFM, in which any rank may revoke a communicator to end all calls on it.
+// Only Open MPI 5 and later let a library ask whether that has happened.
+#pragma once
+
+#include <mpi.h>
+
+#if OMPI_MAJOR_VERSION >= 5
+#include <mpi-ext.h>
+#endif
+
+namespace allfold::preload {
+
+/// As far as this rank has heard. It hears while MPI moves messages.
+inline bool isRevoked([[maybe_unused]] MPI_Comm comm) {
+#ifdef OMPI_HAVE_MPI_EXT_FTMPI
+  int revoked = 0;
+  PMPIX_Comm_is_revoked(comm, &revoked);
+  return revoked != 0;
+#else
+  return false;
+#endif
+}
+
+/// For a call that has failed, maybe `byAnotherRank`: the code that ULFM has for that, or
+/// MPI_SUCCESS.
+int faultToleranceStatus(MPI_Comm comm, bool byAnotherRank) noexcept;
+
+}  // namespace allfold::preload
