@@ -22,9 +22,6 @@ if(NOT torch_has_cuda OR (NOT torch_sees_gpu AND NOT DEFINED ALLFOLD_CUDA))
 endif()
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 add_subdirectory(.. core EXCLUDE_FROM_ALL)
-# Reading the standard library's headers for each file would take most of the time. Files with
-# options of their own are left out by CMake.
-set_target_properties(allfold_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 # One translation unit, so that torch's headers are read once. Clang's analyser follows the includes
 # of a file with this name.

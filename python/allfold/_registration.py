@@ -1,6 +1,7 @@
 """Makes "allfold" a backend name that torch.distributed knows."""
 
 import atexit
+import os
 import signal
 import sys
 from datetime import timedelta
@@ -39,11 +40,25 @@ def connect_gloo(
     store: Store, rank: int, global_ranks: list[int], name: Any, timeout: timedelta
 ) -> ProcessGroupGloo:
     """The extension calls this for each set of ranks that it connects."""
-    gloo = ProcessGroupGloo(store, rank, len(global_ranks), timeout)
-    if hasattr(gloo.options, "group_name"):  # Not in torch 2.7.
-        gloo.options.global_ranks_in_group = global_ranks
-        gloo.options.group_name = name
-    return gloo
+    options = ProcessGroupGloo._Options()
+    options._devices = _devices()
+    options._threads = 2 * len(options._devices)
+    options._timeout = timeout
+    if hasattr(options, "group_name"):  # Not in torch 2.7.
+        options.global_ranks_in_group = global_ranks
+        options.group_name = name
+    return ProcessGroupGloo(store, rank, len(global_ranks), options)
+
+
+def _devices() -> list[Any]:
+    """The gloo backend's own choice, except that TORCH_GLOO_LAZY_INIT has no effect.
+
+    Each rank watches its connection to every other, and a lazy one can hang when it is closed.
+    """
+    eager = {"lazy_init": False} if torch.__version__ >= "2.8" else {}
+    names = [name.strip() for name in os.environ.get("GLOO_SOCKET_IFNAME", "").split(",")]
+    named = [ProcessGroupGloo.create_device(interface=name, **eager) for name in names if name]
+    return named or [ProcessGroupGloo.create_default_device(**eager)]
 
 
 def _settle() -> None:

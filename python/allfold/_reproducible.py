@@ -65,7 +65,8 @@ class GradientSum:
         self._buckets: dict[tuple[torch.dtype, torch.device], list[torch.Tensor]] = {}
         for parameter in parameters:
             if parameter.requires_grad:
-                self._buckets.setdefault((parameter.dtype, parameter.device), []).append(parameter)
+                kind = _gradient_dtype(parameter), parameter.device
+                self._buckets.setdefault(kind, []).append(parameter)
         if not self._buckets:
             raise ValueError("allfold: no parameter requires a gradient")
         self._shards = shards
@@ -92,21 +93,31 @@ class GradientSum:
 
     def _start(self) -> None:
         self._sums = []
-        for bucket in self._buckets.values():
+        for (dtype, device), bucket in self._buckets.items():
             count = sum(parameter.numel() + 1 for parameter in bucket)
-            like = bucket[0].new_empty(1).expand(count)
+            like = torch.empty(1, dtype=dtype, device=device).expand(count)
             self._sums.append(ShardSum(like, self._shards, self._group))
+
+
+def _gradient_dtype(parameter: torch.Tensor) -> torch.dtype:
+    """A `grad_dtype` of None allows any, and older versions of torch have none."""
+    return getattr(parameter, "grad_dtype", None) or parameter.dtype
 
 
 def _flatten(bucket: list[torch.Tensor]) -> torch.Tensor:
     """The gradients, and then a 1 for each that is there."""
+    dtype = _gradient_dtype(bucket[0])
     gradients = [
-        p.new_zeros(p.numel()) if p.grad is None else p.grad.to_dense().reshape(-1) for p in bucket
+        p.new_zeros(p.numel(), dtype=dtype) if p.grad is None else p.grad.to_dense().reshape(-1)
+        for p in bucket
     ]
-    return torch.cat([*gradients, bucket[0].new_tensor([p.grad is not None for p in bucket])])
+    uses = bucket[0].new_tensor([p.grad is not None for p in bucket], dtype=dtype)
+    return torch.cat([*gradients, uses])
 
 
 def _laid_out_like(parameter: torch.Tensor, flat: torch.Tensor) -> torch.Tensor:
     """Fused optimizers need a gradient with its parameter's strides."""
     gradient = flat.view(parameter.shape)
-    return gradient if parameter.is_contiguous() else torch.empty_like(parameter).copy_(gradient)
+    if parameter.is_contiguous():
+        return gradient
+    return torch.empty_like(parameter, dtype=flat.dtype).copy_(gradient)

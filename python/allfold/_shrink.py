@@ -23,7 +23,8 @@ def install(devices: list[str]) -> None:
             for device in devices:
                 group._register_backend(torch.device(device), custom, backend)
             group._set_default_backend(custom)
-            # Later groups are numbered from the start again, and would find old addresses.
+            # Later groups are numbered from the start again. Those of another backend would find
+            # old addresses.
             metadata["store"] = PrefixStore(metadata["new_group_name"], metadata["store"])
         return group
 

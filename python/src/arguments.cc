@@ -111,6 +111,9 @@ void ArgumentChecks::blocks(const at::Tensor& whole, const at::Tensor& block) co
     refuse("invalid tensor size: one tensor has ", block.numel(), " elements, so on ", size_,
            " ranks the other needs ", block.numel() * size_, ", not ", whole.numel());
   }
+  if (whole.dim() > 0 && whole.numel() > 0) {
+    divisible(whole);
+  }
 }
 
 void ArgumentChecks::onePerRank(const Tensors& list, const at::Tensor& like,
@@ -263,10 +266,9 @@ void ArgumentChecks::alltoall(const at::Tensor& output, const at::Tensor& input,
   readable(input);
   checkWritable(output);
   checkAlike(output, input);
-  if (!inputRows.empty() || !outputRows.empty() || input.numel() % size_ != 0) {
-    divisible(input, inputRows);
-    divisible(output, outputRows);
-  } else if (output.numel() != input.numel()) {
+  divisible(input, inputRows);
+  divisible(output, outputRows);
+  if (inputRows.empty() && outputRows.empty() && output.numel() != input.numel()) {
     refuse("invalid tensor size: the input has ", input.numel(), " elements, and the output ",
            output.numel());
   }

@@ -11,6 +11,7 @@
 #include "failure.h"
 #include "gil.h"
 #include "gloo_transport.h"
+#include "joined_work.h"
 
 namespace allfold::pytorch {
 namespace {
@@ -49,6 +50,27 @@ c10::OptionalDeviceGuard onOwnDevice(c10::Device device) {
   return c10::OptionalDeviceGuard(device.is_cpu() ? std::nullopt : std::optional(device));
 }
 
+// The gloo backend writes these calls' outputs with torch's own operators, so autograd refuses to
+// use a value that it had saved in one. The others write to memory directly, as NCCL's all do.
+template <typename Options>
+bool changesVersions(OpType type, const Options& options) {
+  if constexpr (requires { options.reduceOp; }) {
+    if (type == OpType::ALLREDUCE) {
+      return options.reduceOp == c10d::ReduceOp::AVG;
+    }
+  }
+  return type != OpType::REDUCE && type != OpType::BROADCAST && type != OpType::SCATTER &&
+         type != OpType::ALLTOALL_BASE;
+}
+
+void bumpVersions(at::TensorList tensors) {
+  for (const at::Tensor& tensor : tensors) {
+    if (tensor.defined() && !tensor.is_inference()) {
+      tensor.unsafeGetTensorImpl()->bump_version();
+    }
+  }
+}
+
 int checkedTag(int tag) {
   if (isReservedTag(tag)) {
     throw Failure(ErrorCode::invalidArgument, detail::concat("the tag ", tag, " is reserved"));
@@ -72,6 +94,18 @@ Backend::~Backend() {
   } else {
     shutdown();
   }
+}
+
+c10d::ErrorType Backend::getError() {
+  const WithoutGil released;
+  const std::optional<ErrorCode> code = session()->error();
+  if (!code) {
+    return c10d::ErrorType::SUCCESS;
+  }
+  if (code == ErrorCode::timeout) {
+    return c10d::ErrorType::TIMEOUT;
+  }
+  return code == ErrorCode::remote ? c10d::ErrorType::REMOTE_ERROR : c10d::ErrorType::COMM_ERROR;
 }
 
 void Backend::abort() {
@@ -188,6 +222,9 @@ Handle Backend::submit(const WorkInfo& info, const CallOptions& options, Check c
   return orFailGroup([&]() -> Handle {
     checkArguments(info.collective, !isAsync(options),
                    [&](const Checks& checks) { std::invoke(check, checks, arguments...); });
+    if (changesVersions(info.type, options)) {
+      bumpVersions(info.outputs);
+    }
     Session::CallOptions how{deviceOf(info), options.timeout};
     if (info.type == OpType::BARRIER) {
       how.completion = CallQueue::Completion::afterEarlier;
@@ -198,6 +235,7 @@ Handle Backend::submit(const WorkInfo& info, const CallOptions& options, Check c
       auto work = c10::make_intrusive<AsyncWork>(rank_, ++calls_, info, session()->queue(),
                                                  session()->idleWait());
       session()->start([=](Calls& all) { std::invoke(collective, all, arguments...); }, how, work);
+      coalesces(work);
       return work;
     }
     // The caller is about to wait, so it saves two trips between threads.
@@ -226,6 +264,7 @@ Handle Backend::passOn(Collective collective, Arguments&... arguments) {
   }
   ++calls_;
   orFailGroup([&] {
+    coalesces(work);
     const std::scoped_lock lock(mutex_);
     std::erase_if(passed_, [](const auto& entry) { return entry.expired(); });
     passed_.emplace_back(work);
@@ -404,6 +443,25 @@ Handle Backend::barrier(const c10d::BarrierOptions& options) {
       [](const Checks&, const PassedWorks&) {}, afterGloo, earlier);
 }
 
+void Backend::startCoalescing() {
+  coalescing_.store(true, std::memory_order_relaxed);
+}
+
+bool Backend::coalesces(const Handle& work) {
+  if (!coalescing_.load(std::memory_order_relaxed)) {
+    return false;
+  }
+  const std::scoped_lock lock(mutex_);
+  coalesced_.push_back(work);
+  return true;
+}
+
+Handle Backend::endCoalescing() {
+  coalescing_.store(false, std::memory_order_relaxed);
+  const std::scoped_lock lock(mutex_);
+  return c10::make_intrusive<JoinedWork>(rank_, std::exchange(coalesced_, {}));
+}
+
 at::Tensor Backend::allocateTensor(long count, at::TensorOptions options) {
   const WithoutGil released;
   at::Tensor tensor;
@@ -432,15 +490,15 @@ Handle Backend::allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inpu
 }
 
 Handle Backend::send(Tensors& tensors, int receiver, int tag) {
-  return session()->gloo()->send(tensors, receiver, checkedTag(tag));
+  return unlessCoalesced(session()->gloo()->send(tensors, receiver, checkedTag(tag)));
 }
 
 Handle Backend::recv(Tensors& tensors, int sender, int tag) {
-  return session()->gloo()->recv(tensors, sender, checkedTag(tag));
+  return unlessCoalesced(session()->gloo()->recv(tensors, sender, checkedTag(tag)));
 }
 
 Handle Backend::recvAnysource(Tensors& tensors, int tag) {
-  return session()->gloo()->recvAnysource(tensors, checkedTag(tag));
+  return unlessCoalesced(session()->gloo()->recvAnysource(tensors, checkedTag(tag)));
 }
 
 void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool waitForAll) {

@@ -60,6 +60,10 @@ class Backend final : public c10d::Backend {
 #endif
   Handle barrier(const c10d::BarrierOptions& options) override;
 
+  /// The calls in between start as they come. The Work at the end stands for them all.
+  void startCoalescing() override;
+  Handle endCoalescing() override;
+
   /// Whether allfold takes calls on them, and does not pass those on.
   bool areOurs(at::TensorList tensors) const;
 
@@ -93,6 +97,9 @@ class Backend final : public c10d::Backend {
   c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
                                           const std::vector<int>& ranks,
                                           const c10::intrusive_ptr<Options>& options) override;
+  c10::intrusive_ptr<c10d::Backend> merge(const c10::intrusive_ptr<c10d::Store>& store,
+                                          const c10::intrusive_ptr<Options>& options,
+                                          const int& rank, const int& size) override;
 #endif
 #ifdef ALLFOLD_TORCH_HAS_shrink
   bool supportsShrinking() const override { return true; }
@@ -110,6 +117,7 @@ class Backend final : public c10d::Backend {
 #ifdef ALLFOLD_TORCH_HAS_setTimeout
   void setTimeout(std::chrono::milliseconds timeout) override { session()->setTimeout(timeout); }
 #endif
+  c10d::ErrorType getError() override;
   void abort() override;
   void shutdown() override;
 
@@ -134,6 +142,13 @@ class Backend final : public c10d::Backend {
   template <typename Collective, typename... Arguments>
   Handle passOn(Collective collective, Arguments&... arguments);
 
+  /// Notes the work if calls are being coalesced, and says whether they are.
+  bool coalesces(const Handle& work);
+
+  /// For a send or a receive. Gloo's work for those can be waited for only once, so while calls are
+  /// coalesced the caller gets none, as from NCCL.
+  Handle unlessCoalesced(const Handle& work) { return coalesces(work) ? Handle() : work; }
+
   template <typename Step>
   auto orFailGroup(Step step);
 
@@ -150,9 +165,11 @@ class Backend final : public c10d::Backend {
   int64_t uuid_ = -1;                              // Of the last reconfigure().
   std::atomic<uint64_t> calls_ = 0;
   std::atomic<bool> refusedByGloo_ = false;  // Relaxed: it guards no data.
+  std::atomic<bool> coalescing_ = false;     // Relaxed: likewise.
   mutable std::mutex mutex_;                 // For the following.
   Origin origin_;
   PassedWorks passed_;
+  std::vector<Handle> coalesced_;
 };
 
 }  // namespace allfold::pytorch

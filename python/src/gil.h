@@ -1,16 +1,14 @@
 // Torch releases the GIL around collectives, but not around everything that may wait.
 #pragma once
 
-#include <Python.h>
+#include <pybind11/pybind11.h>
 
 namespace allfold::pytorch {
 
 /// Releases the GIL while it lives, if this thread holds it.
 class WithoutGil {
  public:
-  WithoutGil()
-      : state_(Py_IsInitialized() != 0 && PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr) {
-  }
+  WithoutGil() : state_(isHeld() ? PyEval_SaveThread() : nullptr) {}
   WithoutGil(const WithoutGil&) = delete;
   WithoutGil& operator=(const WithoutGil&) = delete;
 
@@ -21,6 +19,13 @@ class WithoutGil {
   }
 
  private:
+  // PyGILState_Check() always says yes once the process has made a subinterpreter.
+  static bool isHeld() {
+    const PyThreadState* running = pybind11::detail::get_thread_state_unchecked();
+    return Py_IsInitialized() != 0 && running != nullptr &&
+           running == PyGILState_GetThisThreadState();
+  }
+
   PyThreadState* state_;
 };
 

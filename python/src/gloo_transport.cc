@@ -10,6 +10,8 @@
 #include <c10/util/ScopeExit.h>
 #include <pthread.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <deque>
@@ -33,6 +35,7 @@ constexpr int kMostInterfaces = 16;
 constexpr int kMultipleOfAllTo16 = 720'720;
 constexpr int kDataTag = 2'978 * kMultipleOfAllTo16;
 constexpr int kCloseTag = 2'979 * kMultipleOfAllTo16;
+constexpr int kTimeoutTag = kCloseTag + 1;
 
 constexpr std::chrono::milliseconds kForEver = 10 * 365 * 24h;
 constexpr std::chrono::milliseconds kTick = 10ms;
@@ -105,14 +108,13 @@ std::vector<at::Tensor> asTensors(void* data, size_t bytes) {
   return {at::from_blob(data, {static_cast<int64_t>(bytes)}, at::kByte)};
 }
 
-class GlooTransport final : public detail::Transport {
+class GlooTransport final : public TorchTransport {
  public:
   explicit GlooTransport(c10::intrusive_ptr<c10d::Backend> gloo)
-      : Transport(gloo->getRank(), gloo->getSize()),
+      : TorchTransport(gloo->getRank(), gloo->getSize()),
         gloo_(std::move(gloo)),
         notices_(static_cast<size_t>(size())),
         blamed_(rank()) {
-    // In rank order, since connections that Gloo makes lazily could otherwise deadlock.
     for (int peer = 0; peer < size(); ++peer) {
       if (peer != rank()) {
         CloseNotice& notice = notices_[static_cast<size_t>(peer)];
@@ -179,9 +181,7 @@ class GlooTransport final : public detail::Transport {
       if (peer == rank() || notice.word() == kClosedNormally) {
         continue;
       }
-      // A wait that is aborted beforehand returns at once, but still reports a lost connection.
-      notice.arrival->abort();
-      if (!succeeds([&] { notice.arrival->wait(kForEver); }) && firstLost_ == Error::kNoRank) {
+      if (!isConnected(notice) && firstLost_ == Error::kNoRank) {
         firstLost_ = peer;
       }
       if (notice.word() >= 0) {
@@ -192,10 +192,36 @@ class GlooTransport final : public detail::Transport {
 
   int firstLost() override { return firstLost_; }
 
-  void blame(int culprit) noexcept override { blamed_ = culprit; }
+  bool hasLostPeer() override {
+    return std::ranges::any_of(notices_, [&](CloseNotice& notice) {
+      const bool connected = !notice.arrival || isConnected(notice);  // This rank has none.
+      return notice.word() >= 0 || (!connected && notice.word() != kClosedNormally);
+    });
+  }
 
-  bool abandon() noexcept override {
+  // Gloo delivers a message only once its receive is posted, so only ranks that have both timed out
+  // hear from each other.
+  bool announceTimeout() noexcept override {
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer != rank()) {
+        CloseNotice& notice = notices_[static_cast<size_t>(peer)];
+        succeeds([&] {
+          auto tensors = asTensors(&notice.timedOut, sizeof(notice.timedOut));
+          notice.timeoutWorks = {gloo_->recv(tensors, peer, kTimeoutTag),
+                                 gloo_->send(ownNotice_, peer, kTimeoutTag)};
+        });
+      }
+    }
+    return true;
+  }
+
+  bool hasAnnouncedTimeout(int peer) noexcept override {
+    return CloseNotice::read(notices_[static_cast<size_t>(peer)].timedOut) != kNotArrived;
+  }
+
+  bool abandon(int culprit) noexcept override {
     if (!std::exchange(abandoned_, true)) {
+      blamed_ = culprit;
       sendCloseNotices();
       for (const CloseNotice& notice : notices_) {
         if (notice.departure) {
@@ -221,8 +247,15 @@ class GlooTransport final : public detail::Transport {
     GlooWork arrival;
     GlooWork departure;  // Of this rank's own, to the peer.
 
+    // The same for announceTimeout(), whose message may have any value but kNotArrived.
+    int32_t timedOut = kNotArrived;
+    std::array<GlooWork, 2> timeoutWorks;
+
     // Relaxed: Gloo's thread writes it, and it guards no data.
-    int32_t word() { return std::atomic_ref(blamed).load(std::memory_order_relaxed); }
+    static int32_t read(int32_t& word) {
+      return std::atomic_ref(word).load(std::memory_order_relaxed);
+    }
+    int32_t word() { return read(blamed); }
   };
 
   template <typename Action>
@@ -233,6 +266,14 @@ class GlooTransport final : public detail::Transport {
     } catch (...) {
       return false;
     }
+  }
+
+  // A wait that is aborted beforehand returns at once, but still reports a lost connection. An
+  // abort ends only one wait, so threads take turns.
+  bool isConnected(CloseNotice& notice) {
+    const std::scoped_lock lock(checking_);
+    notice.arrival->abort();
+    return succeeds([&] { notice.arrival->wait(kForEver); });
   }
 
   template <typename Action>
@@ -290,6 +331,7 @@ class GlooTransport final : public detail::Transport {
   // Made beforehand, since this rank may be failing for lack of memory.
   std::vector<at::Tensor> ownNotice_ = asTensors(&blamed_, sizeof(blamed_));
   std::vector<at::Tensor> neverReceived_{at::empty({sizeof(blamed_)}, at::kByte)};
+  std::mutex checking_;
   Clock::time_point nextCheck_;
   int firstLost_ = Error::kNoRank;
   bool abandoned_ = false;
@@ -303,7 +345,7 @@ bool isReservedTag(int tag) {
   return tag == kDataTag || (tag >= kCloseTag && tag < kCloseTag + kMostInterfaces);
 }
 
-std::unique_ptr<detail::Transport> makeGlooTransport(c10::intrusive_ptr<c10d::Backend> gloo) {
+std::unique_ptr<TorchTransport> makeGlooTransport(c10::intrusive_ptr<c10d::Backend> gloo) {
   return std::make_unique<GlooTransport>(std::move(gloo));
 }
 

@@ -23,8 +23,9 @@ void defineBackend(py::module_& module) {
                          std::chrono::milliseconds timeout, bool connects) {
     const py::gil_scoped_release released;
     const Origin origin{std::move(store), std::move(name), std::move(globalRanks)};
-    return c10::make_intrusive<Backend>(
-        rank, origin, connects ? origin.connect(rank, timeout) : Session::unconnected(timeout));
+    return c10::make_intrusive<Backend>(rank, origin,
+                                        connects ? origin.connect(rank, timeout, origin.globalRanks)
+                                                 : Session::unconnected(timeout));
   };
   // For code that takes the backend for the gloo backend.
   const auto ofGloo = [](const char* name) {

@@ -69,9 +69,9 @@ void Network::progress() {
   }
 }
 
-bool Network::abandon() noexcept {
-  const bool quiet = torchs_->abandon();
-  return own_ ? own_->abandon() : quiet;
+bool Network::abandon(int culprit) noexcept {
+  const bool quiet = torchs_->abandon(culprit);
+  return own_ ? own_->abandon(culprit) : quiet;
 }
 
 }  // namespace allfold::pytorch

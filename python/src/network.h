@@ -8,16 +8,19 @@
 
 #include "base/settings.h"
 #include "base/transport.h"
+#include "gloo_transport.h"
 
 namespace allfold::pytorch {
 
 class Network final : public detail::Transport {
  public:
-  explicit Network(std::unique_ptr<Transport> torchs)
+  explicit Network(std::unique_ptr<TorchTransport> torchs)
       : Transport(torchs->rank(), torchs->size()), torchs_(std::move(torchs)) {}
 
   /// Collective, before any other thread knows `communicator`, which runs on this network.
   void connectOwnGloo(Communicator& communicator, const detail::Settings& settings);
+
+  bool hasLostPeer() { return torchs_->hasLostPeer(); }
 
   std::string_view name() const override { return current().name(); }
   bool buffersSends() const override { return current().buffersSends(); }
@@ -32,13 +35,16 @@ class Network final : public detail::Transport {
   void progress() override;
   void setTimeout(std::chrono::milliseconds timeout) override { current().setTimeout(timeout); }
   void interrupt() noexcept override { current().interrupt(); }
-  void blame(int culprit) noexcept override { torchs_->blame(culprit); }
-  bool abandon() noexcept override;
+  bool announceTimeout() noexcept override { return torchs_->announceTimeout(); }
+  bool hasAnnouncedTimeout(int peer) noexcept override {
+    return torchs_->hasAnnouncedTimeout(peer);
+  }
+  bool abandon(int culprit) noexcept override;
 
  private:
   Transport& current() const { return own_ ? *own_ : *torchs_; }
 
-  std::unique_ptr<Transport> torchs_;
+  std::unique_ptr<TorchTransport> torchs_;
   std::unique_ptr<Transport> own_;
 };
 

@@ -170,7 +170,9 @@ at::Tensor reduceScatter(const at::Tensor& input, int64_t size, std::string_view
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): torch's way to define operators.
 TORCH_LIBRARY(allfold, library) {
   library.set_python_module("allfold._operators");
-  const std::vector tags{at::Tag::pt2_compliant_tag};
+  // While torch traces, it runs an operator for real if all the inputs are constants, and only this
+  // tag keeps it from that. A rank that recompiles would make a call that the others do not.
+  const std::vector tags{at::Tag::pt2_compliant_tag, at::Tag::nondeterministic_seeded};
   library.def("all_reduce_(Tensor(a!) tensor, str op='sum', str? group=None) -> Tensor(a!)", tags);
   library.def("all_reduce(Tensor tensor, str op='sum', str? group=None) -> Tensor", tags);
   // The compiler's cache knows only the arguments, so a size that sets a shape must be one.

@@ -4,6 +4,10 @@
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/utils/pybind.h>
 
+#include "base/text.h"
+#include "failure.h"
+#include "rendezvous.h"
+
 namespace allfold::pytorch {
 
 Origin Origin::within(const std::string& prefix, std::vector<uint64_t> members) const {
@@ -11,14 +15,26 @@ Origin Origin::within(const std::string& prefix, std::vector<uint64_t> members) 
 }
 
 // In Python, because the C++ class of the gloo backend needs the headers of torch's own Gloo.
-std::shared_ptr<Session> Origin::connect(int rank, Session::Milliseconds timeout) const {
+std::shared_ptr<Session> Origin::connect(int rank, Session::Milliseconds timeout,
+                                         const std::vector<uint64_t>& callersRanks) const try {
+  const auto unused = rendezvous(store, rank, static_cast<int>(globalRanks.size()), timeout);
   const auto connectGloo = [&] {
     const py::gil_scoped_acquire held;
     return py::module_::import("allfold._registration")
-        .attr("connect_gloo")(store, rank, globalRanks, name, timeout)
+        .attr("connect_gloo")(unused, rank, globalRanks, name, timeout)
         .cast<GlooGroup>();
   };
   return Session::open(connectGloo, timeout);
+} catch (const Failure& failure) {
+  if (callersRanks.empty() || failure.rank() == Error::kNoRank ||
+      std::cmp_equal(callersRanks.at(failure.rank()), failure.rank())) {
+    throw;
+  }
+  const auto culprit = static_cast<int>(callersRanks[failure.rank()]);
+  throw Failure(Error(failure.code(),
+                      detail::concat("connecting failed at rank ", culprit, "; in the new group, ",
+                                     reasonIn(failure.msg())),
+                      culprit));
 }
 
 }  // namespace allfold::pytorch

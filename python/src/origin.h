@@ -18,8 +18,10 @@ struct Origin {
   /// For some of the ranks, with keys of their own in the store.
   Origin within(const std::string& prefix, std::vector<uint64_t> members) const;
 
-  /// Collective. Without the GIL.
-  std::shared_ptr<Session> connect(int rank, Session::Milliseconds timeout) const;
+  /// Collective. Without the GIL. `callersRanks` has each member's rank in the group that the
+  /// caller holds, by which an error names it.
+  std::shared_ptr<Session> connect(int rank, Session::Milliseconds timeout,
+                                   const std::vector<uint64_t>& callersRanks = {}) const;
 };
 
 }  // namespace allfold::pytorch

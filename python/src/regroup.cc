@@ -1,7 +1,8 @@
-// The ways in which a backend gives rise to another group: split, shrink and reconfigure.
+// The ways in which a backend gives rise to another group: split, merge, shrink and reconfigure.
 #include <algorithm>
 #include <charconv>
 #include <iomanip>
+#include <numeric>
 #include <set>
 
 #include "backend.h"
@@ -25,17 +26,32 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
                                                  const c10::intrusive_ptr<Options>& options) {
   const WithoutGil released;
   const auto own = std::ranges::find(ranks, rank_);
-  const auto connect = [&] { return session()->gloo()->split(store, ranks, options); };
   if (own == ranks.end()) {
-    return connect();  // Null.
+    return nullptr;
   }
   const Origin parent = origin();
   Origin child{store, options->group_name, {}};
   for (const int rank : ranks) {
     child.globalRanks.push_back(parent.globalRanks.at(rank));
   }
-  return c10::make_intrusive<Backend>(static_cast<int>(own - ranks.begin()), std::move(child),
-                                      Session::open(connect, options->timeout));
+  const auto rank = static_cast<int>(own - ranks.begin());
+  auto connected = child.connect(rank, options->timeout, {ranks.begin(), ranks.end()});
+  return c10::make_intrusive<Backend>(rank, std::move(child), std::move(connected));
+}
+
+// The members may come from several worlds, so their ranks here are the only ones they share.
+c10::intrusive_ptr<c10d::Backend> Backend::merge(const c10::intrusive_ptr<c10d::Store>& store,
+                                                 const c10::intrusive_ptr<Options>& options,
+                                                 const int& rank, const int& size) {
+  const WithoutGil released;
+  if (rank >= size) {
+    throw Failure(ErrorCode::invalidArgument,
+                  detail::concat("more than ", size, " ranks have merged on this store"));
+  }
+  Origin merged{store, options->group_name, std::vector<uint64_t>(size)};
+  std::iota(merged.globalRanks.begin(), merged.globalRanks.end(), 0);
+  auto connected = merged.connect(rank, options->timeout);
+  return c10::make_intrusive<Backend>(rank, std::move(merged), std::move(connected));
 }
 #endif
 
@@ -47,6 +63,7 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<int64_t>& ex
   const Origin parent = origin();
   std::string prefix = detail::concat("shrink ", uuid_, " without");
   std::vector<uint64_t> members;
+  std::vector<uint64_t> survivors;
   int own = -1;
   for (int rank = 0; rank < size_; ++rank) {
     if (std::ranges::count(excluded, rank) > 0) {
@@ -54,6 +71,7 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<int64_t>& ex
     } else {
       own = rank == rank_ ? static_cast<int>(members.size()) : own;
       members.push_back(parent.globalRanks[rank]);
+      survivors.push_back(rank);
     }
   }
   if (own < 0 || std::cmp_not_equal(members.size() + excluded.size(), size_)) {
@@ -63,10 +81,8 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<int64_t>& ex
   if ((flags & kAbortFirst) != 0) {
     session()->abort();
   }
-  // Another attempt must not find the addresses of one that failed.
-  const int64_t attempt = parent.store->add(detail::concat(prefix, ", attempts of ", rank_), 1);
-  Origin child = parent.within(detail::concat(prefix, ", attempt ", attempt), std::move(members));
-  auto connected = child.connect(own, options ? options->timeout : session()->timeout());
+  Origin child = parent.within(prefix, std::move(members));
+  auto connected = child.connect(own, options ? options->timeout : session()->timeout(), survivors);
   return c10::make_intrusive<Backend>(own, std::move(child), std::move(connected));
 }
 #endif

@@ -14,7 +14,6 @@
 #include "failure.h"
 #include "gloo_transport.h"
 #include "interrupt.h"
-#include "network.h"
 #include "topology/topology.h"
 
 namespace allfold::pytorch {
@@ -221,6 +220,18 @@ void Session::awaitGloo(c10d::Work& work) {
   }
 }
 
+std::optional<ErrorCode> Session::error() const {
+  checkProcess();
+  if (queue_->timedOut()) {
+    return ErrorCode::timeout;
+  }
+  const std::scoped_lock lock(mutex_);
+  const bool hasLostPeer = network_ != nullptr && network_->hasLostPeer();
+  // Read afterwards, since a rank that fails closes its connections itself.
+  const std::optional<ErrorCode> own = failure_->code();
+  return !own && hasLostPeer ? ErrorCode::remote : own;
+}
+
 bool Session::takesGpu(c10::Device device) {
   if (!gpuRoute_.isChosen()) {
     const auto choose = [&](TensorCollectives& all) {
@@ -321,7 +332,7 @@ void Session::stop(void (*how)(Communicator&)) {
   // Also ends what was passed to the gloo backend, here and on the other ranks.
   const CallQueue::Turn turn(*queue_);
   if (network_ != nullptr) {
-    network_->abandon();
+    network_->abandon(network_->rank());
   }
 }
 
@@ -329,7 +340,7 @@ void Session::failInTurn() {
   if (communicator_) {
     detail::Adapter::failCall(*communicator_);
     queue_->cancelReservations();
-    network_->abandon();
+    network_->abandon(network_->rank());
   }
 }
 

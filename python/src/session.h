@@ -13,10 +13,10 @@
 #include <mutex>
 #include <optional>
 
-#include "base/transport.h"
 #include "collectives.h"
 #include "fork_guard.h"
 #include "gpu_route.h"
+#include "network.h"
 #include "placement.h"
 #include "progress/failure.h"
 #include "progress/queue.h"
@@ -78,6 +78,9 @@ class Session : public std::enable_shared_from_this<Session> {
   /// Whether it has been closed or aborted.
   bool hasEnded() const { return closed_.load(std::memory_order_relaxed) || failure_->isAborted(); }
 
+  /// Why the group has failed, or its next call will. Any thread may ask, and it does not wait.
+  std::optional<ErrorCode> error() const;
+
   void keepForEver() { keeper_ = weak_from_this().lock(); }
 
   /// For later calls. Zero waits for ever.
@@ -129,7 +132,7 @@ class Session : public std::enable_shared_from_this<Session> {
   mutable std::mutex mutex_;  // Changing the following takes both this and a turn.
   GlooGroup gloo_;
   std::optional<Communicator> communicator_;
-  detail::Transport* network_ = nullptr;
+  Network* network_ = nullptr;
 };
 
 }  // namespace allfold::pytorch

@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 
 import allfold
+from allfold import _registration
 
 KILLED = -signal.SIGKILL
 PLACEMENTS = {
@@ -21,6 +22,12 @@ PLACEMENTS = {
 def die(job):
     job.note("died")
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def die_once_connected(job):
+    """In the next group's set-up, between Gloo's connections and allfold's first exchange."""
+    connect = _registration.connect_gloo
+    _registration.connect_gloo = lambda *arguments: (connect(*arguments), die(job))
 
 
 def fails(code, call=lambda: dist.all_reduce(torch.ones(4))):

@@ -73,6 +73,26 @@ def test_the_operators_compile_and_keep_their_order(run, backend, size):
     run(compiled_operators, backend, size=size)
 
 
+def recompiling_alone(job, backend):
+    """Torch computes with constants while it traces."""
+    job.connect()
+
+    @torch.compile(fullgraph=True, backend=backend, dynamic=False)
+    def step(tensor):
+        one = torch.tensor([1.0])
+        total = ops.all_reduce(one) + ops.all_reduce_(torch.tensor([1.0]))
+        return tensor.sum() + total + ops.all_gather(one, job.size).sum()
+
+    for count in 1, 1 + job.rank:
+        assert step(torch.zeros(count)).item() == 3 * job.size
+    assert ops.all_reduce(torch.tensor(100)).item() == 100 * job.size
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_tracing_makes_no_call(run, backend):
+    run(recompiling_alone, backend)
+
+
 def functional_collectives(job):
     job.connect()
     world, rank = dist.group.WORLD, job.rank

@@ -9,11 +9,10 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-from faults import KILLED, PLACEMENTS, assert_sums, die, fails, start_on_gloo
+from faults import KILLED, PLACEMENTS, assert_sums, die, die_once_connected, fails, start_on_gloo
 from processes import Job, run_ranks
 
 import allfold
-from allfold import _registration
 
 
 def killed(job, victim, busy):
@@ -42,6 +41,37 @@ def killed(job, victim, busy):
 @pytest.mark.parametrize(("victim", "busy"), [(0, True), (1, False), (2, True)])
 def test_survivors_name_a_killed_rank_and_go_on(run, victim, busy):
     assert run(killed, victim, busy) == [KILLED if rank == victim else 0 for rank in range(3)]
+
+
+def state_of(group):
+    return group._get_backend(torch.device("cpu")).get_error().name
+
+
+def asking_for_the_state(job):
+    job.connect()
+    slow, aborted = dist.new_group(timeout=timedelta(seconds=1)), dist.new_group()
+    fails("mismatch", lambda: dist.all_reduce(torch.ones(1 + job.rank)))
+    assert state_of(dist.group.WORLD) == "SUCCESS"
+    assert_sums(job)
+    if job.rank == 1:
+        job.await_note("asked")
+        die(job)
+    fails("timeout", lambda: dist.barrier(slow))
+    aborted.abort()
+    states = [state_of(group) for group in (dist.group.WORLD, slow, aborted)]
+    assert states == ["SUCCESS", "TIMEOUT", "COMM_ERROR"]
+    job.note("asked")
+    died = job.await_note("died")
+    while state_of(dist.group.WORLD) != "REMOTE_ERROR":  # With no call to notice it.
+        assert time.monotonic() - died < 2
+        time.sleep(0.01)
+    fails("remote")
+    assert state_of(dist.group.WORLD) == "REMOTE_ERROR"
+
+
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="only NCCL has get_error in older versions")
+def test_get_error_tells_the_groups_state(run):
+    assert run(asking_for_the_state, size=2) == [0, KILLED]
 
 
 def killed_beside_a_slow_rank(job):
@@ -87,9 +117,8 @@ def test_a_stopped_rank_is_named_at_the_timeout(run):
 
 def killed_during_set_up(job):
     job.connect()
-    if job.rank == 2:  # Dies between Gloo's connections and allfold's first exchange.
-        connect = _registration.ProcessGroupGloo
-        _registration.ProcessGroupGloo = lambda *arguments: (connect(*arguments), die(job))
+    if job.rank == 2:
+        die_once_connected(job)
     # Gloo's own error, if the death finds it still connecting.
     with pytest.raises(RuntimeError):
         dist.new_group(timeout=timedelta(seconds=3))

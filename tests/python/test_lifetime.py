@@ -52,7 +52,7 @@ def test_forked_children_neither_break_a_rank_nor_hide_its_death(run):
 def connecting_meanwhile(job):
     server = socket.create_server(("127.0.0.1", 0))
     ends = []
-    connect = _registration.ProcessGroupGloo
+    connect = _registration.connect_gloo
 
     def connect_both(*arguments):
         ends.extend([socket.create_connection(server.getsockname(), 5), server.accept()[0]])
@@ -60,7 +60,7 @@ def connecting_meanwhile(job):
         ends[0].set_inheritable(True)
         return connect(*arguments)
 
-    _registration.ProcessGroupGloo = connect_both
+    _registration.connect_gloo = connect_both
     job.connect()
     assert ends[0].get_inheritable()
     if (child := os.fork()) == 0:
@@ -175,6 +175,17 @@ dist.all_reduce(tensor, async_op=True).get_future().then(lambda _: print(tensor.
     for output, status in run_program(ending, tmp_path):
         assert status == 0, output
         assert output.endswith("a forked child cannot use its parent's process group\n4.0\n")
+
+
+def test_a_subinterpreter_does_not_upset_the_end(tmp_path):
+    module = "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
+    ending = f"""
+import {module} as interpreters
+interpreters.destroy(interpreters.create())
+dist.destroy_process_group()
+print("ended")
+"""
+    assert run_program(ending, tmp_path) == [("ended\n", 0)] * 2
 
 
 def test_a_crash_does_not_wait_for_open_calls(tmp_path):

@@ -32,8 +32,8 @@ def sums_through(job, expected, obstacle=None):
     if job.rank == 1 and obstacle == "a global Gloo":
         ctypes.CDLL(str(Path(torch.__file__).parent / "lib/libtorch_cpu.so"), os.RTLD_GLOBAL)
     if job.rank == 1 and obstacle == "no such interface":  # Once torch has its connections.
-        connect = allfold._registration.ProcessGroupGloo
-        allfold._registration.ProcessGroupGloo = lambda *arguments: (
+        connect = allfold._registration.connect_gloo
+        allfold._registration.connect_gloo = lambda *arguments: (
             connect(*arguments),
             os.environ.update(GLOO_SOCKET_IFNAME="nowhere0"),
         )[0]

@@ -11,7 +11,7 @@ import any_ranks
 import pytest
 import torch
 import torch.distributed as dist
-from faults import KILLED, assert_sums, die, fails
+from faults import KILLED, assert_sums, die, die_once_connected, fails
 from processes import Job, run_ranks
 from torch.nn.parallel import DistributedDataParallel
 
@@ -59,6 +59,27 @@ def test_survivors_shrink_the_group_twice(run):
 @shrinks
 def test_they_need_not_abort_it(tmp_path):
     assert run_ranks(shrinking, 4, tmp_path, lambda rank: {}, 0) == [KILLED, 0, KILLED, 0]
+
+
+def losing_another(job, connects):
+    job.connect(timeout=3)
+    assert_sums(job)
+    if job.rank == 0:
+        return
+    if job.rank == 3:
+        die_once_connected(job) if connects else die(job)
+    with pytest.raises(RuntimeError) as raised:
+        dist.shrink_group([0])
+    # The error is Gloo's own if the death finds it still connecting.
+    if not connects or isinstance(raised.value, allfold.Error):
+        assert raised.value.rank == 3, raised.value
+        assert "failed at rank 3" in str(raised.value)
+
+
+@shrinks
+@pytest.mark.parametrize("connects", [False, True])
+def test_a_death_while_shrinking_is_named_in_the_old_numbering(tmp_path, connects):
+    assert run_ranks(losing_another, 4, tmp_path, lambda rank: {}, connects) == [0, 0, 0, KILLED]
 
 
 def shrinking_a_subgroup(job):

@@ -5,6 +5,8 @@ import torch
 import torch.distributed as dist
 from reference import same_bits, sample
 
+import allfold
+
 counts = pytest.mark.parametrize("count", [0, 5, 3_000, 140_001])
 
 
@@ -34,6 +36,42 @@ def test_all_to_all_single(call, rank, size, count):
     for output in torch.empty(size, count), torch.empty(count, size).t(), source:
         call(dist.all_to_all_single, output, source)
         assert same_bits(output, expected)
+
+
+def test_no_split_cuts_through_a_row(call, size):
+    cut, flat = torch.zeros(size + 1, size), torch.zeros((size + 1) * size)
+    for collective, output, source in [
+        (dist.all_to_all_single, cut, cut.clone()),
+        (dist.all_to_all_single, cut, flat),
+        (dist.all_to_all_single, flat, cut),
+        (dist.all_gather_into_tensor, cut, flat[: size + 1]),
+        (dist.reduce_scatter_tensor, flat[: size + 1], cut),
+    ]:
+        with pytest.raises(allfold.Error, match="rows do not divide equally"):
+            call(collective, output, source)
+
+
+@pytest.mark.parametrize("async_ops", [False, True])
+def test_calls_coalesced_with_a_device(group, rank, size, async_ops):
+    def coalescing():
+        return dist._coalescing_manager(group, torch.device("cpu"), async_ops)
+
+    tensors = [torch.ones(3), torch.ones(1 << 18)]
+    with coalescing() as sums:
+        for tensor in tensors:
+            dist.all_reduce(tensor, group=group)
+    sums.wait()
+    assert all(tensor.eq(size).all() for tensor in tensors)
+
+    sent, received = torch.full((1 << 18,), rank), torch.empty(1 << 18, dtype=torch.int64)
+    with coalescing() as messages:
+        dist.isend(sent, (rank + 1) % size, group)
+        dist.irecv(received, (rank - 1) % size, group)
+        dist.broadcast(tensors[1].fill_(rank), 1, group, async_op=True)
+    messages.wait()
+    messages.wait()
+    assert received.eq((rank - 1) % size).all()
+    assert tensors[1].eq(1).all()
 
 
 def test_only_some_ranks_need_give_equal_splits(call, rank, size):

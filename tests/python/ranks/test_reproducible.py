@@ -119,3 +119,18 @@ def test_gradients_are_summed_over_shards():
         assert weight.grad.stride() == weight.stride()
         assert (narrow.grad.tolist(), rare.grad.tolist()) == ([shards] * 4, [1, 1])
         assert unused.grad is None
+
+
+@pytest.mark.skipif(not hasattr(torch.Tensor, "grad_dtype"), reason="no grad_dtype in torch")
+def test_gradients_are_summed_in_their_own_dtype():
+    weight, plain, unused = (
+        torch.ones(2, 3, dtype=torch.bfloat16).t().requires_grad_() for _ in range(3)
+    )
+    weight.grad_dtype = unused.grad_dtype = torch.float32
+    gradients = allfold.GradientSum([unused, weight, plain], 2)
+    for shard in gradients:
+        ((weight + plain).sum() * 2.0 ** (-12 * shard)).backward()
+    gradients.all_reduce()
+    assert same_bits(weight.grad, torch.full((3, 2), 1 + 2.0**-12))
+    assert same_bits(plain.grad, torch.ones(3, 2, dtype=torch.bfloat16))
+    assert unused.grad is None
