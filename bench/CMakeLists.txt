@@ -2,35 +2,55 @@ find_package(CLI11 2 CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(nlohmann_json 3 CONFIG REQUIRED)
 
+# The CUDA library takes as long to build as all else that the benchmark needs.
+set(has_gpu OFF)
+if(EXISTS /dev/nvidiactl OR EXISTS /dev/dxg)
+  set(has_gpu ON)
+endif()
+cmake_dependent_option(ALLFOLD_BENCH_CUDA "Give allfold-bench its --device" ${has_gpu} ALLFOLD_CUDA OFF)
+
 add_library(allfold_workload STATIC workload.cc)
-target_link_libraries(allfold_workload PUBLIC allfold::allfold fmt::fmt-header-only)
+target_link_libraries(allfold_workload PUBLIC allfold::allfold fmt::fmt)
 target_include_directories(allfold_workload INTERFACE .)
 
 # All but the GPU, so that the tests can supply a simulated one.
-add_library(allfold_bench_parts STATIC accuracy.cc contenders.cc gloo_peers.cc main.cc race.cc
-                                       report.cc settings.cc world.cc)
-target_link_libraries(allfold_bench_parts PUBLIC allfold_workload allfold::gloo allfold::mpi
-                                          PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+add_library(allfold_bench_untimed OBJECT accuracy.cc main.cc report.cc settings.cc world.cc)
+add_library(allfold_bench_parts STATIC contenders.cc race.cc $<$<BOOL:${ALLFOLD_GLOO}>:gloo_peers.cc>
+            $<$<BOOL:${ALLFOLD_MPI}>:mpi_peer.cc> $<TARGET_OBJECTS:allfold_bench_untimed>)
+foreach(target allfold_bench_untimed allfold_bench_parts)
+  target_compile_definitions(${target} PRIVATE ALLFOLD_VERSION="${PROJECT_VERSION}"
+    ALLFOLD_BENCH_GLOO=$<BOOL:${ALLFOLD_GLOO}> ALLFOLD_BENCH_MPI=$<BOOL:${ALLFOLD_MPI}>)
+  target_link_libraries(${target} PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json PUBLIC
+    allfold_workload $<TARGET_NAME_IF_EXISTS:allfold::gloo> $<TARGET_NAME_IF_EXISTS:allfold::mpi>)
+endforeach()
+# Optimising the parser of flags and the JSON library would take most of the time to build.
+target_compile_options(allfold_bench_untimed PRIVATE -Og)
 
-add_executable(allfold-bench $<IF:$<BOOL:${ALLFOLD_CUDA}>,gpu.cc,no_gpu.cc>)
+add_executable(allfold-bench $<IF:$<BOOL:${ALLFOLD_BENCH_CUDA}>,gpu.cc,no_gpu.cc>)
 target_link_libraries(allfold-bench PRIVATE allfold_bench_parts)
+if(ALLFOLD_BENCH_CUDA)
+  target_link_libraries(allfold-bench PRIVATE allfold::cuda CUDA::cudart_static)
+endif()
 install(TARGETS allfold-bench)
 
 if(ALLFOLD_CUDA)
-  target_link_libraries(allfold-bench PRIVATE allfold::cuda CUDA::cudart_static)
   add_executable(allfold-cuda-bench cuda_kernels.cu gpu.cc)
   target_link_libraries(allfold-cuda-bench PRIVATE allfold_workload allfold::cuda)
 endif()
 
-find_package(benchmark CONFIG REQUIRED)
-find_package(libdivide CONFIG REQUIRED)
-add_executable(allfold-microbench micro/divmod.cc micro/exact.cc micro/kernels.cc micro/main.cc)
-target_link_libraries(allfold-microbench PRIVATE allfold_workload allfold::mpi benchmark::benchmark
-                                                 libdivide::libdivide)
-# Where a short loop happens to start is worth a fifth of its time, to either contender.
-target_compile_options(allfold-microbench PRIVATE -falign-loops=64)
+if(NOT ALLFOLD_MPI)
+  return()
+endif()
 
 add_executable(allfold-shard-bench shards.cc)
-target_link_libraries(allfold-shard-bench PRIVATE allfold::mpi fmt::fmt-header-only)
+target_link_libraries(allfold-shard-bench PRIVATE allfold::mpi fmt::fmt)
 
 add_subdirectory(preload)
+
+find_package(benchmark CONFIG QUIET)
+find_package(libdivide CONFIG QUIET)
+if(benchmark_FOUND AND libdivide_FOUND)
+  add_subdirectory(micro)
+else()
+  message(STATUS "allfold-microbench is left out: it needs Google Benchmark and libdivide")
+endif()

@@ -1,6 +1,7 @@
 #include "accuracy.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <cstring>
@@ -112,11 +113,11 @@ bool reportAccuracy(const Settings& settings, allfold::Communicator& comm,
   const bool prints = comm.rank() == 0;
   const JsonFile json(prints ? settings.jsonPath : "");
   nlohmann::ordered_json results{{"setup", comm.describe()}, {"ranks", comm.size()}};
-  std::vector<Contender> contenders{{"allfold",
-                                     [&](const Workload& workload, const void* in, void* out) {
-                                       return prepareAllfold(comm, workload, in, out);
-                                     },
-                                     promiseOf(comm)}};
+  const auto prepare = [&](const Workload& workload, const void* in, void* out) {
+    return prepareAllfold(comm, workload, in, out);
+  };
+  std::vector<Contender> contenders{
+      {.name = "allfold", .prepare = prepare, .promise = promiseOf(comm)}};
   contenders.insert(contenders.end(), peers.begin(), peers.end());
 
   std::string table = fmt::format(

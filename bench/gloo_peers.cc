@@ -1,3 +1,5 @@
+// Gloo's own collectives, as contenders.
+#include <fmt/format.h>
 #include <gloo/allgather.h>
 #include <gloo/allreduce.h>
 #include <gloo/allreduce_bcube.h>
@@ -7,6 +9,7 @@
 #include <gloo/alltoall.h>
 #include <gloo/barrier.h>
 #include <gloo/broadcast.h>
+#include <gloo/config.h>
 #include <gloo/gather.h>
 #include <gloo/math.h>
 #include <gloo/reduce.h>
@@ -16,6 +19,7 @@
 #include <bit>
 #include <climits>
 
+#include "binding.h"
 #include "contenders.h"
 #include "world.h"
 
@@ -53,7 +57,7 @@ Call prepareCopy(const Context& context, const Workload& workload, const void* i
   if (workload.collective == Collective::broadcast) {
     const auto options = std::make_shared<gloo::BroadcastOptions>(context);
     options->setOutput(bytes, workload.bytes());
-    options->setRoot(0);
+    options->setRoot(workload.root);
     return [options] { gloo::broadcast(*options); };
   }
   auto* given = static_cast<uint8_t*>(const_cast<void*>(in));
@@ -67,7 +71,7 @@ Call prepareCopy(const Context& context, const Workload& workload, const void* i
     const auto options = std::make_shared<gloo::GatherOptions>(context);
     options->setInput(static_cast<uint8_t*>(workload.ownBlock<void>(given)), workload.blockBytes());
     options->setOutput(bytes, workload.bytes());
-    options->setRoot(0);
+    options->setRoot(workload.root);
     return [options] { gloo::gather(*options); };
   }
   if (workload.collective == Collective::scatter) {
@@ -78,7 +82,7 @@ Call prepareCopy(const Context& context, const Workload& workload, const void* i
     }
     options->setInputs(blocks, workload.blockBytes());
     options->setOutput(static_cast<uint8_t*>(workload.ownBlock(out)), workload.blockBytes());
-    options->setRoot(0);
+    options->setRoot(workload.root);
     return [options] { gloo::scatter(*options); };
   }
   const auto options = std::make_shared<gloo::AllgatherOptions>(context);
@@ -105,7 +109,7 @@ Call prepare(const std::string& name, const Context& context, const Workload& wo
              const void* in, void* out) {
   if (workload.collective == Collective::reduce) {
     const auto options = reducing<T, gloo::ReduceOptions>(context, workload, in, out);
-    options->setRoot(0);
+    options->setRoot(workload.root);
     return [options] { gloo::reduce(*options); };
   }
   // Like PyTorch, a reduce-scatter takes its block from a whole allreduce.
@@ -138,38 +142,42 @@ Call prepare(const std::string& name, const Context& context, const Workload& wo
   return {};
 }
 
-}  // namespace
-
-std::vector<std::string> glooPeerNames() {
-  return {"gloo",
-          "gloo-bcube",
-          "gloo-ring",
-          "gloo-ring-chunked",
-          "gloo-halving-doubling",
-          "gloo-bcube-class"};
+Prepare preparerOn(const std::string& name, const Context& context) {
+  return [=](const Workload& workload, const void* in, void* out) {
+    if (workload.variable || (workload.collective != Collective::allreduce && name != "gloo")) {
+      return Call();
+    }
+    if (!workload.reduces()) {
+      return prepareCopy(context, workload, in, out);
+    }
+    return withType(workload.partType(), [&]<typename T>(T /*tag*/) -> Call {
+      if constexpr (!std::is_arithmetic_v<T> && !std::is_same_v<T, allfold::float16>) {
+        return {};
+      } else {
+        using Stored = std::conditional_t<std::is_arithmetic_v<T>, T, gloo::float16>;
+        return workload.count == 0 || !workload.isClassic()
+                   ? Call()
+                   : prepare<Stored>(name, context, workload, in, out);
+      }
+    });
+  };
 }
 
+}  // namespace
+
 Contender makeGlooPeer(const std::string& name, World& world) {
-  return {
-      name,
-      [name, context = world.connectGloo()](const Workload& workload, const void* in, void* out) {
-        if (workload.variable || (workload.collective != Collective::allreduce && name != "gloo")) {
-          return Call();
-        }
-        if (!workload.reduces()) {
-          return prepareCopy(context, workload, in, out);
-        }
-        return withType(workload.partType(), [&]<typename T>(T /*tag*/) -> Call {
-          if constexpr (!std::is_arithmetic_v<T> && !std::is_same_v<T, allfold::float16>) {
-            return {};
-          } else {
-            using Stored = std::conditional_t<std::is_arithmetic_v<T>, T, gloo::float16>;
-            return workload.count == 0 || !workload.isClassic()
-                       ? Call()
-                       : prepare<Stored>(name, context, workload, in, out);
-          }
-        });
-      }};
+  // Gloo's I/O thread spins while the caller holds a connection's lock. If it has preempted the
+  // caller, that wastes a time slice, which makes small calls ten times slower on busy cores.
+  const WithoutPreemption patient;
+  const Context asLaunched = world.connectGloo();
+  const Unbound unbound;  // For the second context's I/O thread.
+  return {.name = name,
+          .prepare = preparerOn(name, asLaunched),
+          .prepareUnbound = preparerOn(name, world.connectGloo()),
+          .version = fmt::format("Gloo {}.{}.{}", GLOO_VERSION_MAJOR, GLOO_VERSION_MINOR,
+                                 GLOO_VERSION_PATCH),
+          .settings = {"TCP", "I/O thread under SCHED_BATCH",
+                       "bound as the ranks are or unbound, whichever is faster"}};
 }
 
 }  // namespace bench

@@ -34,9 +34,27 @@ bool isRight(const Settings& settings, const Row& row) {
   return right;
 }
 
+/// Each has a collective and a root.
+std::vector<std::pair<Collective, int>> tablesOf(const Settings& settings, int ranks) {
+  std::vector<std::pair<Collective, int>> tables;
+  for (const Collective collective : settings.collectives) {
+    for (int root = 0; root < ranks; ++root) {
+      if (hasRoot(collective) ? settings.root == Settings::kEveryRoot || settings.root == root
+                              : root == 0) {
+        tables.emplace_back(collective, root);
+      }
+    }
+  }
+  return tables;
+}
+
 /// Whether all of allfold's results were right.
 bool runAll(const Settings& settings) {
   World world(settings);
+  if (settings.root >= world.size()) {
+    throw std::runtime_error("--root is " + std::to_string(settings.root) +
+                             ", but there are only " + std::to_string(world.size()) + " ranks");
+  }
   const std::string gpus = settings.device ? gpu::select(world.rank()) : unusedGpus();
   allfold::Communicator comm = world.connect();
   std::vector<Contender> peers(settings.peers.size());
@@ -54,14 +72,14 @@ bool runAll(const Settings& settings) {
   }
   std::optional<Report> report;
   if (world.rank() == 0) {
-    report.emplace(settings, world.size(), comm.describe() + ", " + gpus);
+    report.emplace(settings, peers, world.size(), comm.describe() + ", " + gpus);
   }
   bool right = true;
-  for (const Collective collective : settings.collectives) {
+  for (const auto& [collective, root] : tablesOf(settings, world.size())) {
     const bool sized = collective != Collective::barrier;
     for (const size_t size : sized ? settings.sizes : std::vector<size_t>{0}) {
       for (const allfold::Reduction& reduction : settings.reductions) {
-        const Row row = race(settings, comm, peers, collective, reduction, size);
+        const Row row = race(settings, comm, peers, collective, reduction, size, root);
         right = right && isRight(settings, row);
         if (report) {
           report->add(row);

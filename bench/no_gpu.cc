@@ -6,7 +6,8 @@ namespace bench::gpu {
 namespace {
 
 [[noreturn]] void refuse() {
-  throw std::runtime_error("cannot use a GPU: this build has no CUDA");
+  throw std::runtime_error(
+      "cannot use a GPU: this build has no CUDA; configure it with -DALLFOLD_BENCH_CUDA=ON");
 }
 
 }  // namespace

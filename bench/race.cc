@@ -6,6 +6,7 @@
 #include <array>
 #include <chrono>
 
+#include "binding.h"
 #include "buffers.h"
 
 namespace bench {
@@ -19,8 +20,10 @@ struct Entry {
   Workload workload;
   std::span<const std::byte> input;
   Buffers buffers;
-  Call call;
+  Call call{};
   Promise promise = Promise::anyOrder;
+  const Contender* peer = nullptr;
+  bool unbound = false;
   std::vector<double> times{};
 
   void restore() const { buffers.writeInput(input); }
@@ -34,7 +37,7 @@ class Race {
         calls_(settings.device ? gpu::on(comm) : static_cast<allfold::Collectives&>(comm)),
         peers_(peers) {}
 
-  Row run(Collective collective, const allfold::Reduction& reduction, size_t size) {
+  Row run(Collective collective, const allfold::Reduction& reduction, size_t size, int root) {
     const size_t wanted = size / reduction.elementSize();
     const size_t rowCount = std::min(settings_.viewRow, wanted);
     Workload workload{reduction, wanted, collective, comm_.rank(), comm_.size()};
@@ -42,6 +45,7 @@ class Race {
     const size_t unit = std::max<size_t>(inBlocks ? comm_.size() : rowCount, 1);
     workload.count = wanted / unit * unit;
     workload.variable = inBlocks && settings_.variable;
+    workload.root = root;
     Workload plain = workload;
     plain.reduction = {allfold::DataType::float32, allfold::Op::sum};
     plain.count = workload.bytes() / sizeof(float) / (inBlocks ? unit : 1) * (inBlocks ? unit : 1);
@@ -75,20 +79,44 @@ class Race {
     for (const Contender& peer : peers_) {
       const Workload& its = peer.baseline ? plain : workload;
       const Buffers buffers{host, device.get(), gap, its.bytes(), its.bytes(), 0};
-      entries.push_back({its, peer.baseline ? plainInput : input, buffers,
-                         throughHost(peer.prepare(its, host, host + gap), buffers), peer.promise});
+      addPeer(entries, peer, {its, peer.baseline ? plainInput : input, buffers});
     }
     takeTurns(entries);
-
-    Row row{workload, finish(entries.front()), {}, choice_};
-    for (Entry& entry : std::span(entries).subspan(1)) {
-      row.peers.push_back(entry.call ? std::optional(finish(entry)) : std::nullopt);
-    }
+    Row row = finishAll(entries);
     comm_.barrier();  // A peer's buffers must outlive its last messages.
     return row;
   }
 
  private:
+  /// Adds `entry` with the peer's call, once for each binding in which the peer has one.
+  static void addPeer(std::vector<Entry>& entries, const Contender& peer, Entry entry) {
+    const Buffers& buffers = entry.buffers;
+    entry.promise = peer.promise;
+    entry.peer = &peer;
+    for (const bool unbound : {false, true}) {
+      const Prepare& prepareCall = unbound ? peer.prepareUnbound : peer.prepare;
+      if (const Call call =
+              prepareCall ? prepareCall(entry.workload, buffers.host, buffers.host + buffers.gap)
+                          : Call()) {
+        entry.call = throughHost(call, buffers);
+        entry.unbound = unbound;
+        entries.push_back(entry);
+      }
+    }
+  }
+
+  /// The first entry is allfold's. Of a peer's entries, the fastest counts.
+  Row finishAll(std::span<Entry> entries) {
+    Row row{entries.front().workload, finish(entries.front()), {}, choice_};
+    row.peers.resize(peers_.size());
+    for (Entry& entry : entries.subspan(1)) {
+      const Measurement measured = finish(entry);
+      auto& best = row.peers[static_cast<size_t>(entry.peer - peers_.data())];
+      best = best && best->microseconds <= measured.microseconds ? *best : measured;
+    }
+    return row;
+  }
+
   std::vector<std::byte> inputFor(const Workload& workload) const {
     std::vector<std::byte> input(workload.bytes());
     workload.fill(input.data(), comm_.rank());
@@ -97,7 +125,7 @@ class Race {
 
   /// The peers cannot reach a GPU, so there they pay for copies to pinned memory and back.
   static Call throughHost(Call call, const Buffers& buffers) {
-    if (!call || buffers.device == nullptr) {
+    if (buffers.device == nullptr) {
       return call;
     }
     return [call, buffers] {
@@ -136,19 +164,22 @@ class Race {
     };
     for (int turn = 0; wanted(turn); ++turn) {
       for (Entry& entry : entries) {
-        if (entry.call) {
-          for (int i = 0; turn == 0 && i < settings_.warmups; ++i) {
-            entry.restore();
-            entry.call();
-          }
-          double time = timeCalls(entry, calls).count();
-          if (&entry == entries.data()) {
-            choice_ = comm_.describeLastCall();
-          }
-          comm_.allreduce(&time, &time, 1, allfold::Op::max);
-          entry.times.push_back(time / calls);
-          spent += time;
+        std::optional<Unbound> unbound;
+        if (entry.unbound) {
+          unbound.emplace();
         }
+        // After another contender's long turn, MPI's first call would pay for its housekeeping.
+        for (int i = 0; i < (turn == 0 ? settings_.warmups : std::min(settings_.warmups, 2)); ++i) {
+          entry.restore();
+          entry.call();
+        }
+        double time = timeCalls(entry, calls).count();
+        if (&entry == entries.data()) {
+          choice_ = comm_.describeLastCall();
+        }
+        comm_.allreduce(&time, &time, 1, allfold::Op::max);
+        entry.times.push_back(time / calls);
+        spent += time;
       }
     }
   }
@@ -181,7 +212,7 @@ class Race {
 
   Measurement finish(Entry& entry) {
     std::ranges::sort(entry.times);
-    Measurement measurement{entry.times[entry.times.size() / 2], {}};
+    Measurement measurement{entry.times[entry.times.size() / 2], {}, entry.unbound};
     if (settings_.check) {
       entry.buffers.spoilOutput();
       entry.restore();
@@ -204,8 +235,8 @@ class Race {
 }  // namespace
 
 Row race(const Settings& settings, allfold::Communicator& comm, std::span<const Contender> peers,
-         Collective collective, const allfold::Reduction& reduction, size_t size) {
-  return Race(settings, comm, peers).run(collective, reduction, size);
+         Collective collective, const allfold::Reduction& reduction, size_t size, int root) {
+  return Race(settings, comm, peers).run(collective, reduction, size, root);
 }
 
 }  // namespace bench

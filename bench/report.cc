@@ -1,6 +1,7 @@
 #include "report.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <cmath>
@@ -30,16 +31,26 @@ nlohmann::ordered_json toJson(const Measurement& measurement) {
 
 }  // namespace
 
-Report::Report(const Settings& settings, int ranks, std::string setup)
-    : settings_(settings), ranks_(ranks), setup_(std::move(setup)), json_(settings.jsonPath) {
+Report::Report(const Settings& settings, std::span<const Contender> peers, int ranks,
+               std::string setup)
+    : settings_(settings),
+      peers_(peers),
+      ranks_(ranks),
+      setup_(std::move(setup)),
+      json_(settings.jsonPath) {
   std::cout << fmt::format(
       "# allfold-bench: {}\n# {}, {} buffers{}; the median of turns, each timed on the slowest "
-      "rank\n#\n",
+      "rank\n",
       setup_, settings.outOfPlace ? "out of place" : "in place",
       std::string(settings.viewRow > 0 ? "strided " : "") + (settings.device          ? "GPU"
                                                              : settings.sharedBuffers ? "shared"
                                                                                       : "ordinary"),
       settings.rewrite ? ", input rewritten" : "");
+  for (const Contender& peer : peers) {
+    std::cout << fmt::format("# {}: {}{}{}\n", peer.name, peer.version,
+                             peer.settings.empty() ? "" : "; ", fmt::join(peer.settings, "; "));
+  }
+  std::cout << "#\n";
   constexpr const char* kHeading = "#{:>11}{:>12} {:>13} {:>11}{:>12}{:>8}{:>8}{:>7}";
   std::string names =
       fmt::format(kHeading, "size", "count", "type", "redop", "time", "algbw", "busbw", "#wrong");
@@ -62,8 +73,10 @@ double Report::busBandwidth(const Row& row) const {
 
 void Report::add(const Row& row) {
   const Workload& workload = row.workload;
-  if (rows_.empty() || rows_.back().workload.collective != workload.collective) {
-    std::cout << "# " << workload.collectiveName() << '\n';
+  if (rows_.empty() || rows_.back().workload.collective != workload.collective ||
+      rows_.back().workload.root != workload.root) {
+    std::cout << "# " << workload.collectiveName()
+              << (hasRoot(workload.collective) ? fmt::format(", root {}\n", workload.root) : "\n");
   }
   rows_.push_back(row);
   std::cout << fmt::format("{:>12}{:>12} {:>13} {:>11}{:>12.2f}{:>8.2f}{:>8.2f}{:>7}",
@@ -134,7 +147,12 @@ void Report::writeJson(const std::string& link) {
                                  {"shared_buffers", settings_.sharedBuffers},
                                  {"device", settings_.device},
                                  {"view_row", settings_.viewRow},
-                                 {"rewrite", settings_.rewrite}};
+                                 {"rewrite", settings_.rewrite},
+                                 {"version", ALLFOLD_VERSION},
+                                 {"peers", nlohmann::json::object()}};
+  for (const Contender& peer : peers_) {
+    results["peers"][peer.name] = {{"version", peer.version}, {"settings", peer.settings}};
+  }
   for (const Row& row : rows_) {
     nlohmann::ordered_json entry{{"collective", row.workload.collectiveName()},
                                  {"size", row.workload.bytes()},
@@ -144,12 +162,16 @@ void Report::writeJson(const std::string& link) {
                                  {"algbw", algorithmBandwidth(row)},
                                  {"busbw", busBandwidth(row)},
                                  {"choice", row.choice}};
+    if (hasRoot(row.workload.collective)) {
+      entry["root"] = row.workload.root;
+    }
     entry.update(toJson(row.own));
     entry["peers"] = nlohmann::json::object();
     for (size_t i = 0; i < row.peers.size(); ++i) {
       if (const auto& peer = row.peers[i]) {
         auto& result = entry["peers"][settings_.peers[i]] = toJson(*peer);
         result["speedup"] = peer->microseconds / row.own.microseconds;
+        result["unbound"] = peer->unbound;
       }
     }
     results["rows"].push_back(entry);

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "contenders.h"
 #include "json_file.h"
 #include "settings.h"
 #include "workload.h"
@@ -14,6 +16,7 @@ namespace bench {
 struct Measurement {
   double microseconds = 0;
   std::optional<uint64_t> wrong;  // Over all ranks, if checked.
+  bool unbound = false;
 };
 
 struct Row {
@@ -26,7 +29,7 @@ struct Row {
 class Report {
  public:
   /// Prints the heading.
-  Report(const Settings& settings, int ranks, std::string setup);
+  Report(const Settings& settings, std::span<const Contender> peers, int ranks, std::string setup);
 
   void add(const Row& row);
 
@@ -38,6 +41,7 @@ class Report {
   void writeJson(const std::string& link);
 
   const Settings& settings_;
+  std::span<const Contender> peers_;
   int ranks_;
   std::string setup_;
   JsonFile json_;

@@ -68,6 +68,17 @@ CLI::Validator wholeNumber(int least, int most) {
           range};
 }
 
+CLI::Validator rootOrAll() {
+  return {[](std::string& text) {
+            if (squeezed(text) != "all") {
+              return wholeNumber(0, allfold::Communicator::kMaxRanks - 1)(text);
+            }
+            text = std::to_string(Settings::kEveryRoot);
+            return std::string();
+          },
+          "RANK"};
+}
+
 // CLI11 takes one for 0, false or the default, and it is mostly a shell variable that is not set.
 void refuseEmptyValues(CLI::App& app) {
   for (CLI::Option* option : app.get_options()) {
@@ -185,6 +196,35 @@ std::vector<size_t> sweep(size_t first, size_t last, size_t factor, size_t step)
   return sizes;
 }
 
+void chooseContenders(Settings& settings, const std::string& engine,
+                      std::vector<std::string> peers) {
+  const bool hasMpi = settings.storePath.empty();
+  settings.overGloo = engine == "gloo" || !hasMpi;
+  if (settings.overGloo && !kHasGloo) {
+    throw CLI::ValidationError("--engine or --store", "this build has no Gloo");
+  }
+  if (hasMpi && !kHasMpi) {
+    throw CLI::ValidationError("--store", "this build has no MPI, so it needs one");
+  }
+  if (peers.empty()) {
+    peers = {hasMpi ? "mpi" : "none", kHasGloo ? "gloo" : "none"};
+  }
+  for (const std::string& peer : peers) {
+    std::string name = squeezed(peer);
+    std::ranges::replace(name, '_', '-');
+    if (name == "none") {
+      continue;
+    }
+    if (!isPeerName(name)) {
+      throw CLI::ValidationError("--peers", "'" + peer + "' is not one of: " + peerNames());
+    }
+    settings.peers.push_back(name);
+  }
+  if (!hasMpi && (engine == "mpi" || std::ranges::count(settings.peers, "mpi") > 0)) {
+    throw CLI::ValidationError("--store", "it runs without MPI, which is then no engine or peer");
+  }
+}
+
 }  // namespace
 
 Settings parseSettings(CLI::App& app, int argc, char** argv) {
@@ -199,6 +239,7 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
   std::vector<std::string> peers;
   std::vector<std::string> libraries;
   std::string engine;
+  int gpus = 1;
 
   auto* from =
       app.add_option("-b,--minbytes", first, "Smallest size (8)")->transform(sizeInBytes());
@@ -229,11 +270,17 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
   app.add_option("-w,--warmup_iters", settings.warmups, "Calls before the first turn (5)")
       ->transform(wholeNumber(0, 1'000'000'000));
   app.add_option("-c,--check", settings.check, "1 checks every contender's result, 0 none (1)");
+  app.add_option("-r,--root", settings.root,
+                 "The root of the collectives that have one, or all (0)")
+      ->transform(rootOrAll());
+  app.add_option("-g,--ngpus", gpus, "GPUs for each rank, as in nccl-tests. It must be 1");
   app.add_option("--turns", settings.turns, "Turns per contender (7, or more within 0.5 s)")
       ->transform(wholeNumber(1, 1'000'000));
   app.add_option("-p,--peers", peers, "What to compare with (mpi,gloo): " + peerNames())
       ->delimiter(',');
-  app.add_flag("--rewrite", settings.rewrite, "Write the input afresh before every call");
+  app.add_flag(
+      "--rewrite,!--no-rewrite", settings.rewrite,
+      "Write the input afresh before every call, or time a loop on the same buffer (rewrite)");
   app.add_flag("--busy", settings.busy, "Run a busy thread beside each rank, as a data loader is");
   app.add_option("--skew", settings.skew,
                  "Microseconds by which the last rank is late for each call; they are not counted")
@@ -272,25 +319,10 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
                       std::back_inserter(settings.collectives));
   }
   checkCombination(settings);
-  const bool hasMpi = settings.storePath.empty();
-  settings.overGloo = engine == "gloo" || !hasMpi;
-  if (peers.empty()) {
-    peers = hasMpi ? std::vector<std::string>{"mpi", "gloo"} : std::vector<std::string>{"gloo"};
+  if (gpus != 1) {
+    throw CLI::ValidationError("--ngpus", "a rank uses one GPU at most; start a rank for each");
   }
-  for (const std::string& peer : peers) {
-    std::string name = squeezed(peer);
-    std::ranges::replace(name, '_', '-');
-    if (name == "none") {
-      continue;
-    }
-    if (!isPeerName(name)) {
-      throw CLI::ValidationError("--peers", "'" + peer + "' is not one of: " + peerNames());
-    }
-    settings.peers.push_back(name);
-  }
-  if (!hasMpi && (engine == "mpi" || std::ranges::count(settings.peers, "mpi") > 0)) {
-    throw CLI::ValidationError("--store", "it runs without MPI, which is then no engine or peer");
-  }
+  chooseContenders(settings, engine, peers);
   return settings;
 }
 

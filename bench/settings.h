@@ -13,7 +13,13 @@
 
 namespace bench {
 
+// The engines that this build has.
+inline constexpr bool kHasMpi = ALLFOLD_BENCH_MPI != 0;
+inline constexpr bool kHasGloo = ALLFOLD_BENCH_GLOO != 0;
+
 struct Settings {
+  static constexpr int kEveryRoot = -1;
+
   std::vector<Collective> collectives;
   std::vector<size_t> sizes;  // In bytes.
   std::vector<allfold::Reduction> reductions;
@@ -22,10 +28,11 @@ struct Settings {
   int warmups = 5;
   int turns = 0;  // 0 chooses by time.
   int skew = 0;   // In microseconds.
+  int root = 0;
   bool busy = false;
   bool variable = false;
   bool check = true;
-  bool rewrite = false;
+  bool rewrite = true;
   bool outOfPlace = false;
   bool sharedBuffers = false;
   bool device = false;

@@ -110,10 +110,10 @@ size_t countMiscopied(const Workload& workload, const std::byte* result) {
   };
   const allfold::Slice own = workload.block(workload.rank);
   if (!workload.hasBlocks()) {
-    compare(0, 0, {0, workload.count});
+    compare(workload.root, 0, {0, workload.count});
   } else if (workload.collective == Collective::scatter) {
-    compare(0, own.offset, own);
-  } else if (workload.collective != Collective::gather || workload.rank == 0) {
+    compare(workload.root, own.offset, own);
+  } else if (workload.collective != Collective::gather || workload.rank == workload.root) {
     Workload giver = workload;
     for (giver.rank = 0; giver.rank < workload.ranks; ++giver.rank) {
       const int sent = workload.collective == Collective::alltoall ? workload.rank : giver.rank;
@@ -175,9 +175,9 @@ size_t Workload::countWrong(const void* result, int sources, Promise promise) co
   }
   const bool scatters = collective == Collective::reduceScatter;
   const size_t first = scatters ? block(rank).offset : 0;
-  const size_t end = scatters                                        ? first + block(rank).count
-                     : collective == Collective::reduce && rank != 0 ? 0
-                                                                     : count;
+  const size_t end = scatters                                           ? first + block(rank).count
+                     : collective == Collective::reduce && rank != root ? 0
+                                                                        : count;
   const Op op = reduction.op().value_or(Op::sum);
   const bool compressed = promise == Promise::compressed && canBeCompressed(*this);
   const Workload period{reduction, std::min(count, kPeriod)};
@@ -194,7 +194,7 @@ size_t Workload::countWrong(const void* result, int sources, Promise promise) co
         period.fill(input.data(), static_cast<int>(pointers.size()));
         pointers.push_back(input.data());
       }
-      allfold::fold(expected.data(), pointers, period.count, reduction);
+      allfold::fold(static_cast<void*>(expected.data()), pointers, period.count, reduction);
     }
     const size_t parts = reduction.elementSize() / sizeof(T);
     size_t wrong = 0;

@@ -27,6 +27,11 @@ inline constexpr std::array<std::string_view, 9> kCollectiveNames{
     "allreduce", "reduce-scatter", "allgather", "reduce", "broadcast",
     "alltoall",  "gather",         "scatter",   "barrier"};
 
+constexpr bool hasRoot(Collective collective) {
+  return collective == Collective::reduce || collective == Collective::broadcast ||
+         collective == Collective::gather || collective == Collective::scatter;
+}
+
 /// What a contender says of its results.
 enum class Promise : uint8_t {
   anyOrder,
@@ -41,7 +46,7 @@ inline Promise promiseOf(const allfold::Communicator& comm) {
 }
 
 /// As in nccl-tests, the count is that of the larger buffer. A smaller one is this rank's block of
-/// a buffer as large. The root is rank 0.
+/// a buffer as large.
 struct Workload {
   allfold::Reduction reduction;
   size_t count;
@@ -49,6 +54,7 @@ struct Workload {
   int rank = 0;
   int ranks = 1;
   bool variable = false;  // Whether to use the form with a count for each rank.
+  int root = 0;
 
   size_t bytes() const { return count * reduction.elementSize(); }
   size_t blockCount() const { return count / static_cast<size_t>(ranks); }

@@ -1,11 +1,15 @@
 // The ranks of a run, started by mpirun or by hand.
 #pragma once
 
-#include <allfold/gloo.h>
+#include <allfold/communicator.h>
 
 #include <memory>
 
 #include "settings.h"
+
+namespace gloo {
+class Context;
+}  // namespace gloo
 
 namespace bench {
 
@@ -20,7 +24,7 @@ class World {
   int size() const { return size_; }
 
   /// A new context. Gloo tunes its sockets to what was sent before, so contenders must not share
-  /// one. Collective.
+  /// one. Collective, in a build with Gloo.
   std::shared_ptr<gloo::Context> connectGloo();
 
   /// Over the engine that the settings name. Collective.
@@ -30,7 +34,7 @@ class World {
   const Settings& settings_;
   int rank_ = 0;
   int size_ = 1;
-  int contexts_ = 0;
+  [[maybe_unused]] int contexts_ = 0;
 };
 
 /// What the launcher calls this process, before MPI can say.

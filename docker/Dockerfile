@@ -19,7 +19,7 @@ FROM ${TOOLKIT} AS toolkit
 
 FROM sources AS cuda-build
 COPY --from=toolkit /usr/local/cuda/ /usr/local/cuda/
-RUN cmake -B build -DCMAKE_CUDA_COMPILER=/usr/local/cuda/bin/nvcc \
+RUN cmake -B build -DCMAKE_CUDA_COMPILER=/usr/local/cuda/bin/nvcc -DALLFOLD_BENCH_CUDA=ON \
  && cmake --build build --parallel "$(nproc)" --target package
 
 FROM ${BASE} AS runtime

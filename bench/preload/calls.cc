@@ -1,9 +1,9 @@
 #include "calls.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <cstring>
-
-#define ON(side, name) ((side) == Side::mpi ? PMPI_##name : MPI_##name)
 
 namespace bench {
 namespace {
@@ -49,6 +49,12 @@ Workload workloadOf(const Function& function, size_t bytes) {
 }
 
 }  // namespace
+
+void* findInMpi(const char* symbol) {
+  Dl_info mpi{};
+  dladdr(dlsym(RTLD_DEFAULT, "PMPI_Type_size"), &mpi);  // The preload does not define this one.
+  return dlsym(dlopen(mpi.dli_fname, RTLD_LAZY | RTLD_NOLOAD), symbol);
+}
 
 std::span<const Function> functions() {
   return kFunctions;

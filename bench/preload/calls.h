@@ -11,8 +11,18 @@
 
 namespace bench {
 
-/// The MPI_ names reach the preload, and the PMPI_ names MPI.
 enum class Side : uint8_t { mpi, preload };
+
+/// The symbol in MPI's own library. The program's calls reach the preload under either name.
+void* findInMpi(const char* symbol);
+
+#define MPIS(name)                                                 \
+  [] {                                                             \
+    static void* const function = bench::findInMpi("PMPI_" #name); \
+    return reinterpret_cast<decltype(&PMPI_##name)>(function);     \
+  }()
+
+#define ON(side, name) ((side) == Side::mpi ? MPIS(name) : MPI_##name)
 
 struct Function {
   enum Form : uint8_t { plain, variable, nonblocking, maxloc, userOperation };

@@ -48,8 +48,8 @@ std::string sizeName(size_t bytes) {
 // A rank that slept in the first barrier is late out of it.
 template <typename Step>
 Microseconds timeTogether(Step step) {
-  PMPI_Barrier(MPI_COMM_WORLD);
-  PMPI_Barrier(MPI_COMM_WORLD);
+  MPIS(Barrier)(MPI_COMM_WORLD);
+  MPIS(Barrier)(MPI_COMM_WORLD);
   const auto start = Clock::now();
   step();
   return Clock::now() - start;
@@ -65,7 +65,7 @@ Comparison compare(int turns, Turn turn) {
     for (const int side : {index & 1, 1 - (index & 1)}) {
       both.at(side) = turn(static_cast<Side>(side)).count();
     }
-    PMPI_Allreduce(MPI_IN_PLACE, both.data(), 2, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    MPIS(Allreduce)(MPI_IN_PLACE, both.data(), 2, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
     if (index >= 0) {
       times[0].push_back(both[0]);
       times[1].push_back(both[1]);
@@ -87,9 +87,7 @@ class Bench {
   void lives() {
     std::vector<MPI_Comm> held;
     const auto hold = [&](Side /*side*/, MPI_Comm comm) { held.push_back(comm); };
-    const auto release = [](Side side, MPI_Comm comm) {
-      (side == Side::mpi ? PMPI_Comm_free : MPI_Comm_free)(&comm);
-    };
+    const auto release = [](Side side, MPI_Comm comm) { ON(side, Comm_free)(&comm); };
     livesTable("MPI_Comm_dup and 1 call, with none freed yet", 1, 15, hold);
     livesTable("MPI_Comm_dup and 10 calls, with none freed yet", 10, 15, hold);
     for (MPI_Comm comm : held) {
@@ -240,14 +238,14 @@ class Bench {
     T out{};
     T expected{};
     const Comparison found = compare(settings_.turns, [&](Side side) {
-      auto* allreduce = side == Side::mpi ? PMPI_Allreduce : MPI_Allreduce;
+      auto* allreduce = ON(side, Allreduce);
       return timeTogether([&] {
         for (int done = 0; done < 1000; ++done) {
           allreduce(&in, &out, 0, datatype, MPI_SUM, comm);
         }
       });
     });
-    PMPI_Allreduce(&in, &expected, 1, datatype, MPI_SUM, comm);
+    MPIS(Allreduce)(&in, &expected, 1, datatype, MPI_SUM, comm);
     MPI_Allreduce(&in, &out, 1, datatype, MPI_SUM, comm);
     allRight_ = allRight_ && out == expected;
     print("{:<21}{:>8.1f}{:>8.1f}\n", name, found.mpi, found.preload - found.mpi);
@@ -286,7 +284,7 @@ int run(int argc, char** argv) {
   MPI_Init_thread(nullptr, nullptr, level, &level);
   int size = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &size);
-  if (size < 2 || dlsym(RTLD_DEFAULT, "MPI_Allreduce") == dlsym(RTLD_DEFAULT, "PMPI_Allreduce")) {
+  if (size < 2 || dlsym(RTLD_DEFAULT, "MPI_Allreduce") == findInMpi("MPI_Allreduce")) {
     throw std::runtime_error("it takes at least 2 ranks, and the preload ahead of MPI");
   }
   MPI_Barrier(MPI_COMM_WORLD);  // Sets the world up.

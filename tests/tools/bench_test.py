@@ -11,6 +11,9 @@ RUN_RANKS = Path(__file__).parents[2] / "scripts" / "run-ranks"
 BENCH = os.environ["BENCH"]
 QUICK = ["--turns", "1", "-n", "1", "-w", "0"]
 
+# After a rank has failed, mpirun would take two seconds to end the others.
+os.environ["OMPI_MCA_odls_base_sigkill_timeout"] = "0"
+
 
 def run(*command):
     return subprocess.run(command, capture_output=True, text=True, check=False, timeout=200)
@@ -48,9 +51,29 @@ class Bench(unittest.TestCase):
                 self.assertAlmostEqual(peer["speedup"], peer["time_us"] / row["time_us"])
                 self.assertEqual(peer["wrong"], 0)
 
+    def test_says_how_the_peers_ran(self):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "results.json"
+            result = bench("--sizes", "8", "--json", path, variables=["OMPI_MCA_coll=^han"])
+            self.succeeds(result)
+            saved = json.loads(path.read_text())
+        self.assertTrue(saved["rewrite"])
+        self.assertEqual(len(saved["peers"]), 2)
+        for peer in saved["peers"].values():
+            self.assertRegex(peer["version"], r"\d")
+            for words in (peer["version"], *peer["settings"]):
+                self.assertIn(words, result.stdout)
+        self.assertIn("coll=^han", result.stdout)
+
+    def test_takes_the_root_and_gpu_flags_of_nccl_tests(self):
+        for root, count in ("2", 1), ("all", 3):
+            flags = ["--collective", "broadcast,reduce,gather,scatter", "--sizes", "40K"]
+            table = self.succeeds(bench(*flags, "-g", "1", "-r", root, ranks=3))
+            self.assertEqual([tuple(row[7::3]) for row in table], [("0", "0", "0")] * 4 * count)
+
     def test_checks_every_type_and_operation_in_every_mode(self):
         for mode in (
-            "--rewrite",
+            "--no-rewrite",
             "--out-of-place",
             "--shared-buffers",
             "--engine=gloo",
@@ -63,7 +86,7 @@ class Bench(unittest.TestCase):
                 self.assertEqual({row[7] for row in table}, {"0"})
 
     def test_checks_every_collective_of_every_contender(self):
-        for mode in ("--rewrite", "--out-of-place"):
+        for mode in ("--no-rewrite", "--out-of-place"):
             flags = ["--collective", "ALL", "--sizes", "100,40K", "-d", "float,int8", mode]
             table = self.succeeds(bench(*flags, ranks=3))
             self.assertEqual(len(table), 2 * (8 * 2 + 1))
@@ -128,6 +151,8 @@ class Bench(unittest.TestCase):
             (["--collective", "All Gather", "--view", "4"], "allreduce only"),
             (["--accuracy", "-d", "int32"], "floating"),
             (["-f", "1"], "--stepfactor"),
+            (["-g", "2"], "--ngpus"),
+            (["-r", "2"], "--root"),
             (["--sizes", "64T"], "do not fit in this machine's memory"),
             (["-n", "1.5"], "not a whole number"),
             (["-c", ""], "empty"),
