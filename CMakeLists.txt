@@ -9,9 +9,8 @@ include(CMakeDependentOption)
 cmake_dependent_option(ALLFOLD_FORTRAN "Build the Fortran module, if gfortran 12 or later is found"
                        ${PROJECT_IS_TOP_LEVEL} ALLFOLD_MPI OFF)
 cmake_dependent_option(ALLFOLD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL}
-                       "ALLFOLD_GLOO;ALLFOLD_MPI" OFF)
-cmake_dependent_option(ALLFOLD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL}
-                       "ALLFOLD_GLOO;ALLFOLD_MPI" OFF)
+                       "ALLFOLD_GLOO OR ALLFOLD_MPI" OFF)
+cmake_dependent_option(ALLFOLD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL} ALLFOLD_MPI OFF)
 option(ALLFOLD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(ALLFOLD_WERROR "Treat warnings as errors" OFF)
 set(ALLFOLD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
@@ -34,10 +33,18 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 set(cxx_options -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
                 -ffp-contract=off -fno-fast-math $<$<BOOL:${ALLFOLD_WERROR}>:-Werror>)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
+# New versions of Clang warn that GCC 12's own std::stable_partition calls a deprecated function.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-deprecated-declarations>)
 if(ALLFOLD_SANITIZE)
   add_compile_options(-fsanitize=${ALLFOLD_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${ALLFOLD_SANITIZE})
 endif()
+# Most of a small file's time goes to the standard library's headers, so a target's files are compiled
+# together. Their private names must therefore differ.
+option(ALLFOLD_UNITY_BUILD "Compile several files at a time, which halves a clean build" ON)
+set(CMAKE_UNITY_BUILD ${ALLFOLD_UNITY_BUILD})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 32)
+
 include(cmake/cuda.cmake)
 include(cmake/fortran.cmake)
 

@@ -1,6 +1,6 @@
 # What an installation has beside the libraries, and the .deb.
 install(DIRECTORY include/allfold TYPE INCLUDE)
-install(FILES LICENSE README.md DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/allfold)
+install(FILES CHANGELOG.md LICENSE README.md DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/allfold)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/allfold)
 
 include(CMakePackageConfigHelpers)

@@ -1,6 +1,10 @@
 set(names)
-foreach(source allreduce faster_gloo train custom/arg_max custom/batch_norm custom/in_gloo
-               custom/matrix_product custom/modular_sum custom/p_norm)
+set(sources allreduce train custom/arg_max custom/batch_norm custom/matrix_product custom/modular_sum
+            custom/p_norm)
+if(ALLFOLD_GLOO)
+  list(APPEND sources faster_gloo custom/in_gloo recover)
+endif()
+foreach(source IN LISTS sources)
   cmake_path(GET source FILENAME name)
   list(APPEND names ${name})
   add_executable(example_${name} ${source}.cc)
@@ -15,14 +19,14 @@ if(MPI_Fortran_HAVE_F08_MODULE)
   list(APPEND names from_fortran)
 endif()
 set(ALLFOLD_EXAMPLE_NAMES ${names} PARENT_SCOPE)
-target_link_libraries(example_faster_gloo PRIVATE allfold::gloo)
-target_link_libraries(example_in_gloo PRIVATE allfold::gloo)
+if(ALLFOLD_GLOO)
+  foreach(name faster_gloo in_gloo recover)
+    target_link_libraries(example_${name} PRIVATE allfold::gloo)
+  endforeach()
+endif()
 
 add_executable(example_conjugate_gradient conjugate_gradient.cc)
 target_link_libraries(example_conjugate_gradient PRIVATE allfold::mpi)
-
-add_executable(example_recover recover.cc)
-target_link_libraries(example_recover PRIVATE allfold::gloo)
 
 add_library(example_reducers MODULE custom/library.cc)
 target_link_libraries(example_reducers PRIVATE allfold::allfold)

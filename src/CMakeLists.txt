@@ -26,7 +26,7 @@ add_library(allfold_objects OBJECT
   schedule/radix.cc schedule/ring.cc schedule/spread.cc
   shm/attach.cc shm/cells.cc shm/descriptor_socket.cc shm/eager_ring.cc shm/host_group.cc
   shm/peer_buffers.cc shm/presence.cc shm/shared_memory.cc shm/single_copy.cc
-  progress/peer_monitor.cc progress/queue.cc
+  progress/culprit.cc progress/peer_monitor.cc progress/queue.cc
   net/compressed_step.cc net/executor.cc net/handshake.cc net/host_memory.cc net/link_probe.cc
   device/calls.cc device/peer_memory.cc device/probe.cc device/staging.cc
   comm/allocate.cc comm/async.cc comm/communicator.cc comm/engine.cc comm/exact.cc
@@ -47,8 +47,7 @@ check_cxx_compiler_flag(-mavx512fp16 ALLFOLD_COMPILER_HAS_AVX512FP16)
 if(ALLFOLD_COMPILER_HAS_AVX512FP16)
   target_sources(allfold_objects PRIVATE reduce/native_float16.cc)
   set_source_files_properties(reduce/native_float16.cc PROPERTIES COMPILE_OPTIONS -mavx512fp16)
-  set_source_files_properties(reduce/dispatch.cc PROPERTIES
-                              COMPILE_DEFINITIONS ALLFOLD_NATIVE_FLOAT16)
+  target_compile_definitions(allfold_objects PRIVATE ALLFOLD_NATIVE_FLOAT16)
 endif()
 
 # Adds the shared library `target`, known to users as allfold::<name>.
@@ -89,7 +88,7 @@ target_include_directories(allfold PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 if(ALLFOLD_GLOO)
   allfold_library(allfold_gloo gloo
     gloo/connect.cc gloo/copy_context.cc gloo/drop_in.cc gloo/io_thread.cc gloo/pair_transport.cc
-    gloo/peer_watch.cc gloo/staged_transport.cc gloo/sync_transport.cc)
+    gloo/peer_watch.cc gloo/staged_transport.cc gloo/sync_transport.cc gloo/tcp_members.cc)
   target_link_libraries(allfold_gloo PUBLIC allfold gloo)
   target_compile_options(allfold_gloo PRIVATE -idirafter${CMAKE_CURRENT_SOURCE_DIR}/gloo/stand_in)
 endif()

@@ -14,12 +14,15 @@ function(allfold_test name)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${test_ENVIRONMENT}" SKIP_RETURN_CODE 77
                                           TIMEOUT 600)
   if(test_FULL)
-    set_tests_properties(${name} PROPERTIES LABELS full TIMEOUT 3600)
+    set_tests_properties(${name} PROPERTIES LABELS full TIMEOUT 1800)
   endif()
   if(test_PROCESSORS)
     set_tests_properties(${name} PROPERTIES PROCESSORS ${test_PROCESSORS})
   endif()
 endfunction()
+
+# Only the reference above has loops that need to be fast. GoogleTest's macros take long to optimise.
+add_compile_options($<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)
 
 # In a folder of its own, where nothing finds it unasked.
 add_library(fake_cuda_driver SHARED support/fake_cuda_driver.cc)
@@ -65,6 +68,8 @@ target_link_libraries(scalar_exports PRIVATE allfold::allfold)
 allfold_test(scalar ENVIRONMENT EXPORTS=$<TARGET_FILE:scalar_exports>
              COMMAND ${ALLFOLD_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/tools/scalar_test.py)
 
+allfold_test(refusals COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tools/refusals_test.sh ${CMAKE_CXX_COMPILER})
+
 set(run_ranks ${PROJECT_SOURCE_DIR}/scripts/run-ranks)
 add_library(allfold_world STATIC ranks/world.cc)
 target_link_libraries(allfold_world PUBLIC allfold::allfold allfold_test_support)
@@ -72,7 +77,8 @@ add_library(allfold_rank_tests OBJECT
   ranks/agreement_test.cc ranks/allocation_test.cc ranks/allreduce_test.cc ranks/async_test.cc
   ranks/blocks_test.cc ranks/exact_test.cc ranks/shards_test.cc ranks/split_test.cc ranks/threads_test.cc
   ranks/collectives_test.cc ranks/custom_test.cc ranks/faults_test.cc ranks/resources_test.cc
-  ranks/compression_test.cc ranks/link_test.cc ranks/views_test.cc support/allocations.cc)
+  ranks/compression_test.cc ranks/link_test.cc ranks/machine_test.cc ranks/types_test.cc
+  ranks/views_test.cc support/allocations.cc)
 target_link_libraries(allfold_rank_tests PUBLIC allfold_world PRIVATE allfold_private)
 
 # Runs an engine's suite on a layout of scripts/run-ranks.
@@ -106,17 +112,17 @@ if(ALLFOLD_GLOO)
 
   add_executable(gloo_tests ranks/gloo_test.cc)
   target_link_libraries(gloo_tests PRIVATE allfold_rank_tests allfold_gloo_world)
-  foreach(layout 1 2 3 4 6 3+2)
+  foreach(layout 1 3)
     allfold_ranks_test(gloo gloo ${layout})
   endforeach()
-  foreach(layout 5 7 8 9 2+2 1+1+1)
+  foreach(layout 2 4 5 6 7 8 9 2+2 3+2 1+1+1)
     allfold_ranks_test(gloo gloo ${layout} FULL)
   endforeach()
   allfold_ranks_test(gloo.bound_buffers gloo 2 ENVIRONMENT ALLFOLD_GLOO_SYNC=0)
   foreach(layout 5 2+2)
     allfold_ranks_test(gloo.bound_buffers gloo ${layout} FULL ENVIRONMENT ALLFOLD_GLOO_SYNC=0)
   endforeach()
-  allfold_ranks_test(gloo.allocations gloo 2 FILTER Allocations.*)
+  allfold_ranks_test(gloo.allocations gloo 2 FULL FILTER Allocations.*)
   allfold_ranks_test(gloo.bound_buffers.allocations gloo 2 FULL FILTER Allocations.*
                      ENVIRONMENT ALLFOLD_GLOO_SYNC=0)
   allfold_ranks_test(gloo.huge gloo 2 FULL FILTER Full*)
@@ -129,23 +135,25 @@ if(ALLFOLD_GLOO)
     allfold_test(jobs.${name} PROCESSORS 2 COMMAND job_tests --gtest_filter=${suite}.*)
   endforeach()
   set_tests_properties(jobs.containers PROPERTIES SKIP_REGULAR_EXPRESSION "not allow namespaces")
-  allfold_test(jobs.long FULL PROCESSORS 2 COMMAND job_tests --gtest_filter=Full*)
+  allfold_test(jobs.faults FULL PROCESSORS 2 COMMAND job_tests --gtest_filter=FullDeaths.*:FullStops.*:FullSetUp.*)
+  allfold_test(jobs.long FULL PROCESSORS 2 COMMAND job_tests --gtest_filter=Full*-FullDeaths.*:FullStops.*:FullSetUp.*)
 endif()
 
 if(ALLFOLD_MPI AND ALLFOLD_GLOO)
   add_executable(mpi_tests ranks/mpi_main.cc ranks/mpi_test.cc)
   target_link_libraries(mpi_tests PRIVATE allfold_rank_tests allfold::mpi gloo)
   target_include_directories(mpi_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
-  foreach(layout 1 2 3 2+2)
+  foreach(layout 1 3 2+2)
     allfold_ranks_test(mpi mpi ${layout})
   endforeach()
-  foreach(layout 4 6 9 1+1+1 1+3)
+  foreach(layout 2 4 6 9 1+1+1 1+3)
     allfold_ranks_test(mpi mpi ${layout} FULL)
   endforeach()
   allfold_ranks_test(mpi.tcp mpi 2 ENVIRONMENT OMPI_MCA_btl=tcp,self)
   allfold_ranks_test(mpi.threads mpi 3 FILTER Async* ENVIRONMENT MPI_THREADS=1)
   allfold_ranks_test(mpi.link mpi 2 FILTER ApartLink.*)
-  allfold_ranks_test(mpi.allocations mpi 3 FILTER Allocations*)
+  allfold_ranks_test(mpi.allocations mpi 2 FILTER Allocations*)
+  allfold_ranks_test(mpi.allocations mpi 3 FULL FILTER Allocations*)
   foreach(layout 8 64 192)
     allfold_ranks_test(mpi.scale mpi ${layout} FULL FILTER Resources.EveryCollective*)
   endforeach()
@@ -154,7 +162,7 @@ endif()
 
 if(ALLFOLD_EXAMPLES)
   set(run_example ${CMAKE_CURRENT_SOURCE_DIR}/tools/run_example.sh)
-  foreach(example IN LISTS ALLFOLD_EXAMPLE_NAMES ITEMS recover)
+  foreach(example IN LISTS ALLFOLD_EXAMPLE_NAMES)
     allfold_test(example.${example} PROCESSORS 2
                  COMMAND ${run_example} $<TARGET_FILE:example_${example}>)
   endforeach()
@@ -163,13 +171,15 @@ if(ALLFOLD_EXAMPLES)
                        $<TARGET_FILE:example_conjugate_gradient>)
 endif()
 
-if(ALLFOLD_BENCH AND ALLFOLD_EXAMPLES)
+if(ALLFOLD_BENCH AND ALLFOLD_EXAMPLES AND ALLFOLD_GLOO)
   add_library(spoil_results MODULE tools/spoil_results.cc)
   target_link_libraries(spoil_results PRIVATE MPI::MPI_CXX)
   allfold_test(bench PROCESSORS 2
                ENVIRONMENT BENCH=$<TARGET_FILE:allfold-bench> SPOILER=$<TARGET_FILE:spoil_results>
                            REDUCERS=$<TARGET_FILE:example_reducers>
                COMMAND ${ALLFOLD_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/tools/bench_test.py)
+endif()
+if(TARGET allfold-microbench)
   allfold_test(microbench COMMAND ${run_ranks} --mpi 1 $<TARGET_FILE:allfold-microbench>
                                   "--benchmark_filter=/8KiB|fold8.*/4096KiB|divmod|exact.*/32KiB")
   set_tests_properties(microbench PROPERTIES FAIL_REGULAR_EXPRESSION "is wrong|results differ")
@@ -182,7 +192,7 @@ endif()
 if(ALLFOLD_GLOO AND ALLFOLD_MPI)
   add_subdirectory(docs)
 endif()
-if(ALLFOLD_BENCH)
+if(ALLFOLD_GLOO AND ALLFOLD_MPI AND ALLFOLD_BENCH)
   add_subdirectory(packages)
   add_subdirectory(release)
 endif()
@@ -193,9 +203,13 @@ foreach(preset asan tsan clang)
                COMMAND ${CMAKE_COMMAND} -E chdir ${PROJECT_SOURCE_DIR}
                        sh -c "scripts/setup clang-16 && cmake --workflow --preset ${preset}")
 endforeach()
+foreach(variant analyser separate engines compilers)
+  allfold_test(build.${variant} FULL PROCESSORS 2
+               COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/builds/${variant}.sh)
+endforeach()
 allfold_test(build.arm FULL PROCESSORS 2 COMMAND ${PROJECT_SOURCE_DIR}/scripts/test-arm)
 allfold_test(build.mpis FULL PROCESSORS 2 COMMAND ${PROJECT_SOURCE_DIR}/scripts/test-mpis)
 allfold_test(build.toolkits FULL PROCESSORS 2 COMMAND ${PROJECT_SOURCE_DIR}/scripts/test-toolkits)
 allfold_test(build.python FULL PROCESSORS 2 COMMAND ${PROJECT_SOURCE_DIR}/scripts/test-python --full)
-allfold_test(build.python.oldest FULL PROCESSORS 2
+allfold_test(build.python_oldest FULL PROCESSORS 2
              COMMAND ${PROJECT_SOURCE_DIR}/scripts/test-python --oldest)

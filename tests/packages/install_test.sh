@@ -37,7 +37,7 @@ if links liballfold.so 'gloo|mpi|cuda' || links liballfold_mpi.so gloo || links 
 fi
 for library in "$lib"/liballfold*.so; do
   readelf --dynamic "$library" | grep -E 'SONAME.*\.so\.[0-9]+\.[0-9]+\]'
-  if nm --dynamic --defined-only --demangle "$library" | grep -Ev ' (allfold::|(__)?allfold_|MPI_|mpi_)'; then
+  if nm --dynamic --defined-only --demangle "$library" | grep -Ev ' (allfold::|(__)?allfold_|P?MPI_)'; then
     fail "$library exports names that are not its own"
   fi
 done
