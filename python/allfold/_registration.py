@@ -40,7 +40,7 @@ def connect_gloo(
     store: Store, rank: int, global_ranks: list[int], name: Any, timeout: timedelta
 ) -> ProcessGroupGloo:
     """The extension calls this for each set of ranks that it connects."""
-    options = ProcessGroupGloo._Options()
+    options = ProcessGroupGloo._Options()  # type: ignore[attr-defined]
     options._devices = _devices()
     options._threads = 2 * len(options._devices)
     options._timeout = timeout

@@ -12,7 +12,7 @@ BENCH = os.environ["BENCH"]
 QUICK = ["--turns", "1", "-n", "1", "-w", "0"]
 
 # After a rank has failed, mpirun would take two seconds to end the others.
-os.environ["OMPI_MCA_odls_base_sigkill_timeout"] = "0"
+os.environ.update(OMPI_MCA_odls_base_sigkill_timeout="0")
 
 
 def run(*command):
