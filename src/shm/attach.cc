@@ -74,7 +74,16 @@ void attach(Attachment& result, Transport& network, const WaitPolicy& policy,
                    return processes[other].probe(processes[rank]);
                  })};
   });
-  const std::vector<Outcome> outcomes = gatherFromAll(network, policy, own);
+  std::vector<Outcome> outcomes;
+  try {
+    outcomes = gatherFromAll(network, policy, own);
+  } catch (...) {
+    // Other members may have finished. They would take this rank for dead when its lock goes.
+    if (result.memory) {
+      hostPartOf(result.memory->data(), 0).board.markFailed(network.culpritOf(currentError()));
+    }
+    throw;
+  }
 
   bool allRead = true;
   for (size_t part = 0; part < proposed.size(); ++part) {

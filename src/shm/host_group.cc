@@ -121,10 +121,7 @@ void HostGroup::populateRing() const {
 }
 
 void HostGroup::markFailed(int rank) const noexcept {
-  uint32_t none = 0;  // The first failure is the cause of the rest.
-  // Release: see gone().
-  board().failedRank.compare_exchange_strong(none, static_cast<uint32_t>(rank) + 1,
-                                             std::memory_order_release, std::memory_order_relaxed);
+  board().markFailed(rank);
   wake();
 }
 

@@ -85,6 +85,14 @@ struct alignas(kApart) Board {
   std::atomic<uint32_t> doorbell;    // The futex that sleepers wait on.
   std::atomic<uint32_t> failedRank;  // Plus one.
   std::atomic<bool> hasFastStringStores;
+
+  /// Only the first failure counts, since it is the cause of the rest.
+  void markFailed(int rank) noexcept {
+    uint32_t none = 0;
+    // Release: see HostGroup::gone().
+    failedRank.compare_exchange_strong(none, static_cast<uint32_t>(rank) + 1,
+                                       std::memory_order_release, std::memory_order_relaxed);
+  }
 };
 
 enum Departure : uint8_t { kPresent, kDestroyed, kDied };
