@@ -20,14 +20,14 @@ add_library(allfold_objects OBJECT
   reduce/registry.cc reduce/steps.cc reduce/stream.cc reduce/type_conflict.cc
   view/fold.cc view/layout.cc view/overlap.cc
   call/call.cc call/checker.cc call/counts.cc call/signature.cc
-  topology/rendezvous.cc
+  context/rendezvous.cc
   schedule/algorithms.cc schedule/compressed.cc schedule/cost.cc schedule/hierarchical.cc
   schedule/lower.cc schedule/pairwise.cc schedule/planner.cc schedule/program_cache.cc
   schedule/radix.cc schedule/ring.cc schedule/spread.cc
   shm/attach.cc shm/cells.cc shm/descriptor_socket.cc shm/eager_ring.cc shm/host_group.cc
   shm/peer_buffers.cc shm/presence.cc shm/shared_memory.cc shm/single_copy.cc
   progress/culprit.cc progress/peer_monitor.cc progress/queue.cc
-  net/compressed_step.cc net/executor.cc net/handshake.cc net/host_memory.cc net/link_probe.cc
+  run/compressed_step.cc run/executor.cc run/handshake.cc run/host_memory.cc run/link_probe.cc
   device/calls.cc device/peer_memory.cc device/probe.cc device/staging.cc
   comm/allocate.cc comm/async.cc comm/communicator.cc comm/engine.cc comm/exact.cc
   comm/membership.cc comm/router.cc comm/shard_fold.cc comm/shard_sum.cc comm/split.cc)

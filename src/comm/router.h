@@ -5,10 +5,10 @@
 #include <string>
 
 #include "comm/membership.h"
-#include "net/executor.h"
-#include "net/handshake.h"
-#include "net/host_memory.h"
-#include "net/link_probe.h"
+#include "run/executor.h"
+#include "run/handshake.h"
+#include "run/host_memory.h"
+#include "run/link_probe.h"
 #include "schedule/planner.h"
 
 namespace allfold::detail {

@@ -10,7 +10,7 @@
 
 #include "device/buffers.h"
 #include "device/staging.h"
-#include "net/executor.h"
+#include "run/executor.h"
 
 namespace allfold::detail {
 

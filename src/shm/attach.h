@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "context/rendezvous.h"
 #include "shm/distributor.h"
 #include "shm/presence.h"
 #include "shm/single_copy.h"
-#include "topology/rendezvous.h"
 
 namespace allfold::detail {
 

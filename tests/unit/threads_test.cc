@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/thread_pool.h"
-#include "topology/rendezvous.h"
+#include "context/rendezvous.h"
 
 namespace allfold::test {
 namespace {

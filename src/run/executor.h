@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "base/transport.h"
-#include "net/memory_space.h"
+#include "run/memory_space.h"
 #include "shm/peer_buffers.h"
 #include "shm/store_choice.h"
 

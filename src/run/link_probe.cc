@@ -1,4 +1,4 @@
-#include "net/link_probe.h"
+#include "run/link_probe.h"
 
 #include <map>
 #include <mutex>

@@ -1,7 +1,7 @@
 // A step that reads or writes compressed values.
 #pragma once
 
-#include "net/memory_space.h"
+#include "run/memory_space.h"
 
 namespace allfold::detail {
 

@@ -1,4 +1,4 @@
-#include "net/executor.h"
+#include "run/executor.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,8 +1,8 @@
-#include "net/host_memory.h"
+#include "run/host_memory.h"
 
 #include <algorithm>
 
-#include "net/compressed_step.h"
+#include "run/compressed_step.h"
 #include "shm/store_choice.h"
 
 namespace allfold::detail {

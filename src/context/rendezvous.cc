@@ -1,4 +1,4 @@
-#include "topology/rendezvous.h"
+#include "context/rendezvous.h"
 
 #include <allfold/communicator.h>
 

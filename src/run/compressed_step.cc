@@ -1,4 +1,4 @@
-#include "net/compressed_step.h"
+#include "run/compressed_step.h"
 
 namespace allfold::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "net/handshake.h"
+#include "run/handshake.h"
 
 #include <algorithm>
 

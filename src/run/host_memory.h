@@ -2,7 +2,7 @@
 
 #include "base/scratch.h"
 #include "base/thread_pool.h"
-#include "net/memory_space.h"
+#include "run/memory_space.h"
 
 namespace allfold::detail {
 
