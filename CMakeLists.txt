@@ -50,6 +50,8 @@ include(cmake/fortran.cmake)
 
 find_package(Threads REQUIRED)
 find_package(hwy 1.0.3 CONFIG REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET GLOBAL hwloc>=2.3)
 if(ALLFOLD_GLOO)
   find_package(Gloo CONFIG REQUIRED)
 endif()

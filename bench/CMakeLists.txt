@@ -45,6 +45,11 @@ endif()
 add_executable(allfold-shard-bench shards.cc)
 target_link_libraries(allfold-shard-bench PRIVATE allfold::mpi fmt::fmt)
 
+if(ALLFOLD_GLOO)
+  add_executable(allfold-set-up-bench set_up.cc)
+  target_link_libraries(allfold-set-up-bench PRIVATE allfold::gloo MPI::MPI_CXX fmt::fmt)
+endif()
+
 add_subdirectory(preload)
 
 find_package(benchmark CONFIG QUIET)

@@ -82,7 +82,7 @@ endif()
 find_package(Gloo CONFIG QUIET)
 if(Gloo_FOUND)
   file(GLOB adapter CONFIGURE_DEPENDS ../src/gloo/*.cc)
-  list(FILTER adapter EXCLUDE REGEX drop_in)
+  list(FILTER adapter EXCLUDE REGEX "(callers_context|connect|drop_in|io_thread|peer_watch|staged_transport)[.]cc")
   add_library(allfold_own_gloo MODULE own_gloo/connect.cc ${adapter})
   # A command of its own, for clang-tidy.
   set_source_files_properties(own_gloo/connect.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -100,6 +100,11 @@ else()
 endif()
 
 install(DIRECTORY ../include/allfold DESTINATION allfold/include COMPONENT python)
+
+pkg_get_variable(hwloc_folder hwloc libdir)
+file(REAL_PATH ${hwloc_folder}/libhwloc.so hwloc_file)
+string(REGEX MATCH "libhwloc[.]so[.][0-9]+" hwloc_soname ${hwloc_file})
+install(FILES ${hwloc_file} RENAME ${hwloc_soname} DESTINATION allfold/lib COMPONENT python)
 
 find_package(hwy CONFIG REQUIRED)
 get_target_property(hwy_type hwy::hwy TYPE)

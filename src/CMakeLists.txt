@@ -13,25 +13,29 @@ target_include_directories(allfold_private INTERFACE ${PROJECT_SOURCE_DIR}/inclu
 add_library(allfold_objects OBJECT
   reduce/kernels.cc
   base/backoff.cc base/buffer_checks.cc base/device_pointer.cc base/errors.cc base/fork.cc
-  base/libraries.cc base/limits.cc base/link.cc base/mapping.cc base/settings.cc base/text.cc
-  base/thread_pool.cc base/types.cc
+  base/libraries.cc base/limits.cc base/link.cc base/mapping.cc base/network.cc base/settings.cc
+  base/text.cc base/thread_pool.cc base/types.cc
   reduce/codecs.cc reduce/composed.cc reduce/copy.cc reduce/dispatch.cc reduce/exact_arrays.cc
   reduce/exact_kernels.cc reduce/exact_sum.cc reduce/float8.cc reduce/reduce.cc reduce/reducer.cc
   reduce/registry.cc reduce/steps.cc reduce/stream.cc reduce/type_conflict.cc
   view/fold.cc view/layout.cc view/overlap.cc
   call/call.cc call/checker.cc call/counts.cc call/signature.cc
-  context/rendezvous.cc
+  topology/host_tree.cc
   schedule/algorithms.cc schedule/compressed.cc schedule/cost.cc schedule/hierarchical.cc
-  schedule/lower.cc schedule/pairwise.cc schedule/planner.cc schedule/program_cache.cc
-  schedule/radix.cc schedule/ring.cc schedule/spread.cc
-  shm/attach.cc shm/cells.cc shm/descriptor_socket.cc shm/eager_ring.cc shm/host_group.cc
-  shm/peer_buffers.cc shm/presence.cc shm/shared_memory.cc shm/single_copy.cc
-  progress/culprit.cc progress/peer_monitor.cc progress/queue.cc
-  run/compressed_step.cc run/executor.cc run/handshake.cc run/host_memory.cc run/link_probe.cc
+  schedule/host_levels.cc schedule/lower.cc schedule/pairwise.cc schedule/planner.cc
+  schedule/program_cache.cc schedule/radix.cc schedule/ring.cc schedule/spread.cc
+  shm/arena.cc shm/arena_file.cc shm/descriptor_socket.cc shm/host_group.cc shm/mailbox.cc
+  shm/peer_buffers.cc shm/shared_memory.cc shm/single_copy.cc shm/staging.cc
+  context/connections.cc context/context.cc context/cores.cc context/rank_map.cc
+  context/rendezvous.cc context/roster.cc
+  progress/culprit.cc progress/peer_monitor.cc progress/queue.cc progress/workers.cc
+  run/compressed_step.cc run/executor.cc run/handshake.cc run/host_handshake.cc run/host_memory.cc
+  run/link_probe.cc
   device/calls.cc device/peer_memory.cc device/probe.cc device/staging.cc
   comm/allocate.cc comm/async.cc comm/communicator.cc comm/engine.cc comm/exact.cc
-  comm/membership.cc comm/router.cc comm/shard_fold.cc comm/shard_sum.cc comm/split.cc)
-target_link_libraries(allfold_objects PUBLIC allfold_private hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
+  comm/new_team.cc comm/router.cc comm/set_up.cc comm/shard_fold.cc comm/shard_sum.cc comm/split.cc)
+target_link_libraries(allfold_objects PUBLIC allfold_private hwy::hwy PkgConfig::hwloc Threads::Threads
+                                             ${CMAKE_DL_LIBS})
 # -O3 only makes the kernels longer.
 set_source_files_properties(reduce/kernels.cc PROPERTIES COMPILE_OPTIONS
                             "$<$<CONFIG:Release>:-O2;-falign-loops=32>")
@@ -87,15 +91,16 @@ target_include_directories(allfold PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 
 if(ALLFOLD_GLOO)
   allfold_library(allfold_gloo gloo
-    gloo/connect.cc gloo/copy_context.cc gloo/drop_in.cc gloo/io_thread.cc gloo/pair_transport.cc
-    gloo/peer_watch.cc gloo/staged_transport.cc gloo/sync_transport.cc gloo/tcp_members.cc)
+    gloo/callers_context.cc gloo/connect.cc gloo/connection.cc gloo/drop_in.cc gloo/io_thread.cc
+    gloo/notices.cc gloo/pair_transport.cc gloo/peer_watch.cc gloo/staged_transport.cc
+    gloo/sync_transport.cc gloo/tcp_members.cc)
   target_link_libraries(allfold_gloo PUBLIC allfold gloo)
   target_compile_options(allfold_gloo PRIVATE -idirafter${CMAKE_CURRENT_SOURCE_DIR}/gloo/stand_in)
 endif()
 
 if(ALLFOLD_MPI)
   allfold_library(allfold_mpi mpi
-    mpi/connect.cc mpi/fibers.cc mpi/ops.cc mpi/private_comm.cc mpi/transport.cc)
+    mpi/channel.cc mpi/connect.cc mpi/fibers.cc mpi/network.cc mpi/ops.cc mpi/transport.cc)
   target_link_libraries(allfold_mpi PUBLIC allfold MPI::MPI_CXX)
   add_subdirectory(preload)
   add_subdirectory(c)

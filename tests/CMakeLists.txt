@@ -38,7 +38,7 @@ add_executable(unit_tests
   unit/late_driver_test.cc unit/planner_test.cc unit/queue_test.cc unit/reduce_test.cc
   unit/settings_test.cc unit/shards_test.cc unit/stores_test.cc unit/threads_test.cc
   unit/view_test.cc
-  verifier/schedules_test.cc verifier/verifier.cc verifier/verifier_test.cc)
+  verifier/levels_test.cc verifier/schedules_test.cc verifier/verifier.cc verifier/verifier_test.cc)
 target_link_libraries(unit_tests PRIVATE allfold_objects allfold_test_support GTest::gtest_main)
 target_compile_definitions(unit_tests PRIVATE ALLFOLD_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            FAKE_DRIVER="$<TARGET_FILE:fake_cuda_driver>"
@@ -127,10 +127,11 @@ if(ALLFOLD_GLOO)
                      ENVIRONMENT ALLFOLD_GLOO_SYNC=0)
   allfold_ranks_test(gloo.huge gloo 2 FULL FILTER Full*)
 
-  add_executable(job_tests jobs/containers_test.cc jobs/deaths_test.cc jobs/job.cc jobs/mixer.cc
-                           jobs/random_test.cc jobs/set_up_test.cc support/allocations.cc)
+  add_executable(job_tests jobs/connections_test.cc jobs/containers_test.cc jobs/deaths_test.cc
+                           jobs/job.cc jobs/levels_test.cc jobs/mixer.cc jobs/random_test.cc
+                           jobs/set_up_test.cc support/allocations.cc)
   target_link_libraries(job_tests PRIVATE allfold::gloo allfold_test_support GTest::gtest_main)
-  foreach(suite Deaths Stops Aborts Limits Containers Random Threads SetUp)
+  foreach(suite Deaths Stops Aborts Limits Containers Random Threads SetUp Connections Levels)
     string(TOLOWER ${suite} name)
     allfold_test(jobs.${name} PROCESSORS 2 COMMAND job_tests --gtest_filter=${suite}.*)
   endforeach()

@@ -17,12 +17,13 @@ using Microseconds = std::chrono::duration<double, std::micro>;
 
 constexpr size_t kKiB = 1024;
 constexpr size_t kMiB = 1024 * kKiB;
+constexpr int kRequests = 4000;
 
 struct Settings {
   int turns = 41;
   std::vector<size_t> sizes{8, 128, kKiB, 16 * kKiB, 256 * kKiB, 4 * kMiB, 32 * kMiB};
   std::vector<std::string> functions;
-  std::vector<std::string> tables{"lives", "calls", "loops", "passed"};
+  std::vector<std::string> tables{"lives", "communicators", "requests", "calls", "loops", "passed"};
   bool inPlace = false;
   bool times = false;
   bool threads = false;
@@ -83,17 +84,58 @@ class Bench {
 
   bool allRight() const { return allRight_; }
 
-  /// It must come first, so that no communicator inherits a set-up before it is meant to.
   void lives() {
-    std::vector<MPI_Comm> held;
-    const auto hold = [&](Side /*side*/, MPI_Comm comm) { held.push_back(comm); };
-    const auto release = [](Side side, MPI_Comm comm) { ON(side, Comm_free)(&comm); };
-    livesTable("MPI_Comm_dup and 1 call, with none freed yet", 1, 15, hold);
-    livesTable("MPI_Comm_dup and 10 calls, with none freed yet", 10, 15, hold);
-    for (MPI_Comm comm : held) {
-      release(Side::preload, comm);
+    livesTable("MPI_Comm_dup, 1 call and MPI_Comm_free", 1);
+    livesTable("MPI_Comm_dup, 10 calls and MPI_Comm_free", 10);
+  }
+
+  void communicators() {
+    const auto isAllreduce = [](const Function& function) {
+      return function.collective == Collective::allreduce && function.form == Function::plain;
+    };
+    // The world takes MPI's side.
+    const auto beside = [&](MpiCall& call, const auto& other) {
+      return compare(10 * settings_.turns, [&](Side side) {
+        return other([&](MPI_Comm comm) {
+          call.rewriteInput();
+          return timeTogether(
+              [&] { call.run(Side::preload, side == Side::mpi ? MPI_COMM_WORLD : comm); });
+        });
+      });
+    };
+    table("the first call on a duplicate, over the same call on the world", sizesTo(256 * kKiB),
+          isAllreduce, [&](MpiCall& call, size_t /*bytes*/) {
+            return beside(call, [](const auto& time) {
+              MPI_Comm comm = MPI_COMM_NULL;
+              MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+              const Microseconds taken = time(comm);
+              MPI_Comm_free(&comm);
+              return taken;
+            });
+          });
+    std::array<MPI_Comm, 200> live{};
+    for (MPI_Comm& comm : live) {
+      MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+      MPI_Barrier(comm);
     }
-    livesTable("a loop of MPI_Comm_dup, 1 call and MPI_Comm_free", 1, settings_.turns, release);
+    table("a call on the 200th live duplicate, over the same call on the world",
+          sizesTo(256 * kKiB), isAllreduce, [&](MpiCall& call, size_t /*bytes*/) {
+            check(call, live.back());
+            return beside(call, [&](const auto& time) { return time(live.back()); });
+          });
+    for (MPI_Comm& comm : live) {
+      MPI_Comm_free(&comm);
+    }
+  }
+
+  void requests() {
+    print(
+        "\n# starting {} requests, and MPI_Waitany until all have ended, "
+        "ms\n{:<36}{:>8}{:>8}{:>9}\n",
+        kRequests, "", "MPI", "preload", "speed-up");
+    waitForAny("messages", 0);
+    waitForAny("messages, and 2 MPI_Iallreduce", 2);
+    waitForAny("MPI_Iallreduce", kRequests);
   }
 
   void calls() {
@@ -208,28 +250,64 @@ class Bench {
     print("geometric mean: {:.2f}\n", std::exp(logSum / std::max(rows, 1)));
   }
 
-  template <typename End>
-  void livesTable(const char* title, int calls, int turns, End end) {
+  void livesTable(const char* title, int calls) {
     const auto wanted = [](const Function& function) {
       return function.form != Function::variable;
     };
     const size_t limit = 4 * kMiB / static_cast<size_t>(calls);
-    table(title, sizesTo(limit), wanted, [&](MpiCall& call, size_t /*bytes*/) {
+    table(title, sizesTo(limit), wanted, [&](MpiCall& call, size_t bytes) {
       const auto live = [&](Side side, auto step) {
         MPI_Comm comm = MPI_COMM_NULL;
-        MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+        ON(side, Comm_dup)(MPI_COMM_WORLD, &comm);
         for (int done = 0; done < calls; ++done) {
           step(comm);
         }
-        end(side, comm);
+        ON(side, Comm_free)(&comm);
       };
-      const Comparison found = compare(std::min(turns, settings_.turns), [&](Side side) {
+      const int lives = bytes <= 16 * kKiB ? 10 : 1;
+      const Comparison found = compare(settings_.turns, [&](Side side) {
         call.rewriteInput();
-        return timeTogether([&] { live(side, [&](MPI_Comm comm) { call.run(side, comm); }); });
+        const Microseconds total = timeTogether([&] {
+          for (int done = 0; done < lives; ++done) {
+            live(side, [&](MPI_Comm comm) { call.run(side, comm); });
+          }
+        });
+        return total / lives;
       });
       live(Side::preload, [&](MPI_Comm comm) { check(call, comm); });
       return found;
     });
+  }
+
+  // The other requests are messages round a ring. The reductions come last, and so end last.
+  void waitForAny(const char* name, int reductions) {
+    int size = 0;
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    const int messages = kRequests - reductions;
+    const Comparison found = compare((settings_.turns + 3) / 4, [&](Side side) {
+      std::vector<MPI_Request> requests(kRequests);
+      std::vector<int> values(kRequests, 1);
+      const Microseconds taken = timeTogether([&] {
+        for (int at = 0; at < messages; at += 2) {
+          values[at] = 0;
+          MPI_Irecv(&values[at], 1, MPI_INT, (rank_ + 1) % size, 0, MPI_COMM_WORLD, &requests[at]);
+          MPI_Isend(&values[at + 1], 1, MPI_INT, (rank_ + size - 1) % size, 0, MPI_COMM_WORLD,
+                    &requests[at + 1]);
+        }
+        for (int at = messages; at < kRequests; ++at) {
+          ON(side, Iallreduce)(MPI_IN_PLACE, &values[at], 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD,
+                               &requests[at]);
+        }
+        for (int left = kRequests, index = 0; left > 0; --left) {
+          ON(side, Waitany)(kRequests, requests.data(), &index, MPI_STATUS_IGNORE);
+        }
+      });
+      allRight_ = allRight_ && std::ranges::count(values, 1) == messages &&
+                  std::ranges::count(values, size) == reductions;
+      return taken;
+    });
+    print("{:<36}{:>8.2f}{:>8.2f}{:>9.2f}\n", name, found.mpi / 1000, found.preload / 1000,
+          found.speedUp);
   }
 
   // With no element MPI does next to nothing, so neither waits nor noise hide the cost.
@@ -287,9 +365,10 @@ int run(int argc, char** argv) {
   if (size < 2 || dlsym(RTLD_DEFAULT, "MPI_Allreduce") == findInMpi("MPI_Allreduce")) {
     throw std::runtime_error("it takes at least 2 ranks, and the preload ahead of MPI");
   }
-  MPI_Barrier(MPI_COMM_WORLD);  // Sets the world up.
   Bench bench(settings);
   for (const auto& [name, table] : {std::pair("lives", &Bench::lives),
+                                    {"communicators", &Bench::communicators},
+                                    {"requests", &Bench::requests},
                                     {"calls", &Bench::calls},
                                     {"loops", &Bench::loops},
                                     {"passed", &Bench::passed}}) {

@@ -30,12 +30,7 @@ namespace detail {
 
 class Job;
 class StreamMark;
-class Transport;
 struct Adapter;
-struct Settings;
-
-/// Makes a connected transport, and fills in the default timeout. Collective.
-using Connector = std::function<std::unique_ptr<Transport>(Settings& settings)>;
 
 enum class Collective : uint8_t {
   allreduce,
@@ -52,6 +47,13 @@ enum class Collective : uint8_t {
   alltoallv,
   split,
   shardSum,
+};
+
+/// Whom a rank of a small call on one host waits for, and when. It is the same on all ranks.
+enum class Waiting : uint8_t {
+  forAll,
+  forGivers,  ///< A rank that gets nothing runs ahead, as in MPI.
+  later,      ///< For all, but a rank may start further calls first.
 };
 
 /// For the forms with a count for each rank: those of the input's blocks, and of the output's.
@@ -78,8 +80,9 @@ struct Arguments {
   const char* localError = nullptr;  // An adapter's reason to refuse the call.
   const Shape* inShape = nullptr;    // Both or neither. With them, `count` is not used.
   const Shape* outShape = nullptr;
-  const Counts* counts = nullptr;     // With them, `count` is not used.
-  bool validateOnly = false;          // Only checks that the ranks agree.
+  const Counts* counts = nullptr;  // With them, `count` is not used.
+  bool validateOnly = false;       // Only checks that the ranks agree.
+  Waiting waiting = Waiting::forAll;
   const StreamMark* after = nullptr;  // Set if the buffers are on a GPU.
 };
 
@@ -574,7 +577,7 @@ class ALLFOLD_API Communicator : public Collectives {
  private:
   friend struct detail::Adapter;
 
-  Communicator(const detail::Connector& connect, const Options& options);
+  explicit Communicator(State* state) : Collectives(state) {}
 };
 
 }  // namespace allfold

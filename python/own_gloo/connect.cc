@@ -3,13 +3,11 @@
 
 #include <cstdlib>
 #include <future>
-#include <numeric>
 
 #include "../src/own_gloo.h"
 #include "base/errors.h"
 #include "base/signals.h"
 #include "gloo/pairs.h"
-#include "gloo/subgroup_context.h"
 
 namespace allfold::pytorch {
 namespace {
@@ -59,30 +57,30 @@ size_t onAllRanks(const OwnGlooSetup& setup, Step step) {
 }
 
 std::unique_ptr<detail::Transport> connect(const OwnGlooSetup& setup) {
-  std::vector<int> members(setup.size);
-  std::iota(members.begin(), members.end(), 0);
-  std::shared_ptr<detail::SubgroupContext> context;
-  const auto listen = [&] {
-    detail::checkDescriptors(2 * setup.size + 2);
-    context = std::make_shared<detail::SubgroupContext>(
-        makeDevice(), setup.size, members, setup.rank, std::min(setup.timeout, kLongestConnect));
-    return size_t{1};
-  };
-  if (onAllRanks(setup, listen) == 0) {
-    return nullptr;
-  }
-  context->exchangeAddresses(setup.alltoall);
+  detail::GlooDevice device;
   const size_t pieceBytes = onAllRanks(setup, [&] {
-    context->connect();
-    return detail::prepareSockets(*context);
+    detail::checkDescriptors(2);
+    device = makeDevice();
+    return detail::measureSyncPiece(device);
   });
   std::unique_ptr<detail::Transport> transport;
+  std::vector<detail::PeerAddress> own;
+  const auto listen = [&] {
+    transport = detail::makeSyncTransport(device, setup.rank, setup.size, pieceBytes);
+    transport->setTimeout(std::min(setup.timeout, kLongestConnect));
+    own = detail::listenFor(*transport, setup.firstPeers, true);
+    return size_t{1};
+  };
+  if (pieceBytes == 0 || onAllRanks(setup, listen) == 0) {
+    return nullptr;
+  }
+  const auto theirs = detail::swapAddresses(own, setup.exchange).value_or(own);
   const auto start = [&] {
-    transport = detail::makeSyncTransport(context, pieceBytes);
+    transport->connect(theirs, {});
     transport->setTimeout(setup.timeout);
     return size_t{1};
   };
-  return pieceBytes > 0 && onAllRanks(setup, start) > 0 ? std::move(transport) : nullptr;
+  return onAllRanks(setup, start) > 0 ? std::move(transport) : nullptr;
 }
 
 }  // namespace

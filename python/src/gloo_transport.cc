@@ -201,7 +201,7 @@ class GlooTransport final : public TorchTransport {
 
   // Gloo delivers a message only once its receive is posted, so only ranks that have both timed out
   // hear from each other.
-  bool announceTimeout() noexcept override {
+  void announceTimeout() noexcept override {
     for (int peer = 0; peer < size(); ++peer) {
       if (peer != rank()) {
         CloseNotice& notice = notices_[static_cast<size_t>(peer)];
@@ -212,8 +212,9 @@ class GlooTransport final : public TorchTransport {
         });
       }
     }
-    return true;
   }
+
+  bool watches(int /*peer*/) noexcept override { return true; }
 
   bool hasAnnouncedTimeout(int peer) noexcept override {
     return CloseNotice::read(notices_[static_cast<size_t>(peer)].timedOut) != kNotArrived;

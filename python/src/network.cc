@@ -5,7 +5,9 @@
 #include <cstdlib>
 #include <string>
 
+#include "comm/adapter.h"
 #include "own_gloo.h"
+#include "run/handshake.h"
 
 namespace allfold::pytorch {
 namespace {
@@ -30,7 +32,7 @@ ConnectOwnGloo loadOwnGloo(const detail::Settings& settings, std::string& obstac
 
 }  // namespace
 
-void Network::connectOwnGloo(Communicator& communicator, const detail::Settings& settings) {
+void GroupTransport::connectOwnGloo(Communicator& communicator, const detail::Settings& settings) {
   std::string obstacle;
   const OwnGlooSetup setup{
       .rank = rank(),
@@ -41,8 +43,12 @@ void Network::connectOwnGloo(Communicator& communicator, const detail::Settings&
             communicator.allreduce(&value, &value, 1, Op::min);
             return value;
           },
-      .alltoall = [&](const void* in, void* out,
-                      size_t bytes) { communicator.alltoall(in, out, bytes, DataType::uint8); },
+      .exchange = {rank(), size(),
+                   [&](void* all, size_t bytes) {
+                     const void* own = static_cast<std::byte*>(all) + rank() * bytes;
+                     communicator.allgather(own, all, bytes, DataType::uint8);
+                   }},
+      .firstPeers = detail::Handshake::peersOf(detail::Adapter::topologyOf(communicator), rank()),
       .noteObstacle = [&](std::string_view reason) { obstacle = reason; }};
   if (const ConnectOwnGloo connect = loadOwnGloo(settings, obstacle);
       setup.leastOfAll(connect != nullptr ? 1 : 0) == 1) {
@@ -55,21 +61,21 @@ void Network::connectOwnGloo(Communicator& communicator, const detail::Settings&
 }
 
 // A peer that fails says on torch's connections whom it blames.
-void Network::nap(detail::Nanoseconds limit) {
+void GroupTransport::nap(detail::Nanoseconds limit) {
   if (own_) {
     torchs_->progress();
   }
   current().nap(limit);
 }
 
-void Network::progress() {
+void GroupTransport::progress() {
   torchs_->progress();
   if (own_) {
     own_->progress();
   }
 }
 
-bool Network::abandon(int culprit) noexcept {
+bool GroupTransport::abandon(int culprit) noexcept {
   const bool quiet = torchs_->abandon(culprit);
   return own_ ? own_->abandon(culprit) : quiet;
 }

@@ -6,15 +6,15 @@
 
 #include <memory>
 
+#include "base/network.h"
 #include "base/settings.h"
-#include "base/transport.h"
 #include "gloo_transport.h"
 
 namespace allfold::pytorch {
 
-class Network final : public detail::Transport {
+class GroupTransport final : public detail::Transport {
  public:
-  explicit Network(std::unique_ptr<TorchTransport> torchs)
+  explicit GroupTransport(std::shared_ptr<TorchTransport> torchs)
       : Transport(torchs->rank(), torchs->size()), torchs_(std::move(torchs)) {}
 
   /// Collective, before any other thread knows `communicator`, which runs on this network.
@@ -24,18 +24,26 @@ class Network final : public detail::Transport {
 
   std::string_view name() const override { return current().name(); }
   bool buffersSends() const override { return current().buffersSends(); }
+  bool connectsOnDemand() const override { return current().connectsOnDemand(); }
+  std::string listen(int peer, bool watches) override { return current().listen(peer, watches); }
+  void connect(std::span<const detail::PeerAddress> peers,
+               const detail::WaitPolicy& policy) override {
+    current().connect(peers, policy);
+  }
   void post(std::span<const detail::Message> sends,
             std::span<const detail::Message> receives) override {
     current().post(sends, receives);
   }
   bool test() override { return current().test(); }
   int awaited() override { return current().awaited(); }
-  int firstLost() override { return current().firstLost(); }
+  int firstLost() override { return torchs_->firstLost(); }
+  int reportedCulprit() noexcept override { return current().reportedCulprit(); }
   void nap(detail::Nanoseconds limit) override;
   void progress() override;
   void setTimeout(std::chrono::milliseconds timeout) override { current().setTimeout(timeout); }
   void interrupt() noexcept override { current().interrupt(); }
-  bool announceTimeout() noexcept override { return torchs_->announceTimeout(); }
+  void announceTimeout() noexcept override { torchs_->announceTimeout(); }
+  bool watches(int peer) noexcept override { return torchs_->watches(peer); }
   bool hasAnnouncedTimeout(int peer) noexcept override {
     return torchs_->hasAnnouncedTimeout(peer);
   }
@@ -44,8 +52,28 @@ class Network final : public detail::Transport {
  private:
   Transport& current() const { return own_ ? *own_ : *torchs_; }
 
-  std::unique_ptr<TorchTransport> torchs_;
+  std::shared_ptr<TorchTransport> torchs_;
   std::unique_ptr<Transport> own_;
+};
+
+/// Every group has a set-up of its own, on torch's gloo backend, and one communicator.
+class GroupNetwork final : public detail::Network {
+ public:
+  explicit GroupNetwork(std::shared_ptr<TorchTransport> torchs)
+      : Network(torchs->rank(), torchs->size()), torchs_(std::move(torchs)) {}
+
+  void allgather(void* all, size_t bytes, const detail::WaitPolicy& policy) override {
+    detail::allgatherOver(*torchs_, all, bytes, policy);
+  }
+  void abandonSetUp(int culprit) noexcept override { torchs_->abandon(culprit); }
+
+  std::unique_ptr<detail::Transport> makeTransport(std::span<const detail::Card> /*members*/,
+                                                   int /*rank*/, bool /*spansHosts*/) override {
+    return std::make_unique<GroupTransport>(torchs_);
+  }
+
+ private:
+  std::shared_ptr<TorchTransport> torchs_;
 };
 
 }  // namespace allfold::pytorch

@@ -7,7 +7,7 @@
 #include <functional>
 #include <memory>
 
-#include "base/transport.h"
+#include "context/connections.h"
 
 namespace allfold::pytorch {
 
@@ -17,7 +17,8 @@ struct OwnGlooSetup {
   int size;
   std::chrono::milliseconds timeout;
   std::function<size_t(size_t)> leastOfAll;
-  std::function<void(const void* in, void* out, size_t bytes)> alltoall;
+  detail::AddressExchange exchange;
+  std::vector<int> firstPeers;  // Those that the handshake needs.
   std::function<void(std::string_view)> noteObstacle;
 };
 

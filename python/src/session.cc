@@ -57,23 +57,19 @@ GlooGroup withPatientThreads(const std::function<GlooGroup()>& connect) {
 std::shared_ptr<Session> Session::open(const std::function<GlooGroup()>& connect,
                                        Milliseconds timeout) {
   auto self = std::make_shared<Session>();
-  Network* network = nullptr;
   Communicator* communicator = nullptr;
-  detail::Settings chosen;
   const auto makeNetwork = [&](detail::Settings& settings) {
     self->storeTimeout(settings.timeout.value_or(timeout));
     self->watch_ = self->makeWatch(c10d::kUnsetTimeout);
     settings.timeout = self->watch_.timeout;
-    chosen = settings;
-    auto made = std::make_unique<Network>(makeGlooTransport(self->gloo_));
-    self->network_ = network = made.get();
-    return made;
+    return std::make_shared<GroupNetwork>(makeGlooTransport(self->gloo_));
   };
   try {
     self->sockets_ = borrowGlooConnections(timeout, [&] {
       self->gloo_ = withPatientThreads(connect);
       Communicator& made = self->communicator_.emplace(detail::Adapter::create(makeNetwork, {}));
       communicator = &made;
+      self->network_ = &dynamic_cast<GroupTransport&>(detail::Adapter::networkOf(made));
       self->failure_ = detail::Adapter::failureOf(made);
       detail::Adapter::setInterrupt(made, [raw = self.get()] { return raw->wasInterrupted(); });
       // Whether the kernels run is left until there is a CUDA tensor: asking starts the driver.
@@ -85,7 +81,7 @@ std::shared_ptr<Session> Session::open(const std::function<GlooGroup()>& connect
     });
     self->spansHosts_ = detail::Adapter::topologyOf(*communicator).hostCount() > 1;
     if (self->spansHosts_) {
-      network->connectOwnGloo(*communicator, chosen);
+      self->network_->connectOwnGloo(*communicator, detail::Adapter::settingsOf(*communicator));
     }
     self->description_ = communicator->describe();
   } catch (const Error& error) {

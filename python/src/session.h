@@ -132,7 +132,7 @@ class Session : public std::enable_shared_from_this<Session> {
   mutable std::mutex mutex_;  // Changing the following takes both this and a turn.
   GlooGroup gloo_;
   std::optional<Communicator> communicator_;
-  Network* network_ = nullptr;
+  GroupTransport* network_ = nullptr;
 };
 
 }  // namespace allfold::pytorch

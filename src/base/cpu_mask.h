@@ -30,6 +30,8 @@ class CpuMask {
 
   size_t count() const { return static_cast<size_t>(CPU_COUNT_S(kBytes, sets_.data())); }
 
+  bool has(int cpu) const { return CPU_ISSET_S(cpu, kBytes, sets_.data()); }
+
   bool intersects(CpuMask other) const {
     CPU_AND_S(kBytes, other.sets_.data(), other.sets_.data(), sets_.data());
     return other.count() > 0;

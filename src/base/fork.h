@@ -34,6 +34,9 @@ class ALLFOLD_API BorrowedSocket {
   /// Whether either end has closed it.
   bool closed() const;
 
+  /// Whether its owner has.
+  bool closedHere() const { return !isSame(fd_); }
+
   /// As shutdown(2), from any thread.
   void shutDown(int how) const noexcept;
 

@@ -21,8 +21,8 @@ void* mapPages(size_t bytes, int flags, int fd, size_t offset) {
   return memory;
 }
 
-Mapping mapOwned(size_t bytes, int flags, int fd) {
-  return {static_cast<std::byte*>(mapPages(bytes, flags, fd, 0)),
+Mapping mapOwned(size_t bytes, int flags, int fd, size_t offset = 0) {
+  return {static_cast<std::byte*>(mapPages(bytes, flags, fd, offset)),
           [bytes](std::byte* start) { munmap(start, bytes); }};
 }
 
@@ -36,8 +36,8 @@ void checkFits(size_t bytes, size_t room, const char* verb) {
   }
 }
 
-Mapping mapFile(int fd, size_t bytes) {
-  return mapOwned(bytes, MAP_SHARED, fd);
+Mapping mapFile(int fd, size_t bytes, size_t offset) {
+  return mapOwned(bytes, MAP_SHARED, fd, offset);
 }
 
 PrivateView::PrivateView(int fd, size_t offset, size_t bytes)

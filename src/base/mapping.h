@@ -18,7 +18,7 @@ inline constexpr size_t kPageBytes = size_t{64} * 1024;
 /// Using more than there is would wake the OOM killer instead of failing.
 void checkFits(size_t bytes, size_t room, const char* verb);
 
-Mapping mapFile(int fd, size_t bytes);
+Mapping mapFile(int fd, size_t bytes, size_t offset = 0);
 
 /// A private mapping of some of a file, held in reserve to take the place of a shared one. Until
 /// then it uses address space, but no memory.

@@ -29,14 +29,16 @@ ThreadPool::~ThreadPool() {
   }
 }
 
-size_t ThreadPool::wakeWorkers() noexcept {
-  if (budget_.ranksOnMachine == 0) {
-    wanted_ = budget_.most - 1;
+size_t ThreadPool::wakeWorkers(ThreadBudget budget) noexcept {
+  const size_t most = std::min(budget.most - 1, mostWorkers_);
+  wanted_ = std::min(wanted_, most);
+  if (budget.ranksOnMachine == 0) {
+    wanted_ = most;
   } else if (wanted_ == 0 || !workers_.front().awake) {  // Or they would count as other work.
     if (const Clock::time_point now = Clock::now(); now >= nextCount_) {
       nextCount_ = now + kCountEvery;
       const auto idle = static_cast<size_t>(std::max(spareCores(), 0L));
-      wanted_ = std::min(budget_.most - 1, idle / budget_.ranksOnMachine);
+      wanted_ = std::min(most, idle / budget.ranksOnMachine);
     }
   }
   try {
@@ -46,8 +48,7 @@ size_t ThreadPool::wakeWorkers() noexcept {
       workers_.splice(workers_.end(), made);
     }
   } catch (const std::exception&) {
-    wanted_ = workers_.size();
-    budget_.most = wanted_ + 1;
+    mostWorkers_ = wanted_ = workers_.size();
   }
   auto worker = workers_.begin();
   for (size_t index = 0; index < wanted_; ++index, ++worker) {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <list>
 #include <thread>
 
@@ -19,13 +20,13 @@ struct ThreadBudget {
 /// The caller takes parts too, so it never waits for a thread to wake up. One caller at a time.
 class ThreadPool {
  public:
-  explicit ThreadPool(ThreadBudget budget) : budget_(budget) {}
+  ThreadPool() = default;
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
   /// Starts or wakes those that may run now, and returns their number, with the caller's.
-  size_t wake() noexcept { return budget_.most > 1 ? wakeWorkers() : 1; }
+  size_t wake(ThreadBudget budget) noexcept { return budget.most > 1 ? wakeWorkers(budget) : 1; }
 
   /// Calls `task` with each number below `parts`, and returns when all are done. It must not throw.
   template <typename Task>
@@ -43,15 +44,15 @@ class ThreadPool {
     std::thread thread;
   };
 
-  size_t wakeWorkers() noexcept;
+  size_t wakeWorkers(ThreadBudget budget) noexcept;
   void share(size_t parts);
   bool runPart();
   void work(Worker& self);
 
-  ThreadBudget budget_;
   std::list<Worker> workers_;
   size_t wanted_ = 0;
-  Clock::time_point nextCount_;  // Of the idle cores.
+  size_t mostWorkers_ = SIZE_MAX;  // Lowered when the system refuses a thread.
+  Clock::time_point nextCount_;    // Of the idle cores.
 
   std::atomic<size_t> unclaimed_{0};
   std::atomic<size_t> unfinished_{0};

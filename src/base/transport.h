@@ -7,6 +7,7 @@
 #include <cstring>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <thread>
 #include <utility>
@@ -18,7 +19,6 @@
 namespace allfold::detail {
 
 class PeerMonitor;
-struct Settings;
 
 /// Never empty, and below 2^31 bytes.
 struct Message {
@@ -56,14 +56,10 @@ struct Message {
   }
 };
 
-/// Some of a transport's ranks, about to get a transport of their own.
-struct Subgroup {
-  std::span<const int> members;  // In their new order.
-  int rank;                      // This one's place among them.
-
-  /// An alltoall of blocks of `bytes` among all of the old ranks. Call it once, before any step
-  /// that waits for them in another way: it is how they hear of a failure.
-  std::function<void(const void* in, void* out, size_t bytes)> exchange;
+/// One end of a connection that is being made.
+struct PeerAddress {
+  int peer;
+  std::string address;  // Only the engine can read it.
 };
 
 /// Messages are posted in batches, and batches complete in order. Between two ranks, sends meet
@@ -82,28 +78,28 @@ class ALLFOLD_API Transport {
 
   virtual std::string_view name() const = 0;
 
-  /// These two are for a network that only the caller's thread may drive. `work` runs the calls
-  /// that are queued, and the other function is a WaitPolicy::assist that moves all such work on.
+  /// For a network that only the caller's thread may drive. `work` runs the calls that are queued.
   virtual std::unique_ptr<Driver> makeDriver(WaitPolicy& /*policy*/,
                                              const std::function<void()>& /*work*/) {
     return nullptr;
   }
-  virtual decltype(WaitPolicy::assist) assist() const { return nullptr; }
 
-  /// Collective among all ranks, each with its own subgroup.
-  virtual std::unique_ptr<Transport> split(const Subgroup& /*subgroup*/,
-                                           const Settings& /*settings*/) {
-    refuse("a communicator over ", name(), " cannot be split");
-  }
+  /// Whether two ranks must call the next two functions before they can exchange messages. It is
+  /// the same on all ranks.
+  virtual bool connectsOnDemand() const { return false; }
+
+  /// The address at which `peer` can connect, or nothing if it has done so before. With `watches`,
+  /// the two ranks will also tell each other when they fail.
+  virtual std::string listen(int /*peer*/, bool /*watches*/) { return {}; }
+
+  /// Takes the addresses of all the peers that this rank is listening for.
+  virtual void connect(std::span<const PeerAddress> /*peers*/, const WaitPolicy& /*policy*/) {}
 
   /// Whether all ranks must post the same number of batches, empty ones too.
   virtual bool isCollective() const { return false; }
 
   /// Whether a send ends once the kernel has the data, which then keeps the link full by itself.
   virtual bool buffersSends() const { return false; }
-
-  /// Says that all ranks share memory, so no call will post anything.
-  virtual void setIdle() {}
 
   virtual void post(std::span<const Message> sends, std::span<const Message> receives) = 0;
 
@@ -116,6 +112,9 @@ class ALLFOLD_API Transport {
 
   /// The first rank whose connection was seen to close, or Error::kNoRank.
   virtual int firstLost() { return Error::kNoRank; }
+
+  /// The rank that a peer has said is at fault, or Error::kNoRank.
+  virtual int reportedCulprit() noexcept { return Error::kNoRank; }
 
   /// For a transport whose test() blocks, and which so must ask `monitor` from another thread.
   virtual void watchWith(PeerMonitor& /*monitor*/) {}
@@ -132,11 +131,12 @@ class ALLFOLD_API Transport {
   /// From any thread: ends a test() that is blocked, and lets peers know if it can.
   virtual void interrupt() noexcept {}
 
-  /// After a timeout: shows the peers that this rank is alive, and was only waiting. False if the
-  /// transport has no way to. Nothing can be posted afterwards.
-  virtual bool announceTimeout() noexcept { return false; }
+  /// After a timeout: shows the peers that this rank is alive, and was only waiting. Nothing can be
+  /// posted afterwards.
+  virtual void announceTimeout() noexcept {}
 
-  /// After that: whether `peer` has done the same.
+  /// Whether this rank would hear if `peer` did the same, and whether it has.
+  virtual bool watches(int /*peer*/) noexcept { return false; }
   virtual bool hasAnnouncedTimeout(int /*peer*/) noexcept { return false; }
 
   /// Gives up after a failure. If it can, it lets the peers know, and that `culprit` is at fault.

@@ -35,6 +35,7 @@ const Call& CallChecker::check(const Arguments& arguments, const Device* device)
   call.out = static_cast<std::byte*>(arguments.out);
   call.signature.count = call.count = arguments.count;
   call.signature.layout = 0;
+  call.signature.waiting = arguments.waiting;
   call.inLayout = call.outLayout = nullptr;
   call.variable = nullptr;
   call.aliased = false;

@@ -59,6 +59,12 @@ Error Agreement::mismatch() const {
   if (a.collective != b.collective) {
     return differ("collective", name(a.collective), name(b.collective));
   }
+  if (a.waiting != b.waiting) {
+    const auto form = [](const CallSignature& call) {
+      return call.waiting == Waiting::later ? "a nonblocking one" : "a blocking one";
+    };
+    return differ("kind of call", form(a), form(b));
+  }
   if (a.isOnDevice() != b.isOnDevice()) {
     const auto place = [](const CallSignature& call) { return call.isOnDevice() ? "GPU" : "host"; };
     return differ("kind of memory", place(a), place(b));

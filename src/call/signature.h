@@ -20,7 +20,7 @@ struct CallSignature {
   uint16_t elementSize = 0;
   int16_t root = 0;
   Compression compression{};  // What was asked for, if the reduction can be compressed.
-  uint8_t unused = 0;
+  Waiting waiting = Waiting::forAll;
   uint32_t reduction = 0;  // The type above the operation, or Custom::id.
   uint32_t layout = 0;     // A digest of a list of counts, if the call has one.
   uint64_t count = 0;
@@ -28,6 +28,9 @@ struct CallSignature {
   void identify(const Reduction& given, size_t size, bool onDevice);
   bool isCustom() const { return kind == custom || kind == customOnDevice; }
   bool isOnDevice() const { return kind == builtinOnDevice || kind == customOnDevice; }
+
+  /// A call without elements moves bytes, and its count is only the length of this rank's block.
+  bool countsMayDiffer() const { return elementSize == 0; }
 
   auto operator<=>(const CallSignature&) const = default;
 };
@@ -53,7 +56,7 @@ struct Agreement {
   bool holds() const { return !refused() && least == greatest; }
 
   /// Names two ranks that differ, and their values.
-  Error mismatch() const;
+  ALLFOLD_API Error mismatch() const;
 };
 
 /// Thrown on every rank by the handshake of a call that cannot go ahead. It never reaches the

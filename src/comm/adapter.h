@@ -1,20 +1,26 @@
-// The door into Communicator for the libraries that supply a transport.
+// The door into Communicator for the libraries that supply a network.
 #pragma once
 
 #include <allfold/communicator.h>
 
 #include "base/error_text.h"
 #include "base/errors.h"
+#include "base/network.h"
 #include "base/settings.h"
 #include "base/text.h"
-#include "base/transport.h"
 #include "call/compression.h"
 
 namespace allfold::detail {
 
+class Engine;
 class FailureState;
-class HostGroup;
+class HostHandshake;
+class MailboxLease;
 class Topology;
+struct RankMap;
+
+/// Gives the network that a set-up runs on, and fills in the default timeout. Collective.
+using Connector = std::function<std::shared_ptr<Network>(Settings& settings)>;
 
 inline void checkRankCount(int size) {
   if (size > Communicator::kMaxRanks) {
@@ -24,9 +30,13 @@ inline void checkRankCount(int size) {
 
 struct Adapter {
   /// Collective.
-  static Communicator create(const Connector& connect, const Options& options) {
-    return {connect, options};
-  }
+  ALLFOLD_API static Communicator create(const Connector& connect, const Options& options);
+
+  // These two are for within the library.
+  static Communicator assemble(std::shared_ptr<RankMap> map, MailboxLease&& mailbox,
+                               std::unique_ptr<Transport> network,
+                               std::chrono::milliseconds timeout);
+  static Engine& engineOf(Communicator& communicator);
 
   /// The communicator's calls, for buffers on the GPU of `stream`.
   static Collectives on(Communicator& communicator, Stream stream) {
@@ -48,11 +58,18 @@ struct Adapter {
 
   ALLFOLD_API static const Topology& topologyOf(Communicator& communicator);
 
-  /// For an EagerRing. Null unless all ranks share memory.
-  ALLFOLD_API static HostGroup* onlyHostOf(Communicator& communicator);
+  ALLFOLD_API static const Settings& settingsOf(Communicator& communicator);
+  ALLFOLD_API static Transport& networkOf(Communicator& communicator);
 
-  /// For an error in a call on that ring: ends the communicator, tells the other ranks, and throws.
-  [[noreturn]] ALLFOLD_API static void fail(Communicator& communicator, Error error);
+  /// For an adapter that lays out small calls itself. Null unless all ranks share memory.
+  ALLFOLD_API static HostHandshake* onlyHostOf(Communicator& communicator);
+
+  /// See HostHandshake::postEarly(). run() completes the call.
+  ALLFOLD_API static bool postEarly(Communicator& communicator, const Arguments& arguments);
+
+  /// For an error that leaves this rank out of step: ends the communicator, tells the other ranks,
+  /// and throws.
+  [[noreturn]] ALLFOLD_API static void fail(Communicator& communicator, const Error& error);
 
   /// The longest wait for another rank; zero is for ever. Returns the one before. No call may be
   /// running.

@@ -1,5 +1,7 @@
 // Communicator::allocate(): on one host, memory that all ranks map.
+#include "base/system_call.h"
 #include "comm/state.h"
+#include "shm/descriptor_socket.h"
 
 namespace allfold {
 namespace {
@@ -7,21 +9,44 @@ namespace {
 using detail::Engine;
 using detail::Mapping;
 
-Engine::CommonError allocateShared(Engine& engine, detail::MemoryDistributor& distributor,
-                                   size_t bytes, Mapping& memory) {
+struct Receiver {
+  uint64_t address;
+  uint64_t token;  // The first rank's marks the file that it sends.
+};
+
+// The sockets last only as long as the call.
+Engine::CommonError allocateShared(Engine& engine, size_t bytes, Mapping& memory) {
   const size_t partBytes = roundUp(bytes, detail::kPageBytes);
   const auto parts = static_cast<size_t>(engine.network().size());
   const auto own = static_cast<size_t>(engine.network().rank());
+  std::unique_ptr<detail::DescriptorSocket> socket;
+  std::vector<Receiver> receivers(parts);
+  Engine::CommonError error = engine.together([&] {
+    socket = std::make_unique<detail::DescriptorSocket>();
+    receivers[own] = {socket->address(), detail::randomNumber()};
+  });
+  error = error ? error
+                : engine.call({detail::Collective::allgather, &receivers[own], receivers.data(),
+                               sizeof(Receiver)});
+  detail::Descriptor file;
+  error = error ? error : engine.together([&] {
+    if (own != 0) {
+      socket->listenOnlyTo(receivers.front().address);
+      return;
+    }
+    file = detail::createSharedMemory(partBytes * parts);
+    for (const Receiver& receiver : std::span(receivers).subspan(1)) {
+      socket->send(receiver.address, receivers.front().token, file);
+    }
+  });
   std::shared_ptr<detail::SharedAllocation> shared;
-  Engine::CommonError error = engine.together([&] { distributor.offer(partBytes * parts); });
+  error = error ? error : engine.together([&] {
+    shared = std::make_shared<detail::SharedAllocation>(
+        own == 0 ? std::move(file) : socket->receive(receivers.front().token), partBytes, parts,
+        own);
+  });
   if (!error) {
-    error = engine.together([&] {
-      shared =
-          std::make_shared<detail::SharedAllocation>(distributor.take(), partBytes, parts, own);
-    });
-  }
-  if (!error) {
-    engine.router().peers()->shared().add(shared, partBytes, engine.network().rank());
+    engine.router().onlyHost()->peers.shared().add(shared, partBytes, engine.network().rank());
     memory = {shared, shared->mapping.get() + own * partBytes};
   }
   return error;
@@ -38,9 +63,8 @@ SharedBuffer Communicator::allocate(size_t bytes) {
     if (error || bytes == 0) {
       return error;
     }
-    auto& distributor = engine.membership().host.distributor;
-    return engine.router().peers() != nullptr && distributor
-               ? allocateShared(engine, *distributor, bytes, memory)
+    return engine.router().onlyHost() != nullptr
+               ? allocateShared(engine, bytes, memory)
                : engine.together([&] { memory = detail::mapPrivate(bytes); });
   });
   return {memory, bytes};

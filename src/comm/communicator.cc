@@ -5,10 +5,15 @@
 
 namespace allfold {
 
-Communicator::Communicator(const detail::Connector& connect, const Options& options) try
-    : Collectives(new State(connect, options)) {
-} catch (...) {
-  throw detail::currentError();
+Communicator detail::Adapter::assemble(std::shared_ptr<RankMap> map, MailboxLease&& mailbox,
+                                       std::unique_ptr<Transport> network,
+                                       std::chrono::milliseconds timeout) {
+  return Communicator(
+      new Communicator::State(std::move(map), std::move(mailbox), std::move(network), timeout));
+}
+
+detail::Engine& detail::Adapter::engineOf(Communicator& communicator) {
+  return communicator.state().engine;
 }
 
 Communicator::Communicator(Communicator&& other) noexcept
@@ -43,10 +48,10 @@ int Collectives::size() const {
   return state().engine.network().size();
 }
 Mode Communicator::mode() const {
-  return state().engine.membership().settings.mode;
+  return state().engine.settings().mode;
 }
 Compression Communicator::compression() const {
-  return state().engine.membership().settings.compression;
+  return state().engine.settings().compression;
 }
 std::string Communicator::describe() const try { return state().engine.describe(); } catch (...) {
   throw detail::currentError();
@@ -80,32 +85,44 @@ void detail::Adapter::failCall(Communicator& communicator) noexcept {
 
 std::chrono::milliseconds detail::Adapter::setTimeout(Communicator& communicator,
                                                       std::chrono::milliseconds timeout) {
-  return communicator.state().engine.setTimeout(timeout);
+  return engineOf(communicator).setTimeout(timeout);
 }
 
 void detail::Adapter::setInterrupt(Communicator& communicator, std::function<bool()> interrupted) {
-  communicator.state().engine.policy().interrupted = std::move(interrupted);
+  engineOf(communicator).policy().interrupted = std::move(interrupted);
 }
 
 void detail::Adapter::setAssist(Communicator& communicator, Nanoseconds (*assist)()) {
-  communicator.state().engine.policy().assist = assist;
+  engineOf(communicator).policy().assist = assist;
 }
 
 detail::CallCompression& detail::Adapter::compressionOf(Communicator& communicator) {
-  return communicator.state().engine.compression();
+  return engineOf(communicator).compression();
 }
 
 const detail::Topology& detail::Adapter::topologyOf(Communicator& communicator) {
-  return communicator.state().engine.router().topology();
+  return engineOf(communicator).map()->topology;
 }
 
-detail::HostGroup* detail::Adapter::onlyHostOf(Communicator& communicator) {
-  Router& router = communicator.state().engine.router();
-  return router.peers() != nullptr ? router.host() : nullptr;
+const detail::Settings& detail::Adapter::settingsOf(Communicator& communicator) {
+  return engineOf(communicator).settings();
 }
 
-void detail::Adapter::fail(Communicator& communicator, Error error) {
-  communicator.state().engine.fail(std::move(error));
+detail::Transport& detail::Adapter::networkOf(Communicator& communicator) {
+  return engineOf(communicator).network();
+}
+
+detail::HostHandshake* detail::Adapter::onlyHostOf(Communicator& communicator) {
+  HostLevel* host = engineOf(communicator).router().onlyHost();
+  return host != nullptr ? &host->handshake : nullptr;
+}
+
+bool detail::Adapter::postEarly(Communicator& communicator, const Arguments& arguments) {
+  return engineOf(communicator).postEarly(arguments);
+}
+
+void detail::Adapter::fail(Communicator& communicator, const Error& error) {
+  engineOf(communicator).fail(error);
 }
 
 void Collectives::drain() {
@@ -113,7 +130,7 @@ void Collectives::drain() {
 }
 
 std::shared_ptr<const detail::FailureState> detail::Adapter::failureOf(Communicator& communicator) {
-  return communicator.state().engine.failure();
+  return engineOf(communicator).failure();
 }
 
 void Collectives::State::run(const detail::Arguments& arguments, const detail::Stream& stream) {

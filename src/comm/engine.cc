@@ -27,30 +27,38 @@ void reportThrown(const std::exception_ptr& thrown, std::string_view reducer) {
 
 }  // namespace
 
-Engine::Engine(const Connector& connect, const Options& options)
-    : membership_(connect, options, policy_),
-      network_(*membership_.network),
-      router_(membership_, monitor_, policy_),
-      checker_(network_.rank(), network_.size(), membership_.settings.compression),
-      deviceCalls_(router_.topology(), network_.rank(), membership_.settings, policy_,
+Engine::Engine(std::shared_ptr<RankMap> map, MailboxLease mailbox,
+               std::unique_ptr<Transport> network, std::chrono::milliseconds timeout)
+    : map_(std::move(map)),
+      policy_(map_->roster->policy),
+      host_(map_->members().size() > 1
+                ? std::make_optional<HostGroup>(std::move(mailbox), map_->members(),
+                                                map_->topology.indexOnHost(map_->rank), policy_,
+                                                *network)
+                : std::nullopt),
+      network_(std::move(network)),
+      router_(*map_, *network_, host(), monitor_, policy_),
+      checker_(map_->rank, network_->size(), settings().compression),
+      deviceCalls_(map_->topology, map_->rank, settings(), policy_,
                    [this](const Call& call) { router_.perform(call); }) {
-  if (membership_.settings.log) {
-    logLine(concat("rank ", network_.rank(), ": ", describe()));
+  if (settings().log) {
+    logLine(concat("rank ", map_->rank, ": ", describe()));
   }
   policy_.check = [this](bool sleeps) {
     failure_->throwIfAborted();
     if (sleeps) {
-      monitor_.check(router_.host(), network_);
+      monitor_.check(*network_);
     }
   };
-  network_.watchWith(monitor_);
-  membership_.network.get_deleter().abandons = false;
+  setTimeout(timeout);
+  monitor_.watch(host());
+  network_->watchWith(monitor_);
 }
 
 std::string Engine::describe() const {
-  const Settings& settings = membership_.settings;
-  const int hosts = router_.topology().hostCount();
-  return concat(network_.size(), network_.size() == 1 ? " rank on " : " ranks on ", hosts,
+  const Settings& settings = map_->roster->settings;
+  const int hosts = map_->topology.hostCount();
+  return concat(network_->size(), network_->size() == 1 ? " rank on " : " ranks on ", hosts,
                 hosts == 1 ? " host, " : " hosts, ", router_.route(), ", ", instructionSet(), ", ",
                 allfold::name(settings.mode), " mode, algorithm ",
                 algorithmText(settings.algorithm, settings.bcubeBase),
@@ -74,7 +82,21 @@ const Call& Engine::checked(Collective collective, Check check) try {
   return kRefused;
 }
 
+bool Engine::postEarly(const Arguments& arguments) {
+  bool posted = false;
+  guard([&] {
+    const Call& call = checked(arguments.collective,
+                               [&]() -> const Call& { return checker_.check(arguments, nullptr); });
+    posted = call.signature.kind != CallSignature::refused && router_.postEarly(call);
+    return CommonError();
+  });
+  return posted;
+}
+
 Engine::CommonError Engine::call(const Arguments& arguments) {
+  if (arguments.waiting == Waiting::forGivers && router_.onlyHost() != nullptr) {
+    router_.onlyHost()->handshake.addToHistory(arguments.collective, arguments.root);
+  }
   const Call& call = checked(arguments.collective, [&]() -> const Call& {
     return checker_.check(
         arguments, arguments.after != nullptr ? &deviceCalls_.attach(*arguments.after) : nullptr);
@@ -82,11 +104,16 @@ Engine::CommonError Engine::call(const Arguments& arguments) {
   const std::optional<Agreement> verdict = call.pattern().extra == Extra::pairCounts
                                                ? attemptPairwise(call, arguments)
                                                : attempt(call, arguments);
-  if (HostGroup* host = router_.host()) {
-    host->finishCall();
+  if (verdict && !verdict->refused()) {
+    return verdict->mismatch();
   }
+  // Fetching the reason takes all ranks, and some may have run ahead or started later calls.
   if (verdict) {
-    return verdict->refused() ? fetchError(verdict->greatestRank) : verdict->mismatch();
+    return arguments.waiting == Waiting::forAll
+               ? fetchError(verdict->greatestRank)
+               : Error(ErrorCode::invalidArgument,
+                       concat("rank ", verdict->greatestRank, " gave an invalid argument"),
+                       verdict->greatestRank);
   }
   // A reducer that threw did not stop the call, so the ranks are in step to compare notes.
   if (call.reducer.thrown != nullptr) {
@@ -141,56 +168,57 @@ Error Engine::fetchError(int rank) {
 }
 
 Engine::CommonError Engine::together(const std::function<void()>& step) {
-  int32_t firstFailed = network_.size();
+  int32_t firstFailed = network_->size();
   try {
     step();
   } catch (const Error& error) {
-    firstFailed = network_.rank();
+    firstFailed = network_->rank();
     complaint_ = {ErrorCode::system, ErrorText(reasonOf(error))};
   }
   if (CommonError error = call(
           {Collective::allreduce, &firstFailed, &firstFailed, 1, {DataType::int32, Op::min}})) {
     return error;
   }
-  return firstFailed < network_.size() ? fetchError(firstFailed) : CommonError();
+  return firstFailed < network_->size() ? fetchError(firstFailed) : CommonError();
 }
 
 void Engine::abort(ErrorCode code) noexcept {
   failure_->abort(code);
-  if (const HostGroup* host = router_.host()) {
-    host->markFailed(network_.rank());
+  if (host_) {
+    host_->markFailed(network_->rank());
   }
-  network_.interrupt();
+  network_->interrupt();
 }
 
 std::chrono::milliseconds Engine::setTimeout(std::chrono::milliseconds timeout) {
   timeout = std::clamp(timeout, std::chrono::milliseconds::zero(), kLongestTimeout);
-  network_.setTimeout(timeout);
+  network_->setTimeout(timeout);
   return std::exchange(policy_.timeout, timeout);
 }
 
-void Engine::fail(Error error) {
-  if (error.code() == ErrorCode::timeout && error.rank() != Error::kNoRank &&
-      !failure_->hasFailed()) {
-    error = traceTimeout(error, router_.host(), network_);
+Error Engine::giveUp(Error error) noexcept {
+  if (error.rank() != Error::kNoRank && !failure_->hasFailed()) {
+    error = error.code() == ErrorCode::timeout ? traceTimeout(error, host(), *network_)
+                                               : traceLoss(error, host());
   }
-  error = failure_->record(error, network_.rank());
+  error = failure_->record(error, network_->rank());
   if (!deviceCalls_.abandon()) {
     error = reworded(error, "", "; the GPU is still busy, so keep the call's buffers allocated");
   }
-  const int culprit = network_.culpritOf(error);
-  if (const HostGroup* host = router_.host()) {
-    host->markFailed(culprit);
+  const int culprit = network_->culpritOf(error);
+  if (host_) {
+    host_->markFailed(culprit);
   }
-  if (!network_.abandon(culprit)) {
-    router_.leakBuffers();
-    deviceCalls_.leakBuffers();
-    fusion_.leakBuffers();
-    throw reworded(
-        error, "",
-        "; the network could not cancel every message, so keep the call's buffers allocated");
+  const bool leaks = !network_->abandon(culprit);
+  router_.abandon(leaks);
+  if (!leaks) {
+    return error;
   }
-  throw std::move(error);
+  deviceCalls_.leakBuffers();
+  fusion_.leakBuffers();
+  return reworded(
+      error, "",
+      "; the network could not cancel every message, so keep the call's buffers allocated");
 }
 
 }  // namespace allfold::detail

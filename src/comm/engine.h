@@ -18,10 +18,13 @@ class Engine {
   /// An error that all ranks have reached together, and which so leaves them in step.
   using CommonError = std::optional<Error>;
 
-  Engine(const Connector& connect, const Options& options);
+  /// `mailbox` has been joined, unless this rank is alone on its host.
+  Engine(std::shared_ptr<RankMap> map, MailboxLease mailbox, std::unique_ptr<Transport> network,
+         std::chrono::milliseconds timeout);
 
-  Transport& network() const { return network_; }
-  Membership& membership() { return membership_; }
+  Transport& network() const { return *network_; }
+  const std::shared_ptr<RankMap>& map() const { return map_; }
+  const Settings& settings() const { return map_->roster->settings; }
   Router& router() { return router_; }
   CallCompression& compression() { return checker_.compression(); }
   WaitPolicy& policy() { return policy_; }
@@ -32,6 +35,9 @@ class Engine {
     guard([&] { return call(arguments); });
   }
 
+  /// See HostHandshake::postEarly(). A call that it does not take has not begun.
+  bool postEarly(const Arguments& arguments);
+
   /// Runs an action that returns a CommonError, and throws that. Any exception from the action may
   /// leave this rank out of step with the others, so it ends the communicator.
   template <typename Action>
@@ -41,7 +47,7 @@ class Engine {
     try {
       common = action();
     } catch (...) {
-      fail(currentError(network_.rank()));
+      fail(currentError(map_->rank));
     }
     if (common) {
       throw Error(*common);
@@ -58,7 +64,10 @@ class Engine {
   void abort(ErrorCode code) noexcept;
 
   /// Ends the communicator, tells the other ranks, and throws. No call may be running.
-  [[noreturn]] void fail(Error error);
+  [[noreturn]] void fail(const Error& error) { throw giveUp(error); }
+
+  /// The same, but it returns the error.
+  Error giveUp(Error error) noexcept;
 
   std::chrono::milliseconds setTimeout(std::chrono::milliseconds timeout);
 
@@ -75,11 +84,14 @@ class Engine {
   std::optional<Agreement> attemptPairwise(Call call, const Arguments& arguments);
   Error fetchError(int rank);
 
+  HostGroup* host() { return host_ ? &*host_ : nullptr; }
+
+  std::shared_ptr<RankMap> map_;
   std::shared_ptr<FailureState> failure_ = std::make_shared<FailureState>();
-  PeerMonitor monitor_;  // Before the network, whose threads may use it.
   WaitPolicy policy_;
-  Membership membership_;
-  Transport& network_;
+  PeerMonitor monitor_;  // These two come before the network, whose threads may use them.
+  std::optional<HostGroup> host_;
+  std::unique_ptr<Transport> network_;
   Router router_;
   CallChecker checker_;
   Fusion fusion_;

@@ -1,51 +1,58 @@
 #include "comm/router.h"
 
+#include "context/connections.h"
+
 namespace allfold::detail {
 namespace {
 
-std::optional<HostGroup> joinHost(Attachment& attachment, const Topology& topology,
-                                  Transport& network, const WaitPolicy& policy) {
-  if (!attachment.memory) {
-    return std::nullopt;
+std::vector<int> peersOf(const Program& program) {
+  std::vector<int> peers;
+  for (const Stage& stage : program.stages) {
+    std::ranges::transform(stage.sends, std::back_inserter(peers), &NetworkTransfer::peer);
+    std::ranges::transform(stage.receives, std::back_inserter(peers), &NetworkTransfer::peer);
   }
-  const std::span<const int> members = topology.members(topology.hostOf(network.rank()));
-  return std::make_optional<HostGroup>(
-      std::move(*attachment.memory), std::vector(members.begin(), members.end()), attachment.parts,
-      topology.indexOnHost(network.rank()), policy, network);
+  return peers;
 }
 
 }  // namespace
 
-Router::Router(Membership& membership, PeerMonitor& monitor, const WaitPolicy& policy)
-    : settings_(membership.settings),
-      network_(*membership.network),
-      topology_(membership.host.hostLabels),
-      host_(joinHost(membership.host, topology_, network_, policy)),
-      peers_(host_ && topology_.hostCount() == 1
-                 ? std::make_optional<PeerBuffers>(*host_, std::move(membership.host.processes))
-                 : std::nullopt),
-      probe_(topology_, network_, policy, settings_.pinnedLink),
+Router::Router(RankMap& map, Transport& network, HostGroup* host, PeerMonitor& monitor,
+               const WaitPolicy& policy)
+    : settings_(map.roster->settings),
+      topology_(map.topology),
+      programs_(map.programs),
+      network_(network),
+      policy_(policy),
+      host_(host != nullptr ? std::make_optional<HostLevel>(*host, topology_, map.processes)
+                            : std::nullopt),
+      onlyHost_(host_ && topology_.hostCount() == 1 ? &*host_ : nullptr),
+      hasForcedAlgorithm_(
+          settings_.algorithm > Algorithm::direct &&
+          (settings_.algorithm != Algorithm::hierarchical || topology_.hostTree().isFlat())),
+      probe_(topology_, network, policy, settings_.pinnedLink),
       planner_(topology_, settings_),
-      programs_(topology_, network_.rank()),
-      handshake_(topology_, network_, host(), monitor, policy),
-      memory_(membership.threads),
-      executor_(network_, memory_, policy, host(), peers()) {
+      handshake_(topology_, network, host_ ? &host_->handshake : nullptr, monitor, policy),
+      memory_(map.roster->context->workspaces(), map.roster->threads),
+      executor_(network, memory_, policy, host_ ? &*host_ : nullptr) {
   if (const std::optional<Link> pinned = probe_.link()) {
     adaptTo(*pinned);
-  }
-  // With more ranks, the largest elements may not fit a slot.
-  if (peers_ &&
-      std::cmp_less_equal(topology_.size(), kSlotBytes / (2 * Reduction::kMaxElementSize))) {
-    network_.setIdle();
   }
 }
 
 std::string Router::route() const {
-  if (peers_) {
-    return concat("shared memory (one-shot to ", handshake_.capacity(), " bytes",
-                  peers_->hasSingleCopy() ? ", single copy)" : ")");
+  if (!host_) {
+    return std::string(network_.name());
   }
-  return concat(host_ ? "shared memory and " : "", network_.name());
+  const HostTree& tree = topology_.hostTree();
+  std::string groups;
+  for (int level = 0; level + 1 < tree.levels(); ++level) {
+    groups += concat(level == 0 ? " in groups of " : " and ", tree.width(level));
+  }
+  if (topology_.hostCount() > 1) {
+    return concat("shared memory", groups, " and ", network_.name());
+  }
+  return concat("shared memory", groups, " (one-shot to ", host_->handshake.capacity(), " bytes",
+                host_->peers.hasSingleCopy() ? ", single copy)" : ")");
 }
 
 std::string Router::describeLastCall() const {
@@ -59,14 +66,40 @@ std::string Router::describeLastCall() const {
                 " in segments of up to ", (last_.segmentBytes + kKiB - 1) / kKiB, " KiB");
 }
 
-void Router::perform(const Call& call) {
+void Router::perform(const Call& call) try {
   last_.kind = Choice::inHandshake;
+  if (runsOnHost(call) && onlyHost_->handshake.carries(call)) {
+    onlyHost_->handshake.complete(call);
+    onlyHost_->handshake.finish();
+    return;
+  }
+  dispatch(call);
+  endCall();
+} catch (const CallMismatch&) {
+  endCall();
+  throw;
+}
+
+void Router::endCall() {
+  if (host_) {
+    host_->handshake.finish();
+    host_->staging.giveBack();
+  }
+  memory_.giveBack();
+}
+
+const Program& Router::programFor(const ProgramKey& key) {
+  if (!program_ || program_->key != key) {
+    program_ = programs_.get(key);
+  }
+  return *program_;
+}
+
+void Router::dispatch(const Call& call) {
   if (call.count == 0) {
     handshake_.complete(call);
-  } else if (peers_ &&
-             (settings_.algorithm <= Algorithm::direct || !call.pattern().foldsForAll())) {
-    call.largestInput() <= handshake_.capacity() ? handshake_.complete(call)
-                                                 : runOnHost(call, *peers_);
+  } else if (runsOnHost(call)) {
+    runOnHost(call, *onlyHost_);
   } else if (call.size == 1 && call.plainInput() && call.packedInput()) {
     const void* own = call.in;
     call.finishFrom({&own, 1});
@@ -79,19 +112,27 @@ void Router::perform(const Call& call) {
 // A rank stages its first segment before the handshake, which then costs no extra wait. A rank
 // whose buffer the others can reach prepares the program without staging. If the handshake shows
 // that a peer's cannot be reached, all ranks switch to the staged one.
-void Router::runOnHost(const Call& call, PeerBuffers& peers) {
+void Router::runOnHost(const Call& call, HostLevel& host) {
   const auto prepare = [&](Access access) {
-    const Program& program = programs_.get({{.collective = call.collective, .root = call.root},
-                                            access,
-                                            call.reducer.elementSize,
-                                            call.reducer.partialSize});
+    const Program& program = programFor({{.collective = call.collective, .root = call.root},
+                                         access,
+                                         call.reducer.elementSize,
+                                         call.reducer.partialSize});
     executor_.prepare(call, call.reducer, program, program.unitLimit);
+    return program.lockstep;
   };
+  PeerBuffers& peers = host.peers;
   const PeerBuffers::Offer offer = peers.offer(call);
-  prepare(offer.access());
-  executor_.stageAhead();
+  host.staging.borrow();
+  if (!prepare(offer.access())) {
+    executor_.stageAhead();
+  }
   try {
-    if (!peers.accept(call, offer, handshake_.agreeOnHost(call, &offer, sizeof(offer)))) {
+    const HostHandshake::Flags own = offer.access() != Access::staged ? HostHandshake::inBuffer : 0;
+    const bool anyOffers = host.handshake.agree(call.signature, &offer, sizeof(offer), own) != 0;
+    host.staging.findPeers();
+    if (anyOffers &&
+        !peers.accept(call, offer, [&](int peer) { return host.handshake.payloadOf(peer); })) {
       prepare(Access::staged);
     }
     executor_.run();
@@ -109,7 +150,7 @@ void Router::runPlanned(const Call& call) {
   const bool lacksLink = topology_.hostCount() > 1 && !probe_.link() &&
                          Planner::needsLink(call.collective, blockBytes);
   if (lacksLink && probe_.isDue()) [[unlikely]] {
-    findLink(call.signature);
+    measureLink(call.signature);
   }
   const bool compressed = compresses(call);
   const bool relaxed = settings_.mode == Mode::relaxed && call.pattern().folds &&
@@ -119,7 +160,7 @@ void Router::runPlanned(const Call& call) {
   const Plan plan = planner_.plan(call.collective, call.count, reducer, mode);
   if (compressed) {  // Whatever the plan: another algorithm would give other bits.
     runProgram(call, reducer, {.collective = call.collective, .compressed = true});
-  } else if (plan.inlines && call.largestInput() <= handshake_.capacity()) {
+  } else if (plan.inlines && handshake_.carries(call)) {
     handshake_.complete(call);
   } else {
     runProgram(call, reducer, {call.collective, plan.algorithm, plan.base, mode, call.root});
@@ -133,13 +174,18 @@ void Router::runPlanned(const Call& call) {
 }
 
 void Router::runProgram(const Call& call, const Reducer& reducer, const Problem& problem) {
-  const Program& program = programs_.get(
-      {problem, Access::staged, reducer.elementSize, reducer.partialSize, network_.buffersSends()});
-  size_t unitLimit = planner_.unitLimit(program);
-  if (peers_) {
-    handshake_.agreeOnHost(call, nullptr, 0);
-  } else {
-    unitLimit = handshake_.agree(call, unitLimit);
+  const ProgramKey key{problem, Access::staged, reducer.elementSize, reducer.partialSize,
+                       network_.buffersSends()};
+  const Program& program = programFor(key);
+  if (host_) {
+    host_->staging.borrow();
+  }
+  const size_t unitLimit = handshake_.agree(call, planner_.unitLimit(program));
+  if (host_) {
+    host_->staging.findPeers();
+  }
+  if (network_.connectsOnDemand() && connected_.insert(key).second) {
+    connect(call, peersOf(program));
   }
   executor_.prepare(call, reducer, program, unitLimit);
   executor_.run();
@@ -147,17 +193,32 @@ void Router::runProgram(const Call& call, const Reducer& reducer, const Problem&
            unitLimit * program.units * reducer.elementSize};
 }
 
-// The first handshake shows that all ranks have come here.
+void Router::connect(const Call& call, std::vector<int> peers) {
+  const auto allgather = [&](void* all, size_t bytes) { handshake_.allgather(call, all, bytes); };
+  connectPeers(network_, std::move(peers), false, {call.rank, call.size, allgather}, policy_);
+}
+
 void Router::findLink(const CallSignature& signature) {
+  measureLink(signature);
+  endCall();
+}
+
+// The first handshake shows that all ranks have come here.
+void Router::measureLink(const CallSignature& signature) {
   if (probe_.link()) {
     return;
   }
   const Call call{.signature = signature, .rank = network_.rank(), .size = network_.size()};
   handshake_.agree(call, 1);
-  probe_.find([&](std::span<uint32_t> values) {
+  const auto takeMaximum = [&](std::span<uint32_t> values) {
     Call maximum = call.helper(Collective::allreduce, values.data(), values.data(), values.size());
     maximum.reducer = Reducer::of({DataType::uint32, Op::max}, 2);
     runPlanned(maximum);
+  };
+  probe_.find(takeMaximum, [&] {
+    if (network_.connectsOnDemand()) {
+      connect(call, probe_.peers());
+    }
   });
   last_.kind = Choice::inHandshake;
   if (const std::optional<Link> link = probe_.link()) {
@@ -182,12 +243,17 @@ bool Router::compresses(const Call& call) const {
          call.codec->blockBytes < Codec::kBlockCount * call.reducer.sizeOf(plain);
 }
 
-void Router::leakBuffers() noexcept {
-  handshake_.leakBuffers();
-  memory_.leak();
-  probe_.leakBuffers();
+void Router::abandon(bool leaks) noexcept {
+  memory_.giveBack(leaks);
   if (host_) {
-    host_->leak();
+    host_->staging.abandon(leaks);
+  }
+  if (leaks) {
+    handshake_.leakBuffers();
+    probe_.leakBuffers();
+  }
+  if (leaks && host_) {
+    host_->group.leak();
   }
 }
 

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 
-#include "comm/membership.h"
+#include "context/rank_map.h"
 #include "run/executor.h"
 #include "run/handshake.h"
 #include "run/host_memory.h"
@@ -15,15 +16,12 @@ namespace allfold::detail {
 
 class Router {
  public:
-  Router(Membership& membership, PeerMonitor& monitor, const WaitPolicy& policy);
+  /// `host` is null if this rank shares no memory.
+  Router(RankMap& map, Transport& network, HostGroup* host, PeerMonitor& monitor,
+         const WaitPolicy& policy);
 
-  const Topology& topology() const { return topology_; }
-
-  /// Null if this rank shares no memory.
-  HostGroup* host() { return host_ ? &*host_ : nullptr; }
-
-  /// Null unless all ranks share it.
-  PeerBuffers* peers() { return peers_ ? &*peers_ : nullptr; }
+  /// Null unless there are several ranks, and all share memory.
+  HostLevel* onlyHost() const { return onlyHost_; }
 
   /// For people.
   std::string route() const;
@@ -33,11 +31,16 @@ class Router {
   /// Throws CallMismatch, before writing to the call's buffers, if the ranks do not agree.
   void perform(const Call& call);
 
-  /// Collective, within any call on several hosts. Does nothing if the link is known.
+  /// See HostHandshake::postEarly().
+  bool postEarly(const Call& call) {
+    return runsOnHost(call) && handshake_.carries(call) && host_->handshake.postEarly(call);
+  }
+
+  /// Collective, on several hosts. Does nothing if the link is known.
   void findLink(const CallSignature& signature);
 
-  /// For a transport that may still use them.
-  void leakBuffers() noexcept;
+  /// Ends a call that has failed. With `leaks`, a transport may still use the buffers.
+  void abandon(bool leaks) noexcept;
 
  private:
   /// How a call ran.
@@ -50,21 +53,34 @@ class Router {
     size_t segmentBytes = 0;
   };
 
-  void runOnHost(const Call& call, PeerBuffers& peers);
+  bool runsOnHost(const Call& call) const {
+    return onlyHost_ != nullptr && (!hasForcedAlgorithm_ || !call.pattern().foldsForAll());
+  }
+
+  const Program& programFor(const ProgramKey& key);
+  void dispatch(const Call& call);
+  void endCall();
+  void runOnHost(const Call& call, HostLevel& host);
+  void measureLink(const CallSignature& signature);
+  void connect(const Call& call, std::vector<int> peers);
   void runPlanned(const Call& call);
   void runProgram(const Call& call, const Reducer& reducer, const Problem& problem);
   void adaptTo(Link link);
   bool compresses(const Call& call) const;
 
   const Settings& settings_;
+  const Topology& topology_;
+  ProgramCache& programs_;
   Transport& network_;
-  Topology topology_;
-  std::optional<HostGroup> host_;
-  std::optional<PeerBuffers> peers_;
+  const WaitPolicy& policy_;
+  std::optional<HostLevel> host_;
+  HostLevel* onlyHost_;
+  bool hasForcedAlgorithm_;                 // One that is not what a single host does anyway.
+  std::shared_ptr<const Program> program_;  // The last one, which takes no lock to find again.
+  std::set<ProgramKey> connected_;          // The programs for which all ranks have connected.
   Choice last_;
   LinkProbe probe_;
   Planner planner_;
-  ProgramCache programs_;
   Handshake handshake_;
   HostMemory memory_;
   Executor executor_;

@@ -1,9 +1,12 @@
-// Communicator::split(). The network makes the new connections, and the rest is a usual set-up.
+// Communicator::split(). The ranks swap their choices and their cards in one allgather.
 #include <algorithm>
 #include <map>
 #include <numeric>
 
+#include "comm/adapter.h"
+#include "comm/new_team.h"
 #include "comm/state.h"
+#include "context/connections.h"
 
 namespace allfold {
 namespace {
@@ -11,6 +14,7 @@ namespace {
 struct Choice {
   int32_t color;
   int32_t key;
+  detail::Card card;
 };
 
 std::vector<int> membersWith(const std::vector<Choice>& choices, int color) {
@@ -33,10 +37,46 @@ bool anySpansHosts(const std::vector<Choice>& choices, const detail::Topology& t
   return false;
 }
 
-Options optionsFrom(const detail::Settings& settings, std::chrono::milliseconds timeout) {
-  return {settings.mode,          settings.algorithm, settings.bcubeBase,
-          settings.sharedMemory,  settings.hostId,    timeout,
-          settings.glooSyncPairs, settings.log,       settings.compression};
+void runOrThrow(detail::Engine& engine, const detail::Arguments& arguments) {
+  if (const auto error = engine.call(arguments)) {
+    throw Error(*error);
+  }
+}
+
+/// Connects the first ranks of the hosts of `child`, whose ranks are `members` of `parent`.
+void connectHosts(detail::Engine& parent, detail::Engine& child, std::span<const int> members) {
+  const int rank = parent.network().rank();
+  bool inParent = false;  // Whether an error has the parent's numbers for the ranks.
+  const auto onParent = [&](auto step) {
+    inParent = true;
+    step();
+    inParent = false;
+  };
+  const auto allgather = [&](void* all, size_t bytes) {
+    const void* own = detail::advanced(all, static_cast<size_t>(rank) * bytes);
+    onParent([&] { runOrThrow(parent, {detail::Collective::allgather, own, all, bytes}); });
+  };
+  detail::WaitPolicy policy = parent.policy();
+  policy.check = [&](bool sleeps) {
+    onParent([&] {
+      parent.policy().check(sleeps);
+      parent.network().progress();
+    });
+  };
+  try {
+    connectPeers(child.network(),
+                 detail::Handshake::peersOf(child.map()->topology, child.network().rank()), true,
+                 {rank, parent.network().size(), allgather, members}, policy);
+  } catch (const Error& error) {
+    if (inParent || error.rank() == Error::kNoRank) {
+      throw;
+    }
+    const int culprit = members[static_cast<size_t>(error.rank())];
+    throw Error(error.code(),
+                detail::concat("split failed at rank ", culprit, "; in the new communicator, ",
+                               detail::reasonOf(error)),
+                culprit);
+  }
 }
 
 }  // namespace
@@ -44,48 +84,28 @@ Options optionsFrom(const detail::Settings& settings, std::chrono::milliseconds 
 Communicator Communicator::split(int color, int key) {
   drain();
   detail::Engine& engine = state().engine;
-  const auto exchange = [&](Kind collective, const void* in, void* out, size_t bytes) {
-    if (const auto error = engine.call({collective, in, out, bytes})) {
-      throw Error(*error);
-    }
-  };
   std::optional<Communicator> made;
   engine.guard([&] {
     if (detail::Engine::CommonError error = engine.call({Kind::split})) {
       return error;
     }
-    const Choice own{color, key};
+    detail::NewTeam team(*this);
+    const Choice own{color, key, team.card()};
     std::vector<Choice> choices(static_cast<size_t>(size()));
-    exchange(Kind::allgather, &own, choices.data(), sizeof(own));
+    runOrThrow(engine, {Kind::allgather, &own, choices.data(), sizeof(own)});
+    const std::vector<int> members = membersWith(choices, color);
+    std::vector<detail::Card> cards(members.size());
+    std::ranges::transform(members, cards.begin(),
+                           [&](int member) { return choices[static_cast<size_t>(member)].card; });
+    made = team.join(cards, static_cast<int>(std::ranges::find(members, rank()) - members.begin()));
     // Otherwise each new communicator would measure, while the others use the same links.
-    if (anySpansHosts(choices, engine.router().topology())) {
+    if (anySpansHosts(choices, engine.map()->topology)) {
       engine.router().findLink({.collective = Kind::split});
     }
-    const std::vector<int> members = membersWith(choices, color);
-    const detail::Subgroup subgroup{
-        members, static_cast<int>(std::ranges::find(members, rank()) - members.begin()),
-        [&](const void* in, void* out, size_t bytes) { exchange(Kind::alltoall, in, out, bytes); }};
-    bool connected = false;
-    const auto connect = [&](detail::Settings& settings) {
-      settings.pinnedLink = engine.membership().settings.pinnedLink;
-      auto network = engine.network().split(subgroup, settings);
-      connected = true;
-      return network;
-    };
-    try {
-      made =
-          Communicator(connect, optionsFrom(engine.membership().settings, engine.policy().timeout));
-    } catch (const Error& error) {
-      if (!connected || error.rank() == Error::kNoRank) {
-        throw;
-      }
-      const int culprit = members[static_cast<size_t>(error.rank())];
-      throw Error(error.code(),
-                  detail::concat("split failed at rank ", culprit, "; in the new communicator, ",
-                                 detail::reasonOf(error)),
-                  culprit);
+    if (engine.network().connectsOnDemand()) {
+      connectHosts(engine, made->state().engine, members);
     }
-    return detail::Engine::CommonError();
+    return engine.call({Kind::barrier});  // So that the split fails on all ranks or on none.
   });
   return std::move(*made);  // NOLINT(bugprone-unchecked-optional-access): guard() has not thrown.
 }

@@ -11,7 +11,8 @@
 namespace allfold {
 
 struct Collectives::State {
-  State(const detail::Connector& connect, const Options& options) : engine(connect, options) {}
+  template <typename... Parts>
+  explicit State(Parts&&... parts) : engine(std::forward<Parts>(parts)...) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() {
@@ -46,7 +47,6 @@ struct Collectives::State {
   void run(const detail::Arguments& arguments, const detail::Stream& stream);
   Request start(const detail::Arguments& arguments, const detail::Stream& stream);
 
-  // Before the engine, so that nothing can fail once the other ranks have their communicators.
   std::shared_ptr<void> places = std::make_shared<char>();  // Each open request has a copy.
   detail::Engine engine;
   std::shared_ptr<detail::CallQueue> queue;  // These two are made by the first asynchronous call.

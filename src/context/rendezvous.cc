@@ -11,7 +11,7 @@
 #include "base/digest.h"
 #include "base/limits.h"
 #include "base/system_call.h"
-#include "topology/gather_all.h"
+#include "reduce/stream.h"
 
 namespace allfold::detail {
 namespace {
@@ -23,33 +23,39 @@ uint64_t digestOfText(const std::string& text) {
   return digestOf(std::as_bytes(std::span(text)));
 }
 
+std::string bootId() {
+  std::string id;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
+  return id;
+}
+
 }  // namespace
 
 // A host name proves nothing. Ranks can pass descriptors if they share a kernel and a network
 // namespace, and should only if they are the same user.
-Hello makeHello(const Settings& settings, uint64_t socket) {
+void Hello::offerMemory(const Settings& settings, uint64_t address) {
+  socket = address;
+  struct stat net{};
+  stat("/proc/thread-self/ns/net", &net);
+  host = digestOfText(concat(bootId(), ' ', net.st_ino, ' ', geteuid(), ' ', settings.hostId));
+}
+
+Hello makeHello(const Settings& settings) {
   Hello hello;
   hello.mode = settings.mode;
   hello.algorithm = settings.algorithm;
   hello.bcubeBase = static_cast<uint8_t>(settings.bcubeBase);
   hello.compression = settings.compression;
   hello.pinnedLink = settings.pinnedLink;
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  hello.machine = static_cast<uint32_t>(digestOfText(boot));
+  hello.machine = static_cast<uint32_t>(digestOfText(bootId()));
+  hello.token = randomNumber();
+  hello.hasFastStringStores = hasFastStringStores();
   const CpuMask cpus = CpuMask::ofThisThread();
   hello.lowCpus = cpus.lowCpus();
   hello.hasHighCpus = cpus.hasHighCpus();
   if (const CpuQuota quota = cpuQuota(); quota.cores < Communicator::kMaxRanks) {
     hello.quotaCores = static_cast<uint16_t>(quota.cores + 1);
     hello.quotaGroup = static_cast<uint16_t>(quota.group);
-  }
-  if (socket != 0) {
-    hello.socket = socket;
-    hello.token = randomNumber();
-    struct stat net{};
-    stat("/proc/thread-self/ns/net", &net);
-    hello.host = digestOfText(concat(boot, ' ', net.st_ino, ' ', geteuid(), ' ', settings.hostId));
   }
   return hello;
 }
@@ -89,7 +95,7 @@ void checkAgreement(const std::vector<Hello>& hellos) {
   }
 }
 
-std::vector<CpuMask> gatherCpus(Transport& network, const WaitPolicy& policy,
+std::vector<CpuMask> gatherCpus(Network& network, const WaitPolicy& policy,
                                 const std::vector<Hello>& hellos) {
   if (std::ranges::any_of(hellos, &Hello::hasHighCpus)) {
     return gatherFromAll(network, policy, CpuMask::ofThisThread());

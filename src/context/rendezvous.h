@@ -7,14 +7,14 @@
 
 #include "base/cpu_mask.h"
 #include "base/error_text.h"
+#include "base/network.h"
 #include "base/settings.h"
 #include "base/thread_pool.h"
-#include "base/transport.h"
 
 namespace allfold::detail {
 
 /// Raise it when anything that ranks exchange or share changes: layouts, schedules or the model.
-inline constexpr uint16_t kProtocol = 6;
+inline constexpr uint16_t kProtocol = 7;
 
 /// The first message between ranks. To find that their protocols differ, ranks of two versions must
 /// agree on its size and its first member.
@@ -31,20 +31,25 @@ struct Hello {
   uint32_t machine = 0;
   uint64_t host = 0;  // Ranks with the same value, if not 0, try to share memory.
   uint64_t socket = 0;
-  uint64_t token = 0;
+  uint64_t token = 0;  // Random.
+  uint64_t arena = 0;  // One that this process has already, or 0.
+  uint16_t arenaPlaces = 0;
+  bool hasFastStringStores = false;
   cpu_set_t lowCpus{};
   ErrorText refusal;
-};
-static_assert(sizeof(Hello) == 432 && offsetof(Hello, protocol) == 0);
 
-/// `socket` is the address at which this rank can be handed shared memory, or 0.
-Hello makeHello(const Settings& settings, uint64_t socket);
+  /// `address` is that of the socket at which this rank can be handed shared memory.
+  void offerMemory(const Settings& settings, uint64_t address);
+};
+static_assert(sizeof(Hello) == 448 && offsetof(Hello, protocol) == 0);
+
+Hello makeHello(const Settings& settings);
 
 /// Throws for bad or unequal settings, alike on every rank.
 void checkAgreement(const std::vector<Hello>& hellos);
 
 /// Collective. By rank, the CPUs that each may run on.
-std::vector<CpuMask> gatherCpus(Transport& network, const WaitPolicy& policy,
+std::vector<CpuMask> gatherCpus(Network& network, const WaitPolicy& policy,
                                 const std::vector<Hello>& hellos);
 
 /// How one rank shares its machine with the others.

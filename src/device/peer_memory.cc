@@ -26,12 +26,12 @@ void PeerMemory::perform(const Call& call, const DeviceBuffers& buffers,
   factors_[static_cast<size_t>(rank())] = reduction.factor();
   const size_t elementSize = call.storedSize();
   const Reducer sizes = Reducer::copying(elementSize);  // The executor needs no more.
-  const Program& program = programs_.get({{.collective = call.collective, .root = call.root},
-                                          Access::network,
-                                          elementSize,
-                                          elementSize});
+  const auto program = programs_.get({{.collective = call.collective, .root = call.root},
+                                      Access::network,
+                                      elementSize,
+                                      elementSize});
   // No rank has more than two units for each rank, packed or in scratch.
-  executor_.prepare(call, sizes, program,
+  executor_.prepare(call, sizes, *program,
                     Device::kWorkspaceBytes / (2 * workspaces_.size() * elementSize));
   executor_.run();
 }

@@ -1,56 +1,74 @@
-// What the two transports over Gloo's pairs share: the queue, and what to do when a rank is lost.
+// What the two transports over Gloo's pairs share: the connections, the queue, and what to do when
+// a rank is lost.
 #pragma once
 
+#include <map>
+
 #include "gloo/message_queue.h"
-#include "gloo/pairs.h"
-#include "gloo/peer_watch.h"
+#include "gloo/notices.h"
 
 namespace allfold::detail {
 
 class PairTransport : public Transport {
  public:
+  bool connectsOnDemand() const final { return true; }
+  std::string listen(int peer, bool watches) final;
+  void connect(std::span<const PeerAddress> peers, const WaitPolicy& policy) final;
+
   int awaited() final { return queue_.awaited(); }
-  int firstLost() final { return watch_.look(); }
+  int firstLost() final { return notices_.firstLost(); }
+  int reportedCulprit() noexcept final { return notices_.culprit(); }
+  void progress() override;
+  void setTimeout(std::chrono::milliseconds timeout) override { timeout_ = timeout; }
+  void interrupt() noexcept final;
+  void announceTimeout() noexcept final { notices_.sendTimeout(); }
+  bool watches(int peer) noexcept final { return notices_.watches(peer); }
+  bool hasAnnouncedTimeout(int peer) noexcept final { return notices_.hasTimedOut(peer); }
   bool abandon(int culprit) noexcept final;
 
-  std::unique_ptr<Transport> split(const Subgroup& subgroup, const Settings& settings) final {
-    return connectSubgroup(*context_, subgroup, settings);
-  }
-
  protected:
-  explicit PairTransport(const std::shared_ptr<::gloo::Context>& context)
-      : Transport(context->rank, context->size),
-        context_(context),
-        watch_(*context),
-        queue_(context->size) {}
+  PairTransport(GlooDevice device, int rank, int size)
+      : Transport(rank, size), device_(std::move(device)), queue_(size) {}
 
-  ::gloo::transport::Pair& pair(int peer) const { return *context_->getPair(peer); }
+  /// Makes the buffers of a connection that has just been made.
+  virtual void open(int peer, Connection& connection) = 0;
+
   MessageQueue& queue() { return queue_; }
-  PeerWatch& watch() { return watch_; }
+  std::chrono::milliseconds timeout() const { return timeout_; }
 
   template <typename Action>
   void talk(int peer, Action action) {
     try {
       talkTo(peer, action);
     } catch (const Error& error) {
-      throw watch_.explain(error);
+      throw explain(error);
     }
   }
 
-  /// Lets the peers see that this rank has failed.
-  void stopSending() noexcept;
+  /// The same error, but if it is about a lost connection it blames the rank at fault.
+  Error explain(const Error& error);
+
+  /// From any thread: ends the waits on the connections for data.
+  void shutDown() noexcept;
 
   /// Whether Gloo's I/O thread is now sure to leave the buffers alone.
   bool close() noexcept;
 
-  /// The last step before the connections close.
-  virtual void signOff() noexcept {}
-
  private:
-  std::shared_ptr<::gloo::Context> context_;
-  PeerWatch watch_;
+  struct Listener {
+    std::shared_ptr<Connection> data;
+    std::shared_ptr<Connection> notices;  // Null unless the two ranks watch each other.
+  };
+
+  GlooDevice device_;
+  std::chrono::milliseconds timeout_{};
+  std::map<int, Listener> listeners_;  // These two are by peer.
+  std::map<int, std::shared_ptr<Connection>> connections_;
+  std::mutex mutex_;  // Changing the connections takes it, and so does any other thread.
+  std::atomic<bool> isShutDown_{false};  // Sequentially consistent: it is rarely touched.
+  bool abandoned_ = false;
+  Notices notices_;
   MessageQueue queue_;
-  bool stopped_ = false;
 };
 
 }  // namespace allfold::detail

@@ -1,24 +1,28 @@
-// Setting Gloo's pairs up, and talking over them.
+// Talking over Gloo's pairs, and the transports that do.
 #pragma once
 
 #include <gloo/common/error.h>
-#include <gloo/context.h>
 #include <gloo/transport/buffer.h>
+#include <gloo/transport/device.h>
 
+#include <future>
 #include <memory>
 #include <string_view>
+#include <thread>
 #include <utility>
-#include <vector>
 
+#include "base/errors.h"
+#include "base/signals.h"
 #include "base/transport.h"
-#include "gloo/peer_watch.h"
 
 namespace allfold::detail {
 
 using GlooBuffer = std::unique_ptr<::gloo::transport::Buffer>;
 
-/// The context is private, so its slots are ours.
-enum GlooSlot : uint8_t { kTermsSlot, kDataSlot, kReturnSlot };
+using GlooDevice = std::shared_ptr<::gloo::transport::Device>;
+
+/// The pairs are private, so their slots are ours.
+enum GlooSlot : uint8_t { kDataSlot, kReturnSlot };
 
 /// Gloo has one exception type for this and for a lost connection.
 inline bool isTimeout(const std::exception& error) {
@@ -56,45 +60,45 @@ void talkTo(int peer, Action action) {
   }
 }
 
-/// Whether Gloo's I/O thread is now sure to leave the context's buffers alone.
-inline bool closeConnections(::gloo::Context& context) noexcept try {
-  context.closeConnections();
-  return true;
-} catch (const std::exception&) {
-  return false;
+/// Gloo waits for a dead rank until its timeout, and nothing ends that wait. So `step` runs on
+/// another thread, which is left behind if `check` throws. It must own all that it uses.
+template <typename Step, typename Check>
+void runWatched(Step step, Check check) {
+  constexpr std::chrono::milliseconds kCheckEvery{10};
+  std::packaged_task<void()> task([own = std::move(step)]() mutable {
+    becomeBackgroundThread();
+    own();
+  });
+  std::future<void> done = task.get_future();
+  std::thread thread(std::move(task));
+  try {
+    while (done.wait_for(kCheckEvery) != std::future_status::ready) {
+      check();
+    }
+  } catch (...) {
+    thread.detach();
+    throw;
+  }
+  thread.join();
+  done.get();
 }
-
-/// While it lives, Gloo leaves the send buffers of the context's sockets alone. One short message
-/// on a bound buffer would shrink them for good, and the caller's own collectives would crawl.
-class SendBufferGuard {
- public:
-  explicit SendBufferGuard(::gloo::Context& context);
-  SendBufferGuard(const SendBufferGuard&) = delete;
-  SendBufferGuard& operator=(const SendBufferGuard&) = delete;
-  ~SendBufferGuard();
-
- private:
-  std::vector<std::pair<size_t*, size_t>> saved_;
-};
 
 /// Throws unless so many can be opened. Gloo may run out of them on its I/O thread, where that
 /// looks like a lost peer, or ends the process.
 void checkDescriptors(int count);
 
-/// A transport on new connections among some of the context's ranks.
-std::unique_ptr<Transport> connectSubgroup(::gloo::Context& context, const Subgroup& subgroup,
-                                           const Settings& settings);
+/// The longest write that a socket of the device takes without blocking once it is writable. 0
+/// unless its pairs are plain TCP, with the members that tcp_members.h expects. To find out, it
+/// connects two pairs to each other.
+size_t measureSyncPiece(const GlooDevice& device);
 
-/// The longest write that every socket of the context takes without blocking once it is writable,
-/// after enlarging their buffers. 0 unless the pairs are plain TCP, with the members that
-/// tcp_members.h expects.
-size_t prepareSockets(::gloo::Context& context);
+// These two have no connection yet.
 
-/// Drives TCP pairs from the calling thread. All ranks give the least of their prepareSockets().
-std::unique_ptr<Transport> makeSyncTransport(const std::shared_ptr<::gloo::Context>& context,
+/// Drives TCP pairs from the calling thread. All ranks give the least of their measureSyncPiece().
+std::unique_ptr<Transport> makeSyncTransport(GlooDevice device, int rank, int size,
                                              size_t pieceBytes);
 
 /// Uses only what every Gloo transport with bound buffers has, ibverbs among them.
-std::unique_ptr<Transport> makeStagedTransport(const std::shared_ptr<::gloo::Context>& context);
+std::unique_ptr<Transport> makeStagedTransport(GlooDevice device, int rank, int size);
 
 }  // namespace allfold::detail

@@ -3,9 +3,9 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
-#include <algorithm>
 #include <thread>
 
+#include "base/errors.h"
 #include "gloo/tcp_members.h"
 
 namespace allfold::detail {
@@ -21,10 +21,9 @@ int64_t millisecondsSilent(const BorrowedSocket& socket) {
 
 }  // namespace
 
-PeerWatch::PeerWatch(::gloo::Context& context, std::span<const int> ranks) {
+PeerWatch::PeerWatch(::gloo::Context& context) {
   for (int peer = 0; peer < context.size; ++peer) {
-    const auto members = TcpMembers::of(context, peer);
-    if (members && (ranks.empty() || std::ranges::count(ranks, peer) > 0)) {
+    if (const auto members = TcpMembers::of(context, peer)) {
       sockets_.emplace_back(peer, members->socket);
     }
   }
@@ -32,7 +31,6 @@ PeerWatch::PeerWatch(::gloo::Context& context, std::span<const int> ranks) {
 
 // A rank that was busy elsewhere may find several closed. The first has been silent the longest.
 int PeerWatch::look() {
-  const std::scoped_lock lock(mutex_);
   if (firstLost_ == Error::kNoRank) {
     int64_t longest = -1;
     for (const auto& [peer, socket] : sockets_) {
@@ -47,11 +45,6 @@ int PeerWatch::look() {
   return firstLost_;
 }
 
-bool PeerWatch::isClosed(int rank) const {
-  return std::ranges::any_of(
-      sockets_, [&](const auto& entry) { return entry.first == rank && entry.second.closed(); });
-}
-
 Error PeerWatch::explain(const Error& error) {
   const int first = error.code() == ErrorCode::remote ? look() : Error::kNoRank;
   return first == Error::kNoRank || first == error.rank() ? error : lostConnection(first);
@@ -60,16 +53,7 @@ Error PeerWatch::explain(const Error& error) {
 void PeerWatch::linger() {
   if (sockets_.size() > 1) {
     look();
-    std::unique_lock lock(mutex_);
-    const auto end = noticed_ + 3 * kInterval;
-    lock.unlock();
-    std::this_thread::sleep_until(end);
-  }
-}
-
-void PeerWatch::shutDown(int how) const noexcept {
-  for (const auto& [peer, socket] : sockets_) {
-    socket.shutDown(how);
+    std::this_thread::sleep_until(noticed_ + 3 * kInterval);
   }
 }
 

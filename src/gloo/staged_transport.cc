@@ -4,8 +4,6 @@
 //
 // Gloo's waits block on one buffer. They cannot deadlock, because every rank takes a batch in the
 // same sweeps: it sends piece i + kWindow to each peer only after receiving piece i from each.
-#include <sys/socket.h>
-
 #include <algorithm>
 #include <condition_variable>
 #include <thread>
@@ -14,31 +12,18 @@
 #include "base/scratch.h"
 #include "base/signals.h"
 #include "gloo/pair_transport.h"
+#include "progress/peer_monitor.h"
 
 namespace allfold::detail {
 namespace {
 
 class StagedTransport final : public PairTransport {
  public:
-  explicit StagedTransport(const std::shared_ptr<::gloo::Context>& context)
-      : PairTransport(context),
-        pieceBytes_(std::clamp(kStagingBytes / (2 * kWindow * static_cast<size_t>(size())),
+  StagedTransport(GlooDevice device, int rank, int size)
+      : PairTransport(std::move(device), rank, size),
+        pieceBytes_(std::clamp(kStagingBytes / (2 * kWindow * static_cast<size_t>(size)),
                                kCacheLineBytes, 256 * kKiB)),
-        links_(static_cast<size_t>(size())) {
-    const size_t window = kWindow * pieceBytes_;
-    for (int peer = 0; peer < size(); ++peer) {
-      if (peer != rank()) {
-        Link& link = links_[static_cast<size_t>(peer)];
-        link.outbox = link.memory.reserve(2 * window);
-        link.inbox = link.outbox + window;
-        talkTo(peer, [&] {
-          link.in = pair(peer).createRecvBuffer(kDataSlot, link.inbox, window);
-          link.out = pair(peer).createSendBuffer(kDataSlot, link.outbox, window);
-          link.ackIn = pair(peer).createRecvBuffer(kReturnSlot, link.acks.data(), 1);
-          link.ackOut = pair(peer).createSendBuffer(kReturnSlot, &link.acks[1], 1);
-        });
-      }
-    }
+        links_(static_cast<size_t>(size)) {
     watchdog_ = std::jthread([this](const std::stop_token& stop) { keepWatch(stop); });
   }
 
@@ -71,10 +56,24 @@ class StagedTransport final : public PairTransport {
   }
 
   void watchWith(PeerMonitor& monitor) override { monitor_.store(&monitor); }
-  void setTimeout(std::chrono::milliseconds timeout) override { timeout_.store(timeout, kRelaxed); }
 
-  // Gloo's I/O thread then reads the end of each stream, and fails the waits.
-  void interrupt() noexcept override { watch().shutDown(SHUT_RD); }
+  void setTimeout(std::chrono::milliseconds timeout) override {
+    PairTransport::setTimeout(timeout);
+    timeout_.store(timeout, kRelaxed);
+  }
+
+ protected:
+  void open(int peer, Connection& connection) override {
+    ::gloo::transport::Pair& pair = connection.pair();
+    const size_t window = kWindow * pieceBytes_;
+    Link& link = links_[static_cast<size_t>(peer)];
+    link.outbox = link.memory.reserve(2 * window);
+    link.inbox = link.outbox + window;
+    link.in = pair.createRecvBuffer(kDataSlot, link.inbox, window);
+    link.out = pair.createSendBuffer(kDataSlot, link.outbox, window);
+    link.ackIn = pair.createRecvBuffer(kReturnSlot, link.acks.data(), 1);
+    link.ackOut = pair.createSendBuffer(kReturnSlot, &link.acks[1], 1);
+  }
 
  private:
   static constexpr size_t kWindow = 4;  // An ibverbs pair has room for 8 pending writes.
@@ -103,21 +102,24 @@ class StagedTransport final : public PairTransport {
     std::mutex mutex;
     std::unique_lock lock(mutex);
     uint64_t seen = 0;
-    auto seenSince = PeerWatch::Clock::now();
-    while (!stopped_.wait_for(lock, stop, PeerWatch::kInterval,
+    auto seenSince = std::chrono::steady_clock::now();
+    while (!stopped_.wait_for(lock, stop, PeerMonitor::kInterval,
                               [&] { return stop.stop_requested(); })) {
       // Gloo's own timeout is fixed, so a shorter one is kept here.
-      const auto now = PeerWatch::Clock::now();
+      const auto now = std::chrono::steady_clock::now();
       const uint64_t edges = edges_.load(kRelaxed);
       seenSince = std::exchange(seen, edges) == edges ? seenSince : now;
       const std::chrono::milliseconds timeout = timeout_.load(kRelaxed);
-      if (edges % 2 == 1 && timeout.count() > 0 && now - seenSince > timeout) {
-        timedOut_.store(true);  // Sequentially consistent, so that the woken wait sees it.
-      }
       PeerMonitor* monitor = monitor_.load();
-      const int lost = firstLost();
-      if (timedOut_.load() || (monitor != nullptr && monitor->isFatal(lost))) {
-        interrupt();
+      if (edges % 2 == 0 || now == seenSince || monitor == nullptr) {
+        continue;
+      }
+      if (timeout.count() > 0 && now - seenSince > timeout) {
+        timedOut_.store(true);
+        shutDown();
+      } else if (const int culprit = monitor->checkFromOutside(*this); culprit != Error::kNoRank) {
+        culprit_.store(culprit);
+        shutDown();
       }
     }
   }
@@ -132,6 +134,9 @@ class StagedTransport final : public PairTransport {
       edges_.fetch_add(1, kRelaxed);
       if (timedOut_.load()) {
         throw timeoutOf(timeout_.load(kRelaxed), peer);
+      }
+      if (const int culprit = culprit_.load(); culprit != Error::kNoRank) {
+        throw failureOf(culprit);
       }
       throw;
     }
@@ -222,7 +227,9 @@ class StagedTransport final : public PairTransport {
   std::vector<Link> links_;
   std::atomic<std::chrono::milliseconds> timeout_{};
   std::atomic<uint64_t> edges_{0};  // Counts the starts and ends of waits, so it is odd in one.
+  // Why the watchdog has ended a wait. Sequentially consistent, so that the wait sees them.
   std::atomic<bool> timedOut_{false};
+  std::atomic<int> culprit_{Error::kNoRank};
   std::atomic<PeerMonitor*> monitor_{nullptr};  // Sequentially consistent: it is set once.
   std::condition_variable_any stopped_;
   std::jthread watchdog_;
@@ -230,8 +237,8 @@ class StagedTransport final : public PairTransport {
 
 }  // namespace
 
-std::unique_ptr<Transport> makeStagedTransport(const std::shared_ptr<::gloo::Context>& context) {
-  return std::make_unique<StagedTransport>(context);
+std::unique_ptr<Transport> makeStagedTransport(GlooDevice device, int rank, int size) {
+  return std::make_unique<StagedTransport>(std::move(device), rank, size);
 }
 
 }  // namespace allfold::detail

@@ -25,22 +25,38 @@ int slotFrom(int sender, int receiver) {
   return sender < receiver ? kDataSlot : kReturnSlot;
 }
 
+/// Returns the longest write that the socket takes without blocking once it is writable, or 0.
+size_t enlargeSendBuffer(::gloo::transport::Pair& pair) {
+  const auto members = TcpMembers::of(&pair);
+  int bytes = 2 * kMiB;
+  socklen_t length = sizeof(bytes);
+  if (!members) {
+    return 0;
+  }
+  *members->longestSent = std::numeric_limits<size_t>::max();
+  setsockopt(members->socket, SOL_SOCKET, SO_SNDBUF, &bytes, length);
+  if (getsockopt(members->socket, SOL_SOCKET, SO_SNDBUF, &bytes, &length) != 0) {
+    return 0;
+  }
+  // Linux calls a socket writable when a third of its buffer is free, and its own bookkeeping takes
+  // up to half of that.
+  return std::min(256 * kKiB, static_cast<size_t>(bytes) / 6);
+}
+
+// For a read or write that is held up within a piece. Gloo leaves the timeout to the socket.
+void setSocketTimeout(int socket, std::chrono::milliseconds timeout) {
+  const timeval limit{timeout.count() / 1000, timeout.count() % 1000 * 1000};
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
+    setsockopt(socket, SOL_SOCKET, option, &limit, sizeof(limit));
+  }
+}
+
 class SyncTransport final : public PairTransport {
  public:
-  SyncTransport(const std::shared_ptr<::gloo::Context>& context, size_t pieceBytes)
-      : PairTransport(context), pieceBytes_(pieceBytes), links_(static_cast<size_t>(size())) {
-    for (int peer = 0; peer < size(); ++peer) {
-      if (peer != rank()) {
-        talkTo(peer, [&] {
-          pair(peer).setSync(true, false);
-          links_[static_cast<size_t>(peer)] = {
-              TcpMembers::of(*context, peer).value_or(TcpMembers{-1, nullptr}).socket,
-              pair(peer).createSendBuffer(slotFrom(rank(), peer), nullptr, 0),
-              pair(peer).createRecvBuffer(slotFrom(peer, rank()), nullptr, 0)};
-        });
-      }
-    }
-  }
+  SyncTransport(GlooDevice device, int rank, int size, size_t pieceBytes)
+      : PairTransport(std::move(device), rank, size),
+        pieceBytes_(pieceBytes),
+        links_(static_cast<size_t>(size)) {}
 
   std::string_view name() const override { return "Gloo sync pairs"; }
   bool buffersSends() const override { return true; }
@@ -63,38 +79,39 @@ class SyncTransport final : public PairTransport {
   }
 
   void nap(Nanoseconds limit) override {
+    PairTransport::progress();
     const timespec timeout{0, limit.count()};
     ppoll(polls_.data(), polls_.size(), &timeout, nullptr);  // As the last test() left them.
   }
 
   void progress() override {
+    PairTransport::progress();
     if (queue().batches() > 0) {
       movePieces(true);
     }
   }
 
-  // For a read or write that is held up within a piece. Gloo leaves the timeout to the socket.
   void setTimeout(std::chrono::milliseconds timeout) override {
-    const timeval limit{timeout.count() / 1000, timeout.count() % 1000 * 1000};
+    PairTransport::setTimeout(timeout);
     for (const Link& each : links_) {
-      for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-        setsockopt(each.socket, SOL_SOCKET, option, &limit, sizeof(limit));
+      if (each.socket >= 0) {
+        setSocketTimeout(each.socket, timeout);
       }
     }
   }
 
-  void interrupt() noexcept override { watch().shutDown(SHUT_RDWR); }
-
-  // Only a rank that runs can end its side of a connection: a stopped one has no I/O thread to.
-  bool announceTimeout() noexcept override {
-    stopSending();
-    return true;
-  }
-  bool hasAnnouncedTimeout(int peer) noexcept override { return watch().isClosed(peer); }
-
  protected:
-  // Closing resets the connections. An orderly end first gives the peers the time of this one.
-  void signOff() noexcept override { watch().shutDown(SHUT_WR); }
+  void open(int peer, Connection& connection) override {
+    ::gloo::transport::Pair& pair = connection.pair();
+    pair.setSync(true, false);
+    if (connection.socket() == nullptr || enlargeSendBuffer(pair) < pieceBytes_) {
+      throw Error(ErrorCode::system, "a new socket of Gloo's is not like the one that was tried");
+    }
+    setSocketTimeout(connection.socket()->fd(), timeout());
+    links_[static_cast<size_t>(peer)] = {connection.socket()->fd(),
+                                         pair.createSendBuffer(slotFrom(rank(), peer), nullptr, 0),
+                                         pair.createRecvBuffer(slotFrom(peer, rank()), nullptr, 0)};
+  }
 
  private:
   struct Link {
@@ -102,7 +119,6 @@ class SyncTransport final : public PairTransport {
     GlooBuffer out;
     GlooBuffer in;
     size_t room = 0;  // What is left of the room that poll() last found for sending.
-    PeerWatch::Clock::time_point polled{};
   };
 
   // More than the kernel's bookkeeping for one write.
@@ -110,12 +126,10 @@ class SyncTransport final : public PairTransport {
 
   Link& link(const Message& message) { return links_[static_cast<size_t>(message.peer)]; }
 
-  // Saves a poll() before most small sends. The socket must have been seen open so lately that it
-  // cannot have closed in the wake of another, or a failed write would blame the wrong rank.
+  // Saves a poll() before most small sends.
   void sendIntoKnownRoom() {
-    const auto lately = PeerWatch::Clock::now() - PeerWatch::kInterval;
     queue().forEachHead(Direction::send, queue().batches(), true, [&](PendingMessage& message) {
-      if (message.left() + kWriteOverhead <= link(message).room && link(message).polled > lately) {
+      if (message.left() + kWriteOverhead <= link(message).room) {
         talk(message.peer, [&] { sendPiece(message); });
       }
     });
@@ -142,16 +156,12 @@ class SyncTransport final : public PairTransport {
       PendingMessage& message = *heads_[i];
       const short found = polls_[i].revents;
       const bool closed = (found & ~(POLLIN | POLLOUT)) != 0;
-      if (closed) {
-        watch().look();  // Before a read makes Gloo close the descriptor.
-      }
       if (found != 0 && (polls_[i].events & POLLIN) != 0) {
         talk(message.peer, [&] { receivePiece(message); });
       } else if (closed) {
-        throw watch().explain(lostConnection(message.peer));
+        throw explain(lostConnection(message.peer));
       } else if (found != 0) {
         link(message).room = pieceBytes_;
-        link(message).polled = PeerWatch::Clock::now();
         talk(message.peer, [&] { sendPiece(message); });
       }
     }
@@ -186,51 +196,29 @@ class SyncTransport final : public PairTransport {
 
 }  // namespace
 
-SendBufferGuard::SendBufferGuard(::gloo::Context& context) {
-  for (int peer = 0; peer < context.size; ++peer) {
-    if (const auto members = TcpMembers::of(context, peer)) {
-      size_t& longest = *members->longestSent;
-      saved_.emplace_back(&longest, std::exchange(longest, std::numeric_limits<size_t>::max()));
-    }
+size_t measureSyncPiece(const GlooDevice& device) {
+  constexpr std::chrono::seconds kTimeout{10};
+  checkDescriptors(4);
+  Connection first(*device, true, kTimeout);
+  Connection second(*device, false, kTimeout);
+  // The exact type, since a TLS pair buffers what it reads and poll() cannot see that.
+  if (const ::gloo::transport::Pair& pair = first.pair(); typeid(pair) != typeid(TcpPair)) {
+    return 0;
   }
+  const std::string ofFirst = first.address();
+  const std::string ofSecond = second.address();
+  auto other = std::async(std::launch::async, [&] {
+    becomeBackgroundThread();
+    second.connect(ofFirst);
+  });
+  first.connect(ofSecond);
+  other.get();
+  return canAimBuffers(first.pair(), kDataSlot) ? enlargeSendBuffer(first.pair()) : 0;
 }
 
-SendBufferGuard::~SendBufferGuard() {
-  for (const auto& [place, value] : saved_) {
-    *place = value;
-  }
-}
-
-size_t prepareSockets(::gloo::Context& context) {
-  size_t pieceBytes = 256 * kKiB;
-  for (int peer = 0; peer < context.size; ++peer) {
-    if (peer == context.rank) {
-      continue;
-    }
-    ::gloo::transport::Pair& pair = *context.getPair(peer);
-    // The exact type, since a TLS pair buffers what it reads and poll() cannot see that.
-    const auto members = TcpMembers::of(context, peer);
-    if (typeid(pair) != typeid(TcpPair) || !members || !canAimBuffers(pair, kDataSlot)) {
-      return 0;
-    }
-    *members->longestSent = std::numeric_limits<size_t>::max();
-    const int socket = members->socket;
-    int bytes = 2 * kMiB;
-    socklen_t length = sizeof(bytes);
-    setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &bytes, length);
-    if (getsockopt(socket, SOL_SOCKET, SO_SNDBUF, &bytes, &length) != 0) {
-      return 0;
-    }
-    // Linux calls a socket writable when a third of its buffer is free, and its own bookkeeping
-    // takes up to half of that.
-    pieceBytes = std::min(pieceBytes, static_cast<size_t>(bytes) / 6);
-  }
-  return pieceBytes;
-}
-
-std::unique_ptr<Transport> makeSyncTransport(const std::shared_ptr<::gloo::Context>& context,
+std::unique_ptr<Transport> makeSyncTransport(GlooDevice device, int rank, int size,
                                              size_t pieceBytes) {
-  return std::make_unique<SyncTransport>(context, pieceBytes);
+  return std::make_unique<SyncTransport>(std::move(device), rank, size, pieceBytes);
 }
 
 }  // namespace allfold::detail

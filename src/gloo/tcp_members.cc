@@ -35,8 +35,8 @@ bool isLongestSent(size_t value) {
 
 }  // namespace
 
-std::optional<TcpMembers> TcpMembers::of(::gloo::Context& context, int peer) {
-  TcpPair* pair = tcpPairOf(context, peer);
+std::optional<TcpMembers> TcpMembers::of(::gloo::transport::Pair* any) {
+  auto* pair = dynamic_cast<TcpPair*>(any);
   if (pair == nullptr) {
     return std::nullopt;
   }

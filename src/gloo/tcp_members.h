@@ -14,14 +14,14 @@ namespace allfold::detail {
 
 using TcpPair = ::gloo::transport::tcp::Pair;
 
-/// Null for this rank itself, and on another transport.
-inline TcpPair* tcpPairOf(::gloo::Context& context, int peer) {
-  return peer == context.rank ? nullptr : dynamic_cast<TcpPair*>(context.getPair(peer).get());
-}
-
 struct TcpMembers {
-  /// Nothing without a TCP pair to `peer`, or if its members do not hold what they should.
-  static std::optional<TcpMembers> of(::gloo::Context& context, int peer);
+  /// Nothing unless it is a connected TCP pair whose members hold what they should.
+  static std::optional<TcpMembers> of(::gloo::transport::Pair* any);
+
+  /// The same for the pair to `peer`. This rank itself has none.
+  static std::optional<TcpMembers> of(::gloo::Context& context, int peer) {
+    return of(peer == context.rank ? nullptr : context.getPair(peer).get());
+  }
 
   int socket;  // -1 once Gloo has closed it.
 

@@ -1,37 +1,36 @@
-// fromMpi(): a transport on a duplicate of the caller's communicator.
+// fromMpi(): a set-up on a duplicate of the caller's communicator.
 #include <allfold/mpi.h>
 
-#include "base/scratch.h"
-#include "base/text.h"
-#include "comm/adapter.h"
-#include "mpi/collective.h"
+#include <thread>
+
+#include "base/errors.h"
+#include "base/settings.h"
+#include "mpi/network.h"
 #include "mpi/status.h"
-#include "mpi/transport.h"
 
 namespace allfold {
 namespace detail {
 namespace {
 
-// Everything in the set-up is nonblocking, so that a rank that never arrives is a timeout.
-MPI_Comm duplicate(MPI_Comm comm, MPI_Comm* copy, Scratch& memory, const WaitPolicy& policy) {
-  runCollective("MPI_Comm_idup", memory, policy,
-                [&](MPI_Request* request) { return MPI_Comm_idup(comm, copy, request); });
-  return *copy;
-}
-
-// The others can hear only on the duplicate, so a rank that has no memory must still help to make
-// it.
-void joinToFail(MPI_Comm comm, const Options& options) noexcept try {
-  static MPI_Comm copy = MPI_COMM_NULL;
-  static std::array<uint64_t, 2> memory;
-  static std::atomic_flag inUse;  // Sequentially consistent: it is a lock.
-  if (!inUse.test_and_set()) {
-    const WaitPolicy policy = setUpPolicy(options.timeout);
-    Scratch none;
-    reportFailedSetUp(duplicate(comm, &copy, none, policy), memory, policy);
-    inUse.clear();
+// It is nonblocking, so that a rank that never arrives is a timeout. It can be neither cancelled
+// nor freed, so MPI may write the handle after that.
+MPI_Comm duplicate(MPI_Comm comm, const WaitPolicy& policy) {
+  static constinit thread_local MPI_Comm withoutMemory;
+  auto* place = new (std::nothrow) MPI_Comm;
+  MPI_Comm* copy = place != nullptr ? place : &withoutMemory;
+  MPI_Request request = MPI_REQUEST_NULL;
+  checkMpi(MPI_Comm_idup(comm, copy, &request), "MPI_Comm_idup");
+  for (Backoff backoff(policy, Backoff::kSpinsOnTransport);;) {
+    int done = 0;
+    checkMpi(PMPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Comm_idup");
+    if (done != 0) {
+      const std::unique_ptr<MPI_Comm> owner(place);
+      return *copy;
+    }
+    if (!backoff.spin()) {
+      std::this_thread::sleep_for(backoff.rest(Error::kNoRank));
+    }
   }
-} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the caller has its own error.
 }
 
 }  // namespace
@@ -48,30 +47,8 @@ Communicator fromMpi(MPI_Comm comm, const Options& options) try {
   if (inter != 0) {
     refuse("fromMpi: an intercommunicator is not supported");
   }
-  int rank = 0;
-  int size = 0;
-  MPI_Comm_rank(comm, &rank);
-  MPI_Comm_size(comm, &size);
-  bool joined = false;
-  const auto connect = [&](const Settings& settings) {
-    const WaitPolicy policy = setUpPolicy(settings.timeout);
-    Scratch memory;
-    auto* copy = reinterpret_cast<MPI_Comm*>(memory.reserve(kCacheLineBytes));
-    return makeMpiTransport(rank, size, policy, [&] {
-      joined = true;
-      return duplicate(comm, copy, memory, policy);
-    });
-  };
-  std::optional<Error> error;
-  try {
-    return Adapter::create(connect, options);
-  } catch (...) {
-    error = currentError(rank);
-  }
-  if (!joined) {  // Outside the catch block, since it may run fibers.
-    joinToFail(comm, options);
-  }
-  throw std::move(*error);
+  return setUpOverMpi(options, kDefaultTimeout,
+                      [comm](const WaitPolicy& policy) { return duplicate(comm, policy); });
 } catch (const std::bad_alloc&) {
   throw detail::currentError();
 }

@@ -5,11 +5,9 @@
 #include <vector>
 
 #include "base/scratch.h"
-#include "base/settings.h"
-#include "mpi/collective.h"
 #include "mpi/fibers.h"
-#include "mpi/private_comm.h"
 #include "mpi/status.h"
+#include "progress/workers.h"
 
 namespace allfold::detail {
 namespace {
@@ -25,51 +23,27 @@ bool mayCallMpi() {
   return level == MPI_THREAD_MULTIPLE || (level != MPI_THREAD_SERIALIZED && isMain != 0);
 }
 
-// Only the size of messages depends on it, so the nodes' names are proof enough.
-bool spansNodes(MPI_Comm comm, uint64_t* bits, Scratch& memory, const WaitPolicy& policy) {
-  bits[0] = nodeDigest();
-  bits[1] = ~bits[0];
-  runCollective("MPI_Iallreduce", memory, policy, [&](MPI_Request* request) {
-    return mpisOwnIallreduce(MPI_IN_PLACE, bits, 2, MPI_UINT64_T, MPI_BOR, comm, request);
-  });
-  return (bits[0] & bits[1]) != 0;
-}
-
 class MpiTransport final : public Transport {
  public:
-  MpiTransport(int rank, int size, const std::function<MPI_Comm()>& makePrivate, Scratch& memory,
-               const WaitPolicy& policy)
-      : Transport(rank, size),
-        comm_(makePrivate()),
-        spansNodes_(
-            spansNodes(comm_.get(), reinterpret_cast<uint64_t*>(memory.data()), memory, policy)) {}
+  MpiTransport(std::shared_ptr<PrivateComm> comm, std::span<const Card> members, int rank,
+               MpiPlacement placement)
+      : Transport(rank, static_cast<int>(members.size())),
+        channel_(std::move(comm), members, rank),
+        placement_(placement) {}
 
   ~MpiTransport() override {
     if (interrupted_.load()) {
       reportFailure(rank());
     }
+    channel_.close();
   }
 
   std::string_view name() const override { return "MPI"; }
-  void setIdle() override { idle_ = true; }
-  decltype(WaitPolicy::assist) assist() const override { return setUpPolicy({}).assist; }
+  const Channel& channel() const { return channel_; }
 
   std::unique_ptr<Driver> makeDriver(WaitPolicy& policy,
                                      const std::function<void()>& work) override {
-    return assist() != nullptr ? makeFiber(policy, work) : nullptr;
-  }
-
-  // Every rank has just been heard from, so a blocking call needs no timeout.
-  std::unique_ptr<Transport> split(const Subgroup& subgroup, const Settings& settings) override {
-    requireRunningMpi();
-    const auto size = static_cast<int>(subgroup.members.size());
-    return makeMpiTransport(subgroup.rank, size, setUpPolicy(settings.timeout), [&] {
-      subgroup.exchange(nullptr, nullptr, 0);
-      MPI_Comm made = MPI_COMM_NULL;
-      checkMpi(MPI_Comm_split(comm_.get(), subgroup.members.front(), subgroup.rank, &made),
-               "MPI_Comm_split");
-      return made;
-    });
+    return mpiThreadLevel() != MPI_THREAD_MULTIPLE ? makeFiber(policy, work) : nullptr;
   }
 
   void post(std::span<const Message> sends, std::span<const Message> receives) override {
@@ -83,20 +57,20 @@ class MpiTransport final : public Transport {
     for (const Message& message : receives) {
       if (message.selfSized) {
         unsized_.push_back(message);
-        start(MPI_Irecv, batch, message, 0, message.bytes);
+        start(&Channel::receive, batch, message, 0, message.bytes);
       } else {
-        startInParts(MPI_Irecv, batch, message);
+        startInParts(&Channel::receive, batch, message);
       }
       if (!message.stable && !message.followed) {
         batch.verdictsFrom.push_back(message.peer);
-        comm_.receiveVerdict(message.peer, batch.verdicts() + batch.verdictsFrom.size() - 1,
-                             batch.addRequest(message.peer));
+        channel_.receive(batch.verdicts() + batch.verdictsFrom.size() - 1, sizeof(Verdict),
+                         message.peer, MessageKind::verdict, batch.addRequest(message.peer));
       }
     }
     batch.sends = {batch.requests.size(), INT_MAX};  // In case one of them throws.
     for (const Message& message : sends) {
       const size_t first = batch.requests.size();
-      startInParts(MPI_Isend, batch, message);
+      startInParts(&Channel::send, batch, message);
       if (!message.stable) {
         const Slice parts{first, batch.requests.size() - first};
         if (!message.followed) {
@@ -119,7 +93,7 @@ class MpiTransport final : public Transport {
       for (const Message& message : unsized_) {
         Message whole = message;
         whole.readLength();
-        start(MPI_Irecv, batch, message, partSizeOf(whole), whole.bytes);
+        start(&Channel::receive, batch, message, partSizeOf(whole), whole.bytes);
       }
       unsized_.clear();
     }
@@ -129,7 +103,7 @@ class MpiTransport final : public Transport {
       return false;
     }
     for (size_t index = 0; index < batch.verdictsFrom.size(); ++index) {
-      comm_.checkVerdict(batch.verdictsFrom[index], batch.verdicts()[index]);
+      channel_.checkVerdict(batch.verdictsFrom[index], batch.verdicts()[index]);
     }
     ++retired_;
     return true;
@@ -137,7 +111,7 @@ class MpiTransport final : public Transport {
 
   int awaited() override {
     if (++rests_ % kRestsPerCheck == 0) {
-      comm_.checkForFailure();
+      channel_.checkForFailure();
     }
     Batch& batch = oldest();
     for (size_t i = 0; i < batch.requests.size(); ++i) {
@@ -151,34 +125,36 @@ class MpiTransport final : public Transport {
   }
 
   void nap(Nanoseconds limit) override {
-    comm_.checkForFailure();
+    channel_.checkForFailure();
     Transport::nap(limit);
   }
 
+  // The preload has a thread run calls on one host at any level, and that one must leave MPI alone.
   void progress() override {
-    confirmSends();
-    comm_.checkForFailure();
+    if (!isWorkerThread() || mayCallMpi()) {
+      confirmSends();
+      channel_.checkForFailure();
+    }
   }
 
   // Otherwise the next call, or the destructor, tells the others.
   void interrupt() noexcept override {
     interrupted_.store(true);
-    if (!idle_ && mayCallMpi()) {
+    if (placement_.spansHosts && mayCallMpi()) {
       reportFailure(rank());
     }
   }
 
-  bool announceTimeout() noexcept override {
-    comm_.announceTimeout();
-    return true;
+  void announceTimeout() noexcept override { channel_.announceTimeout(); }
+  bool watches(int /*peer*/) noexcept override { return true; }
+  bool hasAnnouncedTimeout(int peer) noexcept override {
+    return channel_.hasAnnouncedTimeout(peer);
   }
-
-  bool hasAnnouncedTimeout(int peer) noexcept override { return comm_.hasAnnouncedTimeout(peer); }
 
   bool abandon(int culprit) noexcept override {
     reportFailure(culprit);
     for (size_t index = 0; index < unconfirmed_.size() && mpiIsRunning(); ++index) {
-      comm_.sendBadVerdict(unconfirmed_[index].peer, culprit);
+      channel_.sendBadVerdict(unconfirmed_[index].peer, culprit);
     }
     unconfirmed_.clear();
     bool quiet = true;
@@ -207,7 +183,7 @@ class MpiTransport final : public Transport {
  private:
   static constexpr unsigned kRestsPerCheck = 64;  // So that short waits never pay for one.
 
-  using Verdict = PrivateComm::Verdict;
+  using Verdict = Channel::Verdict;
 
   struct Batch {
     std::vector<MPI_Request> requests;
@@ -243,15 +219,17 @@ class MpiTransport final : public Transport {
           !finished(*send->batch, send->parts)) {
         *kept++ = *send;
       } else if (!send->followed) {
-        comm_.startVerdict(send->peer,
-                           &send->batch->requests[send->parts.offset + send->parts.count]);
+        channel_.send(&Channel::kSendWasGood, sizeof(Verdict), send->peer, MessageKind::verdict,
+                      &send->batch->requests[send->parts.offset + send->parts.count]);
       }
     }
     unconfirmed_.erase(kept, end);
   }
 
   void reportFailure(int culprit) noexcept {
-    idle_ ? comm_.markFailed() : comm_.reportFailure(culprit);
+    if (placement_.spansHosts) {
+      channel_.reportFailure(culprit);
+    }
   }
 
   Batch& oldest() { return batches_[retired_ % batches_.size()]; }
@@ -262,16 +240,16 @@ class MpiTransport final : public Transport {
   // the time.
   size_t partSizeOf(const Message& message) const {
     constexpr size_t kEager = 63 * kKiB;
-    return (message.streamed && spansNodes_) || message.bytes <= 2 * kEager ? kEager
-                                                                            : message.bytes;
+    return (message.streamed && placement_.spansNodes) || message.bytes <= 2 * kEager
+               ? kEager
+               : message.bytes;
   }
 
   template <typename Function>
   void start(Function function, Batch& batch, const Message& message, size_t from, size_t to) {
     if (from < to) {
-      checkMpi(function(message.data + from, static_cast<int>(to - from), MPI_BYTE, message.peer,
-                        PrivateComm::kDataTag, comm_.get(), batch.addRequest(message.peer)),
-               "starting an MPI message");
+      (channel_.*function)(message.data + from, to - from, message.peer, MessageKind::data,
+                           batch.addRequest(message.peer));
     }
   }
 
@@ -291,12 +269,11 @@ class MpiTransport final : public Transport {
     return done != 0;
   }
 
-  PrivateComm comm_;
+  Channel channel_;
+  MpiPlacement placement_;
   std::array<Batch, kMaxBatches> batches_;
   std::vector<Message> unsized_;          // Receives whose length is not known yet.
   std::vector<Unconfirmed> unconfirmed_;  // In the order of posting.
-  bool spansNodes_;
-  bool idle_ = false;
   std::atomic<bool> interrupted_{false};  // Sequentially consistent: it is rarely touched.
   unsigned rests_ = 0;
   size_t posted_ = 0;
@@ -305,27 +282,23 @@ class MpiTransport final : public Transport {
 
 }  // namespace
 
-decltype(&PMPI_Iallreduce) mpisOwnIallreduce = PMPI_Iallreduce;
-
-WaitPolicy setUpPolicy(std::optional<std::chrono::milliseconds> timeout) {
-  return {.timeout = timeout.value_or(kDefaultTimeout),
-          .assist = mpiThreadLevel() == MPI_THREAD_MULTIPLE ? nullptr : driveFibers};
+std::unique_ptr<Transport> makeMpiTransport(std::shared_ptr<PrivateComm> comm,
+                                            std::span<const Card> members, int rank,
+                                            MpiPlacement placement) {
+  return std::make_unique<MpiTransport>(std::move(comm), members, rank, placement);
 }
 
-std::unique_ptr<Transport> makeMpiTransport(int rank, int size, const WaitPolicy& policy,
-                                            const std::function<MPI_Comm()>& makePrivate) {
-  Scratch memory;
-  memory.reserve(kCacheLineBytes);
-  return std::make_unique<MpiTransport>(rank, size, makePrivate, memory, policy);
-}
-
-void reportFailedSetUp(MPI_Comm own, std::span<uint64_t, 2> memory, const WaitPolicy& policy) {
-  PrivateComm comm(own);
-  Scratch none;
-  int rank = 0;
-  MPI_Comm_rank(own, &rank);
-  comm.reportFailure(rank);
-  spansNodes(own, memory.data(), none, policy);
+void startCardExchange(Transport& transport, std::span<Card> cards,
+                       std::span<MPI_Request> requests) {
+  const Channel& channel = dynamic_cast<MpiTransport&>(transport).channel();
+  const Card& own = cards[static_cast<size_t>(transport.rank())];
+  for (size_t peer = 0; peer < cards.size(); ++peer) {
+    if (&cards[peer] != &own) {
+      const auto rank = static_cast<int>(peer);
+      channel.receive(&cards[peer], sizeof(Card), rank, MessageKind::card, &requests[2 * peer]);
+      channel.send(&own, sizeof(Card), rank, MessageKind::card, &requests[2 * peer + 1]);
+    }
+  }
 }
 
 }  // namespace allfold::detail

@@ -6,11 +6,11 @@
 #include "preload/foreign_gpus.h"
 #include "preload/program_comm.h"
 #include "reduce/copy.h"
-#include "shm/layout.h"
+#include "run/host_handshake.h"
 
 namespace allfold::preload {
 
-using detail::EagerLabel;
+using detail::HostHandshake;
 
 /// With MPI_BOTTOM, the offsets are addresses and the pointer may be null.
 inline std::byte* displaced(const void* pointer, MPI_Count bytes) {
@@ -75,11 +75,11 @@ class Blocks {
   }
 
   /// Whether allfold's collectives can work on them where they are, and if not, why.
-  EagerLabel::Data place() const {
-    return plain_                      ? EagerLabel::inBuffer
-           : !datatype_.isContiguous() ? EagerLabel::inDerivedType
-           : isOnHost(data_)           ? EagerLabel::inBuffer
-                                       : EagerLabel::inGpuBuffer;
+  HostHandshake::Flags place() const {
+    return plain_                      ? HostHandshake::inBuffer
+           : !datatype_.isContiguous() ? HostHandshake::inDerivedType
+           : isOnHost(data_)           ? HostHandshake::inBuffer
+                                       : HostHandshake::inGpuBuffer;
   }
 
  private:

@@ -122,7 +122,7 @@ enum class Reason : uint8_t {
   singleRank,
   intercommunicator,
   tooManyRanks,
-  notSetUp,
+  unseen,
   network,
   operation,
   userOperation,

@@ -1,4 +1,5 @@
-// What the preload keeps for one MPI communicator, and when it sets the communicator up.
+// What the preload keeps for one MPI communicator: an allfold::Communicator of the same ranks, from
+// the call that makes the one to the call that frees it.
 #pragma once
 
 #include <allfold/communicator.h>
@@ -9,43 +10,56 @@
 #include <vector>
 
 #include "comm/adapter.h"
-#include "preload/cache.h"
-#include "preload/headers.h"
+#include "comm/new_team.h"
 #include "preload/pending_calls.h"
 #include "preload/reduction_call.h"
 #include "progress/failure.h"
-#include "shm/eager_ring.h"
+#include "run/host_handshake.h"
 
 namespace allfold::preload {
 
+using detail::HostHandshake;
+
 /// Needs no lock: MPI lets one thread at a time make collective calls on a communicator.
-// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): what a small call reads comes first.
 class CommState {
  public:
-  /// Local.
-  explicit CommState(MPI_Comm comm);
+  /// Every call that allfold would take gets `error` instead.
+  explicit CommState(const Error& error) : error_(error) {}
+
+  CommState(MPI_Comm comm, Communicator team) { take(comm, std::move(team)); }
+
+  /// For MPI_Comm_idup of `original`, which must not wait for the other ranks.
+  explicit CommState(CommState& original);
+
   CommState(const CommState&) = delete;
   CommState& operator=(const CommState&) = delete;
   ~CommState();
 
-  /// Stands in for one that could not be allocated. It has no ranks, and threads share it.
-  static CommState& failed();
+  /// Stands in for one that could not be allocated. Threads share it.
+  static CommState& outOfMemory();
+
+  /// Once the program may use the duplicate, every rank has begun to make it. Otherwise it does
+  /// nothing.
+  void finishDuplication(MPI_Comm comm) noexcept;
+
+  const std::optional<Error>& error() const { return error_; }
+
+  // The rest is for a state without that error.
 
   const ProgramComm& comm() const { return comm_; }
-  bool isSetUp() const { return communicator_.has_value(); }
+  Communicator& team() { return *team_; }  // NOLINT(bugprone-unchecked-optional-access)
 
-  /// These two are false until the ranks have found out.
-  bool spansHosts() const { return spansHosts_; }
+  /// Null if the ranks are on several hosts.
+  HostHandshake* onlyHost() const { return onlyHost_; }
+
   bool ranksShareALink() const { return ranksShareALink_; }
+  bool hasFailed() const { return failure_->hasFailed(); }
 
-  /// Null unless it is set up on one host.
-  detail::EagerRing* ring() { return ring_ ? &*ring_ : nullptr; }
+  /// On one host.
+  PendingCalls& pendingCalls();
 
-  /// Null unless its calls can run on another thread.
-  PendingCalls* pendingCalls();
-
-  /// The program is starting MPI_Comm_idup on the communicator.
-  void noteDuplication() { duplicated_ = true; }
+  /// The last nonblocking call, if its request lasts.
+  std::weak_ptr<OwnRequest>& lastRequest() { return lastRequest_; }
 
   /// Comes first in a blocking call.
   void drain() {
@@ -55,63 +69,53 @@ class CommState {
     }
   }
 
-  /// For a blocking call that exchanges no headers. Now and then it does, to set the communicator
-  /// up, so all ranks must call it. `bytes` may differ between them unless it is `common`.
-  void account(size_t bytes, bool common) {
-    if (!communicator_) {
-      accountNonblocking(bytes, common);
-      if (calls_ >= nextCheckpoint_) {
-        checkpoint();
-      }
-    }
-  }
-
-  /// The same for a call that must not wait.
-  void accountNonblocking(size_t bytes, bool common);
-
-  /// Collective. False on every rank, with nothing written, if any `refuses` or has a bad argument.
-  bool reduce(const ReductionCall& call, const Reduction& reduction, bool refuses) {
+  /// The arguments of a blocking reduction, for the caller to change and to run().
+  detail::Arguments& translate(const ReductionCall& call, const Reduction& reduction) {
     arguments_.collective = call.call.row().collective;
     arguments_.in = call.in;
     arguments_.out = call.out;
     arguments_.count = static_cast<size_t>(call.call.send.count);
     arguments_.reduction = reduction;
     arguments_.root = call.call.root;
-    arguments_.counts = nullptr;
-    arguments_.localError = refuses ? kRefusal : nullptr;
-    return communicator_ && !duplicated_ && !call.call.row().varies
-               ? runOn(*communicator_, arguments_)
-               : reduceSlowly(call);
+    arguments_.counts = call.call.row().varies && call.valid ? listCounts(call) : nullptr;
+    arguments_.localError = call.valid ? nullptr : kRefusal;
+    arguments_.waiting = detail::Waiting::forAll;
+    return arguments_;
   }
 
-  /// The same for any call on a communicator that is set up.
-  bool runOnEngine(const detail::Arguments& arguments);
+  /// Collective. False on every rank, with nothing written, if any refuses or has a bad argument.
+  bool run(const detail::Arguments& arguments) {
+    try {
+      detail::Adapter::run(team(), arguments);
+      return true;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::invalidArgument) {
+        throw;
+      }
+      return false;
+    }
+  }
 
-  /// The same for one of pendingCalls(), on any thread.
-  bool runPending(const detail::Arguments& arguments);
+  /// The same, and also false if the ranks differ in a way that MPI may allow.
+  bool runUnlessRanksDiffer(const detail::Arguments& arguments);
 
   static constexpr const char* kRefusal = "the call is MPI's to serve or refuse";
 
   /// Runs a step in which any exception leaves this rank out of step, and so ends the communicator.
   template <typename Step>
   auto orFail(Step step) {
-    failure_.throwIfFailed();
+    failure_->throwIfFailed();
     std::optional<Error> error;
     try {
       return step();
     } catch (...) {
       error = detail::currentError(comm_.rank);
     }
-    fail(*error);
+    detail::Adapter::fail(team(), *error);
   }
 
-  template <typename Step>
-  auto onRing(Step step) {
-    return orFail([&] { return step(*ring()); });
-  }
-
-  /// Moves the program's messages. There is a ring.
-  void progress() const;
+  /// Gives MPI a turn at the program's messages, which the other ranks may be waiting for.
+  void moveMessages() const;
 
   /// For a call on another thread, which cannot ask MPI: ends it if the communicator has been
   /// revoked.
@@ -122,54 +126,32 @@ class CommState {
   detail::Scratch& scratch() { return scratch_; }
 
  private:
-  CommState() = default;
+  /// The cards of a duplicate's ranks, on their way.
+  struct Duplication {
+    explicit Duplication(CommState& original);
 
-  bool runOn(Communicator& communicator, const detail::Arguments& arguments) {
-    try {
-      detail::Adapter::run(communicator, arguments);
-      return true;
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::invalidArgument) {
-        remember(error);
-        throw;
-      }
-      return false;
-    }
-  }
+    detail::NewTeam team;
+    std::vector<detail::Card> cards;
+    std::vector<MPI_Request> requests;
+    int rank;
+  };
 
-  [[noreturn]] void fail(const Error& error);
-  void remember(const Error& error);
-  template <typename Step>
-  auto withHeaders(Step step);
-  void checkpoint();
-  bool reduceSlowly(const ReductionCall& call);
-  bool reduceOverMpiOrSetUp(const ReductionCall& call);
-  void checkDuplications();
-  void exchangeHeaders(Headers& headers, const SetUpStatus& status = {});
-  SetUpStatus compareStatus(Headers& headers);
-  Communicator setUp(Headers& headers);
-  std::optional<Communicator> setUpAndKeep(Headers& headers, bool full);
-  void keep(Communicator communicator);
+  void take(MPI_Comm comm, Communicator team) noexcept;
+  const detail::Counts* listCounts(const ReductionCall& call);
 
   // The current call's. Clearing new ones would add a tenth to a small call.
   detail::Arguments arguments_{};
   detail::Counts counts_;  // Of arguments_, if it has any.
-  std::optional<Communicator> communicator_;
-  bool duplicated_ = false;  // Since all ranks last had no duplication pending.
-  bool hasPending_ = false;
+  std::optional<Error> error_;
+  std::optional<Communicator> team_;
   ProgramComm comm_;
-  detail::FailureState failure_;  // It also covers the time before there is a Communicator.
-  std::optional<detail::EagerRing> ring_;
-  std::shared_ptr<PendingCalls> pending_;
-  CacheEntry entry_;
-  uint64_t calls_ = 0;  // That exchanged no headers.
-  uint64_t nextCheckpoint_ = 0;
-  uint64_t comparisons_ = 0;
-  double firstUse_ = 0;
-  bool headerIsNext_ = false;  // Whether the other ranks' next step is an exchange of headers.
-  bool foundInCache_ = false;  // Communicators of these ranks have been freed before.
-  bool spansHosts_ = false;
+  HostHandshake* onlyHost_ = nullptr;
+  std::shared_ptr<const detail::FailureState> failure_;
+  bool hasPending_ = false;
   bool ranksShareALink_ = false;
+  std::shared_ptr<PendingCalls> pending_;
+  std::weak_ptr<OwnRequest> lastRequest_;
+  std::unique_ptr<Duplication> duplication_;
   std::vector<size_t> lists_;
   detail::Scratch scratch_;
 };

@@ -8,34 +8,74 @@
 namespace allfold::preload {
 namespace {
 
-using detail::checkMpi;
+constexpr auto kRelaxed = std::memory_order_relaxed;  // See KnownComm.
 
-thread_local FreeingScope* innermost = nullptr;
+constinit thread_local FreeingScope* innermost = nullptr;
 
-int release(MPI_Comm /*comm*/, int /*key*/, void* state, void* /*extra*/) {
-  Recent::currentEra.fetch_add(1, std::memory_order_relaxed);  // See stateOf().
-  DeleteState()(static_cast<CommState*>(state));
+/// The first of the few places for `comm` that suits `wanted`, or null.
+template <typename Wanted>
+KnownComm* findPlace(MPI_Comm comm, Wanted wanted) {
+  constexpr size_t kPlaces = 4;
+  for (size_t step = 0; step < kPlaces; ++step) {
+    if (KnownComm& place = knownComms[(KnownComm::indexOf(comm) + step) % knownComms.size()];
+        wanted(place)) {
+      return &place;
+    }
+  }
+  return nullptr;
+}
+
+KnownComm* findKnown(MPI_Comm comm) {
+  return findPlace(comm, [&](KnownComm& place) { return place.handle.load(kRelaxed) == comm; });
+}
+
+void remember(MPI_Comm comm, CommState* state) {
+  const auto claim = [&](KnownComm& place) {
+    MPI_Comm none{};
+    // Acquire: the last user of the place has cleared its state.
+    return place.handle.compare_exchange_strong(none, comm, std::memory_order_acquire, kRelaxed);
+  };
+  if (KnownComm* place = findPlace(comm, claim)) {
+    place->state.store(state, kRelaxed);
+  }
+}
+
+void forget(KnownComm& place) {
+  place.state.store(nullptr, kRelaxed);
+  place.handle.store({}, std::memory_order_release);  // Pairs with remember().
+}
+
+int copyState(MPI_Comm /*comm*/, int /*key*/, void* /*extra*/, void* /*state*/, void* copy,
+              int* copied) {
+  *copied = stateOfNextDuplicate != nullptr ? 1 : 0;
+  *static_cast<void**>(copy) = std::exchange(stateOfNextDuplicate, nullptr);
+  return MPI_SUCCESS;
+}
+
+int endState(MPI_Comm comm, int /*key*/, void* value, void* /*extra*/) {
+  if (KnownComm* place = findKnown(comm)) {
+    forget(*place);
+  }
+  OwnedState state(static_cast<CommState*>(value));
+  if (state) {
+    state->drain();
+    forgetHandlerOf(comm);
+  }
+  if (FreeingScope* scope = FreeingScope::of(comm)) {
+    scope->state = std::move(state);
+  }
   return MPI_SUCCESS;
 }
 
 std::mutex keyMutex;
 int currentKey = MPI_KEYVAL_INVALID;
 
-// A duplicate does not inherit the state: threads may use the two at once.
 int attributeKey() {
   const std::scoped_lock lock(keyMutex);
   if (currentKey == MPI_KEYVAL_INVALID) {
-    PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, release, &currentKey, nullptr);
+    PMPI_Comm_create_keyval(copyState, endState, &currentKey, nullptr);
   }
   return currentKey;
-}
-
-// A communicator that is not served gets a null attribute, so that its end is noticed too.
-std::optional<CommState*> attachedTo(MPI_Comm comm) {
-  void* state = nullptr;
-  int found = 0;
-  PMPI_Comm_get_attr(comm, attributeKey(), static_cast<void*>(&state), &found);
-  return found != 0 ? std::optional(static_cast<CommState*>(state)) : std::nullopt;
 }
 
 // Anything else is for MPI to report, in the name of the program's own call.
@@ -43,31 +83,12 @@ bool isUsable(MPI_Comm comm) {
   return comm != MPI_COMM_NULL && comm != MPI_Comm{} && detail::mpiIsRunning();
 }
 
-// A single rank has nothing to reduce.
-OwnedState stateIfServed(MPI_Comm comm, Purpose purpose) {
-  int inter = 0;
-  int size = 0;
-  PMPI_Comm_test_inter(comm, &inter);
-  PMPI_Comm_size(comm, &size);
-  if (inter != 0 || size == 1 || size > Communicator::kMaxRanks) {
-    return nullptr;
-  }
-  try {
-    return OwnedState(new CommState(comm));
-  } catch (const std::exception&) {
-    if (purpose == Purpose::headers) {
-      Headers::reportFailure(ProgramComm(comm));
-    }
-    return OwnedState(&CommState::failed());
-  }
-}
-
 }  // namespace
 
 void forgetAttributeKey() {
   const std::scoped_lock lock(keyMutex);
   currentKey = MPI_KEYVAL_INVALID;
-  Recent::currentEra.fetch_add(1, std::memory_order_relaxed);  // See stateOf().
+  std::ranges::for_each(knownComms, forget);
 }
 
 Reason whyNotServed(MPI_Comm comm) {
@@ -80,45 +101,59 @@ Reason whyNotServed(MPI_Comm comm) {
   return inter != 0                       ? Reason::intercommunicator
          : size == 1                      ? Reason::singleRank
          : size > Communicator::kMaxRanks ? Reason::tooManyRanks
-                                          : Reason::refused;
+                                          : Reason::unseen;
 }
 
-CommState* lookUp(MPI_Comm comm, Purpose purpose) {
+void attachState(MPI_Comm comm, OwnedState state) {
+  detail::checkMpi(PMPI_Comm_set_attr(comm, attributeKey(), state.get()), "MPI_Comm_set_attr");
+  remember(comm, state.release());
+}
+
+// A communicator that is not served gets a null attribute, so that its end is noticed too.
+CommState* lookUp(MPI_Comm comm) {
   // MPI_Finalize may be deleting the attributes of MPI_COMM_SELF.
   if (comm == MPI_COMM_SELF || !isUsable(comm)) {
     return nullptr;
   }
-  for (FreeingScope* scope = innermost; scope != nullptr; scope = scope->outer_) {
-    if (scope->comm_ == comm) {
-      if (!scope->last_) {
-        scope->last_ = stateIfServed(comm, purpose);
-      }
-      return scope->last_.get();
-    }
+  if (const KnownComm* known = findKnown(comm)) {
+    return known->state.load(kRelaxed);
   }
-  std::optional<CommState*> state = attachedTo(comm);
-  if (!state) {
-    auto made = stateIfServed(comm, purpose);
-    checkMpi(PMPI_Comm_set_attr(comm, attributeKey(), made.get()), "MPI_Comm_set_attr");
-    state = made.release();
+  if (const FreeingScope* scope = FreeingScope::of(comm)) {
+    return scope->state.get();
   }
-  // Relaxed: see stateOf().
-  if (const uint64_t era = Recent::currentEra.load(std::memory_order_relaxed); recent.era != era) {
-    recent = {era, {}, 0};
+  CommState* state = nullptr;
+  int found = 0;
+  PMPI_Comm_get_attr(comm, attributeKey(), static_cast<void*>(&state), &found);
+  if (found == 0) {
+    attachState(comm, nullptr);
+    return nullptr;
   }
-  recent.entries[recent.next++ % recent.entries.size()] = {comm, *state};
-  return *state;
+  if (state != nullptr) {
+    state->finishDuplication(comm);
+  }
+  remember(comm, state);
+  return state;
 }
 
 FreeingScope::FreeingScope(const MPI_Comm* comm)
-    : comm_(comm != nullptr ? *comm : MPI_COMM_NULL), outer_(std::exchange(innermost, this)) {
-  if (comm_ != MPI_COMM_WORLD && isUsable(comm_) && attachedTo(comm_).has_value()) {
+    : comm_(comm != nullptr ? *comm : MPI_COMM_NULL), outer_(innermost) {
+  const bool isServed = comm_ != MPI_COMM_WORLD && stateOf(comm_) != nullptr;
+  innermost = this;
+  if (isServed) {
     PMPI_Comm_delete_attr(comm_, attributeKey());
   }
 }
 
 FreeingScope::~FreeingScope() {
   innermost = outer_;
+}
+
+FreeingScope* FreeingScope::of(MPI_Comm comm) {
+  FreeingScope* scope = innermost;
+  while (scope != nullptr && scope->comm_ != comm) {
+    scope = scope->outer_;
+  }
+  return scope;
 }
 
 }  // namespace allfold::preload

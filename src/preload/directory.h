@@ -13,57 +13,54 @@ namespace allfold::preload {
 
 struct DeleteState {
   void operator()(CommState* state) const {
-    if (state != &CommState::failed()) {
+    if (state != &CommState::outOfMemory()) {
       delete state;
     }
   }
 };
 using OwnedState = std::unique_ptr<CommState, DeleteState>;
 
-/// A thread's last look-ups, since asking MPI takes a lock and a tenth of a small call.
-struct Recent {
-  struct Entry {
-    MPI_Comm comm;
-    CommState* state;
-  };
+/// A copy of most attributes, since asking MPI takes a lock and a tenth of a small call. Relaxed
+/// throughout: the program synchronises when it hands a communicator to another thread, and nobody
+/// frees one that is in use.
+struct KnownComm {
+  static constexpr int kIndexBits = 12;
 
-  /// Goes up when a state ends, which is before MPI can use its communicator's handle again.
-  static inline std::atomic<uint64_t> currentEra = 0;
+  static size_t indexOf(MPI_Comm comm) {
+    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+    return std::hash<MPI_Comm>()(comm) * kGoldenRatio >> (64 - kIndexBits);
+  }
 
-  uint64_t era;
-  std::array<Entry, 8> entries;
-  size_t next;
+  std::atomic<MPI_Comm> handle;
+  std::atomic<CommState*> state;
 };
+inline constinit std::array<KnownComm, size_t{1} << KnownComm::kIndexBits> knownComms{};
 
-[[gnu::tls_model("initial-exec")]] inline constinit thread_local Recent recent{};
+CommState* lookUp(MPI_Comm comm);
 
-/// Whether the other ranks are about to wait for this one, and so must hear if it has no memory.
-enum class Purpose : uint8_t { headers, other };
+/// Null for a communicator whose calls are all passed on.
+inline CommState* stateOf(MPI_Comm comm) {
+  const KnownComm& known = knownComms[KnownComm::indexOf(comm)];
+  return known.handle.load(std::memory_order_relaxed) == comm
+             ? known.state.load(std::memory_order_relaxed)
+             : lookUp(comm);
+}
 
-CommState* lookUp(MPI_Comm comm, Purpose purpose);
+/// For a communicator that has just been made.
+void attachState(MPI_Comm comm, OwnedState state);
+
+/// MPI_Comm_idup on this thread gives this state to the duplicate, whose handle cannot be used yet.
+inline constinit thread_local CommState* stateOfNextDuplicate = nullptr;
 
 /// For a session that starts MPI afresh.
 void forgetAttributeKey();
 
-/// For a communicator that has no state.
+/// Why a communicator can have no state. Reason::unseen if it could.
 Reason whyNotServed(MPI_Comm comm);
 
-/// Makes one at first sight. Null for a communicator whose calls are all passed on.
-inline CommState* stateOf(MPI_Comm comm, Purpose purpose) {
-  // Relaxed: the program synchronises when it hands this thread a new communicator.
-  if (recent.era == Recent::currentEra.load(std::memory_order_relaxed)) {
-    for (const Recent::Entry& entry : recent.entries) {
-      if (entry.comm == comm) {
-        return entry.state;
-      }
-    }
-  }
-  return lookUp(comm, purpose);
-}
-
-/// Spans the freeing of a communicator. Its state ends first, and the program's attribute
-/// callbacks, which may still reduce on it, get one that ends with the span. Left to MPI, the order
-/// of the two could differ between ranks, and MPICH would put both off until requests complete.
+/// Spans the freeing of a communicator, and keeps its state for that long: the program's attribute
+/// callbacks may still reduce on it. Left to MPI, the state could end before them on some ranks,
+/// and MPICH would put its end off until requests complete.
 class FreeingScope {
  public:
   explicit FreeingScope(const MPI_Comm* comm);
@@ -71,12 +68,14 @@ class FreeingScope {
   FreeingScope& operator=(const FreeingScope&) = delete;
   ~FreeingScope();
 
- private:
-  friend CommState* lookUp(MPI_Comm comm, Purpose purpose);
+  /// The one for `comm` that this thread is in, or null.
+  static FreeingScope* of(MPI_Comm comm);
 
+  OwnedState state;
+
+ private:
   MPI_Comm comm_;
   FreeingScope* outer_;  // A callback may free another communicator.
-  OwnedState last_;
 };
 
 }  // namespace allfold::preload

@@ -1,40 +1,57 @@
 // The MPI functions with which MPI itself and its communicators begin and end.
+#include <tuple>
+
+#include "mpi/status.h"
+#include "preload/creation.h"
 #include "preload/directory.h"
-#include "preload/duplications.h"
 #include "preload/errors.h"
 #include "preload/exports.h"
 #include "preload/operations.h"
 #include "preload/report.h"
+#include "preload/revocation.h"
 
 namespace allfold::preload {
 namespace {
 
 constexpr auto kInit = [](auto next, auto... arguments) {
   checkForOtherMpi();
-  return next(arguments...);
+  const int status = next(arguments...);
+  return status != MPI_SUCCESS || runsUnderOtherMpi
+             ? status
+             : statusOfAttempt(MPI_COMM_WORLD, [] { serveWithSetUp(MPI_COMM_WORLD); });
+};
+
+// These two are for the functions whose last argument receives a new communicator.
+
+constexpr auto kMakeChild = [](auto next, MPI_Comm parent, auto... rest) {
+  const int status = next(parent, rest...);
+  const MPI_Comm* made = std::get<sizeof...(rest) - 1>(std::tuple(rest...));
+  return status != MPI_SUCCESS ? status
+                               : statusOfAttempt(parent, [&] { serveChild(*made, parent); });
+};
+
+constexpr auto kMakeWithoutParent = [](auto next, auto... arguments) {
+  const int status = next(arguments...);
+  const MPI_Comm* made = std::get<sizeof...(arguments) - 1>(std::tuple(arguments...));
+  return status != MPI_SUCCESS ? status : statusOfAttempt(*made, [&] { serveWithSetUp(*made); });
+};
+
+// If MPI does not take the state, that is never freed, since its messages are on their way.
+constexpr auto kStartDuplicate = [](auto next, MPI_Comm original, auto... rest) {
+  int status = statusOfAttempt(original, [&] {
+    if (CommState* state = stateOf(original)) {
+      stateOfNextDuplicate = new CommState(*state);
+    }
+  });
+  status = status == MPI_SUCCESS ? next(original, rest...) : status;
+  stateOfNextDuplicate = nullptr;
+  return status;
 };
 
 int freeCommunicator(int (*next)(MPI_Comm*), MPI_Comm* comm) {
   const FreeingScope scope(comm);
   return next(comm);
 }
-
-[[maybe_unused]] constexpr auto kDuplicate = [](auto next, MPI_Comm original, auto... rest) {
-  std::list<Duplication> room;
-  CommState* state = nullptr;
-  int status = statusOfAttempt(original, [&] {
-    room.resize(1);
-    state = stateOf(original, Purpose::other);
-  });
-  status = status == MPI_SUCCESS ? next(original, rest...) : status;
-  if (status == MPI_SUCCESS) {
-    noteDuplication(original, *std::get<MPI_Request*>(std::tuple(rest...)), room);
-    if (state != nullptr && state != &CommState::failed()) {
-      state->noteDuplication();
-    }
-  }
-  return status;
-};
 
 int finalize() {
   if (!runsUnderOtherMpi) {
@@ -48,7 +65,6 @@ int finalize() {
 int openSession(decltype(&PMPI_Session_init) next, MPI_Info info, MPI_Errhandler handler,
                 MPI_Session* session) {
   checkForOtherMpi();
-  disableCache();
   const bool restarts = !detail::mpiIsRunning();
   const int status = next(info, handler, session);
   if (status == MPI_SUCCESS) {
@@ -76,13 +92,25 @@ ALLFOLD_EXPORT(Init, 2, kInit)
 ALLFOLD_EXPORT(Init_thread, 4, kInit)
 ALLFOLD_EXPORT(Comm_free, 1, freeCommunicator)
 ALLFOLD_EXPORT(Comm_disconnect, 1, freeCommunicator)
-#ifdef OPEN_MPI
-ALLFOLD_EXPORT(Comm_idup, 3, kDuplicate)
-#endif
-#if OMPI_MAJOR_VERSION >= 5
-ALLFOLD_EXPORT(Comm_idup_with_info, 4, kDuplicate)
+ALLFOLD_EXPORT(Comm_dup, 2, kMakeChild)
+ALLFOLD_EXPORT(Comm_dup_with_info, 3, kMakeChild)
+ALLFOLD_EXPORT(Comm_idup, 3, kStartDuplicate)
+ALLFOLD_EXPORT(Comm_create, 3, kMakeChild)
+ALLFOLD_EXPORT(Comm_create_group, 4, kMakeChild)
+ALLFOLD_EXPORT(Comm_split, 4, kMakeChild)
+ALLFOLD_EXPORT(Comm_split_type, 5, kMakeChild)
+ALLFOLD_EXPORT(Cart_create, 6, kMakeChild)
+ALLFOLD_EXPORT(Cart_sub, 3, kMakeChild)
+ALLFOLD_EXPORT(Graph_create, 6, kMakeChild)
+ALLFOLD_EXPORT(Dist_graph_create, 9, kMakeChild)
+ALLFOLD_EXPORT(Dist_graph_create_adjacent, 10, kMakeChild)
+ALLFOLD_EXPORT(Intercomm_merge, 3, kMakeWithoutParent)
+#ifdef OMPI_HAVE_MPI_EXT_FTMPI
+ALLFOLD_EXPORT_AS(MPIX_Comm_shrink, 2, kMakeChild)
 #endif
 #if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+ALLFOLD_EXPORT(Comm_idup_with_info, 4, kStartDuplicate)
+ALLFOLD_EXPORT(Comm_create_from_group, 5, kMakeWithoutParent)
 ALLFOLD_EXPORT(Session_init, 3, openSession)
 ALLFOLD_EXPORT(Session_finalize, 1, closeSession)
 #endif

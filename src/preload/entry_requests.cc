@@ -14,21 +14,29 @@ namespace {
 
 template <bool kWaits>
 constexpr auto kOne = [](Completion& own, auto next, auto... arguments) {
-  own.advance(kWaits);
+  kWaits ? own.wait() : static_cast<void>(own.test());
   return own.concludeOne(next(arguments...));
 };
 
 template <bool kWaits>
 constexpr auto kAll = [](Completion& own, auto next, int count, auto... rest) {
-  own.advance(kWaits);
+  kWaits ? own.wait() : static_cast<void>(own.test());
   return own.concludeMany(next(count, rest...), std::get<MPI_Status*>(std::tuple(rest...)), count);
 };
 
 // Any of the requests may be the one that the other ranks are waiting for, so these two poll.
 
+/// Whether MPI can be left to wait.
+bool advance(Completion& own, int count) {
+  if (count == 1) {
+    own.wait();
+  }
+  return count == 1 || own.test();
+}
+
 int waitAny(Completion& own, decltype(&PMPI_Waitany) next, int count, MPI_Request* requests,
             int* index, MPI_Status* status) {
-  for (int done = 0; !own.advance(own.hasOneAtMost());) {
+  for (int done = 0; !advance(own, count);) {
     if (const int result = ALLFOLD_MPIS(Testany)(count, requests, index, &done, status);
         result != MPI_SUCCESS || done != 0) {
       return own.concludeOne(result);
@@ -41,22 +49,22 @@ int waitSome(Completion& own, decltype(&PMPI_Waitsome) next, int count, MPI_Requ
              int* ended, int* indices, MPI_Status* statuses) {
   int result = MPI_SUCCESS;
   do {
-    result = (own.advance(own.hasOneAtMost()) ? next : ALLFOLD_MPIS(Testsome))(
-        count, requests, ended, indices, statuses);
+    result = (advance(own, count) ? next : ALLFOLD_MPIS(Testsome))(count, requests, ended, indices,
+                                                                   statuses);
   } while (result == MPI_SUCCESS && *ended == 0);
   return own.concludeMany(result, statuses, ended != nullptr ? *ended : 0, indices);
 }
 
 int testSome(Completion& own, decltype(&PMPI_Testsome) next, int count, MPI_Request* requests,
              int* ended, int* indices, MPI_Status* statuses) {
-  own.advance(false);
+  own.test();
   const int result = next(count, requests, ended, indices, statuses);
   return own.concludeMany(result, statuses, ended != nullptr ? *ended : 0, indices);
 }
 
 // The requests stay, and an error comes with the wait or test that ends its request.
 constexpr auto kGetStatus = [](Completion& own, auto next, auto... arguments) {
-  own.advance(false);
+  own.test();
   return next(arguments...);
 };
 

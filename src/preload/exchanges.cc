@@ -1,9 +1,12 @@
 // The routes of the calls that only move data. Ranks may describe the same data with different
 // datatypes, so all that they can decide on by themselves is its size in bytes.
+//
+// On one host, each rank posts its data in its mailbox if that is small, and otherwise word of
+// where it is. If all data is in entries, the call is over once the getters have copied it. If not,
+// all ranks meet, and so know whether the engine can run the call or MPI must.
 #include <algorithm>
 
 #include "preload/blocks.h"
-#include "preload/eager_call.h"
 #include "preload/routes.h"
 
 namespace allfold::preload {
@@ -11,6 +14,20 @@ namespace {
 
 // Across hosts there is a gain only where a byte would otherwise cross one link several times.
 constexpr size_t kLeastAcrossHosts = 512 * detail::kKiB;
+
+using Flags = HostHandshake::Flags;
+
+constexpr size_t kMostInEntry = HostHandshake::kMostMovedBytes;
+constexpr Flags kNotInEntry = HostHandshake::inBuffer | HostHandshake::inGpuBuffer |
+                              HostHandshake::inDerivedType | HostHandshake::invalid;
+
+/// Why a call whose data is not all in entries goes to MPI, if it does.
+Reason reasonFor(Flags flags) {
+  return (flags & HostHandshake::invalid) != 0         ? Reason::refused
+         : (flags & HostHandshake::inDerivedType) != 0 ? Reason::derivedType
+         : (flags & HostHandshake::inGpuBuffer) != 0   ? Reason::gpu
+                                                       : Reason::none;
+}
 
 // With its row known, the compiler drops half of a small call's instructions.
 template <Function kFunction>
@@ -31,16 +48,16 @@ class Exchange {
       return {};
     }
     state_.drain();
-    if (state_.ring() == nullptr) {
-      const size_t total = buffers_.valid ? totalBytes() : 0;
-      state_.account(total, allKnowTheSize);
-      if (state_.ring() == nullptr) {
-        return withoutRing(total);
-      }
+    HostHandshake* host = state_.onlyHost();
+    if (host == nullptr) {
+      return acrossHosts();
     }
     std::optional<Reason> reason;
-    if (const std::optional<Error> mismatch =
-            state_.onRing([&](EagerRing& ring) { return throughRing(ring, bytes, reason); })) {
+    if (const std::optional<Error> mismatch = state_.orFail([&] {
+          std::optional<Error> found = onHost(*host, bytes, reason);
+          host->finish();
+          return found;
+        })) {
       throw Error(*mismatch);
     }
     return reason ? Outcome{packer_.hasFailed() ? Reason::none : *reason, packer_.conclude()}
@@ -51,6 +68,16 @@ class Exchange {
   static constexpr const FunctionRow& kRow = kFunctions[static_cast<size_t>(kFunction)];
   static constexpr const detail::Pattern& kPattern = detail::patternOf(kRow.collective);
   static constexpr bool kVaries = kRow.varies;
+  static constexpr bool kFromRoot = kPattern.givers == detail::Ranks::root;
+  static constexpr bool kToRoot = kPattern.getters == detail::Ranks::root;
+
+  /// Whether the rank has data for another. In a barrier, each has.
+  bool sends(int rank) const {
+    return kFromRoot ? rank == call_.root : !kToRoot || rank != call_.root;
+  }
+
+  // With a count for each rank, one sender cannot tell whether another's data is small.
+  bool sendersRunAhead() const { return kFromRoot || (kToRoot && (!kVaries || comm_.size == 2)); }
 
   Block ownInput() const { return buffers_.in[kPattern.scatters() ? comm_.own() : 0]; }
   Block ownOutput() const { return buffers_.out[kPattern.gathers() ? comm_.own() : 0]; }
@@ -78,108 +105,148 @@ class Exchange {
     return total;
   }
 
-  EagerLabel::Data place() const {
-    return buffers_.valid ? std::max(buffers_.in.place(), buffers_.out.place())
-                          : EagerLabel::invalid;
+  Flags place() const {
+    return buffers_.valid ? buffers_.in.place() | buffers_.out.place()
+                          : Flags{HostHandshake::invalid};
   }
 
-  Outcome withoutRing(size_t total) {
-    if (state_.ranksShareALink() && total >= kLeastAcrossHosts && !kPattern.scatters() &&
-        kPattern.getters != detail::Ranks::root) {
-      state_.orFail([&] { listOwnCounts(); });
-      return onEngine();
+  Outcome acrossHosts() {
+    if (kPattern.scatters() || kToRoot || !state_.ranksShareALink() || !buffers_.valid ||
+        totalBytes() < kLeastAcrossHosts) {
+      return {Reason::network};
     }
-    return {state_.spansHosts() ? Reason::network : Reason::notSetUp};
+    state_.orFail([&] { listOwnCounts(); });
+    return onEngine();
   }
 
-  /// Leaves `reason` empty if the call is the engine's.
-  std::optional<Error> throughRing(EagerRing& ring, size_t bytes, std::optional<Reason>& reason) {
-    EagerCall eager(ring, comm_, kRow, call_.root, kVaries ? 1 : 0);
-    if (!buffers_.valid) {
-      eager.postEmpty(0, EagerLabel::invalid);
-    } else if (eager.sends(comm_.rank)) {
-      kPattern.scatters() ? postBlocks(eager, bytes) : postBlock(eager, bytes);
-    } else if (bytes > EagerRing::kCapacity) {
-      eager.postEmpty(bytes, place());  // The senders are about to ask.
+  /// Leaves `reason` empty if the call is the engine's. Returns the error if the ranks disagree.
+  std::optional<Error> onHost(HostHandshake& host, size_t bytes, std::optional<Reason>& reason) {
+    const detail::CallSignature signature{.collective = kRow.collective,
+                                          .root = static_cast<int16_t>(call_.root),
+                                          .waiting = detail::Waiting::forGivers,
+                                          .layout = kVaries ? 1 : 0,
+                                          .count = bytes};
+    if (sendersRunAhead()) {
+      host.addToHistory(kRow.collective, call_.root);
     }
-    if (buffers_.valid && !packer_.hasFailed() && eager.awaitSenders() == EagerLabel::inEntry) {
-      if (buffers_.gets && eager.agreed()) {
-        unpackEntries(eager);
-      }
-      reason = Reason::none;
-      return eager.finish();
+    Flags flags = writeEntry(host, bytes);
+    host.post(signature, flags);
+    bool heardAll = true;
+    if (kFromRoot && comm_.rank != call_.root && buffers_.valid) {
+      flags = host.await(call_.root, signature);
+      heardAll = (flags & kNotInEntry) != 0 &&
+                 (flags & (HostHandshake::invalid | HostHandshake::differs)) == 0;
+      flags = heardAll ? host.meetAll(signature) : flags;
+    } else if (kToRoot && comm_.rank == call_.root && sendersRunAhead() && buffers_.valid) {
+      flags = host.awaitEach(signature);
+      flags = (flags & kNotInEntry) != 0 ? host.meetAll(signature) : flags;
+    } else if ((flags & (HostHandshake::invalid | HostHandshake::ranAhead)) == 0) {
+      flags = host.meetAll(signature);
     }
-    eager.postEmpty(bytes, place());
-    if (const Reason agreed = eager.agreeWithAll(); agreed != Reason::none) {
-      reason = agreed;
-    } else if (kVaries && eager.agreed()) {
+    if ((flags & (HostHandshake::differs | HostHandshake::invalid)) == HostHandshake::differs)
+        [[unlikely]] {
+      return host
+          .compare(signature, heardAll ? 0 : call_.root, heardAll ? comm_.size : call_.root + 1)
+          .mismatch();
+    }
+    if ((flags & kNotInEntry) != 0) [[unlikely]] {
+      return prepareForEngine(host, flags, reason);
+    }
+    if (buffers_.gets) {
+      unpackEntries(host, signature);
+    }
+    reason = Reason::none;
+    return std::nullopt;
+  }
+
+  std::optional<Error> prepareForEngine(const HostHandshake& host, Flags flags,
+                                        std::optional<Reason>& reason) {
+    if ((flags & (HostHandshake::ranAhead | HostHandshake::invalid)) == HostHandshake::ranAhead) {
+      return Error(ErrorCode::mismatch,
+                   detail::concat("ranks disagree on the count in ", kRow.name));
+    }
+    if (reasonFor(flags) != Reason::none) {
+      reason = reasonFor(flags);
+    } else if (kVaries) {
       listOwnCounts();
-      listRootsCounts(eager);
-      checkLargeBlocks(eager);
+      listRootsCounts(host);
+      checkLargeBlocks(host);
     }
-    return eager.finish();
+    return std::nullopt;
   }
 
-  void pack(EagerCall& eager, const Block& from, std::byte* to) {
-    from.plain ? eager.write(to, from.data, from.bytes()) : packer_.pack(from, to);
-  }
-
-  void postPacked(EagerCall& eager, size_t bytes) const {
-    eager.post(bytes, packer_.hasFailed() ? EagerLabel::invalid : EagerLabel::inEntry);
-  }
-
-  void postBlock(EagerCall& eager, size_t bytes) {
-    if (bytes > EagerRing::kCapacity) {
-      eager.postEmpty(bytes, place());
-      return;
+  /// Returns the entry's flags.
+  Flags writeEntry(HostHandshake& host, size_t bytes) {
+    if (!buffers_.valid || !sends(comm_.rank)) {
+      host.reserve(0);
+      return !buffers_.valid || bytes > kMostInEntry ? place() : 0;
     }
-    pack(eager, buffers_.in[0], eager.reserve(bytes));
-    postPacked(eager, bytes);
+    if (!(kPattern.scatters() ? writeBlocks(host) : writeBlock(host, bytes))) {
+      return place();
+    }
+    return packer_.hasFailed() ? HostHandshake::invalid
+           : sendersRunAhead() ? HostHandshake::ranAhead
+                               : 0;
+  }
+
+  void pack(HostHandshake& host, const Block& from, std::byte* to) {
+    from.plain ? host.write(to, from.data, from.bytes()) : packer_.pack(from, to);
+  }
+
+  // These two return whether the data fits the entry.
+
+  bool writeBlock(HostHandshake& host, size_t bytes) {
+    const bool fits = bytes <= kMostInEntry;
+    std::byte* payload = host.reserve(fits ? bytes : 0);
+    if (fits) {
+      pack(host, buffers_.in[0], payload);
+    }
+    return fits;
   }
 
   // The blocks for the other ranks follow one another. If they vary, their ends come first.
-  void postBlocks(EagerCall& eager, size_t bytes) {
+  bool writeBlocks(HostHandshake& host) {
     const size_t ranks = comm_.count();
     const size_t first = kVaries ? ranks * sizeof(uint32_t) : 0;
     size_t total = first;
     for (size_t rank = 0; rank < ranks; ++rank) {
       total += rank != comm_.own() ? buffers_.in[rank].bytes() : 0;
     }
-    if (total > EagerRing::kCapacity) {
-      postCounts(eager, bytes);
-      return;
+    if (total > kMostInEntry) {
+      writeCounts(host);
+      return false;
     }
-    std::byte* payload = eager.reserve(total);
+    std::byte* payload = host.reserve(total);
     auto end = static_cast<uint32_t>(first);
     for (size_t rank = 0; rank < ranks; ++rank) {
       if (rank != comm_.own()) {
         const Block block = buffers_.in[rank];
-        pack(eager, block, payload + end);
+        pack(host, block, payload + end);
         end += static_cast<uint32_t>(block.bytes());
       }
       if (kVaries) {
         std::memcpy(payload + rank * sizeof(end), &end, sizeof(end));
       }
     }
-    postPacked(eager, bytes);
+    return true;
   }
 
   // The engine needs on all ranks what MPI_Scatterv gives only the root.
-  void postCounts(EagerCall& eager, size_t bytes) const {
+  void writeCounts(HostHandshake& host) const {
     const size_t ranks = kFunction == Function::scatterv ? comm_.count() : 0;
-    const EagerLabel::Data where = place();
-    std::byte* payload = eager.reserve(ranks * sizeof(size_t));
+    std::byte* payload = host.reserve(ranks * sizeof(size_t));
     for (size_t rank = 0; rank < ranks; ++rank) {
       const size_t count = buffers_.in[rank].bytes();
       std::memcpy(payload + rank * sizeof(count), &count, sizeof(count));
     }
-    eager.post(bytes, where);
   }
 
   /// What `sender` has for this rank.
-  std::span<const std::byte> partOf(const EagerCall& eager, int sender) const {
-    const std::byte* payload = eager.payloadOf(sender);
-    const size_t bytes = eager.labelOf(sender).bytes;
+  std::span<const std::byte> partOf(HostHandshake& host, const detail::CallSignature& own,
+                                    int sender) const {
+    const size_t bytes = host.signatureOf(sender).count;
+    const std::byte* payload =
+        kFunction == Function::bcast ? host.spreadFrom(sender, own, bytes) : host.payloadOf(sender);
     if (!kPattern.scatters()) {
       return {payload, bytes};
     }
@@ -213,21 +280,21 @@ class Exchange {
     return buffers_.out[kPattern.gathers() ? static_cast<size_t>(sender) : 0];
   }
 
-  void checkLargeBlocks(const EagerCall& eager) const {
+  void checkLargeBlocks(const HostHandshake& host) const {
     if (!buffers_.gives) {
       checkIsSameCall(call_.root, counts_.in[comm_.own()], ownOutput().bytes());
     }
     for (int rank = 0; buffers_.gets && !kPattern.scatters() && rank < comm_.size; ++rank) {
       if (rank != comm_.rank) {
-        checkIsSameCall(rank, eager.labelOf(rank).bytes, outputFrom(rank).bytes());
+        checkIsSameCall(rank, host.signatureOf(rank).count, outputFrom(rank).bytes());
       }
     }
   }
 
-  void unpackEntries(const EagerCall& eager) {
+  void unpackEntries(HostHandshake& host, const detail::CallSignature& own) {
     for (int rank = 0; rank < comm_.size; ++rank) {
-      if (rank != comm_.rank && eager.sends(rank)) {
-        const std::span<const std::byte> part = partOf(eager, rank);
+      if (rank != comm_.rank && sends(rank)) {
+        const std::span<const std::byte> part = partOf(host, own, rank);
         const Block to = outputFrom(rank);
         checkIsSameCall(rank, part.size(), to.bytes());
         packer_.unpack(part.data(), part.size(), to);
@@ -269,14 +336,14 @@ class Exchange {
     }
   }
 
-  void listRootsCounts(const EagerCall& eager) {
+  void listRootsCounts(const HostHandshake& host) {
     const std::span<size_t> counts = state_.lists().first(comm_.count());
     if (!buffers_.gives) {
-      std::memcpy(counts.data(), eager.payloadOf(call_.root), counts.size_bytes());
+      std::memcpy(counts.data(), host.payloadOf(call_.root), counts.size_bytes());
       counts_.in = counts;
     } else if (!buffers_.gets) {
       for (int rank = 0; rank < comm_.size; ++rank) {
-        counts[static_cast<size_t>(rank)] = eager.labelOf(rank).bytes;
+        counts[static_cast<size_t>(rank)] = host.signatureOf(rank).count;
       }
       counts_.out = counts;
     }
@@ -296,7 +363,7 @@ class Exchange {
 
   // Where the engine finds that the ranks differ, what happens is up to MPI.
   [[gnu::noinline]] Outcome onEngine() {
-    const EagerLabel::Data own = state_.orFail([&] { return place(); });
+    const Flags own = state_.orFail([&] { return place(); });
     detail::Arguments arguments{kRow.collective};
     arguments.in = kVaries && kPattern.scatters() ? listedIn_ : buffers_.in[0].data;
     arguments.out = kVaries && kPattern.gathers() ? listedOut_ : buffers_.out[0].data;
@@ -304,19 +371,11 @@ class Exchange {
     arguments.counts = kVaries ? &counts_ : nullptr;
     arguments.root = call_.root;
     arguments.localError =
-        own == EagerLabel::inBuffer && suitsEngine() ? nullptr : CommState::kRefusal;
-    try {
-      if (state_.runOnEngine(arguments)) {
-        return {};
-      }
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::mismatch) {
-        throw;
-      }
+        own == HostHandshake::inBuffer && suitsEngine() ? nullptr : CommState::kRefusal;
+    if (state_.runUnlessRanksDiffer(arguments)) {
+      return {};
     }
-    return {own == EagerLabel::inGpuBuffer     ? Reason::gpu
-            : own == EagerLabel::inDerivedType ? Reason::derivedType
-                                               : Reason::refused};
+    return {reasonFor(own) != Reason::none ? reasonFor(own) : Reason::refused};
   }
 
   CommState& state_;
@@ -331,7 +390,7 @@ class Exchange {
 
 template <Function kFunction>
 [[gnu::flatten]] Outcome serve(const MpiCall& call) {
-  CommState* state = servedState(call.comm, Purpose::other);
+  CommState* state = servedState(call.comm);
   return state != nullptr ? Exchange<kFunction>(*state, call).run()
                           : passOnForCommunicator(call.comm);
 }

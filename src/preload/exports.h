@@ -67,18 +67,21 @@ template <typename... Parameters, typename... Words>
   int allfold##symbol(ALLFOLD_LIST_##arity(Word))
 
 /// Exports both names of a function with `arity` parameters. enter() calls the callable after that.
-#define ALLFOLD_EXPORT(name, arity, ...)                                   \
-  namespace {                                                              \
-  int run##name(ALLFOLD_LIST_##arity(Word)) {                              \
-    return enter(ALLFOLD_MPIS(name), __VA_ARGS__, ALLFOLD_LIST_##arity()); \
-  }                                                                        \
-  }                                                                        \
-  ALLFOLD_DEFINE(PMPI_##name, arity) {                                     \
-    return run##name(ALLFOLD_LIST_##arity());                              \
-  }                                                                        \
-  ALLFOLD_DEFINE(MPI_##name, arity) {                                      \
-    static void* const tool = findTool("MPI_" #name);                      \
-    return tool != nullptr ? callWithWords(tool, ALLFOLD_LIST_##arity())   \
-                           : run##name(ALLFOLD_LIST_##arity());            \
+#define ALLFOLD_EXPORT(name, arity, ...) ALLFOLD_EXPORT_AS(MPI_##name, arity, __VA_ARGS__)
+
+/// The same, given the whole name.
+#define ALLFOLD_EXPORT_AS(symbol, arity, ...)                                   \
+  namespace {                                                                   \
+  int run##symbol(ALLFOLD_LIST_##arity(Word)) {                                 \
+    return enter(ALLFOLD_NEXT(P##symbol), __VA_ARGS__, ALLFOLD_LIST_##arity()); \
+  }                                                                             \
+  }                                                                             \
+  ALLFOLD_DEFINE(P##symbol, arity) {                                            \
+    return run##symbol(ALLFOLD_LIST_##arity());                                 \
+  }                                                                             \
+  ALLFOLD_DEFINE(symbol, arity) {                                               \
+    static void* const tool = findTool(#symbol);                                \
+    return tool != nullptr ? callWithWords(tool, ALLFOLD_LIST_##arity())        \
+                           : run##symbol(ALLFOLD_LIST_##arity());               \
   }
 // NOLINTEND(bugprone-macro-parentheses)

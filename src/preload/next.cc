@@ -2,18 +2,12 @@
 
 #include <dlfcn.h>
 
-#include "mpi/transport.h"
-
 namespace allfold::preload {
 namespace {
 
 void* libraryOf(const void* function) {
   Dl_info owner{};
   return dladdr(function, &owner) != 0 ? owner.dli_fbase : nullptr;
-}
-
-[[gnu::constructor]] void keepTransportsOutOfThePreload() {
-  detail::mpisOwnIallreduce = ALLFOLD_MPIS(Iallreduce);
 }
 
 }  // namespace

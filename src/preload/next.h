@@ -15,8 +15,10 @@ void* findTool(const char* symbol);
 
 /// MPI's own PMPI_<name>. The preload must call this for every function that it stands in for,
 /// because the plain name leads back to the preload.
-#define ALLFOLD_MPIS(name)                                                   \
-  [] {                                                                       \
-    static void* const function = allfold::preload::findNext("PMPI_" #name); \
-    return reinterpret_cast<decltype(&PMPI_##name)>(function);               \
+#define ALLFOLD_MPIS(name) ALLFOLD_NEXT(PMPI_##name)
+
+#define ALLFOLD_NEXT(symbol)                                           \
+  [] {                                                                 \
+    static void* const function = allfold::preload::findNext(#symbol); \
+    return reinterpret_cast<decltype(&(symbol))>(function);            \
   }()

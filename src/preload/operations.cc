@@ -7,7 +7,6 @@
 
 #include "mpi/status.h"
 #include "preload/errors.h"
-#include "reduce/reducer.h"
 
 namespace allfold::preload {
 namespace {
@@ -40,12 +39,6 @@ std::array<MPI_User_function*, kOps> functions(std::index_sequence<kIndices...> 
 }
 
 }  // namespace
-
-uint32_t codeOf(const Reduction& reduction) {
-  constexpr uint32_t kCustom = 0x80;  // Above every Op.
-  const detail::Custom* custom = detail::Reducer::customOf(reduction);
-  return custom != nullptr ? custom->id | kCustom : detail::Reducer::codeOf(reduction);
-}
 
 bool hasOneResultInAnyOrder(const Reduction& reduction, int ranks) {
   return ranks == 2 || (reduction.op() != Op::sum && reduction.op() != Op::product) ||

@@ -68,9 +68,6 @@ inline const PredefinedOp* findOperation(MPI_Op op) {
   return nullptr;
 }
 
-/// What ranks compare.
-uint32_t codeOf(const Reduction& reduction);
-
 /// Whether MPI's own algorithms, which choose the order, must reach allfold's bits.
 bool hasOneResultInAnyOrder(const Reduction& reduction, int ranks);
 

@@ -3,8 +3,6 @@
 #include <sched.h>
 
 #include "preload/comm_state.h"
-#include "preload/eager_reduction.h"
-#include "preload/requests.h"
 
 namespace allfold::preload {
 namespace {
@@ -14,49 +12,41 @@ using detail::CallQueue;
 // Only a wait notices a dead rank or the timeout, so after so many tests the queue's thread waits.
 constexpr int kTestsBeforeWorker = 20'000;
 
-constinit thread_local bool isWaiting = false;
-
 }  // namespace
 
 class PendingCalls::Allreduce final : public Operation {
  public:
   Allreduce(std::shared_ptr<PendingCalls> calls, const ReductionCall& call,
-            const Reduction& reduction, bool small)
-      : calls_(std::move(calls)),
-        reduction_(reduction),
-        count_(static_cast<size_t>(call.inCount)),
-        small_(small) {
+            const Reduction& reduction)
+      : arguments{.collective = Collective::allreduce,
+                  .count = static_cast<size_t>(call.inCount),
+                  .reduction = reduction,
+                  .localError = call.valid ? nullptr : CommState::kRefusal,
+                  .waiting = detail::Waiting::later},
+        calls_(std::move(calls)) {
     if (call.valid) {
-      buffers_.emplace(call);
-      bytes = spanOf(call.datatype, count_);
+      arguments.in = buffers_.emplace(call).in;
+      arguments.out = buffers_->out;
     }
   }
 
-  bool isSmall() const { return small_; }
+  size_t bytes() const { return arguments.count * arguments.reduction.elementSize(); }
 
-  void post(CommState& state) noexcept {
-    attempt([&] {
-      state.onRing([&](EagerRing& ring) {
-        eager_.emplace(ring, state.comm(), kFunctions[static_cast<size_t>(Function::iallreduce)], 0,
-                       codeOf(reduction_));
-        if (small_) {
-          postInput(*eager_, buffers_->in, bytes);
-        } else {
-          eager_->postEmpty(bytes, buffers_ ? EagerLabel::inBuffer : EagerLabel::invalid);
-        }
-      });
-    });
-  }
-
-  bool isReady() const { return error_ || (eager_ && eager_->allHavePosted()); }
-
-  void finish(CommState& state) noexcept {
-    attempt([&] { run(state); });
+  void run(CommState& state) noexcept {
+    try {
+      detail::Adapter::run(state.team(), arguments);
+    } catch (...) {
+      error_ = std::current_exception();
+    }
     done.store(true, std::memory_order_release);  // Publishes the output and error_.
   }
 
-  bool advance(bool waits) override {
-    if (!calls_->advance(*this, waits)) {
+  bool isDone() const { return done.load(std::memory_order_acquire); }  // Pairs with run().
+
+  void help() noexcept override { calls_->help(*this); }
+
+  bool poll(bool hurries) override {
+    if (!isDone() && !calls_->poll(*this, hurries)) {
       return false;
     }
     if (error_) {
@@ -68,56 +58,14 @@ class PendingCalls::Allreduce final : public Operation {
     return true;
   }
 
-  size_t bytes = 0;
+  detail::Arguments arguments;
   bool queued = false;
   int tests = 0;
   std::atomic<bool> done = false;
 
  private:
-  template <typename Step>
-  void attempt(Step step) noexcept {
-    try {
-      if (!error_) {
-        step();
-      }
-    } catch (...) {
-      error_ = std::current_exception();
-    }
-  }
-
-  // NOLINTBEGIN(bugprone-unchecked-optional-access): post() has set the one, and the other is set
-  // in a valid call.
-  void run(CommState& state) {
-    Reason refusal = Reason::none;
-    const std::optional<Error> mismatch = state.onRing([&](EagerRing& /*ring*/) {
-      if (eager_->awaitSenders() != EagerLabel::inEntry) {
-        refusal = eager_->agreeWithAll();
-      }
-      if (refusal == Reason::none) {
-        eager_->expectEverywhere(bytes);
-      }
-      if (small_ && refusal == Reason::none && eager_->agreed()) {
-        foldEntries(*eager_, state.comm(), nullptr, buffers_->out, count_, reduction_);
-      }
-      return eager_->finish();
-    });
-    if (mismatch) {
-      throw Error(*mismatch);
-    }
-    if (refusal != Reason::none ||
-        (!small_ && !state.runPending({Collective::allreduce, buffers_->in, buffers_->out, count_,
-                                       reduction_}))) {
-      detail::refuse("a rank gave MPI_Iallreduce an invalid argument");
-    }
-  }
-  // NOLINTEND(bugprone-unchecked-optional-access)
-
   std::shared_ptr<PendingCalls> calls_;
   std::optional<HostBuffers> buffers_;
-  std::optional<EagerCall> eager_;
-  Reduction reduction_;
-  size_t count_;
-  bool small_;
   std::exception_ptr error_;
 };
 
@@ -129,35 +77,41 @@ PendingCalls::~PendingCalls() {
 }
 
 void PendingCalls::start(const ReductionCall& call, const Reduction& reduction) {
-  const auto allreduce = std::make_shared<Allreduce>(
-      shared_from_this(), call, reduction, call.valid && foldsInRing(state_.comm(), call));
-  if (call.valid) {
-    startRequest(allreduce, call.call, [&] { begin(allreduce); });
-  } else {
-    begin(allreduce);
-  }
+  const auto allreduce = std::make_shared<Allreduce>(shared_from_this(), call, reduction);
+  const auto begin = [&] {
+    if (!call.fitsEntry(state_.comm()) || !postAtOnce(allreduce)) {
+      allreduce->queued = true;
+      enqueue(allreduce, CallQueue::Start::deferred);
+    }
+  };
+  call.valid ? startRequest(allreduce, call.call, state_.lastRequest(), std::ref(begin)) : begin();
   last_ = allreduce;
 }
 
-void PendingCalls::begin(const std::shared_ptr<Allreduce>& allreduce) {
+bool PendingCalls::postAtOnce(const std::shared_ptr<Allreduce>& allreduce) {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
   // Relaxed: only this thread adds to it, and the lock orders the rest.
-  if (const std::unique_lock lock(mutex_, std::try_to_lock);
-      lock && allreduce->isSmall() && queued_.load(std::memory_order_relaxed) == 0) {
-    if (posted_.size() == EagerRing::kMostOpenCalls ||
-        postedBytes_ + allreduce->bytes > EagerRing::kMostOpenBytes) {
-      finishPosted(nullptr, false);
-    }
-    if (posted_.size() < EagerRing::kMostOpenCalls &&
-        postedBytes_ + allreduce->bytes <= EagerRing::kMostOpenBytes &&
-        state_.ring()->hasRoom(allreduce->bytes)) {
-      posted_.push_back(allreduce);
-      postedBytes_ += allreduce->bytes;
-      allreduce->post(state_);
-      return;
-    }
+  if (!lock || queued_.load(std::memory_order_relaxed) > 0) {
+    return false;
   }
-  allreduce->queued = true;
-  enqueue(allreduce, CallQueue::Start::deferred);
+  const auto hasRoom = [&] {
+    return posted_.size() < HostHandshake::kMostEarlyCalls &&
+           postedBytes_ + allreduce->bytes() <= HostHandshake::kMostEarlyBytes;
+  };
+  if (!hasRoom()) {
+    finishPosted(nullptr, false);
+  }
+  if (!hasRoom()) {
+    return false;
+  }
+  posted_.push_back(allreduce);  // First, since a call that has been posted cannot be taken back.
+  postedBytes_ += allreduce->bytes();
+  if (detail::Adapter::postEarly(state_.team(), allreduce->arguments)) {
+    return true;
+  }
+  posted_.pop_back();
+  postedBytes_ -= allreduce->bytes();
+  return false;
 }
 
 // With a null call, it only finishes those that have been posted.
@@ -167,12 +121,10 @@ void PendingCalls::enqueue(std::shared_ptr<Allreduce> allreduce, CallQueue::Star
   try {
     queue_->post(
         [self = shared_from_this(), own = std::move(allreduce)] {
-          onWorkerThread = !isWaiting;
           const std::scoped_lock lock(self->mutex_);
           self->finishPosted(nullptr, true);
           if (own) {
-            own->post(self->state_);
-            own->finish(self->state_);
+            own->run(self->state_);
             self->queued_.fetch_sub(1, std::memory_order_relaxed);
           }
         },
@@ -185,46 +137,52 @@ void PendingCalls::enqueue(std::shared_ptr<Allreduce> allreduce, CallQueue::Star
 
 // Up to `last`, or all if that is null.
 void PendingCalls::finishPosted(const Allreduce* last, bool waits) noexcept {
-  // Relaxed: the lock orders it.
-  while (!posted_.empty() && (last == nullptr || !last->done.load(std::memory_order_relaxed)) &&
-         (waits || posted_.front()->isReady())) {
-    posted_.front()->finish(state_);
-    postedBytes_ -= posted_.front()->bytes;
+  while (!posted_.empty() && (last == nullptr || !last->isDone()) &&
+         (waits || state_.hasFailed() || state_.onlyHost()->isReady())) {
+    posted_.front()->run(state_);
+    postedBytes_ -= posted_.front()->bytes();
     posted_.pop_front();
   }
 }
 
-bool PendingCalls::advance(Allreduce& allreduce, bool waits) {
-  // Acquire: pairs with Allreduce::finish().
-  const auto done = [&] { return allreduce.done.load(std::memory_order_acquire); };
-  if (done()) {
-    return true;
+void PendingCalls::help(Allreduce& allreduce) noexcept {
+  if (allreduce.isDone()) {
+    return;
   }
   if (allreduce.queued) {
-    isWaiting = true;
-    while (waits && queue_->runDeferred(&allreduce.done)) {
+    while (queue_->runDeferred(&allreduce.done)) {
     }
-    isWaiting = false;
   } else if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
-    finishPosted(&allreduce, waits);
-    if (!done() && ++allreduce.tests == kTestsBeforeWorker) {
-      enqueue(nullptr, CallQueue::Start::now);
-    }
-    return done();
+    finishPosted(&allreduce, true);
   }
-  if (!done()) {
-    state_.abortIfRevoked();
-    queue_->startDeferred();
-    sched_yield();  // The queue's thread may have only this core.
-  }
-  return done();
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): advance() enqueues nothing when it waits.
+bool PendingCalls::poll(Allreduce& allreduce, bool hurries) {
+  if (!hurries) {
+    return false;
+  }
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock && !allreduce.queued) {
+    finishPosted(&allreduce, false);
+    if (!allreduce.isDone() && ++allreduce.tests == kTestsBeforeWorker) {
+      enqueue(nullptr, CallQueue::Start::now);
+    }
+    return allreduce.isDone();
+  }
+  hurry();
+  return allreduce.isDone();
+}
+
+void PendingCalls::hurry() {
+  state_.abortIfRevoked();
+  queue_->startDeferred();
+  sched_yield();  // The queue's thread may have only this core.
+}
+
 void PendingCalls::drain() noexcept {
   if (const std::shared_ptr<Allreduce> last = std::exchange(last_, {}).lock()) {
-    while (!advance(*last, true)) {
-      state_.progress();
+    for (help(*last); !last->isDone(); help(*last)) {
+      hurry();
+      state_.moveMessages();
     }
   }
   const std::scoped_lock lock(mutex_);  // Whoever finished the last call may still hold it.

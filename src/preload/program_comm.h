@@ -1,4 +1,4 @@
-// A communicator of the program's, on which the preload may run collectives but send no messages.
+// A communicator of the program's.
 #pragma once
 
 #include <mpi.h>
@@ -24,19 +24,6 @@ struct ProgramComm {
   MPI_Comm handle = MPI_COMM_NULL;
   int rank = 0;
   int size = 0;
-
-  // These two are the same on all ranks, since blocking and nonblocking collectives do not match
-  // each other. Blocking ones have no timeout.
-
-  /// They must be blocking ones; see duplications.h.
-  bool besideDuplication = false;
-
-  /// They may be, which is faster: the ranks are on one host, and none has a timeout.
-  bool mayBlock = false;
-
-  /// An input up to this size travels in its header. It is the same on all ranks.
-  size_t inlineBytes = kLeastInlineBytes;
-  static constexpr size_t kLeastInlineBytes = 80;
 };
 
 }  // namespace allfold::preload

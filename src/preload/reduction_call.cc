@@ -29,17 +29,6 @@ void ReductionCall::countBlocks(const ProgramComm& comm) {
   }
 }
 
-size_t spanOf(const Datatype& datatype, size_t count) {
-  MPI_Aint start = 0;
-  MPI_Aint last = datatype.extent;
-  if (!datatype.gapless) {
-    PMPI_Type_get_true_extent(datatype.handle, &start, &last);
-  }
-  return count == 0
-             ? 0
-             : (count - 1) * static_cast<size_t>(datatype.extent) + static_cast<size_t>(last);
-}
-
 void HostBuffers::copyIn(const ReductionCall& call) {
   copy_ = std::make_unique<Copy>(Copy{call.datatype, call.outCount, call.out, call.call.comm, {}});
   std::byte* memory =

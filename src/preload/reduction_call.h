@@ -30,6 +30,14 @@ struct ReductionCall {
 
   size_t inBytes() const { return static_cast<size_t>(inCount) * datatype.size; }
 
+  /// For a predefined operation, whose elements travel with their padding: whether a rank can post
+  /// its input, and need not stay for the others.
+  bool fitsEntry(const ProgramComm& comm) const {
+    const size_t most = HostHandshake::mostUnawaitedBytes(comm.count());
+    return valid && std::cmp_less_equal(inCount, most) &&
+           std::cmp_less_equal(inCount * datatype.extent, most);
+  }
+
   bool inputIsOnHost() const { return inCount == 0 || isOnHost(in); }
   bool outputIsOnHost() const { return outCount == 0 || !gets || isOnHost(out); }
 
@@ -47,10 +55,6 @@ struct ReductionCall {
  private:
   void countBlocks(const ProgramComm& comm);
 };
-
-/// The bytes from the first to the last of `count` elements of a predefined type. The padding after
-/// the last may not exist.
-size_t spanOf(const Datatype& datatype, size_t count);
 
 /// For a call that can no longer be passed on when a rank finds that its buffers are on a GPU: they
 /// are then replaced by copies in host memory, which MPI makes. The datatype is predefined.

@@ -9,10 +9,10 @@
 #include <sstream>
 #include <unordered_map>
 
+#include "mpi/status.h"
 #include "preload/blocks.h"
+#include "preload/creation.h"
 #include "preload/directory.h"
-#include "preload/environment.h"
-#include "preload/headers.h"
 #include "preload/next.h"
 #include "preload/other_mpi.h"
 #include "preload/reduction_call.h"
@@ -28,7 +28,7 @@ constexpr auto kReasons = std::to_array<std::string_view>({
     "a single rank",
     "an intercommunicator",
     "too many ranks",
-    "the communicator was not yet set up",
+    "the preload did not see the communicator being made",
     "no faster across hosts",
     "no kernel for the operation and datatype",
     "a user's operation in a nonblocking call",

@@ -1,6 +1,7 @@
 #include "preload/requests.h"
 
 #include <algorithm>
+#include <list>
 #include <mutex>
 #include <unordered_map>
 
@@ -9,28 +10,48 @@
 #include "preload/next.h"
 
 namespace allfold::preload {
-namespace {
 
 struct OwnRequest {
-  std::shared_ptr<Operation> operation;  // Null once MPI has been told that it is complete.
-  MPI_Comm comm;                         // Guarded by the mutex.
+  OwnRequest(std::shared_ptr<Operation> own, MPI_Comm on) : operation(std::move(own)), comm(on) {}
+
+  std::shared_ptr<Operation> operation;
+  MPI_Comm comm;  // Guarded by requestsMutex.
   MPI_Request handle = MPI_REQUEST_NULL;
-  int status = MPI_SUCCESS;
+  std::shared_ptr<OwnRequest> next;  // On the communicator, until this one is complete.
+
+  // Sequentially consistent, so that whoever sees the first sees the second, and the output.
+  std::atomic<bool> isComplete{false};
+  std::atomic<int> status{MPI_SUCCESS};
 };
+
+namespace {
 
 // MPI calls release() under locks of its own, so nothing calls MPI under this one.
 std::mutex requestsMutex;
 
-using RequestTable = std::unordered_map<MPI_Request, OwnRequest*>;
+// For `oldest`, and each request's `next`. An error handler that runs under it may call MPI.
+std::recursive_mutex pollingMutex;
+bool isPolling = false;
 
 // Never destroyed: destructors may still call MPI at exit.
-// NOLINTNEXTLINE(bugprone-throwing-static-initialization): made at load, so no call can fail.
-RequestTable& requestTable = *new RequestTable;
+// NOLINTBEGIN(bugprone-throwing-static-initialization): made at load, so no call can fail.
+auto& requestTable = *new std::unordered_map<MPI_Request, std::shared_ptr<OwnRequest>>;
+auto& oldest =
+    *new std::list<std::shared_ptr<OwnRequest>>;  // Of each communicator's incomplete ones.
+// NOLINTEND(bugprone-throwing-static-initialization)
 
-OwnRequest* find(MPI_Request handle) {
+/// Moves `index` on to the next of `requests` that is the preload's and suits `wanted`.
+template <typename Wanted>
+std::shared_ptr<OwnRequest> findNextOwn(std::span<const MPI_Request> requests, size_t& index,
+                                        Wanted wanted) {
   const std::scoped_lock lock(requestsMutex);
-  const auto found = requestTable.find(handle);
-  return found != requestTable.end() ? found->second : nullptr;
+  for (; index < requests.size(); ++index) {
+    if (const auto found = requestTable.find(requests[index]);
+        found != requestTable.end() && wanted(*found->second)) {
+      return found->second;
+    }
+  }
+  return nullptr;
 }
 
 // MPI would raise an error from here on MPI_COMM_WORLD, so Completion raises it.
@@ -42,10 +63,13 @@ int query(void* /*request*/, MPI_Status* status) {
 }
 
 int release(void* state) {
-  const std::unique_ptr<OwnRequest> request(static_cast<OwnRequest*>(state));
-  const std::scoped_lock lock(requestsMutex);
-  requestTable.erase(request->handle);
-  ownRequests.store(requestTable.size(), std::memory_order_relaxed);
+  const auto& request = *static_cast<OwnRequest*>(state);
+  if (request.status.load() != MPI_SUCCESS) {
+    failedRequests.fetch_sub(1, std::memory_order_relaxed);
+  }
+  std::unique_lock lock(requestsMutex);
+  const auto entry = requestTable.extract(request.handle);
+  lock.unlock();  // The operation ends with the entry, and may take other locks.
   return MPI_SUCCESS;
 }
 
@@ -58,22 +82,35 @@ MPI_Comm commOf(const OwnRequest& request) {
   return request.comm;
 }
 
-bool complete(OwnRequest& request, bool waits) {
-  bool done = true;
+bool tryToComplete(OwnRequest& request, bool hurries) {
   try {
-    for (int unused = 0; !(done = request.operation->advance(waits)) && waits;) {
-      ALLFOLD_MPIS(Request_get_status)(request.handle, &unused,
-                                       MPI_STATUS_IGNORE);  // Moves messages.
+    if (!request.operation->poll(hurries)) {
+      return false;
     }
   } catch (const std::exception& error) {
-    request.status = statusOf(error, commOf(request));
-    done = true;
+    request.status.store(statusOf(error, commOf(request)));
+    failedRequests.fetch_add(1, std::memory_order_relaxed);
   }
-  if (done) {
-    request.operation.reset();
-    PMPI_Grequest_complete(request.handle);
+  PMPI_Grequest_complete(request.handle);
+  request.isComplete.store(true);
+  incompleteRequests.fetch_sub(1, std::memory_order_relaxed);
+  return true;
+}
+
+// One thread at a time does this, for all.
+void pollOldest(bool hurries) {
+  const std::unique_lock lock(pollingMutex, std::try_to_lock);
+  if (!lock || std::exchange(isPolling, true)) {
+    return;
   }
-  return done;
+  const std::unique_ptr<bool, void (*)(bool*)> guard(&isPolling, [](bool* flag) { *flag = false; });
+  for (auto place = oldest.begin(); place != oldest.end();) {
+    std::shared_ptr<OwnRequest>& request = *place;
+    while (request && tryToComplete(*request, hurries)) {
+      request = std::exchange(request->next, nullptr);
+    }
+    place = request ? std::next(place) : oldest.erase(place);
+  }
 }
 
 int raise(MPI_Comm comm, int status) {
@@ -86,25 +123,32 @@ int raise(MPI_Comm comm, int status) {
 }  // namespace
 
 void startRequest(std::shared_ptr<Operation> operation, const MpiCall& call,
-                  const std::function<void()>& start) {
-  auto owner = std::make_unique<OwnRequest>(OwnRequest{std::move(operation), call.comm});
-  detail::checkMpi(PMPI_Grequest_start(query, release, cancel, owner.get(), &owner->handle),
+                  std::weak_ptr<OwnRequest>& last, const std::function<void()>& start) {
+  const auto request = std::make_shared<OwnRequest>(std::move(operation), call.comm);
+  std::list place{request};  // Nothing may fail once the call has started.
+  detail::checkMpi(PMPI_Grequest_start(query, release, cancel, request.get(), &request->handle),
                    "MPI_Grequest_start");
-  OwnRequest* request = owner.release();
-  MPI_Request handle = request->handle;
   try {
     {
       const std::scoped_lock lock(requestsMutex);
-      requestTable[handle] = request;
-      ownRequests.store(requestTable.size(), std::memory_order_relaxed);
+      requestTable[request->handle] = request;
     }
     start();
   } catch (...) {
+    MPI_Request handle = request->handle;
     PMPI_Grequest_complete(handle);
     ALLFOLD_MPIS(Request_free)(&handle);
     throw;
   }
-  *call.request = handle;
+  *call.request = request->handle;
+  incompleteRequests.fetch_add(1, std::memory_order_relaxed);
+  const std::scoped_lock lock(pollingMutex);
+  if (const auto before = std::exchange(last, request).lock();
+      before && !before->isComplete.load()) {
+    before->next = request;
+  } else {
+    oldest.splice(oldest.end(), place);
+  }
 }
 
 void forgetHandlerOf(MPI_Comm comm) noexcept {
@@ -116,30 +160,49 @@ void forgetHandlerOf(MPI_Comm comm) noexcept {
   }
 }
 
-bool Completion::advance(bool waits) {
-  bool all = true;
-  failures_.clear();
-  for (size_t index = 0; index < requests_.size(); ++index) {
-    OwnRequest* request = requests_[index] != MPI_REQUEST_NULL ? find(requests_[index]) : nullptr;
-    if (request == nullptr) {
-      continue;
-    }
-    all = (!request->operation || complete(*request, waits)) && all;
-    if (request->status != MPI_SUCCESS) {
-      MPI_Comm comm = commOf(*request);
-      try {
-        failures_.push_back({index, request->status, comm});
-      } catch (const std::bad_alloc&) {
-        raise(comm, request->status);
-      }
-    }
-  }
-  return all;
+bool Completion::test() {
+  pollOldest(true);
+  const bool isOver = incompleteRequests.load(std::memory_order_relaxed) == 0;
+  findFailures();
+  return isOver;
 }
 
-bool Completion::hasOneAtMost() const {
-  return std::cmp_greater_equal(std::ranges::count(requests_, MPI_REQUEST_NULL) + 1,
-                                requests_.size());
+// The first poll does not hurry the later calls, since this thread may be about to run them itself.
+void Completion::wait() {
+  const auto isIncomplete = [](const OwnRequest& request) { return !request.isComplete.load(); };
+  size_t index = 0;
+  while (const auto request = findNextOwn(requests_, index, isIncomplete)) {
+    for (bool hurries = false;; hurries = true) {
+      request->operation->help();
+      pollOldest(hurries);
+      if (request->isComplete.load()) {
+        break;
+      }
+      int unused = 0;
+      ALLFOLD_MPIS(Request_get_status)(request->handle, &unused,
+                                       MPI_STATUS_IGNORE);  // Moves messages.
+    }
+    ++index;
+  }
+  findFailures();
+}
+
+void Completion::findFailures() {
+  failures_.clear();
+  const auto hasFailed = [](const OwnRequest& request) {
+    return request.status.load() != MPI_SUCCESS;
+  };
+  for (size_t index = 0; failedRequests.load(std::memory_order_relaxed) != 0; ++index) {
+    const auto request = findNextOwn(requests_, index, hasFailed);
+    if (!request) {
+      return;
+    }
+    try {
+      failures_.push_back({index, request->status.load(), commOf(*request)});
+    } catch (const std::bad_alloc&) {
+      raise(commOf(*request), request->status.load());
+    }
+  }
 }
 
 int Completion::concludeOne(int status) const {

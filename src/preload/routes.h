@@ -13,17 +13,17 @@ Outcome serveReduction(const MpiCall& given);
 Outcome serveExchange(const MpiCall& call);
 
 /// Null for a communicator whose calls are all passed on.
-inline CommState* servedState(MPI_Comm comm, Purpose purpose) {
-  CommState* state = stateOf(comm, purpose);
-  if (state != nullptr && state->comm().size == 0) [[unlikely]] {
-    throw std::bad_alloc();
+inline CommState* servedState(MPI_Comm comm) {
+  CommState* state = stateOf(comm);
+  if (state != nullptr && state->error()) [[unlikely]] {
+    throw Error(*state->error());
   }
   return state != nullptr && isRevoked(comm) ? nullptr : state;  // MPI then gives the error.
 }
 
-/// For those. Asking MPI for the reason would take longer than some of them.
+/// Only the report needs the reason, and asking MPI for it takes longer than some calls do.
 inline Outcome passOnForCommunicator(MPI_Comm comm) {
-  return {isReporting() ? whyNotServed(comm) : Reason::refused};
+  return {isReporting() && stateOf(comm) == nullptr ? whyNotServed(comm) : Reason::refused};
 }
 
 }  // namespace allfold::preload

@@ -1,8 +1,7 @@
 #include "preload/user_operation.h"
 
-#include <bit>
+#include <allfold/detail/steps.h>
 
-#include "base/buffer_checks.h"
 #include "mpi/status.h"
 #include "reduce/reducer.h"
 #include "reduce/registry.h"
@@ -10,104 +9,132 @@
 namespace allfold::preload {
 namespace {
 
-/// The operation sees its operands as the datatype lays them out, so each level of the tree has
-/// room for one in that form.
-class PackedFold {
- public:
-  PackedFold(const EagerCall& eager, const ProgramComm& comm, const ReductionCall& call,
-             Packer& packer, detail::Scratch& memory)
-      : eager_(eager), call_(call), packer_(packer) {
-    MPI_Aint start = 0;
-    MPI_Aint length = call.datatype.extent;
-    if (!call.datatype.gapless) {
-      PMPI_Type_get_true_extent(call.datatype.handle, &start, &length);
-    }
-    // An operation on structs may well copy their padding.
-    length = std::max(length, call.datatype.extent);
-    const MPI_Count last = (call.outCount - 1) * call.datatype.extent;
-    const MPI_Count first = (start + std::min<MPI_Count>(last, 0)) & -MPI_Count{kCacheLineBytes};
-    pitch_ = roundUp(static_cast<size_t>(start + std::max<MPI_Count>(last, 0) + length - first),
-                     kCacheLineBytes);
-    const auto levels = static_cast<size_t>(std::bit_width(comm.count() - 1)) + 1;
-    origin_ = displaced(memory.reserve(detail::checkedBytes(levels, pitch_)), -first);
-  }
-
-  Block levelAt(size_t level) const {
-    return {displaced(origin_, static_cast<MPI_Count>(level) * static_cast<MPI_Count>(pitch_)),
-            call_.outCount, &call_.datatype, call_.datatype.gapless};
-  }
-
-  /// Leaves the fold of these ranks in `to`, and uses the levels from `level` on.
-  void fold(int first, int ranks, const Block& to, size_t level) {
-    if (ranks == 1) {
-      packer_.unpack(inputOf(first), to.bytes(), to);
-      return;
-    }
-    const auto half = static_cast<int>(std::bit_floor(static_cast<unsigned>(ranks - 1)));
-    fold(first + half, ranks - half, to, level);
-    fold(first, half, levelAt(level), level + 1);  // A copy even of one rank's: see customOf().
-    if (!packer_.hasFailed()) {
-      packer_.note(PMPI_Reduce_local(levelAt(level).data, to.data, static_cast<int>(to.count),
-                                     call_.datatype.handle, call_.call.op));
-    }
-  }
-
- private:
-  const std::byte* inputOf(int rank) const {
-    return eager_.payloadOf(rank) + static_cast<size_t>(call_.outStart) * call_.datatype.size;
-  }
-
-  const EagerCall& eager_;
-  const ReductionCall& call_;
-  Packer& packer_;
-  size_t pitch_;
-  std::byte* origin_;
-};
-
-}  // namespace
-
-EagerLabel::Data placeOf(const ReductionCall& call) {
-  const size_t size = call.datatype.size;
-  if (size == 0 || size > Reduction::kMaxElementSize || !call.datatype.isContiguous()) {
-    return EagerLabel::inDerivedType;
-  }
-  return call.inputIsOnHost() && call.outputIsOnHost() ? EagerLabel::inBuffer
-                                                       : EagerLabel::inGpuBuffer;
-}
-
-// MPI's functions overwrite their second operand. Some also write to the first, which MPI's own
-// algorithms bear, and which here may be a send buffer or be read by other ranks. So they get
-// copies. The steps run on a block at a time.
-detail::Custom customOf(const ReductionCall& call) {
-  const auto combine = [&call](void* out, const void* a, const void* b, size_t count) {
-    const size_t bytes = count * call.datatype.size;
-    detail::Block first;
-    detail::copyBytes(&first, a, bytes);
-    detail::copyBytes(out, b, bytes);
-    detail::checkMpi(
-        PMPI_Reduce_local(&first, out, static_cast<int>(count), call.datatype.handle, call.call.op),
-        "MPI_Reduce_local");
-  };
-  return {.steps = {.elementSize = call.datatype.size,
-                    .partialSize = call.datatype.size,
-                    .combine = combine,
+detail::Custom customOf(size_t elementSize, detail::Steps::Combine combine) {
+  return {.steps = {.elementSize = elementSize,
+                    .partialSize = elementSize,
+                    .combine = std::move(combine),
                     .outMayBeB = true,
                     .keepsFloatModes = true},
           .id = detail::ownId(detail::OwnReducer::mpiUserOperation)};
 }
 
-void foldPackedEntries(const EagerCall& eager, const ProgramComm& comm, const ReductionCall& call,
-                       Packer& packer, detail::Scratch& memory) {
-  if (call.outCount == 0 || call.datatype.size == 0) {
-    return;
+void reduceLocally(const ReductionCall& call, const void* first, void* second, size_t count) {
+  detail::checkMpi(
+      PMPI_Reduce_local(first, second, static_cast<int>(count), call.datatype.handle, call.call.op),
+      "MPI_Reduce_local");
+}
+
+// MPI's functions overwrite their second operand. Some also write to the first, which MPI's own
+// algorithms bear, and which here may be a send buffer or be read by other ranks. So they get
+// copies. The steps run on a block at a time.
+void combineContiguous(const ReductionCall& call, void* out, const void* a, const void* b,
+                       size_t count) {
+  const size_t bytes = count * call.datatype.size;
+  detail::Block first;
+  detail::copyBytes(&first, a, bytes);
+  detail::copyBytes(out, b, bytes);
+  reduceLocally(call, &first, out, count);
+}
+
+void throwIfPackingFailed(const Packer& packer) {
+  if (packer.hasFailed()) {
+    throw Error(ErrorCode::system, "MPI could not pack the operands of an operation");
   }
-  PackedFold tree(eager, comm, call, packer, memory);
+}
+
+// The operation sees its operands as the datatype lays them out, so both are unpacked for it.
+void combinePacked(const ReductionCall& call, detail::Scratch& memory, void* out, const void* a,
+                   const void* b) {
+  MPI_Aint start = 0;
+  MPI_Aint length = 0;
+  PMPI_Type_get_true_extent(call.datatype.handle, &start, &length);
+  length =
+      std::max(length, call.datatype.extent);  // An operation may well copy a struct's padding.
+  const MPI_Count last = (call.inCount - 1) * call.datatype.extent;
+  const MPI_Count lowest = (start + std::min<MPI_Count>(last, 0)) & -MPI_Count{kCacheLineBytes};
+  const size_t pitch = roundUp(
+      static_cast<size_t>(start + std::max<MPI_Count>(last, 0) + length - lowest), kCacheLineBytes);
+  const Block first{displaced(memory.reserve(2 * pitch), -lowest), call.inCount, &call.datatype,
+                    false};
+  const Block second{displaced(first.data, static_cast<MPI_Count>(pitch)), call.inCount,
+                     &call.datatype, false};
+  Packer packer(call.call.comm);
+  packer.unpack(static_cast<const std::byte*>(a), call.inBytes(), first);
+  packer.unpack(static_cast<const std::byte*>(b), call.inBytes(), second);
+  throwIfPackingFailed(packer);
+  reduceLocally(call, first.data, second.data, static_cast<size_t>(call.inCount));
+  packer.pack(second, static_cast<std::byte*>(out));
+  throwIfPackingFailed(packer);
+}
+
+// Ranks whose datatypes have the same signature may still differ in their elements, and a sender
+// that runs ahead could not hear of that. So the packed input of a small call is one element. Of a
+// reduce-scatter, every rank folds all.
+Outcome applyToWholeInput(CommState& state, const ReductionCall& call) {
+  const bool isGapless = call.datatype.gapless;
+  const detail::Custom custom =
+      customOf(call.inBytes(), [&call, &state](void* out, const void* a, const void* b, size_t) {
+        call.datatype.gapless
+            ? combineContiguous(call, out, a, b, static_cast<size_t>(call.inCount))
+            : combinePacked(call, state.scratch(), out, a, b);
+      });
+  const Block in{displaced(call.in, 0), call.inCount, &call.datatype,
+                 isGapless && call.inputIsOnHost()};
   const Block out{displaced(call.out, 0), call.outCount, &call.datatype,
-                  call.datatype.gapless && call.outputIsOnHost()};
-  tree.fold(0, comm.size, out.plain ? out : tree.levelAt(0), 1);
-  if (!out.plain) {
-    packer.copy(tree.levelAt(0), out);
+                  isGapless && call.outputIsOnHost()};
+  const bool isToRoot = call.call.function == Function::reduce;
+  const bool writesOutput = out.plain && !call.call.pattern().scatters();
+  detail::Block packed;
+  Packer packer(call.call.comm);
+  if (!in.plain) {
+    packer.pack(in, packed.bytes.data());
   }
+  if (!state.run({.collective = isToRoot ? Collective::reduce : Collective::allreduce,
+                  .in = in.plain ? in.data : packed.bytes.data(),
+                  .out = writesOutput ? out.data : packed.bytes.data(),
+                  .count = 1,
+                  .reduction = Reduction(custom),
+                  .root = call.call.root,
+                  .localError = packer.hasFailed() ? CommState::kRefusal : nullptr,
+                  .waiting = isToRoot ? detail::Waiting::forGivers : detail::Waiting::forAll})) {
+    return packer.hasFailed() ? Outcome{.status = packer.conclude()} : Outcome{Reason::refused};
+  }
+  if (call.gets && !writesOutput) {
+    packer.unpack(packed.bytes.data() + static_cast<size_t>(call.outStart) * call.datatype.size,
+                  out.bytes(), out);
+  }
+  return {.status = packer.conclude()};
+}
+
+/// Why allfold's collectives cannot work on the call's buffers where they are, if they cannot.
+Reason obstacleIn(const ReductionCall& call) {
+  const size_t size = call.datatype.size;
+  if (!call.valid) {
+    return Reason::refused;
+  }
+  if (size == 0 || size > Reduction::kMaxElementSize || !call.datatype.isContiguous()) {
+    return Reason::derivedType;
+  }
+  return call.inputIsOnHost() && call.outputIsOnHost() ? Reason::none : Reason::gpu;
+}
+
+}  // namespace
+
+Outcome applyUserOperation(CommState& state, const ReductionCall& call) {
+  if (call.valid && call.inBytes() <= Reduction::kMaxElementSize) {
+    return applyToWholeInput(state, call);
+  }
+  const Reason obstacle = state.orFail([&] { return obstacleIn(call); });
+  const detail::Custom custom =
+      customOf(call.datatype.size, [&call](void* out, const void* a, const void* b, size_t count) {
+        combineContiguous(call, out, a, b, count);
+      });
+  detail::Arguments& arguments = state.translate(call, Reduction(custom));
+  arguments.localError = obstacle != Reason::none ? CommState::kRefusal : nullptr;
+  if (state.runUnlessRanksDiffer(arguments)) {
+    return {};
+  }
+  return {obstacle != Reason::none ? obstacle : Reason::derivedType};
 }
 
 }  // namespace allfold::preload

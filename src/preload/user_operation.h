@@ -1,21 +1,11 @@
-// The program's own operations, which MPI_Reduce_local applies in the one order.
+// The program's own operations, as reducers that call MPI_Reduce_local.
 #pragma once
 
-#include <allfold/detail/steps.h>
-
-#include "preload/eager_call.h"
-#include "preload/reduction_call.h"
+#include "preload/comm_state.h"
 
 namespace allfold::preload {
 
-/// Whether allfold's collectives can work on the call's buffers where they are, and if not, why.
-EagerLabel::Data placeOf(const ReductionCall& call);
-
-/// For such a call. It keeps the reference.
-detail::Custom customOf(const ReductionCall& call);
-
-/// Computes this rank's output from the packed inputs in all ranks' entries, for any datatype.
-void foldPackedEntries(const EagerCall& eager, const ProgramComm& comm, const ReductionCall& call,
-                       Packer& packer, detail::Scratch& memory);
+/// Collective. For a blocking call that is not empty.
+Outcome applyUserOperation(CommState& state, const ReductionCall& call);
 
 }  // namespace allfold::preload

@@ -1,9 +1,10 @@
 #include "progress/culprit.h"
 
 #include <algorithm>
-#include <numeric>
 #include <thread>
 #include <vector>
+
+#include "base/errors.h"
 
 namespace allfold::detail {
 namespace {
@@ -12,42 +13,61 @@ namespace {
 constexpr int kLooks = 100;
 constexpr std::chrono::milliseconds kLookEvery{5};
 
-// A rank of this host shows life by its heartbeat, and any other by reaching its own timeout.
-int findCulprit(int awaited, const HostGroup* host, Transport& network) {
-  std::vector<int> silent(static_cast<size_t>(network.size()));
-  std::iota(silent.begin(), silent.end(), 0);
-  std::erase(silent, network.rank());
+// A rank that sees only ranks that are alive gives the others this long to name the culprit.
+constexpr int kLooksForReport = 3 * kLooks;
 
-  std::vector<int> members;  // Their ranks.
-  std::vector<uint64_t> heartbeats;
-  for (int member = 0; host != nullptr && member < host->size(); ++member) {
-    members.push_back(host->rankOf(member));
-    heartbeats.push_back(host->heartbeatOf(member));
+/// A rank whose life this one can see. A member of this host shows it by its heartbeat, and any
+/// other by reaching its own timeout.
+struct Suspect {
+  int rank;
+  int member = -1;
+  uint64_t heartbeat = 0;
+};
+
+std::vector<Suspect> listSuspects(const HostGroup* host, Transport& network) {
+  std::vector<Suspect> suspects;
+  for (int rank = 0, member = 0; rank < network.size(); ++rank) {
+    if (host != nullptr && member < host->size() && host->rankOf(member) == rank) {
+      suspects.push_back({rank, member, host->heartbeatOf(member)});
+      ++member;
+    } else if (network.watches(rank)) {
+      suspects.push_back({rank});
+    }
   }
-  const bool announced = std::ssize(members) < network.size() && network.announceTimeout();
-  const auto showsLife = [&](int rank) {
-    if (announced && network.hasAnnouncedTimeout(rank)) {
-      return true;
-    }
-    const auto member = static_cast<size_t>(std::ranges::find(members, rank) - members.begin());
-    if (member == members.size()) {
-      return !announced && rank != awaited;  // Nothing speaks against it, and it cannot be asked.
-    }
-    const auto index = static_cast<int>(member);
-    return host->heartbeatOf(index) != heartbeats[member] || host->hasFinishedThisCall(index);
-  };
+  std::erase_if(suspects, [&](const Suspect& suspect) { return suspect.rank == network.rank(); });
+  return suspects;
+}
 
-  for (int look = 0; look < kLooks && silent.size() > 1; ++look) {
+int findCulprit(int awaited, const HostGroup* host, Transport& network) {
+  std::vector<Suspect> silent = listSuspects(host, network);
+  const bool seesAll = std::ssize(silent) + 1 == network.size();
+  if (host == nullptr || host->size() < network.size()) {
+    network.announceTimeout();
+  }
+  const auto showsLife = [&](const Suspect& suspect) {
+    return suspect.member < 0 ? network.hasAnnouncedTimeout(suspect.rank)
+                              : host->heartbeatOf(suspect.member) != suspect.heartbeat ||
+                                    host->hasFinishedThisCall(suspect.member);
+  };
+  for (int look = 0;
+       look < (silent.empty() ? kLooksForReport : kLooks) && (!seesAll || silent.size() > 1);
+       ++look) {
+    // Another rank may have finished this search.
+    if (const int reported = network.reportedCulprit(); reported != Error::kNoRank) {
+      return reported;
+    }
     if (host != nullptr) {
       if (const int failed = host->failedRank(); failed != Error::kNoRank) {
-        return failed;  // Another member has finished this search.
+        return failed;
       }
       host->beat();
     }
     std::this_thread::sleep_for(kLookEvery);
     std::erase_if(silent, showsLife);
   }
-  return silent.empty() || std::ranges::count(silent, awaited) > 0 ? awaited : silent.front();
+  return silent.empty() || std::ranges::count(silent, awaited, &Suspect::rank) > 0
+             ? awaited
+             : silent.front().rank;
 }
 
 }  // namespace
@@ -63,6 +83,15 @@ Error traceTimeout(const Error& error, const HostGroup* host, Transport& network
                      culprit);
 } catch (...) {
   return error;  // There is no memory to do better.
+}
+
+Error traceLoss(const Error& error, const HostGroup* host) noexcept try {
+  const int known = host != nullptr ? host->failedRank() : Error::kNoRank;
+  const bool knowsBetter =
+      error.code() == ErrorCode::remote && known != Error::kNoRank && known != error.rank();
+  return knowsBetter ? failureOf(known) : error;
+} catch (...) {
+  return error;
 }
 
 }  // namespace allfold::detail

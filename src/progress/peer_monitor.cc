@@ -2,26 +2,37 @@
 
 #include <utility>
 
+#include "base/errors.h"
 #include "shm/host_group.h"
 
 namespace allfold::detail {
 
-void PeerMonitor::check(const HostGroup* host, Transport& network) {
-  if (host != nullptr) {
-    host->beat();
-    host->throwIfFailed();  // The network may be unable to tell.
+void PeerMonitor::check(Transport& network) {
+  if (host_ != nullptr) {
+    host_->beat();
+    host_->throwIfFailed();  // The network may be unable to tell.
   }
   const auto now = Clock::now();
   if (now < nextCheck_) {
     return;
   }
   nextCheck_ = now + kInterval;
-  if (host != nullptr) {
-    host->checkMembers();
+  if (host_ != nullptr) {
+    host_->checkMembers();
   }
   if (const int lost = network.firstLost(); isFatal(lost)) {
     throw lostConnection(lost);
   }
+}
+
+int PeerMonitor::checkFromOutside(Transport& network) {
+  int culprit = network.reportedCulprit();
+  if (host_ != nullptr) {
+    host_->beat();
+    culprit = culprit != Error::kNoRank ? culprit : host_->culprit();
+  }
+  const int lost = network.firstLost();
+  return culprit == Error::kNoRank && isFatal(lost) ? lost : culprit;
 }
 
 // A rank may finish its last call and exit while others are still in it. But then all have entered

@@ -19,11 +19,15 @@ class ALLFOLD_API PeerMonitor {
   /// How often a waiting rank looks.
   static constexpr std::chrono::milliseconds kInterval{50};
 
-  /// Before a wait sleeps. `host` is null if this rank shares no memory.
-  void check(const HostGroup* host, Transport& network);
+  /// Before any other call. `host` is null if this rank shares no memory.
+  void watch(const HostGroup* host) { host_ = host; }
 
-  /// From any thread: whether to give up, if `lost` is Transport::firstLost().
-  bool isFatal(int lost);
+  /// Before a wait sleeps. Throws if the call cannot end.
+  void check(Transport& network);
+
+  /// The same from another thread, for a rank that is blocked in `network`. Returns the rank at
+  /// fault, or Error::kNoRank.
+  int checkFromOutside(Transport& network);
 
   // Relaxed: they carry no data.
   void enterHandshake() { handshake_.store(++handshakes_, std::memory_order_relaxed); }
@@ -32,6 +36,10 @@ class ALLFOLD_API PeerMonitor {
  private:
   using Clock = std::chrono::steady_clock;
 
+  /// Whether to give up, if `lost` is Transport::firstLost().
+  bool isFatal(int lost);
+
+  const HostGroup* host_ = nullptr;
   Clock::time_point nextCheck_;
   uint64_t handshakes_ = 0;
   std::atomic<uint64_t> handshake_{0};  // Its number, while in one that crosses the network.

@@ -1,11 +1,9 @@
 #include "progress/queue.h"
 
 #include <algorithm>
-#include <thread>
 #include <utility>
 
-#include "base/backoff.h"
-#include "base/signals.h"
+#include "progress/workers.h"
 
 namespace allfold::detail {
 namespace {
@@ -33,6 +31,8 @@ struct CallQueue::Job : Entry {
   std::function<void()> complete;
   Completion completion = Completion::independent;
 };
+
+CallQueue::CallQueue(Worker worker) : worker_(worker), workers_(Workers::ofThisProcess()) {}
 
 void CallQueue::Entry::linkBefore(Entry& later) {
   previous = later.previous;
@@ -256,34 +256,30 @@ void CallQueue::awaitEarlierCompletions(Lock& lock, const Entry& entry) {
 // A completion runs the user's callbacks, which may block until a later call has run.
 void CallQueue::keepOneThreadFree() {
   if (freeThreads_ == 0 && worker_ != Worker::driver) {
-    std::thread([self = shared_from_this()] { self->work(); }).detach();
+    using enum Workers::Signals;
+    workers_->run(worker_ == Worker::thread ? blocked : leftAlone,
+                  [self = shared_from_this()] { self->work(); });
     ++freeThreads_;
   }
 }
 
 void CallQueue::work() {
-  if (worker_ == Worker::thread) {
-    becomeBackgroundThread();
-  }
-  pthread_setname_np(pthread_self(), "allfold-calls");
-  allowMigration();
   servedQueue = this;
   Lock lock(mutex_);
-  while (!closed_ || waitingJobs_ > 0) {
-    const Clock::time_point now = Clock::now();
-    if (waitingJobs_ > 0 ? now < deferredUntil_ : now < pollUntil_) {
+  for (auto now = Clock::now(); waitingJobs_ > 0 || (!closed_ && now < pollUntil_);
+       now = Clock::now()) {
+    if (waitingJobs_ == 0 || now < deferredUntil_) {
       ++pollingThreads_;
       const Clock::time_point until = waitingJobs_ > 0 ? deferredUntil_ : now + kDeferral;
       jobDue_.wait_until(lock, until);
       --pollingThreads_;
     } else if (order_.next->kind == Entry::Kind::waitingJob) {
       runFirstJob(lock);
-    } else if (waitingJobs_ > 0) {
-      waitBehindFirst(lock, jobDue_);
     } else {
-      jobDue_.wait(lock);
+      waitBehindFirst(lock, jobDue_);
     }
   }
+  servedQueue = nullptr;
   --freeThreads_;
   jobDue_.notify_all();
 }

@@ -17,7 +17,10 @@
 
 namespace allfold::detail {
 
-/// Its threads share its ownership, because a completion may drop the last reference to the group.
+class Workers;
+
+/// It borrows threads while it has work. They share its ownership, because a completion may drop
+/// the last reference to the group.
 class ALLFOLD_API CallQueue : public std::enable_shared_from_this<CallQueue> {
   /// A link of a circular list, so that joining the list cannot fail.
   struct Entry {
@@ -44,7 +47,7 @@ class ALLFOLD_API CallQueue : public std::enable_shared_from_this<CallQueue> {
     driver,          ///< There is no thread, and a Driver calls runWaiting().
   };
 
-  explicit CallQueue(Worker worker) : worker_(worker) {}
+  explicit CallQueue(Worker worker);
 
   /// Whether a call ends only once the earlier ones have completed, callbacks included.
   enum class Completion : uint8_t { independent, afterEarlier };
@@ -119,7 +122,7 @@ class ALLFOLD_API CallQueue : public std::enable_shared_from_this<CallQueue> {
   /// Waits until all that was posted has completed. Within a completion it returns at once.
   void drain();
 
-  /// Lets the threads end once they have nothing to do.
+  /// Lets the threads go as soon as they have nothing to do.
   void close();
 
  private:
@@ -140,6 +143,7 @@ class ALLFOLD_API CallQueue : public std::enable_shared_from_this<CallQueue> {
   void endDeferral();
 
   Worker worker_;
+  std::shared_ptr<Workers> workers_;
   std::mutex mutex_;
   std::condition_variable jobDue_;
   std::condition_variable progressed_;

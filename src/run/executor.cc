@@ -29,7 +29,8 @@ void Executor::prepare(const Call& call, const Reducer& reducer, const Program& 
   // Where only some ranks give, they and the others overlap only if there are several segments.
   if (const Pattern& pattern = call.pattern();
       program.slotBytes > 0 && !program.usesNetwork && pattern.givers != pattern.getters) {
-    unitLimit = std::min(unitLimit, std::max(perUnit / 8, 8 * kKiB / reducer.elementSize));
+    const size_t least = program.lockstep ? 32 * kKiB : 8 * kKiB;  // A barrier takes longer.
+    unitLimit = std::min(unitLimit, std::max(perUnit / 8, least / reducer.elementSize));
   }
   const size_t limit = unitLimit < line ? unitLimit : unitLimit & ~(line - 1);
   const size_t even = perUnit <= limit ? perUnit : divideUp(perUnit, divideUp(perUnit, limit));
@@ -48,6 +49,13 @@ void Executor::prepare(const Call& call, const Reducer& reducer, const Program& 
   blockBytes_ = reducer.elementSize * (packs_                     ? segmentCount_
                                        : call.variable == nullptr ? call.count
                                                                   : 0);
+  if (program.slotBytes > 0) {
+    slotBytes_ = program.lockstep ? roundUp(program.slotBytes * unit_, kApart) : kSlotBytes;
+    host_->staging.commit((program.lockstep ? program.lanes : kSlots) * slotBytes_);
+  }
+  if (lanes_.size() < program.lanes) {
+    lanes_.resize(program.lanes);
+  }
   if (sources_.size() < program.widestStep) {
     outs_.resize(program.widestStep);
     sources_.resize(program.widestStep);
@@ -73,8 +81,11 @@ void Executor::run() {
       runStage(segment, tick - segment * pace);
     }
     oldest += tick == oldest * pace + stages - 1 ? 1 : 0;
+    if (program_->lockstep) {
+      host_->handshake.agree(call_->signature);
+    }
   }
-  if (program_->usesHost && !program_->drains) {
+  if (program_->usesHost && !program_->drains && !program_->lockstep) {
     firstSlot_ = (firstSlot_ + segments_) % kSlots;
   }
 }
@@ -90,9 +101,9 @@ void Executor::runStage(size_t segment, size_t index) {
   if (lane.posted) {
     network_.wait(policy_);
   }
-  if (index > 1 || !ahead) {
+  if ((index > 1 || !ahead) && !program_->lockstep) {
     for (const int member : stage.awaited) {
-      host_->await(member, host_->part(member).stages.value, lane.stage);
+      awaitStage(member, lane.stage);
     }
   }
   if (index > 0) {
@@ -103,13 +114,13 @@ void Executor::runStage(size_t segment, size_t index) {
   if (lane.posted) {
     memory_.endRound();
   }
-  if (program_->usesHost) {
+  if (program_->usesHost && !program_->lockstep) {
     lane.stage = ++stages_;
     // Nobody waits for these, since a handshake or the replies say as much.
     const bool implied =
         (ahead && index == 0) || (isLast && (program_->drains || segment + 1 == segments_));
     if (!implied) {
-      host_->publish(host_->own().stages.value, stages_);
+      host_->group.publish(host_->group.own().stages.value, stages_);
     }
   }
   lane.posted = !isLast && program_->usesNetwork && post(lane, stage);
@@ -118,34 +129,47 @@ void Executor::runStage(size_t segment, size_t index) {
   }
 }
 
-void Executor::beginSegment(Lane& lane, size_t segment) {
-  lane.offset = segment * segmentCount_;
-  lane.unit = stride_ == unit_ ? unit_ : std::min(unit_, stride_ - lane.offset);
+void Executor::awaitStage(int member, uint64_t stage) const {
+  host_->group.await(member, host_->group.part(member).stages.value, stage);
+}
+
+// Returns once the peers are done with it.
+void Executor::chooseSlot(Lane& lane, size_t segment) {
   const auto index = static_cast<size_t>(&lane - lanes_.data());
+  if (program_->lockstep) {
+    lane.stagingOffset = index * slotBytes_;
+    return;
+  }
   lane.slot = (firstSlot_ + (program_->drains ? index : segment)) % kSlots;
   // Lines that a peer has only read are slow to take back until its L2 has dropped them, so large
   // calls go through all of the slot. After a reply, or with string stores, they are best kept hot.
   lane.slotOffset = 0;
-  if (program_->slotBytes > 0 && !program_->replies &&
-      call_->count * reducer_->elementSize > 32 * kKiB) {
-    host_->populateSlots();
+  if (!program_->replies && call_->count * reducer_->elementSize > 32 * kKiB) {
     const size_t used = slotUsed_[lane.slot];
     const bool fits = used + program_->slotBytes * unit_ <= kSlotBytes;
-    lane.slotOffset = fits && !host_->hasFastStringStores() ? used : 0;
+    lane.slotOffset = fits && !host_->group.arena().hasFastStringStores() ? used : 0;
+  }
+  lane.stagingOffset = lane.slot * slotBytes_ + lane.slotOffset;
+  if (const std::optional<uint64_t> free = slotFreeAt_[lane.slot]) {
+    host_->group.forEachPeer([&](int peer) { awaitStage(peer, *free); });
+  }
+}
+
+void Executor::beginSegment(Lane& lane, size_t segment) {
+  lane.offset = segment * segmentCount_;
+  lane.unit = stride_ == unit_ ? unit_ : std::min(unit_, stride_ - lane.offset);
+  const auto index = static_cast<size_t>(&lane - lanes_.data());
+  const bool stages = program_->slotBytes > 0;
+  if (stages) {
+    chooseSlot(lane, segment);
   }
   // Programs never write the input, as the verifier proves. A buffer that is not used may be null.
   const auto inSegment = [&](const std::byte* buffer) {
     return const_cast<std::byte*>(buffer) +
            (buffer != nullptr ? lane.offset * reducer_->elementSize : 0);
   };
-  lane.starts = {
-      inSegment(call_->in), inSegment(call_->out), scratch_ + index * laneBytes_,
-      host_ != nullptr ? host_->own().slots[lane.slot].data() + lane.slotOffset : nullptr};
-  if (const std::optional<uint64_t> free = slotFreeAt_[lane.slot];
-      free && program_->slotBytes > 0) {
-    host_->forEachPeer(
-        [&](int peer) { host_->await(peer, host_->part(peer).stages.value, *free); });
-  }
+  lane.starts = {inSegment(call_->in), inSegment(call_->out), scratch_ + index * laneBytes_,
+                 stages ? host_->staging.own() + lane.stagingOffset : nullptr};
   if (!packs_) {
     return;
   }
@@ -166,7 +190,7 @@ void Executor::beginSegment(Lane& lane, size_t segment) {
 }
 
 void Executor::endSegment(const Lane& lane) {
-  if (program_->slotBytes > 0 && !program_->drains) {
+  if (program_->slotBytes > 0 && !program_->drains && !program_->lockstep) {
     slotFreeAt_[lane.slot] = lane.stage;
     slotUsed_[lane.slot] = roundUp(lane.slotOffset + program_->slotBytes * unit_, kApart);
   }
@@ -214,7 +238,8 @@ size_t Executor::runSteps(const Lane& lane, const Stage& stage, Stores stores) {
     if (const Place& source = step.sources.front(); program_->key.access == Access::singleCopy &&
                                                     source.space <= Space::output &&
                                                     source.member != Place::kOwn) {
-      peers_->read(source.member, outs_.front(), sources_.front(), count * reducer_->elementSize);
+      host_->peers.read(source.member, outs_.front(), sources_.front(),
+                        count * reducer_->elementSize);
     } else {
       memory_.run(*call_, *reducer_, operands);
     }
@@ -294,10 +319,9 @@ inline std::byte* Executor::addressOf(const Lane& lane, const Place& place) cons
 
 std::byte* Executor::farAddressOf(const Lane& lane, const Place& place) const {
   if (place.space == Space::slot) {
-    return host_->part(place.member).slots[lane.slot].data() + lane.slotOffset +
-           place.offset * unit_;
+    return host_->staging.of(place.member) + lane.stagingOffset + place.offset * unit_;
   }
-  std::byte* buffer = place.member != Place::kOwn   ? peers_->bufferOf(place.member, place.space)
+  std::byte* buffer = place.member != Place::kOwn ? host_->peers.bufferOf(place.member, place.space)
                       : place.space == Space::input ? const_cast<std::byte*>(call_->in)
                                                     : call_->out;
   return buffer + offsetOf(lane, place) * reducer_->elementSize;

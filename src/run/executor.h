@@ -5,6 +5,10 @@
 // flight. All ranks take the segments' stages in the same order, so their messages match, and one
 // counter tells a host's ranks how far each has come.
 //
+// A rank stages its first segment while its peers may still be reading the last call's. So the
+// segments of a communicator's calls take the slots of the staging memory in turn. A program in
+// lockstep needs none of that: it starts after the handshake, and ends with a barrier.
+//
 // A segment's units follow one another, except in a compressed allreduce. Its buffer is cut into a
 // stripe for each unit, and a segment takes a part of every stripe. Such a program is never packed.
 #pragma once
@@ -14,24 +18,41 @@
 #include <vector>
 
 #include "base/transport.h"
+#include "run/host_handshake.h"
 #include "run/memory_space.h"
+#include "schedule/program_cache.h"
 #include "shm/peer_buffers.h"
+#include "shm/staging.h"
 #include "shm/store_choice.h"
 
 namespace allfold::detail {
 
+/// What a rank has for the calls that go through its host's memory.
+struct HostLevel {
+  HostLevel(HostGroup& members, const Topology& topology, std::span<const ProcessHandle> processes)
+      : group(members),
+        handshake(members, topology.hostTree(), topology.hostCount() > 1),
+        staging(members),
+        peers(members, processes) {}
+
+  HostGroup& group;
+  HostHandshake handshake;
+  Staging staging;
+  PeerBuffers peers;  // Only for a communicator on one host.
+};
+
 class Executor {
  public:
-  /// The last two are null unless programs use them.
+  /// `host` is null unless programs use it.
   Executor(Transport& network, MemorySpace& memory, const WaitPolicy& policy,
-           const HostGroup* host = nullptr, const PeerBuffers* peers = nullptr)
-      : network_(network), memory_(memory), policy_(policy), host_(host), peers_(peers) {}
+           HostLevel* host = nullptr)
+      : network_(network), memory_(memory), policy_(policy), host_(host) {}
 
   /// The first three must outlive the run. `unitLimit` is the same on all ranks.
   void prepare(const Call& call, const Reducer& reducer, const Program& program, size_t unitLimit);
 
   /// Stages the first segment, which writes nothing that counts. If all ranks of the host do that
-  /// before their handshake, it also serves as the first wait.
+  /// before their handshake, it also serves as the first wait. Not for a program in lockstep.
   void stageAhead();
 
   /// After the handshake.
@@ -45,13 +66,16 @@ class Executor {
     size_t offset = 0;  // Of the segment, in every block.
     size_t unit = 0;    // Less than unit_ where that would reach into the next stripe.
     size_t slot = 0;
-    size_t slotOffset = 0;
+    size_t slotOffset = 0;  // In the slot.
+    size_t stagingOffset = 0;
     std::array<std::byte*, 4> starts{};  // Of the segment in this rank's own memory, by Space.
     uint64_t stage = 0;                  // The count of stages when it finished its last.
     bool posted = false;
   };
 
   void runStage(size_t segment, size_t index);
+  void awaitStage(int member, uint64_t stage) const;
+  void chooseSlot(Lane& lane, size_t segment);
   void beginSegment(Lane& lane, size_t segment);
   void endSegment(const Lane& lane);
   void runFirstSteps(const Lane& lane);
@@ -73,8 +97,7 @@ class Executor {
   Transport& network_;
   MemorySpace& memory_;
   const WaitPolicy& policy_;
-  const HostGroup* host_;
-  const PeerBuffers* peers_;
+  HostLevel* host_;
   StoreChoice stores_;
   uint64_t stages_ = kFirstCount;
   size_t leastStreamedBytes_ = 8 * kMiB;
@@ -91,12 +114,13 @@ class Executor {
   size_t segmentCount_ = 0;  // From one segment to the next, in each block.
   size_t segments_ = 0;
   size_t laneBytes_ = 0;
+  size_t slotBytes_ = 0;  // From one slot to the next.
   std::byte* scratch_ = nullptr;
   std::array<size_t, 4> unitBytes_{};  // For Place::offset, by Space.
   size_t blockBytes_ = 0;  // From one block to the next; 0 if they are not evenly spaced.
   bool packs_ = false;  // Whether segments are copied in and out, the buffers being out of reach.
   bool stagedAhead_ = false;
-  std::array<Lane, kSlots> lanes_{};
+  std::vector<Lane> lanes_;
 
   std::vector<Message> sends_;
   std::vector<Message> receives_;

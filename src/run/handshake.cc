@@ -2,25 +2,13 @@
 
 #include <algorithm>
 
+#include "base/bruck.h"
+
 namespace allfold::detail {
 namespace {
 
-constexpr size_t kRadix = 8;
-
-// For the inputs of all ranks together.
+// For the inputs of all ranks together, unless they must pass through a mailbox.
 constexpr size_t kCapacity = 256 * kKiB;
-
-// On one host a rank reads every peer's whole input, up to this in all, to save one wait. A wait
-// costs more without a core for each rank.
-constexpr size_t kOneHostBytes = 4 * kKiB;
-constexpr size_t kOversubscribedOneHostBytes = 96 * kKiB;
-
-// A job that needs only one round skips the hosts' first ranks. A timeout then names the rank that
-// is late, and not the one that waits for it. So does one whose network needs all ranks every time.
-Topology groupsOf(const Topology& topology, const Transport& network) {
-  const bool flat = std::cmp_less_equal(topology.size(), kRadix) || network.isCollective();
-  return flat && topology.hostCount() > 1 ? Topology::apart(topology.size()) : topology;
-}
 
 }  // namespace
 
@@ -29,34 +17,45 @@ struct Handshake::Header {
   Agreement verdict;
 };
 
-Handshake::Handshake(const Topology& topology, Transport& network, HostGroup* host,
+Handshake::Handshake(const Topology& topology, Transport& network, HostHandshake* host,
                      PeerMonitor& monitor, const WaitPolicy& policy)
-    : groups_(groupsOf(topology, network)),
+    : topology_(topology),
       network_(network),
+      host_(host),
       monitor_(monitor),
       policy_(policy),
-      inputs_(static_cast<size_t>(network.size())) {
+      isOnOneHost_(host != nullptr && topology.hostCount() == 1) {
   static_assert(sizeof(Header) == kCacheLineBytes);
-  const int own = groups_.hostOf(network.rank());
-  if (groups_.members(own).size() > 1) {
-    cells_.emplace(*host);
-  }
-  if (cells_ && groups_.hostCount() == 1) {
-    capacity_ =
-        std::min(32 * kKiB, (policy.oversubscribed ? kOversubscribedOneHostBytes : kOneHostBytes) /
-                                (inputs_.size() - 1));
+  if (isOnOneHost_) {
     return;
   }
-  const size_t total = groups_.largestHost() > 1 ? Cell::kPayloadBytes - sizeof(Header) : kCapacity;
+  inputs_.resize(static_cast<size_t>(topology.size()));
+  const size_t total = topology.size() == 1         ? kBlockBytes
+                       : topology.largestHost() > 1 ? Mailbox::kCapacity - sizeof(Header)
+                                                    : kCapacity;
   capacity_ = total / inputs_.size();
-  outbox_.reserve(2 * (sizeof(Header) + total));
-  inboxes_.reserve(kRadix * sizeof(Header) + total);
-  for (int distance = 0; distance < groups_.hostCount(); ++distance) {
+  if (topology.indexOnHost(network.rank()) == 0) {
+    outbox_.reserve(2 * (sizeof(Header) + total));
+    inboxes_.reserve(kBruckRadix * sizeof(Header) + total);
+  }
+  const int own = topology.hostOf(network.rank());
+  for (int distance = 0; distance < topology.hostCount(); ++distance) {
     before_.push_back(order_.size());
-    std::ranges::copy(groups_.members((own + distance) % groups_.hostCount()),
+    std::ranges::copy(topology.members((own + distance) % topology.hostCount()),
                       std::back_inserter(order_));
   }
   before_.push_back(order_.size());
+}
+
+std::vector<int> Handshake::peersOf(const Topology& topology, int rank) {
+  std::vector<int> peers;
+  const int hosts = topology.hostCount();
+  forEachBruckDistance(topology.indexOnHost(rank) == 0 ? hosts : 0, [&](int distance, int) {
+    for (const int away : {distance, hosts - distance}) {
+      peers.push_back(topology.members((topology.hostOf(rank) + away) % hosts).front());
+    }
+  });
+  return peers;
 }
 
 void Handshake::leakBuffers() {
@@ -64,89 +63,94 @@ void Handshake::leakBuffers() {
   inboxes_.leak();
 }
 
-const Cells& Handshake::agreeOnHost(const Call& call, const void* payload, size_t bytes) {
-  Cells& cells = *cells_;  // NOLINT(bugprone-unchecked-optional-access): see the header.
-  if (!cells.exchange(call.signature, payload, bytes)) {
-    throw CallMismatch(cells.verdict());
-  }
-  return cells;
-}
-
-void Handshake::complete(const Call& call) {
-  if (!cells_ || groups_.hostCount() > 1) {
-    acrossHosts(call, call.largestInput(), UINT32_MAX);
-  } else {
-    const void* own = call.in;
-    const size_t count = call.inputCount();
-    if (!call.plainInput() || call.aliased || !call.packedInput()) {
-      own = cells_->nextPayload();
-      call.readAll(cells_->nextPayload());
-    }
-    const Cells& cells = agreeOnHost(call, own, count * call.reducer.elementSize);
-    for (int rank = 0; std::cmp_less(rank, inputs_.size()); ++rank) {
-      inputs_[static_cast<size_t>(rank)] = rank == call.rank ? own : cells.payloadOf(rank);
-    }
-  }
+void Handshake::completeAcrossHosts(const Call& call) {
+  acrossHosts(call, call.largestInput(), UINT32_MAX);
   call.finishFrom(inputs_);
 }
 
 size_t Handshake::agree(const Call& call, size_t unitLimit) {
+  if (isOnOneHost_) {
+    host_->agree(call.signature);
+    return unitLimit;
+  }
   return acrossHosts(call, 0, static_cast<uint32_t>(unitLimit)).unitLimit;
+}
+
+void Handshake::allgather(const Call& call, void* all, size_t bytes) {
+  const auto block = [&](size_t rank) { return static_cast<std::byte*>(all) + rank * bytes; };
+  for (size_t done = 0; done < bytes; done += capacity_) {
+    const size_t part = std::min(capacity_, bytes - done);
+    const std::byte* own = block(static_cast<size_t>(call.rank)) + done;
+    acrossHosts(call.helper(Collective::allgather, own, nullptr, part), part, UINT32_MAX);
+    for (size_t rank = 0; rank < inputs_.size(); ++rank) {
+      std::memcpy(block(rank) + done, inputs_[rank], part);
+    }
+  }
+}
+
+// Puts the inputs of the host in its first rank's outbox. Only that rank gets the host's verdict.
+Agreement Handshake::gatherHost(const Call& call, size_t payload) {
+  const bool leads = order_.front() == network_.rank();
+  std::byte* own = host_ != nullptr ? host_->reserve(payload) : outbox_.data() + sizeof(Header);
+  if (payload > 0) {
+    const size_t bytes = call.inputCount() * call.reducer.elementSize;
+    call.readAll(own);
+    std::memset(own + bytes, 0, payload - bytes);
+  }
+  if (host_ != nullptr) {
+    host_->post(call.signature, 0);
+    if (!host_->gatherUp(call.signature) && leads) {
+      return host_->compare(call.signature, 0, static_cast<int>(before_[1]));
+    }
+    for (size_t member = 0; leads && payload > 0 && member < before_[1]; ++member) {
+      std::memcpy(outbox_.data() + sizeof(Header) + member * payload,
+                  host_->payloadOf(static_cast<int>(member)), payload);
+    }
+  }
+  return Agreement::of(call.signature, network_.rank());
 }
 
 Agreement Handshake::acrossHosts(const Call& call, size_t payload, uint32_t unitLimit) {
   monitor_.enterHandshake();
-  const bool leads = order_.front() == network_.rank();
-  std::byte* gathered = outbox_.data() + sizeof(Header);
-  if (payload > 0) {
-    const size_t bytes = call.inputCount() * call.reducer.elementSize;
-    call.readAll(gathered);
-    std::memset(gathered + bytes, 0, payload - bytes);
-  }
-  Header header{0, Agreement::of(call.signature, network_.rank())};
+  Header header{0, gatherHost(call, payload)};
   Agreement& verdict = header.verdict;
-  if (cells_) {
-    cells_->exchange(call.signature, gathered, payload);
-    verdict = cells_->verdict();
-    for (size_t member = 1; leads && member < before_[1]; ++member) {
-      std::memcpy(gathered + member * payload, cells_->payloadOf(static_cast<int>(member)),
-                  payload);
+  const std::byte* outcome = outbox_.data();
+  if (order_.front() == network_.rank()) {
+    verdict.unitLimit = unitLimit;  // The ranks of a host have the same.
+    for (size_t known = 1; std::cmp_less(known, topology_.hostCount()); known *= kBruckRadix) {
+      exchange(known, verdict.holds() ? payload : 0, verdict);
     }
-  }
-  verdict.unitLimit = unitLimit;  // The ranks of a host have the same.
-  for (size_t known = 1; leads && std::cmp_less(known, groups_.hostCount()); known *= kRadix) {
-    exchange(known, verdict.holds() ? payload : 0, verdict);
-  }
-  const std::byte* inputs = gathered;
-  if (cells_) {
     std::memcpy(outbox_.data(), &header, sizeof(header));
-    cells_->exchange({}, outbox_.data(), leads ? sizeof(header) + order_.size() * payload : 0);
-    std::memcpy(static_cast<void*>(&header), cells_->payloadOf(0), sizeof(header));
-    inputs = cells_->payloadOf(0) + sizeof(header);
+  }
+  if (host_ != nullptr) {
+    const size_t inputs = verdict.holds() ? order_.size() * payload : 0;
+    outcome = host_->passDown(outcome, sizeof(header) + inputs);
+    std::memcpy(static_cast<void*>(&header), outcome, sizeof(header));
   }
   monitor_.leaveHandshake();
   if (!verdict.holds()) {
     throw CallMismatch(verdict);
   }
   for (size_t place = 0; payload > 0 && place < order_.size(); ++place) {
-    inputs_[static_cast<size_t>(order_[place])] = inputs + place * payload;
+    inputs_[static_cast<size_t>(order_[place])] = outcome + sizeof(header) + place * payload;
   }
   return verdict;
 }
 
-// This rank has the inputs of `known` groups, from its own on, and multiplies that by the radix.
+// This rank has the inputs of `known` hosts, from its own on, and multiplies that by the radix.
 void Handshake::exchange(size_t known, size_t payload, Agreement& verdict) {
-  const size_t groups = before_.size() - 1;
+  const size_t hosts = before_.size() - 1;
   const auto leaderAt = [&](size_t distance) { return order_[before_[distance]]; };
   const auto inputsFrom = [&](size_t distance) {
-    return before_[std::min(distance + known, groups)] - before_[distance];
+    return before_[std::min(distance + known, hosts)] - before_[distance];
   };
   std::byte* gathered = outbox_.data() + sizeof(Header);
   std::byte* inbox = inboxes_.data();
   sends_.clear();
   receives_.clear();
-  for (size_t distance = known; distance < std::min(known * kRadix, groups); distance += known) {
-    const size_t sent = std::min(known, groups - distance);
+  for (size_t distance = known; distance < std::min(known * kBruckRadix, hosts);
+       distance += known) {
+    const size_t sent = std::min(known, hosts - distance);
     const Header header{sizeof(Header) + before_[sent] * payload, verdict};
     std::byte* message = outbox_.data();
     if (sent < known) {  // The last message is shorter, so it needs a header of its own.
@@ -154,7 +158,7 @@ void Handshake::exchange(size_t known, size_t payload, Agreement& verdict) {
       std::memcpy(message + sizeof(Header), gathered, before_[sent] * payload);
     }
     std::memcpy(message, &header, sizeof(header));
-    sends_.push_back({.peer = leaderAt(groups - distance),
+    sends_.push_back({.peer = leaderAt(hosts - distance),
                       .data = message,
                       .bytes = header.length,
                       .stable = true});

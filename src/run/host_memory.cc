@@ -189,7 +189,9 @@ void HostMemory::run(const Call& call, const Reducer& reducer, const Operands& o
     runCompressedStep(call, reducer, operands);
     return;
   }
-  const size_t threads = canBeCut(call, reducer, operands) ? threads_.wake() : 1;
+  const size_t threads = threads_.most > 1 && canBeCut(call, reducer, operands)
+                             ? workspace().threads.wake(threads_)
+                             : 1;
   if (threads == 1) {
     runStep(call, reducer, operands);
     return;
@@ -197,7 +199,7 @@ void HostMemory::run(const Call& call, const Reducer& reducer, const Operands& o
   const size_t bytes =
       std::clamp(operands.count * reducer.elementSize / threads, kLeastPart, kLargestPart);
   const size_t perPart = roundUp(bytes / reducer.elementSize, kCacheLineBytes);
-  threads_.run((operands.count + perPart - 1) / perPart, [&](size_t part) {
+  workspace().threads.run((operands.count + perPart - 1) / perPart, [&](size_t part) {
     const size_t first = part * perPart;
     runSlice(call, reducer, operands, {first, std::min(perPart, operands.count - first)});
   });

@@ -1,14 +1,14 @@
 #pragma once
 
-#include "base/scratch.h"
-#include "base/thread_pool.h"
+#include "context/context.h"
 #include "run/memory_space.h"
 
 namespace allfold::detail {
 
+/// It borrows scratch and threads when a call first needs them.
 class HostMemory final : public MemorySpace {
  public:
-  explicit HostMemory(ThreadBudget threads) : threads_(threads) {}
+  HostMemory(Pool<Workspace>& pool, ThreadBudget threads) : pool_(pool), threads_(threads) {}
 
   // A step reads its input before a later one writes the output, but a message need not. And blocks
   // of unequal lengths overlap at odd places.
@@ -19,16 +19,36 @@ class HostMemory final : public MemorySpace {
     return !program.needsPlain || (call.plainInput() && call.plainOutput());
   }
 
-  std::byte* reserve(size_t bytes) override { return scratch_.reserve(bytes); }
+  std::byte* reserve(size_t bytes) override {
+    return bytes > 0 ? workspace().scratch.reserve(bytes) : nullptr;
+  }
   void read(const Call& call, void* to, Slice slice) override { call.read(to, slice); }
   void write(const Call& call, Slice slice, const void* from) override { call.write(slice, from); }
   void run(const Call& call, const Reducer& reducer, const Operands& operands) override;
 
-  void leak() { scratch_.leak(); }
+  /// At the end of a call. With `leaks`, a transport may still use the scratch.
+  void giveBack(bool leaks = false) noexcept {
+    if (std::exchange(borrowed_, false)) {
+      if (leaks) {
+        workspace_->scratch.leak();
+      }
+      Pool<Workspace>::giveBack(*workspace_);
+    }
+  }
 
  private:
-  Scratch scratch_;
-  ThreadPool threads_;
+  Workspace& workspace() {
+    if (!borrowed_) {
+      workspace_ = &pool_.borrow(workspace_, [](const Workspace& /*any*/) { return true; });
+      borrowed_ = true;
+    }
+    return *workspace_;
+  }
+
+  Pool<Workspace>& pool_;
+  ThreadBudget threads_;
+  Pool<Workspace>::Item* workspace_ = nullptr;  // This call's, or the last one's.
+  bool borrowed_ = false;
 };
 
 }  // namespace allfold::detail

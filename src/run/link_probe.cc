@@ -65,8 +65,24 @@ std::string LinkProbe::describe() const {
                 duration_.count() > 0 ? concat("; measuring took ", duration_.count(), " ms") : "");
 }
 
-void LinkProbe::find(const Maximum& maximum) {
-  const Clock::time_point start = Clock::now();
+std::optional<int> LinkProbe::partnerOn(int away) const {
+  const int host = (topology_.hostOf(network_.rank()) + away) % topology_.hostCount();
+  const auto index = static_cast<size_t>(topology_.indexOnHost(network_.rank()));
+  const std::span<const int> members = topology_.members(host);
+  return index < members.size() ? std::optional(members[index]) : std::nullopt;
+}
+
+std::vector<int> LinkProbe::peers() const {
+  std::vector<int> partners;
+  for (const int away : {1, topology_.hostCount() - 1}) {
+    if (const std::optional<int> partner = partnerOn(away)) {
+      partners.push_back(*partner);
+    }
+  }
+  return partners;
+}
+
+void LinkProbe::find(const Maximum& maximum, const std::function<void()>& connect) {
   const Nanoseconds unattended = policy_.unattended;
   const auto wasHeldUp = [&] {
     uint32_t held = policy_.unattended - unattended > kMostUnattended ? 1 : 0;
@@ -83,6 +99,8 @@ void LinkProbe::find(const Maximum& maximum) {
   if (wasHeldUp()) {
     return;
   }
+  connect();
+  const Clock::time_point start = Clock::now();
   const Link measured = measure(maximum);
   if (!wasHeldUp()) {
     duration_ = std::chrono::ceil<std::chrono::milliseconds>(Clock::now() - start);
@@ -166,31 +184,23 @@ uint32_t LinkProbe::measureByteTime(uint32_t latency, const Maximum& maximum) {
   }
 }
 
-// Partners change with every round, so that no pair can run ahead of the others.
 uint32_t LinkProbe::time(const Traffic& traffic, size_t rounds) {
-  const int hosts = topology_.hostCount();
-  const int host = topology_.hostOf(network_.rank());
-  const auto index = static_cast<size_t>(topology_.indexOnHost(network_.rank()));
+  const bool takesPart = std::cmp_less(topology_.indexOnHost(network_.rank()), traffic.ranks);
   std::array<Message, size_t{2} * kMostMessages> messages{};
-  const auto messagesOf = [&](size_t round, bool sends) {
-    const std::span peers = topology_.members((host + (sends ? 1 : hosts - 1)) % hosts);
-    const size_t pairs = std::min({traffic.ranks, peers.size(), topology_.members(host).size()});
-    const int peer = peers[(index + (sends ? round : pairs - round % pairs)) % pairs];
-    const size_t first = sends ? 0 : traffic.messages;
-    const size_t count = index < pairs ? traffic.messages : 0;
+  const auto messagesWith = [&](std::optional<int> peer, size_t first) {
+    const size_t count = takesPart && peer ? traffic.messages : 0;
     for (size_t at = first; at < first + count; ++at) {
-      messages[at] = {peer, buffers_.data() + at * traffic.bytes, traffic.bytes, false, true};
+      messages[at] = {peer.value_or(0), buffers_.data() + at * traffic.bytes, traffic.bytes, false,
+                      true};
     }
     return std::span(messages).subspan(first, count);
   };
+  const std::span sends = messagesWith(partnerOn(1), 0);
+  const std::span receives = messagesWith(partnerOn(topology_.hostCount() - 1), traffic.messages);
   const auto start = Clock::now();
-  for (size_t round = 0; round < rounds; ++round) {
-    const std::span sends = messagesOf(round, true);
-    const std::span receives = messagesOf(round, false);
-    if (!sends.empty() || !receives.empty() || network_.isCollective()) {
-      network_.post(sends, receives);
-      network_.wait(policy_);
-    }
+  for (size_t round = 0; round < rounds && (!sends.empty() || !receives.empty()); ++round) {
+    network_.post(sends, receives);
+    network_.wait(policy_);
   }
   const auto total = Nanoseconds(Clock::now() - start).count();
   return static_cast<uint32_t>(std::min<uint64_t>(total / rounds, UINT32_MAX));

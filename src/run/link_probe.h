@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include "base/link.h"
 #include "base/scratch.h"
@@ -26,9 +27,13 @@ class LinkProbe {
   const std::optional<Link>& link() const { return link_; }
   std::string describe() const;
 
+  /// The ranks that this one measures with: those in its place on the next host and the one before.
+  std::vector<int> peers() const;
+
   /// Collective. It gives up if a rank's program has held the measuring up. It is then due again
   /// after a number of calls that doubles each time.
-  void find(const Maximum& maximum);
+  /// `connect` runs before it sends anything.
+  void find(const Maximum& maximum, const std::function<void()>& connect);
   bool isDue() const { return calls_ >= dueAt_; }
   void countCall() { ++calls_; }
 
@@ -47,6 +52,9 @@ class LinkProbe {
     uint32_t single = Link::kMostLatency;
     uint32_t several = Link::kMostLatency;
   };
+
+  /// On the host that is `away` further round the ring, if that has a rank in this one's place.
+  std::optional<int> partnerOn(int away) const;
 
   Link recall(const Maximum& maximum) const;
   Link measure(const Maximum& maximum);

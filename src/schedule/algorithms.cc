@@ -36,6 +36,9 @@ Schedule buildSchedule(const Problem& problem, const Topology& topology, int ran
   Schedule schedule;
   if (problem.compressed) {
     compressed(schedule, problem, topology, rank);
+  } else if (topology.hostCount() == 1 && !topology.hostTree().isFlat() && !pattern.scatters() &&
+             !pattern.gathers() && problem.algorithm == Algorithm::hierarchical) {
+    throughHostLevels(schedule, problem, topology.hostTree(), rank);
   } else if (pattern.folds) {
     buildFold(schedule, problem, topology, rank);
   } else if (pattern.scatters() || pattern.getters == Ranks::root) {

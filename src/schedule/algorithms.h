@@ -18,7 +18,7 @@ struct Problem {
   bool compressed = false;  // Then the algorithm is hierarchical, and the mode has no say.
 
   const Pattern& pattern() const { return patternOf(collective); }
-  bool operator==(const Problem&) const = default;
+  auto operator<=>(const Problem&) const = default;
 };
 
 Schedule buildSchedule(const Problem& problem, const Topology& topology, int rank);
@@ -33,6 +33,9 @@ void ring(Schedule& schedule, int rank, int size);
 
 /// Any collective that folds.
 void hierarchical(Schedule& schedule, const Problem& problem, const Topology& topology, int rank);
+
+/// Allreduce, reduce and broadcast, if all ranks are on the host that `tree` describes.
+void throughHostLevels(Schedule& schedule, const Problem& problem, const HostTree& tree, int rank);
 
 /// Allreduce and reduce-scatter across hosts.
 void compressed(Schedule& schedule, const Problem& problem, const Topology& topology, int rank);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/bruck.h"
 #include "schedule/program_cache.h"
 
 namespace allfold::detail {
@@ -18,9 +19,6 @@ constexpr uint64_t kSocketByte = 800;
 // On the wire: a message's headers and acknowledgement, and the signatures in a handshake.
 constexpr uint64_t kHeaderBytes = 128;
 constexpr uint64_t kSignatureBytes = 64;
-
-// Up to so many ranks, the handshake goes from all to all.
-constexpr uint64_t kFlatRanks = 8;
 
 // Schedules are priced for this many elements, which any number of units divides finely enough.
 constexpr uint64_t kSampleCount = 1 << 16;
@@ -77,15 +75,12 @@ void addRound(Load& load, const Round& round, const Topology& topology, const Pr
   load.folding = std::max(load.folding, kFoldByte * folded);
 }
 
-// As one round from all to all. A larger job's takes a few rounds with fewer messages, but it is
-// part of every candidate alike.
+// As one round among the hosts' first ranks. A larger job's takes a few, but it is part of every
+// candidate alike.
 Cost costOfHandshake(const Topology& topology, const Prices& prices) {
-  const auto size = static_cast<uint64_t>(topology.size());
-  const uint64_t peers = std::min(size, kFlatRanks) - 1;
-  const uint64_t locals = topology.members(0).size();
-  const uint64_t crossing = size <= kFlatRanks ? locals * (size - locals) : peers;
+  const auto peers = static_cast<uint64_t>(std::min(topology.hostCount(), kBruckRadix) - 1);
   return {{prices.round + peers * prices.message},
-          {crossing * (kHeaderBytes + kSignatureBytes) * prices.wireByte}};
+          {peers * (kHeaderBytes + kSignatureBytes) * prices.wireByte}};
 }
 
 }  // namespace
@@ -138,7 +133,9 @@ Cost costOfInlining(const ProgramKey& key, const Topology& topology, Link link) 
   const uint64_t locals = topology.members(0).size();
   const uint64_t input = key.elementSize * (key.problem.pattern().scatters() ? size : 1);
   Cost cost = costOfHandshake(topology, prices);
-  const uint64_t sent = input * (size <= kFlatRanks ? locals : 1) * (size - locals);
+  // A first rank gets the other hosts' inputs, and sends its own host's to each of them.
+  const auto others = static_cast<uint64_t>(topology.hostCount() - 1);
+  const uint64_t sent = input * std::max(size - locals, std::min(locals * others, size));
   cost.ranks.perElement = sent * prices.socketByte + key.elementSize * size * kFoldByte;
   cost.wire.perElement = sent * prices.wireByte;
   return cost;

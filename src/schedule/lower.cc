@@ -105,7 +105,7 @@ class Lowering {
   Route routeOf(const Transfer& send, const Route* last, Operands& operands,
                 size_t& slotBytes) const {
     const auto& [peer, region] = send;
-    if (key_.access == Access::mapped) {
+    if (key_.access == Access::mapped && region.space != Space::scratch) {
       return {peer, region.space == Space::input ? Route::pulled : Route::pushed, region};
     }
     if (key_.access == Access::singleCopy && region.space != Space::scratch) {
@@ -229,7 +229,9 @@ class Lowering {
     if (fold == stage.steps.end()) {
       stage.steps.push_back({region.piece, region.form, region.form, false, {from}, {to}});
       program_.needsPlain = program_.needsPlain || region.space == Space::output;
-    } else if (from.space == Space::scratch && !isRead(stage, from)) {
+    } else if (from.space == Space::scratch && !isRead(stage, from) &&
+               (route.kind != Route::reply || fold->from == fold->to)) {
+      // A kernel can write over a source only in the source's own form.
       places_[region.allocation] = fold->outs.front() = to;
     } else {
       fold->outs.push_back(to);

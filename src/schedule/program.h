@@ -78,7 +78,7 @@ struct ProgramKey {
   /// A unit has a multiple of so many elements.
   size_t granule() const { return problem.compressed ? Codec::kBlockCount : 1; }
 
-  bool operator==(const ProgramKey&) const = default;
+  auto operator<=>(const ProgramKey&) const = default;
 };
 
 struct Program {
@@ -101,6 +101,12 @@ struct Program {
   size_t scratchBytes = 0;
 
   // Set by ProgramCache.
+
+  /// Whether the ranks of the host meet in a barrier after each tick of the executor, instead of
+  /// each waiting for the members that it needs. The barrier goes through the host's levels, and
+  /// the lanes can share all of the staging memory.
+  bool lockstep = false;
+
   size_t lanes = 1;         // The segments in flight.
   size_t unitCapacity = 1;  // The most elements in a unit that there is memory for,
   size_t unitLimit = 1;     // and that suit the caches.

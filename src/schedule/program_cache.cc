@@ -43,38 +43,50 @@ size_t bestUnitBytes(const Program& program, const Topology& topology) {
 
 }  // namespace
 
-const Program& ProgramCache::get(const ProgramKey& key) {
-  if (const auto found = std::ranges::find(entries_, key, &Entry::key); found != entries_.end()) {
+std::shared_ptr<const Program> ProgramCache::get(const ProgramKey& key) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = std::ranges::find(entries_, key, &Program::key); found != entries_.end()) {
     entries_.splice(entries_.begin(), entries_, found);
-    return found->program;
+    return *found;
   }
-  entries_.push_front({key, make(key)});
-  for (places_ += placesIn(entries_.front().program); places_ > kMostPlaces && entries_.size() > 2;
+  entries_.push_front(std::make_shared<const Program>(make(key)));
+  for (places_ += placesIn(*entries_.front()); places_ > kMostPlaces && entries_.size() > 2;
        entries_.pop_back()) {
-    places_ -= placesIn(entries_.back().program);
+    places_ -= placesIn(*entries_.back());
   }
-  return entries_.front().program;
+  return entries_.front();
 }
 
 Program ProgramCache::make(const ProgramKey& key) const {
   Program program = lower(key, topology_, rank_);
-  // Hundreds of ranks and elements of kilobytes, or thousands of ranks and a codec.
-  if (program.slotBytes * key.granule() > kSlotBytes) {
-    return make({key.problem, Access::network, key.elementSize, key.partialSize});
-  }
-  // With a segment in each stage, neither the cores nor the network wait for the other.
+  // A slot must hold at least one element for each rank. With very large elements it may not.
+  const size_t leastSlot = program.slotBytes * key.granule();
+  program.lockstep = program.usesHost && (!topology_.hostTree().isFlat() || leastSlot > kSlotBytes);
+
+  // With a segment in each stage, neither the cores nor the network wait for the other. All hosts
+  // must have the same number of lanes.
   const size_t stages = program.stages.size();
+  const size_t most = program.lockstep && !program.usesNetwork ? kMostLanes : kSlots;
   program.lanes = std::min(key.problem.algorithm == Algorithm::ring ? 1
-                           : stages <= kSlots                       ? stages
+                           : stages <= most                         ? stages
                                                                     : 2,
                            onlyFillsSockets(key, topology_) ? 2 : mostLanes_);
+  const size_t members = topology_.members(topology_.hostOf(rank_)).size();
+  const size_t slot =
+      program.lockstep ? stagingBytesFor(members) / program.lanes / kKiB * kKiB : kSlotBytes;
+  // The ranks of the host then use the network. That takes thousands of ranks on many hosts.
+  if (leastSlot > slot) {
+    Program apart = make({key.problem, Access::network, key.elementSize, key.partialSize});
+    apart.key = key;
+    return apart;
+  }
 
   const bool mayPack = key.access == Access::staged || key.access == Access::network;
   const size_t packed =
       mayPack ? packedBlocks(key.problem.pattern(), topology_.size()) * program.units : 0;
   const size_t laneBytes = program.scratchBytes + packed * key.elementSize;
   program.unitCapacity =
-      std::max(std::min(program.slotBytes > 0 ? kSlotBytes / program.slotBytes : SIZE_MAX,
+      std::max(std::min(program.slotBytes > 0 ? slot / program.slotBytes : SIZE_MAX,
                         laneBytes > 0 ? kScratchLimit / program.lanes / laneBytes : SIZE_MAX),
                key.granule());
   program.unitLimit = std::clamp(bestUnitBytes(program, topology_) / key.elementSize, key.granule(),

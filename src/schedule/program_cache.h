@@ -1,7 +1,10 @@
 // A rank's programs. One serves every count, so each is made once.
 #pragma once
 
+#include <algorithm>
 #include <list>
+#include <memory>
+#include <mutex>
 
 #include "base/bytes.h"
 #include "schedule/program.h"
@@ -15,6 +18,16 @@ inline constexpr size_t kScratchLimit = 20 * kMiB;
 inline constexpr size_t kSlots = 5;
 inline constexpr size_t kSlotBytes = 560 * kKiB;
 
+/// A program in lockstep may have more lanes than that, since its slots have no fixed size.
+inline constexpr size_t kMostLanes = 9;
+
+/// The most staging memory of a rank on a host with so many. Each of three lanes has room for a
+/// piece of over 16 KiB for every member, on up to 240.
+inline size_t stagingBytesFor(size_t members) {
+  return std::clamp(roundUp(members * 64 * kKiB, kMiB), 3 * kMiB, 12 * kMiB);
+}
+static_assert(kSlots * kSlotBytes <= 3 * kMiB);
+
 /// The blocks that a rank packs, if it cannot run on the caller's buffers. A single block lies in
 /// the place of the rank's own among the others.
 inline size_t packedBlocks(const Pattern& pattern, int size) {
@@ -22,26 +35,22 @@ inline size_t packedBlocks(const Pattern& pattern, int size) {
   return std::max<size_t>(sides * static_cast<size_t>(size), 1);
 }
 
+/// Thread-safe, since communicators with the same ranks share one.
 class ProgramCache {
  public:
-  ProgramCache(const Topology& topology, int rank, size_t mostLanes = kSlots)
+  ProgramCache(const Topology& topology, int rank, size_t mostLanes = kMostLanes)
       : topology_(topology), rank_(rank), mostLanes_(mostLanes) {}
 
-  /// It is good until the next call.
-  const Program& get(const ProgramKey& key);
+  std::shared_ptr<const Program> get(const ProgramKey& key);
 
  private:
-  struct Entry {
-    ProgramKey key;
-    Program program;
-  };
-
   Program make(const ProgramKey& key) const;
 
   const Topology& topology_;
   int rank_;
   size_t mostLanes_;
-  std::list<Entry> entries_;  // The last used comes first.
+  std::mutex mutex_;
+  std::list<std::shared_ptr<const Program>> entries_;  // The last used comes first.
   size_t places_ = 0;
 };
 

@@ -1,30 +1,25 @@
 #include "shm/host_group.h"
 
 #include <linux/futex.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <climits>
 
+#include "base/errors.h"
+
 namespace allfold::detail {
 
-HostGroup::HostGroup(LockedMapping memory, std::vector<int> ranks, std::span<const size_t> parts,
-                     int index, const WaitPolicy& policy, Transport& network)
-    : memory_(std::move(memory)),
-      ranks_(std::move(ranks)),
+HostGroup::HostGroup(MailboxLease lease, std::span<const int> ranks, int index,
+                     const WaitPolicy& policy, Transport& network)
+    : lease_(std::move(lease)),
+      ranks_(ranks),
+      members_(lease_.own().members.data()),
+      own_(*lease_.own().memory),
       index_(index),
-      size_(static_cast<int>(ranks_.size())),
+      size_(static_cast<int>(ranks.size())),
       policy_(policy),
-      network_(network) {
-  for (const size_t part : parts) {
-    parts_.push_back(&hostPartOf(memory_.data(), part));
-  }
-}
-
-HostGroup::~HostGroup() {
-  publish(own().left.value, kDestroyed);
-}
+      network_(network) {}
 
 void HostGroup::awaitSlowly(int member, const std::atomic<uint64_t>& counter,
                             uint64_t value) const {
@@ -56,21 +51,19 @@ void HostGroup::awaitSlowly(int member, const std::atomic<uint64_t>& counter,
       network_.progress();
     }
     if (limit.count() > 0) {
-      nap(limit, counter, value);
+      nap(limit, member, counter, value);
     }
   }
 }
 
 bool HostGroup::gone(int member) const {
-  // Acquire: pairs with markFailed(), and so orders the caller's last poll after this.
-  return board().failedRank.load(std::memory_order_acquire) != 0 ||
-         observe(part(member).left.value) != kPresent;
+  return failedRank() != Error::kNoRank || members_[member].hasLeft();
 }
 
-int HostGroup::failedRank() const {
+int HostGroup::blamedBy(int member) const noexcept {
   static_assert(Error::kNoRank == -1);
-  // Relaxed: it guards no data.
-  return static_cast<int>(board().failedRank.load(std::memory_order_relaxed)) - 1;
+  // Acquire: pairs with Status::blame(), and so orders the caller's last poll after this.
+  return static_cast<int>(part(member).status.culprit.load(std::memory_order_acquire)) - 1;
 }
 
 void HostGroup::throwIfFailed() const {
@@ -81,70 +74,77 @@ void HostGroup::throwIfFailed() const {
 
 void HostGroup::raiseGone(int member) const {
   throwIfFailed();
-  const bool died = observe(part(member).left.value) == kDied;
-  throw Error(
-      ErrorCode::remote,
-      concat("rank ", rankOf(member), died ? " has died" : " has destroyed its communicator"),
-      rankOf(member));
+  if (const int blamed = blamedBy(member); blamed != Error::kNoRank) {
+    throw failureOf(blamed);
+  }
+  const char* what = members_[member].hasLeft() ? " has destroyed its communicator" : " has died";
+  throw Error(ErrorCode::remote, concat("rank ", rankOf(member), what), rankOf(member));
 }
 
-// All of them, because the awaited one may be slow for a long time. A rank that finished this call
-// before it went is no cause for alarm yet.
+// It looks at all of them, because the awaited one may be slow for a long time. A rank that
+// finished this call before it went is no cause for alarm yet.
+int HostGroup::findLostMember() const noexcept {
+  for (int peer = 0; peer < size_; ++peer) {
+    const Member& member = members_[peer];
+    if (peer != index_ && (member.hasLeft() || !arena().file().isAlive(member.place)) &&
+        !hasFinishedThisCall(peer)) {
+      return peer;
+    }
+  }
+  return -1;
+}
+
 void HostGroup::checkMembers() const {
-  forEachPeer([&](int peer) {
-    std::atomic<uint64_t>& left = part(peer).left.value;
-    const auto place =
-        static_cast<size_t>(reinterpret_cast<std::byte*>(&part(peer)) - memory_.data()) /
-        kHostPartBytes;
-    // In this order, since a rank that leaves in good health says so before it drops its lock.
-    if (!memory_.isAlive(place) && observe(left) == kPresent) {
-      publish(left, kDied);
-    }
-    if (observe(left) != kPresent && !hasFinishedThisCall(peer)) {
-      raiseGone(peer);
-    }
-  });
-}
-
-void HostGroup::populateSlots() const {
-  if (!std::exchange(populated_, true)) {
-    madvise(&own(), kHostPartBytes, MADV_POPULATE_WRITE);  // An older kernel takes them one by one.
+  if (const int lost = findLostMember(); lost >= 0) {
+    raiseGone(lost);
   }
 }
 
-void HostGroup::populateRing() const {
-  if (!std::exchange(ringPopulated_, true)) {
-    constexpr size_t kStart = offsetof(HostPart, eager) / kPageBytes * kPageBytes;
-    madvise(reinterpret_cast<std::byte*>(&own()) + kStart, offsetof(HostPart, slots) - kStart,
-            MADV_POPULATE_WRITE);
+int HostGroup::culprit() const noexcept {
+  const int lost = findLostMember();
+  if (failedRank() != Error::kNoRank || lost < 0) {
+    return failedRank();
   }
+  return blamedBy(lost) != Error::kNoRank ? blamedBy(lost) : rankOf(lost);
 }
 
-void HostGroup::markFailed(int rank) const noexcept {
-  board().markFailed(rank);
-  wake();
+void HostGroup::leak() const noexcept {
+  using Owner = std::shared_ptr<Arena>;
+  alignas(Owner) std::array<std::byte, sizeof(Owner)> neverDestroyed{};
+  new (neverDestroyed.data()) Owner(lease_.arena());
 }
 
 // The doorbell and the count of sleepers carry no data. They are sequentially consistent because
 // that makes a missed wake-up rare, and costs nothing beside the system call.
 
-void HostGroup::nap(Nanoseconds limit, const std::atomic<uint64_t>& counter, uint64_t value) const {
-  const uint32_t rings = board().doorbell.load();
-  board().sleepers.fetch_add(1);
+void HostGroup::markFailed(int rank) const noexcept {
+  part(0).status.blame(rank);
+  for (int member = 0; member < size_; ++member) {
+    if (Status& status = part(member).status; status.sleepers.load() != 0) {
+      wake(status);
+    }
+  }
+}
+
+void HostGroup::nap(Nanoseconds limit, int member, const std::atomic<uint64_t>& counter,
+                    uint64_t value) const {
+  Status& status = part(member).status;
+  const uint32_t rings = status.doorbell.load();
+  status.sleepers.fetch_add(1);
   // publish() has no fence, so a store that missed that count may take a moment to arrive.
   for (int poll = 0; poll < 16 && isBefore(observe(counter), value); ++poll) {
     pauseCore();
   }
   if (isBefore(observe(counter), value)) {
     const timespec timeout{0, limit.count()};
-    syscall(SYS_futex, &board().doorbell, FUTEX_WAIT, rings, &timeout, nullptr, 0);
+    syscall(SYS_futex, &status.doorbell, FUTEX_WAIT, rings, &timeout, nullptr, 0);
   }
-  board().sleepers.fetch_sub(1);
+  status.sleepers.fetch_sub(1);
 }
 
-void HostGroup::wake() const noexcept {
-  board().doorbell.fetch_add(1);
-  syscall(SYS_futex, &board().doorbell, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+void HostGroup::wake(Status& status) noexcept {
+  status.doorbell.fetch_add(1);
+  syscall(SYS_futex, &status.doorbell, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
 }  // namespace allfold::detail

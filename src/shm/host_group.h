@@ -1,39 +1,36 @@
-// The ranks of one host: their shared memory, and how they wait for each other.
+// The ranks of a communicator that share a host: how they wait for each other, and notice that one
+// has gone.
 #pragma once
 
 #include <sched.h>
 
-#include <vector>
+#include <span>
 
 #include "base/backoff.h"
 #include "base/transport.h"
-#include "shm/layout.h"
-#include "shm/presence.h"
+#include "shm/arena.h"
 
 namespace allfold::detail {
 
 class HostGroup {
  public:
-  /// `ranks` are the members' numbers in the communicator, `parts` their places in the memory, and
-  /// `index` is this one's position. `network` is kept moving during long waits.
-  HostGroup(LockedMapping memory, std::vector<int> ranks, std::span<const size_t> parts, int index,
-            const WaitPolicy& policy, Transport& network);
+  /// `lease` has been joined. `ranks` are the members' numbers in the communicator, and `index` is
+  /// this one's position. `network` is kept moving during long waits.
+  HostGroup(MailboxLease lease, std::span<const int> ranks, int index, const WaitPolicy& policy,
+            Transport& network);
   HostGroup(const HostGroup&) = delete;
   HostGroup& operator=(const HostGroup&) = delete;
-  ~HostGroup();
+  ~HostGroup() = default;
 
   int index() const { return index_; }
   int size() const { return size_; }
   int rankOf(int member) const { return ranks_[static_cast<size_t>(member)]; }
   bool oversubscribed() const { return policy_.oversubscribed; }
 
-  /// The same on all members. Relaxed: it is written before the set-up ends.
-  bool hasFastStringStores() const {
-    return board().hasFastStringStores.load(std::memory_order_relaxed);
-  }
-
-  HostPart& part(int member) const { return *parts_[static_cast<size_t>(member)]; }
-  HostPart& own() const { return part(index_); }
+  Arena& arena() const { return *lease_.arena(); }
+  OwnMailbox& ownMailbox() { return lease_.own(); }
+  MailboxMemory& part(int member) const { return *members_[member].mailbox; }
+  MailboxMemory& own() const { return own_; }
 
   /// Starts after this member, so that the members do not all turn to the same one.
   template <typename Visit>
@@ -43,12 +40,13 @@ class HostGroup {
     }
   }
 
+  /// `counter` is in this rank's own mailbox.
   void publish(std::atomic<uint64_t>& counter, uint64_t value) const {
     // Release: a peer that sees the value may use the data, or reuse the space, that it stands for.
     counter.store(value, std::memory_order_release);
     // Relaxed, and with no fence after the store: a sleeper that this misses wakes soon by itself.
-    if (board().sleepers.load(std::memory_order_relaxed) != 0) {
-      wake();
+    if (own_.status.sleepers.load(std::memory_order_relaxed) != 0) {
+      wake(own_.status);
     }
   }
 
@@ -63,54 +61,39 @@ class HostGroup {
     }
   }
 
-  /// After the last step of each call.
-  void finishCall() {
-    // Release: a peer that reads it after this rank has left then sees all that the call published.
-    own().finished.value.store(++finished_, std::memory_order_release);
-    if (finished_ % 16 == 0) {
+  /// Says that this rank is done with the call that ends with this entry, and with all before it.
+  void finish(uint64_t entry) {
+    // Release: a peer that sees it may reuse its memory, and sees all that the call published.
+    own_.finished.value.store(finished_ = entry, std::memory_order_release);
+    if (entry % 16 == 0) {
       noteCore();
     }
   }
 
-  uint64_t finishedCalls() const { return finished_; }
-
-  /// Calls on the eager ring have no handshake. A member that leaves one out, which MPI forbids but
-  /// often bears, would go on to pair each of its calls with the others' previous one. So each
-  /// entry has a digest of the calls since the last handshake, and this returns it with one more.
-  uint16_t addToHistory(uint32_t call) {
-    constexpr uint32_t kMultiplier = 40503;  // Odd, so that a difference never goes away.
-    return history_ = static_cast<uint16_t>((history_ + call + 1) * kMultiplier);
-  }
-
-  /// A handshake pairs the members' calls anew. `missed` is how many more the foremost has made.
-  void realign(uint64_t missed) {
-    finished_ += missed;
-    history_ = 0;
-  }
+  uint64_t finished() const { return finished_; }
 
   /// Shows that this rank is alive, and waiting. Relaxed, in both: the count guards no data.
-  void beat() const { own().heartbeat.value.fetch_add(1, std::memory_order_relaxed); }
+  void beat() const { own_.heartbeat.value.fetch_add(1, std::memory_order_relaxed); }
   uint64_t heartbeatOf(int member) const {
     return part(member).heartbeat.value.load(std::memory_order_relaxed);
   }
 
   bool hasFinishedThisCall(int member) const {
-    return isBefore(finished_, observe(part(member).finished.value));
+    return isBefore(observe(own_.finished.value), observe(part(member).finished.value));
   }
 
   /// What markFailed() was first given, or Error::kNoRank.
-  int failedRank() const;
+  int failedRank() const { return blamedBy(0); }
   void throwIfFailed() const;
 
   /// Throws if any member has left or died before the end of this call.
   void checkMembers() const;
 
-  /// These take the page faults of this rank's part at once, the first time. Many jobs need
-  /// neither.
-  void populateSlots() const;
-  void populateRing() const;
+  /// From any thread: the rank that those two would blame, or Error::kNoRank.
+  int culprit() const noexcept;
 
-  void leak() const noexcept { memory_.leak(); }
+  /// Keeps the memory mapped for ever, because a transport may still use it.
+  void leak() const noexcept;
 
   /// Ends the waits of all members, which then blame `rank`.
   void markFailed(int rank) const noexcept;
@@ -119,33 +102,37 @@ class HostGroup {
   uint64_t noteCore() const {
     // Relaxed: it is only a hint.
     if (const auto core = static_cast<uint64_t>(sched_getcpu()) + 1; core != core_) {
-      own().core.value.store(core_ = core, std::memory_order_relaxed);
+      own_.core.value.store(core_ = core, std::memory_order_relaxed);
     }
     return core_;
   }
+
+  int blamedBy(int member) const noexcept;
+
+  /// A member that has left or died before the end of this call, or -1.
+  int findLostMember() const noexcept;
 
   /// Whether `member` will never answer: it has left, or the group has failed. What it published
   /// before is visible by then, so poll once more before calling raiseGone().
   bool gone(int member) const;
   [[noreturn]] void raiseGone(int member) const;
 
-  /// Sleeps for `limit` at most, or until a member publishes something.
-  void nap(Nanoseconds limit, const std::atomic<uint64_t>& counter, uint64_t value) const;
+  /// Sleeps for `limit` at most, or until `member` publishes something.
+  void nap(Nanoseconds limit, int member, const std::atomic<uint64_t>& counter,
+           uint64_t value) const;
 
-  Board& board() const { return part(0).board; }
-  void awaitSlowly(int member, const std::atomic<uint64_t>& counter, uint64_t value) const;
-  ALLFOLD_API void wake() const noexcept;
+  ALLFOLD_API void awaitSlowly(int member, const std::atomic<uint64_t>& counter,
+                               uint64_t value) const;
+  ALLFOLD_API static void wake(Status& status) noexcept;
 
-  LockedMapping memory_;
-  std::vector<int> ranks_;
-  std::vector<HostPart*> parts_;
+  MailboxLease lease_;
+  std::span<const int> ranks_;
+  const Member* members_;
+  MailboxMemory& own_;
   int index_;
   int size_;
   uint64_t finished_ = kFirstCount;
-  uint16_t history_ = 0;
   mutable uint64_t core_ = 0;
-  mutable bool populated_ = false;
-  mutable bool ringPopulated_ = false;
   const WaitPolicy& policy_;
   Transport& network_;
 };

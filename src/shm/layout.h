@@ -1,4 +1,4 @@
-// One rank's part of a host's shared memory. It starts as zeros.
+// What one rank of a communicator has in its host's shared memory.
 #pragma once
 
 #include <allfold/index.h>
@@ -10,9 +10,6 @@
 
 #include "base/bytes.h"
 #include "call/signature.h"
-#include "reduce/stream.h"
-#include "schedule/program_cache.h"
-#include "shm/shared_memory.h"
 
 namespace allfold::detail {
 
@@ -31,105 +28,70 @@ struct alignas(kApart) Counter {
 };
 static_assert(std::atomic<uint64_t>::is_always_lock_free);
 
-/// A call's first message. The smallest payloads share the cache line that peers are polling.
-struct alignas(kApart) Cell {
-  static constexpr size_t kInlineBytes = kCacheLineBytes - sizeof(uint64_t) - sizeof(CallSignature);
-  static constexpr size_t kPayloadBytes = 64 * kKiB;
+/// What a rank tells the others about one call. The smallest payloads share the cache line that
+/// they are polling.
+struct alignas(kApart) Entry {
+  static constexpr size_t kInlineBytes = kApart - sizeof(uint64_t) - sizeof(CallSignature);
+  static constexpr size_t kFirstLineBytes = kInlineBytes - kCacheLineBytes;
 
-  std::atomic<uint64_t> call;
+  /// The entry's number is in the upper half of the stamp, and Mailbox has the lower.
+  static constexpr uint64_t stampOf(uint64_t number) { return number << 32; }
+
+  std::atomic<uint64_t> stamp;
   CallSignature signature;
-  std::array<std::byte, kInlineBytes + kPayloadBytes> payload;
+  std::array<std::byte, kInlineBytes> payload;
+};
+static_assert(offsetof(Entry, payload) % Reduction::kMaxAlignment == 0);
+
+/// An entry whose payload goes on beyond it.
+struct WideEntry {
+  static constexpr size_t kInlineBytes = Entry::kInlineBytes + 4 * kKiB;
+
+  Entry entry;
+  std::array<std::byte, kInlineBytes - Entry::kInlineBytes> more;
 };
 
-static_assert(offsetof(Cell, payload) % Reduction::kMaxAlignment == 0);
+/// Read often, and written rarely.
+struct alignas(kApart) Status {
+  std::atomic<uint32_t> lease;  // Goes up when the rank leaves the communicator.
 
-/// What a rank tells the others about a call in its eager ring.
-struct EagerLabel {
-  /// Where the rank's data is. If it is not in the entry, the later a value, the worse.
-  enum Data : uint8_t { inEntry, inBuffer, inGpuBuffer, inDerivedType, invalid };
+  /// The rank at fault, plus one. The first member's holds for the whole communicator.
+  std::atomic<uint32_t> culprit;
 
-  /// No buffer has more, so only the count of a call that is not valid is cut.
-  void setBytes(uint64_t count) { bytes = count & ((uint64_t{1} << 48) - 1); }
+  std::atomic<uint32_t> sleepers;  // Those that wait for this rank.
+  std::atomic<uint32_t> doorbell;  // The futex that they wait on.
 
-  uint64_t bytes : 48 = 0;
-  uint64_t history : 16 = 0;  // See HostGroup::addToHistory().
-  uint32_t reduction = 0;
-  uint16_t root = 0;
-  Collective collective{};
-  Data data = inEntry;
-};
-
-struct alignas(kCacheLineBytes) EagerEntry {
-  static constexpr uint32_t kInline = UINT32_MAX;
-
-  std::atomic<uint64_t> call;
-  EagerLabel label;
-  uint32_t place;  // Of the payload in the regions, or kInline.
-  uint32_t end;    // Of the last payload there, which is where the next one is likely to start.
-  alignas(Reduction::kMaxAlignment) std::array<std::byte, 32> payload;
-};
-static_assert(sizeof(EagerEntry) == kCacheLineBytes);
-
-struct EagerPart {
-  static constexpr size_t kEntries = 512;
-  static constexpr size_t kRegions = 6;
-  static constexpr size_t kRegionBytes = 17 * kKiB;
-
-  alignas(kApart) std::array<EagerEntry, kEntries> entries;
-  std::array<std::byte, kRegions * kRegionBytes> regions;
-};
-
-/// Read often and written rarely. The first rank's serves the whole group.
-struct alignas(kApart) Board {
-  std::atomic<uint32_t> sleepers;
-  std::atomic<uint32_t> doorbell;    // The futex that sleepers wait on.
-  std::atomic<uint32_t> failedRank;  // Plus one.
-  std::atomic<bool> hasFastStringStores;
+  /// Where the rank's staging memory is. Calls alternate between the two; see Staging.
+  std::array<std::atomic<uint64_t>, 2> staging;
 
   /// Only the first failure counts, since it is the cause of the rest.
-  void markFailed(int rank) noexcept {
+  void blame(int rank) noexcept {
     uint32_t none = 0;
     // Release: see HostGroup::gone().
-    failedRank.compare_exchange_strong(none, static_cast<uint32_t>(rank) + 1,
-                                       std::memory_order_release, std::memory_order_relaxed);
+    culprit.compare_exchange_strong(none, static_cast<uint32_t>(rank) + 1,
+                                    std::memory_order_release, std::memory_order_relaxed);
   }
 };
 
-enum Departure : uint8_t { kPresent, kDestroyed, kDied };
+inline constexpr size_t kMailboxBytes = 128 * kKiB;
 
-struct HostPart {
-  Board board;
-  Counter left;       // A Departure.
+struct MailboxMemory {
+  static constexpr size_t kEntries = 128;
+  static constexpr size_t kRegions = 3;
+  static constexpr size_t kRegionBytes = 34 * kKiB;
+
+  Status status;
   Counter core;       // Where the rank last ran, plus one. Written only when it changes.
   Counter heartbeat;  // Goes up while the rank is in a long wait.
-  Counter finished;   // Calls. Peers read it once the rank has left, or their ring is full.
+  Counter finished;   // The number of the last entry that the rank has no more use for.
+  Counter stages;     // Of programs, that the rank has finished.
 
-  /// Calls alternate between the two. A rank that writes call n + 2 has seen every peer's n + 1,
-  /// so they have all finished reading n.
-  std::array<Cell, 2> cells;
+  std::array<Entry, kEntries> ring;
+  std::array<WideEntry, 2> wide;  // See Mailbox::noteMeeting().
 
-  Counter stages;  // Of programs, that the rank has finished.
-
-  EagerPart eager;
-
-  /// Segments take them in turn.
-  alignas(4096) std::array<std::array<std::byte, kSlotBytes>, kSlots> slots;
-
-  /// Before the ranks' last exchange of set-up, which orders these relaxed stores.
-  void startCounters() {
-    board.hasFastStringStores.store(hasFastStringStores(), std::memory_order_relaxed);
-    for (auto* counter : {&finished.value, &cells[0].call, &cells[1].call, &stages.value}) {
-      counter->store(kFirstCount, std::memory_order_relaxed);
-    }
-  }
+  /// For payloads that do not fit their entries. It is committed at the first of those.
+  alignas(2 * kKiB) std::array<std::byte, kRegions * kRegionBytes> regions;
 };
-
-/// From one part to the next.
-inline constexpr size_t kHostPartBytes = roundUp(sizeof(HostPart), kPageBytes);
-static_assert(kHostPartBytes <= 3 * kMiB);
-
-inline HostPart& hostPartOf(std::byte* memory, size_t place) {
-  return *reinterpret_cast<HostPart*>(memory + place * kHostPartBytes);
-}
+static_assert(sizeof(MailboxMemory) == kMailboxBytes);
 
 }  // namespace allfold::detail

@@ -2,6 +2,8 @@
 
 #include <cerrno>
 
+#include "base/errors.h"
+
 namespace allfold::detail {
 namespace {
 
@@ -16,7 +18,7 @@ bool gainsFromSingleCopy(const Call& call, const HostGroup& group) {
   // For two ranks, staging wins with string stores, and streams the largest blocks faster.
   return call.size > 2 ? pattern.scatters()
                        : pattern.givers == pattern.getters && bytes < 8 * kMiB &&
-                             !group.hasFastStringStores();
+                             !group.arena().hasFastStringStores();
 }
 
 }  // namespace
@@ -50,12 +52,14 @@ bool PeerBuffers::isReadable(const Call& call) {
   return true;
 }
 
-bool PeerBuffers::accept(const Call& call, const Offer& own, const Cells& cells) {
+bool PeerBuffers::accept(const Call& call, const Offer& own,
+                         const std::function<const void*(int)>& offerOf) {
+  offers_.resize(static_cast<size_t>(group_.size()));
   const size_t bytes = call.count * call.reducer.elementSize;
   bool alike = true;
   group_.forEachPeer([&](int peer) {
     Offer& offer = offers_[static_cast<size_t>(peer)];
-    std::memcpy(static_cast<void*>(&offer), cells.payloadOf(peer), sizeof(offer));
+    std::memcpy(static_cast<void*>(&offer), offerOf(peer), sizeof(offer));
     alike = alike && offer.kind == own.kind;
     if (alike && allocation_ != nullptr &&
         !(allocation_->holds(offer.in, bytes) && allocation_->holds(offer.out, bytes))) {

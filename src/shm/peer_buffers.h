@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "call/call.h"
-#include "shm/cells.h"
+#include "schedule/program.h"
+#include "shm/host_group.h"
 #include "shm/shared_buffers.h"
 #include "shm/single_copy.h"
 
@@ -24,21 +25,19 @@ class PeerBuffers {
       return kind == 0 ? Access::staged : kind == kSingleCopy ? Access::singleCopy : Access::mapped;
     }
   };
-  static_assert(sizeof(Offer) <= Cell::kInlineBytes);
+  static_assert(sizeof(Offer) <= Entry::kFirstLineBytes);
 
   /// `processes` are by member, and empty unless all can read each other.
-  PeerBuffers(const HostGroup& group, std::vector<ProcessHandle> processes)
-      : group_(group),
-        processes_(std::move(processes)),
-        offers_(static_cast<size_t>(group.size())) {}
+  PeerBuffers(const HostGroup& group, std::span<const ProcessHandle> processes)
+      : group_(group), processes_(processes) {}
 
   SharedBuffers& shared() { return shared_; }
   bool hasSingleCopy() const { return !processes_.empty(); }
 
   Offer offer(const Call& call);
 
-  /// Whether the offers that are now in the cells are all like this rank's.
-  bool accept(const Call& call, const Offer& own, const Cells& cells);
+  /// Whether the members' offers are all like this rank's.
+  bool accept(const Call& call, const Offer& own, const std::function<const void*(int)>& offerOf);
 
   /// For a call that has failed after offer(). A peer that was stopped may yet go on with the call,
   /// and write to this rank's output. So the rank's shared buffer becomes private memory.
@@ -53,7 +52,7 @@ class PeerBuffers {
   bool isReadable(const Call& call);
 
   const HostGroup& group_;
-  std::vector<ProcessHandle> processes_;
+  std::span<const ProcessHandle> processes_;
   const std::byte* lastReadable_ = nullptr;
   SharedBuffers shared_;
   const SharedBuffers::Allocation* allocation_ = nullptr;  // These two are the current call's.

@@ -1,5 +1,7 @@
 #include "shm/shared_memory.h"
 
+#include <allfold/index.h>
+
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -8,48 +10,60 @@
 
 #include <algorithm>
 
+#include "base/bytes.h"
 #include "base/limits.h"
 #include "base/system_call.h"
 
 namespace allfold::detail {
 
-Descriptor createSharedMemory(size_t bytes) {
-  // Not the container's limit, since each rank's part may count against another.
-  checkFits(bytes, static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)), "is");
-  rlimit limit{};
-  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
-    throw systemError("create shared memory", EFBIG);  // Trying would raise SIGXFSZ.
+namespace {
+
+// Trying would raise SIGXFSZ.
+void checkFileLimit(uint64_t bytes, const char* action) {
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
+    throw systemError(action, EFBIG);
   }
+}
+
+}  // namespace
+
+Descriptor createSharedMemory(size_t bytes) {
+  checkFileLimit(bytes, "create shared memory");
   Descriptor file(systemCall("create shared memory", [] {
     return memfd_create("allfold", MFD_CLOEXEC | MFD_ALLOW_SEALING);
   }));
   const int fd = file.get();
   systemCall("protect shared memory", [&] { return fchmod(fd, S_IRUSR | S_IWUSR); });
   systemCall("size shared memory", [&] { return ftruncate(fd, static_cast<off_t>(bytes)); });
-  systemCall("seal shared memory",
-             [&] { return fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW); });
+  systemCall("seal shared memory", [&] { return fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK); });
   return file;
 }
 
-Mapping mapSharedMemory(const Descriptor& file, size_t partBytes, size_t parts, size_t own) {
-  struct stat status{};
-  systemCall("inspect shared memory", [&] { return fstat(file.get(), &status); });
-  if (static_cast<size_t>(status.st_size) != partBytes * parts) {
-    throw systemError("use shared memory of another size", EINVAL);
-  }
+void commitSharedMemory(int fd, uint64_t offset, size_t bytes) {
+  checkFileLimit(offset + bytes, "commit shared memory");
   // In steps, because a signal undoes the whole of an interrupted call.
-  constexpr size_t kStep = 16 * kPageBytes;
-  for (size_t done = 0, checkedTo = 0; done < partBytes; done += kStep) {
-    if (done >= checkedTo) {  // The other ranks may be committing theirs out of the same memory.
-      const size_t available = memoryAvailable();
-      checkFits(partBytes - done + parts * kStep, available, "leaves");
-      checkedTo = done + available / parts / 2;
-    }
+  for (size_t done = 0; done < bytes; done += kMiB) {
     systemCall("commit shared memory", [&] {
-      return fallocate(file.get(), 0, static_cast<off_t>(own * partBytes + done),
-                       static_cast<off_t>(std::min(kStep, partBytes - done)));
+      return fallocate(fd, 0, static_cast<off_t>(offset + done),
+                       static_cast<off_t>(std::min(kMiB, bytes - done)));
     });
   }
+}
+
+void commitLargePart(int fd, uint64_t offset, size_t bytes, size_t parts) {
+  for (size_t done = 0, step = 0; done < bytes; done += step) {
+    const size_t available = memoryAvailable();
+    checkFits(bytes - done + parts * kMiB, available, "leaves");
+    step = std::min(bytes - done, roundUp(available / parts / 2, kMiB));
+    commitSharedMemory(fd, offset + done, step);
+  }
+}
+
+Mapping mapSharedMemory(const Descriptor& file, size_t partBytes, size_t parts, size_t own) {
+  // Not the container's limit, since each rank's part may count against another.
+  checkFits(partBytes * parts, static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)),
+            "is");
+  commitLargePart(file.get(), own * partBytes, partBytes, parts);
   return mapFile(file.get(), partBytes * parts);
 }
 

@@ -7,6 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "topology/host_tree.h"
+
 namespace allfold::detail {
 
 /// Which ranks share a host. Hosts are numbered in the order of their lowest ranks.
@@ -58,6 +60,11 @@ class Topology {
   /// The first rank after `rank` that is on another host, or size().
   int runEnd(int rank) const { return place(rank).runEnd; }
 
+  /// The levels within one host: that of the rank that holds this topology. Unless it has been
+  /// given any, it says only that the host is flat.
+  const HostTree& hostTree() const { return hostTree_; }
+  void setHostTree(HostTree tree) { hostTree_ = std::move(tree); }
+
  private:
   struct Place {
     int host;
@@ -70,6 +77,7 @@ class Topology {
   std::vector<Place> places_;
   std::vector<std::vector<int>> members_;
   int largestHost_ = 0;
+  HostTree hostTree_;
 };
 
 }  // namespace allfold::detail

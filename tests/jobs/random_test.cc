@@ -110,7 +110,6 @@ TEST(FullRandom, TenThousandCommunicators) {
   createAndDestroy(10'000);
 }
 
-// From nine ranks on, only the hosts' first ranks shake hands over the network.
 TEST(Random, TwelveRanksOnSeveralHosts) {
   Job(12, [](Rank& self) {
     const auto context = self.connectContext();

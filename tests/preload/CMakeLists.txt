@@ -4,7 +4,7 @@ target_link_libraries(preload_spy PRIVATE MPI::MPI_CXX ${CMAKE_DL_LIBS})
 target_link_options(preload_spy PRIVATE LINKER:--no-as-needed)  # It finds MPI's functions by name.
 
 add_executable(preload_tests
-  allocation_test.cc communicators_test.cc errors_test.cc cache_test.cc harness.cc results_test.cc
+  allocation_test.cc communicators_test.cc errors_test.cc harness.cc results_test.cc
   exchanges_test.cc operations_test.cc requests_test.cc routes_test.cc topologies_test.cc
   ../ranks/world.cc ../support/allocations.cc)
 target_link_libraries(preload_tests PRIVATE preload_spy allfold::allfold allfold_test_support
@@ -49,7 +49,8 @@ foreach(layout 2 3 6 2+1)
 endforeach()
 allfold_preload_test(tcp 2 Progress.* OMPI_MCA_btl=tcp,self MPIR_CVAR_NOLOCAL=1)
 allfold_preload_test(threads 2 -Full*:Apart* MPI_THREADS=1)
-allfold_preload_test(cache 3 ApartCache.* MPI_THREADS=1)
+allfold_preload_test(levels 5 Exchanges.*:Errors.*:Results.OfA*:Requests.*:UserOperations.*:Routes.*
+                     ALLFOLD_ALGORITHM=hierarchical "HWLOC_SYNTHETIC=pack:2 [numa] l3:2 core:2 pu:1")
 allfold_preload_test(compression 2+1 ApartCompression.* ALLFOLD_COMPRESS=int8)
 allfold_preload_test(timeout 2 ApartTimeout.* ALLFOLD_TIMEOUT=10min)
 allfold_preload_test(bad_setting 3 ApartSetting.* SPOIL_A_SETTING=quick)
@@ -62,7 +63,7 @@ allfold_preload_test(empty_hip 2 Results.AtAnyCount* OMPI_MCA_accelerator=null
                      LD_PRELOAD=${preload}:$<TARGET_FILE:empty_hip>)
 allfold_preload_test(threads.2+1 2+1 Progress.*:Threads.*:Results.AtAnyCount*:Topologies.*
                      MPI_THREADS=1)
-allfold_preload_test(threads.5+4 5+4 Threads.ASetUp* MPI_THREADS=1)
+allfold_preload_test(threads.5+4 5+4 Threads.AFirstCall* MPI_THREADS=1)
 foreach(layout 3 2+1)
   allfold_preload_test(world.${layout} ${layout} ApartWorld.*)
   allfold_preload_test(allocations.${layout} ${layout} ApartAllocations.* ALLFOLD_TIMEOUT=20s)
@@ -87,13 +88,17 @@ allfold_test(preload.report PROCESSORS 2
 add_library(preload_tool MODULE tool.c)
 add_executable(preload_with_tool reported.c tool.c)
 add_executable(preload_revoked revoked.c)
-foreach(target preload_tool preload_with_tool preload_revoked)
+add_executable(preload_many many.c)
+foreach(target preload_tool preload_with_tool preload_revoked preload_many)
   target_link_libraries(${target} PRIVATE MPI::MPI_CXX)
   add_dependencies(preload_tests ${target})
 endforeach()
 allfold_test(preload.tool PROCESSORS 2
              COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tool_test.sh ${preload} $<TARGET_FILE:preload_tool>
                      $<TARGET_FILE:preload_reported> $<TARGET_FILE:preload_with_tool>)
+allfold_test(preload.surroundings PROCESSORS 2
+             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/surroundings_test.sh ${preload}
+                     $<TARGET_FILE:preload_reported> $<TARGET_FILE:preload_many>)
 allfold_test(preload.revoked PROCESSORS 2 ENVIRONMENT OMPI_MCA_mpi_ft_enable=1
              COMMAND ${run_ranks} 3 env LD_PRELOAD=${preload} $<TARGET_FILE:preload_revoked>)
 set_tests_properties(preload.revoked PROPERTIES SKIP_REGULAR_EXPRESSION "has no ULFM")

@@ -5,7 +5,7 @@
 namespace allfold::test {
 namespace {
 
-constexpr int kLarge = 3'000'000;  // It sets a communicator of three ranks up.
+constexpr int kLarge = 300'000;
 std::array<int, kLarge> operands;  // MPI may not be able to cancel a message.
 
 struct Attempt {
@@ -34,12 +34,12 @@ void failEachAllocation(int count) {
     int happened = 1;
     for (long index = 0; happened != 0; ++index) {
       SCOPED_TRACE(testing::Message() << "allocation " << index << (forGood ? " and on" : ""));
-      const Duplicate comm;
       std::optional<FailingAllocation> failing;
       if (worldRank() == 1) {
         spareOtherThreads();
         failing.emplace(index, forGood);
       }
+      const Duplicate comm;
       const Attempt first = sum(comm, 1, count);
       const Attempt second = sum(comm, 100, count);
       failing.reset();
@@ -51,12 +51,12 @@ void failEachAllocation(int count) {
   }
 }
 
-TEST(ApartAllocations, InCallsThatGather) {
+TEST(ApartAllocations, InANewCommunicatorAndSmallCalls) {
   failEachAllocation(1);
   failEachAllocation(1000);
 }
 
-TEST(ApartAllocations, InASetUp) {
+TEST(ApartAllocations, InALargeCall) {
   failEachAllocation(kLarge);
 }
 

@@ -18,7 +18,7 @@ TEST(Errors, RanksThatDisagreeAllGetOne) {
   std::vector<int> out(64, -1);
   const auto expectError = [&](std::initializer_list<std::string_view> words, auto function,
                                int count, MPI_Datatype datatype, MPI_Op op) {
-    inBothStages([&](MPI_Comm comm) {
+    onADuplicate([&](MPI_Comm comm) {
       const int status = odd ? function(in.data(), out.data(), count, datatype, op, comm)
                              : MPI_Allreduce(in.data(), out.data(), 64, MPI_INT, MPI_SUM, comm);
       EXPECT_TRUE(isError(status, MPI_ERR_NOT_SAME, words));
@@ -49,7 +49,7 @@ int disagree(MPI_Comm comm) {
 TEST(Errors, TheHandlerOfTheMomentRunsOnce) {
   MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
   MPI_Comm_create_errhandler(record, &handler);
-  inBothStages([&](MPI_Comm comm) {
+  onADuplicate([&](MPI_Comm comm) {
     MPI_Comm_set_errhandler(comm, handler);
     raised.clear();
     const int status = disagree(comm);
@@ -68,7 +68,6 @@ TEST(Errors, TheHandlerMayThrow) {
   MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
   MPI_Comm_create_errhandler(throwCode, &handler);
   const Duplicate comm;
-  warm(comm);
   MPI_Comm_set_errhandler(comm, handler);
   EXPECT_THROW(disagree(comm), std::system_error);
   const auto disagreeLater = [&] {
@@ -95,7 +94,6 @@ TEST(Errors, AnEmptyCallThatOneRankLeavesOutNeverGivesWrongValues) {
       GTEST_SKIP() << "it takes one host";
     }
     const Duplicate comm;
-    warm(comm);
     int status = MPI_SUCCESS;
     for (int call = worldRank() == skipper ? 1 : 0; call < 3 && status == MPI_SUCCESS; ++call) {
       const int count = call > 0 ? 1 : 0;
@@ -123,7 +121,7 @@ int callAheadOfTheOthers(MPI_Comm comm, int& value) {
 }
 
 TEST(Errors, ThereIsNoTimeoutUnlessAskedFor) {
-  inBothStages([](MPI_Comm comm) {
+  onADuplicate([](MPI_Comm comm) {
     int value = 1;
     EXPECT_EQ(callAheadOfTheOthers(comm, value), MPI_SUCCESS);
     EXPECT_EQ(value, worldSize());
@@ -132,7 +130,7 @@ TEST(Errors, ThereIsNoTimeoutUnlessAskedFor) {
 
 // Under ALLFOLD_TIMEOUT=10min.
 TEST(ApartTimeout, EndsTheWaitAndLaterCalls) {
-  inBothStages([](MPI_Comm comm) {
+  onADuplicate([](MPI_Comm comm) {
     int value = 1;
     const int status = callAheadOfTheOthers(comm, value);
     if (worldRank() == 0) {
@@ -144,13 +142,10 @@ TEST(ApartTimeout, EndsTheWaitAndLaterCalls) {
   });
 }
 
-// SPOIL_A_SETTING is what rank 1 sets ALLFOLD_MODE to, before the preload's first call.
+// SPOIL_A_SETTING is what rank 1 sets ALLFOLD_MODE to, before MPI_Init.
 TEST(ApartSetting, FailsTheFirstCallOnEveryRank) {
   const char* mode = std::getenv("SPOIL_A_SETTING");
   ASSERT_NE(mode, nullptr);
-  if (worldRank() == 1) {
-    setenv("ALLFOLD_MODE", mode, 1);
-  }
   const Duplicate comm;
   for (int call = 0; call < 2; ++call) {
     int value = 1;

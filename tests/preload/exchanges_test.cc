@@ -169,7 +169,6 @@ constexpr std::array kUnits{0, 2, 8, 10, 200, 2176, 4352, 4354, 9000, 140'002};
 TEST(Exchanges, OfContiguousDataAreTakenOnOneHost) {
   const Types types;
   const Duplicate comm;
-  warm(comm);
   int turn = 0;
   for (int call = 0; call < static_cast<int>(Call::calls); ++call) {
     for (const int unit : kUnits) {
@@ -190,7 +189,7 @@ TEST(Exchanges, OfContiguousDataAreTakenOnOneHost) {
 
 TEST(Exchanges, RanksMayDescribeTheDataInAnyWay) {
   const Types types;
-  inBothStages([&](MPI_Comm comm) {
+  onADuplicate([&](MPI_Comm comm) {
     std::mt19937 common(1);
     std::mt19937 mine(2 + static_cast<unsigned>(worldRank()));
     for (int turn = 0; turn < 250; ++turn) {
@@ -216,7 +215,7 @@ TEST(Exchanges, SmallDataOfAnyTypeIsTaken) {
 }
 
 TEST(Exchanges, AddressesCountFromBottom) {
-  inBothStages([](MPI_Comm comm) {
+  onADuplicate([](MPI_Comm comm) {
     std::array data{worldRank() + 1, worldRank() + 2};
     MPI_Aint address = 0;
     MPI_Get_address(&data[1], &address);
@@ -229,7 +228,6 @@ TEST(Exchanges, AddressesCountFromBottom) {
 // The root waits for a message that the others send only after their calls, and the reverse.
 TEST(Exchanges, SendersOfSmallDataRunAhead) {
   const Duplicate comm;
-  warm(comm);
   constexpr int kCalls = 10;
   const auto waitFor = [&](bool waits, int peer) {
     waits ? MPI_Recv(nullptr, 0, MPI_INT, peer, 0, comm, MPI_STATUS_IGNORE)
@@ -254,7 +252,7 @@ TEST(Exchanges, SendersOfSmallDataRunAhead) {
 }
 
 TEST(Exchanges, ASenderThatIsFarAheadOverwritesNothing) {
-  inBothStages([](MPI_Comm comm) {
+  onADuplicate([](MPI_Comm comm) {
     std::mt19937 common(3);
     int wrong = 0;
     for (int call = 0; call < 2500; ++call) {
@@ -271,7 +269,7 @@ TEST(Exchanges, ASenderThatIsFarAheadOverwritesNothing) {
 }
 
 TEST(Exchanges, NoRankLeavesABarrierEarly) {
-  inBothStages([](MPI_Comm comm) {
+  onADuplicate([](MPI_Comm comm) {
     const auto now = [] { return std::chrono::steady_clock::now().time_since_epoch().count(); };
     for (int late = 0; late < worldSize(); ++late) {
       usleep(worldRank() == late ? 3000 : 0);
@@ -289,7 +287,6 @@ TEST(Exchanges, TooMuchDataIsAnErrorAndWritesNoFurther) {
     GTEST_SKIP() << "across hosts the call is MPI's";
   }
   const Duplicate comm;
-  warm(comm);
   std::array data{worldRank(), worldRank()};
   const int status = MPI_Bcast(data.data(), worldRank() == 1 ? 1 : 2, MPI_INT, 0, comm);
   EXPECT_TRUE(isError(status, worldRank() == 1 ? MPI_ERR_TRUNCATE : MPI_SUCCESS));
@@ -297,8 +294,44 @@ TEST(Exchanges, TooMuchDataIsAnErrorAndWritesNoFurther) {
   EXPECT_TRUE(takes(comm));
 }
 
+TEST(Exchanges, LengthsMayDifferAcrossTheSizeOfAnEntry) {
+  if (!onOneHost()) {
+    GTEST_SKIP() << "across hosts the call is MPI's";
+  }
+  constexpr int kLong = 1'000'000;
+  const bool isOdd = worldRank() == worldSize() - 1;
+  std::vector<char> data(kLong, worldRank() == 0 ? 1 : 0);
+  EXPECT_EQ(MPI_Bcast(data.data(), isOdd ? kLong : 100, MPI_CHAR, 0, Duplicate()), MPI_SUCCESS);
+  EXPECT_EQ(std::ranges::count(data, 1), worldRank() == 0 ? kLong : 100);
+  if (worldSize() == 2) {  // With more, MPI's own algorithm may leave the others waiting.
+    const int status = MPI_Bcast(data.data(), isOdd ? 100 : kLong, MPI_CHAR, 0, Duplicate());
+    EXPECT_TRUE(isError(status, isOdd ? MPI_ERR_TRUNCATE : MPI_SUCCESS));
+  }
+}
+
+// The manual gives these limits.
+TEST(Exchanges, ASenderMayBeAsFarAheadAsItsMailboxHolds) {
+  if (!onOneHost() || std::getenv("HWLOC_SYNTHETIC") != nullptr) {
+    GTEST_SKIP() << "it takes one flat host";
+  }
+  for (const auto& [calls, bytes] : {std::pair(128, 96), std::pair(16, 4000)}) {
+    const Duplicate comm;
+    if (worldRank() == 1) {
+      MPI_Recv(nullptr, 0, MPI_INT, 0, 0, comm, MPI_STATUS_IGNORE);
+    }
+    for (int call = 0; call < calls; ++call) {
+      std::vector data(static_cast<size_t>(bytes), static_cast<char>(worldRank() == 0 ? call : -1));
+      MPI_Bcast(data.data(), bytes, MPI_CHAR, 0, comm);
+      EXPECT_EQ(std::ranges::count(data, static_cast<char>(call)), bytes);
+    }
+    if (worldRank() == 0) {
+      MPI_Send(nullptr, 0, MPI_INT, 1, 0, comm);
+    }
+  }
+}
+
 TEST(Exchanges, ABadRootGetsMpisOwnError) {
-  inBothStages([](MPI_Comm comm) {
+  onADuplicate([](MPI_Comm comm) {
     int value = 0;
     EXPECT_TRUE(isError(MPI_Bcast(&value, 1, MPI_INT, worldSize(), comm), MPI_ERR_ROOT));
     EXPECT_TRUE(takes(comm));

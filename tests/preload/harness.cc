@@ -7,7 +7,6 @@
 #include <chrono>
 #include <cstdlib>
 #include <ctime>
-#include <fstream>
 
 namespace allfold::test {
 namespace {
@@ -45,34 +44,6 @@ bool onOneHost() {
   return std::getenv("SEVERAL_HOSTS") == nullptr;
 }
 
-size_t segments() {
-  std::ifstream maps("/proc/self/maps");
-  size_t count = 0;
-  for (std::string line; std::getline(maps, line);) {
-    count += line.find("memfd:allfold") != std::string::npos ? 1 : 0;
-  }
-  return count;
-}
-
-void warm(MPI_Comm comm) {
-  std::vector<int> ones((size_t{8} << 20) / static_cast<size_t>(ranksIn(comm)), 1);
-  const int before = setUps;
-  MPI_Allreduce(MPI_IN_PLACE, ones.data(), static_cast<int>(ones.size()), MPI_INT, MPI_SUM, comm);
-  EXPECT_EQ(ones.back(), ranksIn(comm));
-  EXPECT_TRUE(caching || setUps == before + 1);
-}
-
-void inBothStages(const std::function<void(MPI_Comm)>& test) {
-  {
-    SCOPED_TRACE("on a new communicator");
-    test(Duplicate());
-  }
-  SCOPED_TRACE("after the set-up");
-  const Duplicate comm;
-  warm(comm);
-  test(comm);
-}
-
 testing::AssertionResult takes(MPI_Comm comm, size_t count) {
   std::vector<Bytes> inputs(static_cast<size_t>(ranksIn(comm)));
   for (size_t rank = 0; rank < inputs.size(); ++rank) {
@@ -108,17 +79,6 @@ testing::AssertionResult isError(int status, int errorClass,
 
 namespace test = allfold::test;
 
-// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-*): MPI fixes the names.
-double PMPI_Wtime() {
-  return test::mpiTime;
-}
-
-int PMPI_Group_compare(MPI_Group group1, MPI_Group group2, int* result) {
-  *result = MPI_UNEQUAL;
-  return test::caching ? ALLFOLD_PLAIN(Group_compare)(group1, group2, result) : MPI_SUCCESS;
-}
-// NOLINTEND(readability-identifier-naming, readability-inconsistent-*)
-
 // Each set-up opens one socket with such a name.
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 extern "C" int bind(int socket, const sockaddr* address, socklen_t length) noexcept {
@@ -141,14 +101,20 @@ std::chrono::steady_clock::time_point std::chrono::steady_clock::now() noexcept 
 // attribute of MPI_COMM_SELF, and may reduce there.
 int main(int argc, char** argv) {
   int level = std::getenv("MPI_THREADS") != nullptr ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
+  const char* spoiled = std::getenv("SPOIL_A_SETTING");
+  for (const char* variable : {"OMPI_COMM_WORLD_RANK", "PMI_RANK"}) {
+    if (const char* rank = std::getenv(variable);
+        spoiled != nullptr && rank != nullptr && std::string_view(rank) == "1") {
+      setenv("ALLFOLD_MODE", spoiled, 1);
+    }
+  }
   MPI_Init_thread(&argc, &argv, level, &level);
-  const bool spoiled = std::getenv("SPOIL_A_SETTING") != nullptr;
   int key = MPI_KEYVAL_INVALID;
   MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, test::reduceInFinalize, &key, nullptr);
-  if (!spoiled) {
+  if (spoiled == nullptr) {
     MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr);
   }
   const int status = test::runTests(argc, argv);
   MPI_Finalize();
-  return spoiled || test::worksInFinalize ? status : 1;
+  return spoiled != nullptr || test::worksInFinalize ? status : 1;
 }

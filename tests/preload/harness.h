@@ -13,18 +13,12 @@
 
 namespace allfold::test {
 
+/// How many the preload has begun on this thread.
 inline thread_local int setUps = 0;
-
-/// Unless it is set, MPI_Group_compare finds no two groups alike, so each communicator starts
-/// afresh.
-inline std::atomic<bool> caching = false;
 
 /// While set, each reading of std::chrono::steady_clock is a minute later than the last. Afterwards
 /// it is right again, since timed waits compare it with the kernel's.
 inline std::atomic<bool> timeFlies = false;
-
-/// What MPI_Wtime returns. It stands still, so that a slow machine changes no route.
-inline std::atomic<double> mpiTime = 0;
 
 /// A duplicate of MPI_COMM_WORLD that returns errors.
 class Duplicate {
@@ -76,11 +70,10 @@ class DerivedType {
 
 bool onOneHost();
 
-/// Makes a call so large that the preload sets the communicator up.
-void warm(MPI_Comm comm);
-
-/// Runs `test` on a new communicator, and on one that has been set up.
-void inBothStages(const std::function<void(MPI_Comm)>& test);
+/// The first call that `test` makes is the first of its communicator.
+inline void onADuplicate(const std::function<void(MPI_Comm)>& test) {
+  test(Duplicate());
+}
 
 /// Whether allfold takes an allreduce of random floats, and gives the bits of the reference.
 testing::AssertionResult takes(MPI_Comm comm, size_t count = 25);
@@ -88,9 +81,6 @@ testing::AssertionResult takes(MPI_Comm comm, size_t count = 25);
 /// Whether `status` is of the class, and its text has all of `words`.
 testing::AssertionResult isError(int status, int errorClass,
                                  std::initializer_list<std::string_view> words = {});
-
-/// How many of allfold's are mapped.
-size_t segments();
 
 int rankIn(MPI_Comm comm);
 int ranksIn(MPI_Comm comm);

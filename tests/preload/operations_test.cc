@@ -61,7 +61,7 @@ void checkLocations(MPI_Comm comm, MPI_Datatype datatype, int count) {
 
 TEST(Locations, TiesGoToTheLowerIndex) {
   for (const int count : {1, 37, 6001}) {
-    inBothStages([&](MPI_Comm comm) {
+    onADuplicate([&](MPI_Comm comm) {
       checkLocations<double, int>(comm, MPI_DOUBLE_INT, count);
       checkLocations<float, int>(comm, MPI_FLOAT_INT, count);
       checkLocations<long, int>(comm, MPI_LONG_INT, count);
@@ -75,7 +75,7 @@ TEST(Locations, TiesGoToTheLowerIndex) {
 }
 
 TEST(Locations, ANanWins) {
-  inBothStages([](MPI_Comm comm) {
+  onADuplicate([](MPI_Comm comm) {
     for (MPI_Op op : {MPI_MAXLOC, MPI_MINLOC}) {
       struct {
         double value;
@@ -175,11 +175,11 @@ void addFloats(void* in, void* inOut, int* count, MPI_Datatype* /*datatype*/) {
 
 TEST(UserOperations, ThatCommuteRunInTheOneOrderWhenTaken) {
   const UserOperation op(addFloats, true);
-  for (const int count : {5, 200'000}) {
+  for (const int count : {5, 16, 1025, 200'000}) {
     const auto inputs = inputsOf(DataType::float32, static_cast<size_t>(count));
     Bytes data = own(inputs);
     const int before = passedOn;
-    MPI_Allreduce(MPI_IN_PLACE, data.data(), count, MPI_FLOAT, op, MPI_COMM_WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, data.data(), count, MPI_FLOAT, op, Duplicate());
     EXPECT_TRUE(passedOn != before ||
                 sameValues(DataType::float32, data.data(),
                            expectedFold({DataType::float32, Op::sum}, inputs)));
@@ -203,7 +203,7 @@ TEST(UserOperations, MayWriteToBothOperands) {
     std::vector<int> original(static_cast<size_t>(count));
     std::ranges::generate(original,
                           [place = worldRank()]() mutable { return place++ % worldSize(); });
-    inBothStages([&](MPI_Comm comm) {
+    onADuplicate([&](MPI_Comm comm) {
       for (int call = 0; call < 4; ++call) {
         std::vector<int> in = original;
         std::vector<int> out(in.size());
@@ -221,7 +221,7 @@ TEST(UserOperations, MayWriteToBothOperands) {
 TEST(UserOperations, HaveTheProgramsRounding) {
   const UserOperation op(addFloats, true);
   for (const int count : {5, 4097, 200'000}) {
-    inBothStages([&](MPI_Comm comm) {
+    onADuplicate([&](MPI_Comm comm) {
       std::vector<float> data(static_cast<size_t>(count), worldRank() == 0 ? 1 : 0x1p-60F);
       std::fesetround(FE_UPWARD);
       MPI_Allreduce(MPI_IN_PLACE, data.data(), count, MPI_FLOAT, op, comm);
@@ -233,7 +233,7 @@ TEST(UserOperations, HaveTheProgramsRounding) {
 
 TEST(Logicals, AnyValueButZeroIsTrue) {
   for (const int count : {1, 50'000}) {
-    inBothStages([&](MPI_Comm comm) {
+    onADuplicate([&](MPI_Comm comm) {
       for (const auto& [op, expected] : {std::pair(MPI_LAND, true), std::pair(MPI_LOR, true),
                                          std::pair(MPI_LXOR, worldSize() % 2 == 1)}) {
         std::vector<MPI_Fint> flags(static_cast<size_t>(count), 1 << worldRank());

@@ -2,11 +2,12 @@
 #include <deque>
 
 #include "preload/harness.h"
+#include "support/resources.h"
 
 namespace allfold::test {
 namespace {
 
-constexpr std::array kCounts{0, 3, 1000, 30'000};
+constexpr std::array kCounts{0, 3, 1000, 32'768};
 
 class Pending {
  public:
@@ -62,7 +63,7 @@ void advance(Requests& requests, int way) {
 
 TEST(Requests, CompleteUnderEveryWaitAndTest) {
   for (const int count : kCounts) {
-    inBothStages([&](MPI_Comm comm) {
+    onADuplicate([&](MPI_Comm comm) {
       for (int way = 0; way < 9; ++way) {
         Requests requests{};
         int message = -1;
@@ -85,7 +86,7 @@ TEST(Requests, CompleteUnderEveryWaitAndTest) {
 // has ended.
 TEST(Requests, ReturnAtOnceAndEndWhileARankIsElsewhere) {
   for (const int count : kCounts) {
-    inBothStages([&](MPI_Comm comm) {
+    onADuplicate([&](MPI_Comm comm) {
       MPI_Request request = MPI_REQUEST_NULL;
       if (worldRank() == 1) {
         MPI_Recv(nullptr, 0, MPI_INT, 0, 0, comm, MPI_STATUS_IGNORE);
@@ -106,7 +107,7 @@ TEST(Requests, ReturnAtOnceAndEndWhileARankIsElsewhere) {
 // Rank 1 starts its allreduce only after rank 0 has had its message.
 TEST(Requests, AWaitForAnyEndsWithAnotherRequest) {
   for (const int count : {3, 30'000}) {
-    inBothStages([&](MPI_Comm comm) {
+    onADuplicate([&](MPI_Comm comm) {
       std::array requests{MPI_REQUEST_NULL, MPI_REQUEST_NULL};
       if (worldRank() == 1) {
         MPI_Sendrecv(nullptr, 0, MPI_INT, 0, 0, nullptr, 0, MPI_INT, 0, 0, comm, MPI_STATUS_IGNORE);
@@ -126,7 +127,7 @@ TEST(Requests, AWaitForAnyEndsWithAnotherRequest) {
 }
 
 TEST(Requests, ManyEndInAnyOrderAroundBlockingCalls) {
-  inBothStages([](MPI_Comm comm) {
+  onADuplicate([](MPI_Comm comm) {
     std::vector<MPI_Request> requests(300);
     std::deque<Pending> calls;
     for (size_t call = 0; call < requests.size(); ++call) {
@@ -143,6 +144,39 @@ TEST(Requests, ManyEndInAnyOrderAroundBlockingCalls) {
   });
 }
 
+TEST(Requests, ThousandsEndUnderWaitany) {
+  const Duplicate comm;
+  std::vector<MPI_Request> requests(2000);
+  std::vector<int> values(requests.size());
+  for (size_t call = 0; call < requests.size(); ++call) {
+    values[call] = static_cast<int>(call);
+    MPI_Iallreduce(MPI_IN_PLACE, &values[call], 1, MPI_INT, MPI_SUM, comm, &requests[call]);
+  }
+  for (size_t call = 0; call < requests.size(); ++call) {
+    int index = 0;
+    MPI_Waitany(static_cast<int>(requests.size()), requests.data(), &index, MPI_STATUS_IGNORE);
+    EXPECT_EQ(values.at(static_cast<size_t>(index)), index * worldSize());
+  }
+}
+
+TEST(Requests, ALargeFirstCallTakesLittleMemory) {
+  if (!onOneHost()) {
+    GTEST_SKIP() << "across hosts, a call this large is MPI's";
+  }
+  constexpr int kCount = 8 << 20;
+  std::vector<float> data(kCount, 1);
+  const Duplicate comm;
+  const size_t before = heapBytes();
+  const int passedBefore = passedOn;
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Iallreduce(MPI_IN_PLACE, data.data(), kCount, MPI_FLOAT, MPI_SUM, comm, &request);
+  EXPECT_LT(heapBytes(), before + (4 << 20));
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  EXPECT_LT(heapBytes(), before + (4 << 20));
+  EXPECT_EQ(passedOn, passedBefore);
+  EXPECT_EQ(std::ranges::count(data, static_cast<float>(worldSize())), kCount);
+}
+
 TEST(Requests, OutliveTheirCommunicator) {
   if (!onOneHost()) {
     GTEST_SKIP() << "Open MPI 4.1 crashes if a collective of its own outlives the communicator";
@@ -150,7 +184,6 @@ TEST(Requests, OutliveTheirCommunicator) {
   for (const int count : {3, 30'000}) {
     MPI_Comm comm = MPI_COMM_NULL;
     MPI_Comm_dup(MPI_COMM_WORLD, &comm);
-    warm(comm);
     MPI_Request request = MPI_REQUEST_NULL;
     const Pending pending(comm, count, request);
     MPI_Comm_free(&comm);
@@ -164,7 +197,6 @@ TEST(Requests, EndWithAnErrorIfRanksDisagree) {
     GTEST_SKIP() << "across hosts, ranks do not compare their nonblocking calls";
   }
   const Duplicate comm;
-  warm(comm);
   for (const int count : {2, 30'000}) {
     std::vector<int> data(static_cast<size_t>(count));
     MPI_Request request = MPI_REQUEST_NULL;

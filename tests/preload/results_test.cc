@@ -95,7 +95,6 @@ testing::AssertionResult reduces(MPI_Comm comm, const MpiPair& mpi, size_t count
 }
 
 TEST(Results, EveryPredefinedOperationAndType) {
-  const int before = setUps;
   const std::vector<MpiPair> pairs = standardPairs();
   for (size_t first = 0; first < pairs.size(); first += 20) {
     const Duplicate young;
@@ -103,7 +102,6 @@ TEST(Results, EveryPredefinedOperationAndType) {
       EXPECT_TRUE(reduces(young, pairs[i], i % 2 == 0 ? 3 : 70, i % 3 == 0, i % 5 == 0));
     }
   }
-  EXPECT_EQ(setUps, before);
   for (const MpiPair& pair : pairs) {
     EXPECT_TRUE(reduces(MPI_COMM_WORLD, pair, 70, false, false));
     EXPECT_TRUE(reduces(MPI_COMM_WORLD, pair, 70, true, true));
@@ -125,7 +123,7 @@ TEST(Results, OfAReduceAtAnyRoot) {
   for (const int count : {1, 8, 9, 1024, 4097, 16'385, 70'001}) {
     const auto inputs = inputsOf(DataType::float32, static_cast<size_t>(count));
     const Bytes expected = expectedFold(kFloatSum.pair, inputs);
-    inBothStages([&](MPI_Comm comm) {
+    onADuplicate([&](MPI_Comm comm) {
       const int before = passedOn;
       for (const int root : {0, worldSize() - 1}) {
         const bool gets = worldRank() == root;
@@ -154,7 +152,7 @@ TEST(Results, OfAReduceScatterWithUnequalBlocks) {
     const Bytes whole = expectedFold(kFloatSum.pair, inputs);
     const Bytes expected(whole.begin() + bytesBefore(worldRank()),
                          whole.begin() + bytesBefore(worldRank() + 1));
-    inBothStages([&](MPI_Comm comm) {
+    onADuplicate([&](MPI_Comm comm) {
       const int before = passedOn;
       Bytes data = own(inputs);
       Bytes out(expected.size());
@@ -167,21 +165,12 @@ TEST(Results, OfAReduceScatterWithUnequalBlocks) {
   }
 }
 
-TEST(Results, StayTheSameAcrossTheSetUp) {
-  const Duplicate comm;
-  const int before = setUps;
-  for (int call = 0; call < 1100; ++call) {
-    EXPECT_TRUE(takes(comm, 4000)) << "call " << call;
-  }
-  EXPECT_EQ(setUps, before + 1);
-}
-
 /// The first ranks have `values` and the others `rest`, in every element.
 template <typename T, typename Check>
 void expectEverywhere(MPI_Datatype datatype, MPI_Op op, const std::vector<T>& values, T rest,
                       Check check) {
   const auto rank = static_cast<size_t>(worldRank());
-  inBothStages([&](MPI_Comm comm) {
+  onADuplicate([&](MPI_Comm comm) {
     for (const int count : {1, 64, 20'000}) {
       std::vector<T> data(static_cast<size_t>(count), rank < values.size() ? values[rank] : rest);
       MPI_Allreduce(MPI_IN_PLACE, data.data(), count, datatype, op, comm);
@@ -205,7 +194,7 @@ TEST(Results, CasesThatOthersGetWrong) {
 }
 
 TEST(Results, AnEmptyCallNeedsNoBuffers) {
-  inBothStages([](MPI_Comm comm) {
+  onADuplicate([](MPI_Comm comm) {
     const int before = passedOn;
     EXPECT_EQ(MPI_Allreduce(nullptr, nullptr, 0, MPI_FLOAT, MPI_SUM, comm), MPI_SUCCESS);
     EXPECT_EQ(MPI_Reduce_scatter_block(MPI_IN_PLACE, nullptr, 0, MPI_FLOAT, MPI_SUM, comm),
@@ -216,7 +205,7 @@ TEST(Results, AnEmptyCallNeedsNoBuffers) {
 
 TEST(Results, LargeCountFormsMeetTheOthers) {
 #if MPI_VERSION >= 4
-  inBothStages([](MPI_Comm comm) {
+  onADuplicate([](MPI_Comm comm) {
     std::vector<int> data(static_cast<size_t>(worldSize()), 1);
     if (worldRank() == 0) {
       MPI_Allreduce_c(MPI_IN_PLACE, data.data(), worldSize(), MPI_INT, MPI_SUM, comm);
@@ -272,7 +261,7 @@ TEST(ApartCompression, ACallHasTheSameBitsFromTheFirstOn) {
   const auto ranks = static_cast<float>(worldSize());
   EXPECT_NE(expected[10'001], 10'001 * ranks);
   EXPECT_NEAR(expected[10'001], 10'001 * ranks, 10'032 * ranks / 120);
-  inBothStages([&](MPI_Comm comm) {
+  onADuplicate([&](MPI_Comm comm) {
     EXPECT_TRUE(takes(comm));
     EXPECT_TRUE(sumOn(comm) == expected);
   });

@@ -36,7 +36,7 @@ testing::AssertionResult passesOn(MPI_Comm comm, T value, int count, MPI_Datatyp
 TEST(Routes, OtherTypesAndOperations) {
   const DerivedType twoInts(MPI_Type_contiguous, 2, MPI_INT);
   const int rank = worldRank();
-  inBothStages([&](MPI_Comm comm) {
+  onADuplicate([&](MPI_Comm comm) {
     EXPECT_TRUE(passesOn(comm, rank + 0.5L, 2, MPI_LONG_DOUBLE, MPI_SUM));
     EXPECT_TRUE(passesOn(comm, rank, 2, twoInts, MPI_SUM));
     EXPECT_TRUE(passesOn(comm, 'a', 2, MPI_CHAR, MPI_MAX));
@@ -45,7 +45,7 @@ TEST(Routes, OtherTypesAndOperations) {
 }
 
 TEST(Routes, BadArgumentsGetMpisOwnErrors) {
-  inBothStages([&](MPI_Comm comm) {
+  onADuplicate([&](MPI_Comm comm) {
     EXPECT_TRUE(passesOn(comm, 1.5F, 2, MPI_FLOAT, MPI_BXOR));
     EXPECT_TRUE(passesOn(comm, 1.5F, 2, MPI_C_FLOAT_COMPLEX, MPI_MAX));
     EXPECT_TRUE(passesOn(comm, 1, 2, MPI_INT, MPI_OP_NULL));
@@ -62,7 +62,7 @@ TEST(Routes, BadBuffersAndCommunicatorsGetMpisOwnErrors) {
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
   std::array data{1, 2};
-  inBothStages([&](MPI_Comm comm) {
+  onADuplicate([&](MPI_Comm comm) {
     for (void* out : {static_cast<void*>(data.data()), MPI_IN_PLACE}) {
       EXPECT_TRUE(
           isError(MPI_Allreduce(data.data(), out, 2, MPI_INT, MPI_SUM, comm), MPI_ERR_BUFFER));
@@ -110,7 +110,7 @@ TEST(ApartDevice, OneRanksGpuPointerSendsAllToMpi) {
   void* library = dlopen(std::getenv("LATE_LIBRARY"), RTLD_NOW);
   auto* device = static_cast<int*>(dlsym(library, "fakeDeviceMemory"));
   ASSERT_NE(device, nullptr);
-  inBothStages([&](MPI_Comm comm) {
+  onADuplicate([&](MPI_Comm comm) {
     for (const auto function : {MPI_Allreduce, MPI_Reduce_scatter_block}) {
       for (const bool asInput : {true, false}) {
         std::vector<int> hostIn(static_cast<size_t>(worldSize()));
@@ -133,7 +133,7 @@ TEST(ApartDevice, OneRanksGpuPointerInOtherCalls) {
   void* library = dlopen(std::getenv("LATE_LIBRARY"), RTLD_NOW);
   auto* device = static_cast<int*>(dlsym(library, "fakeDeviceMemory"));
   ASSERT_NE(device, nullptr);
-  inBothStages([&](MPI_Comm comm) {
+  onADuplicate([&](MPI_Comm comm) {
     int host = 0;
     int* data = worldRank() == 1 ? device : &host;
     for (const int root : {0, 1}) {
@@ -151,18 +151,6 @@ TEST(ApartDevice, OneRanksGpuPointerInOtherCalls) {
   });
 }
 
-TEST(Routes, ACommunicatorIsSetUpOnceOneRankFindsItOld) {
-  const Duplicate comm;
-  const int before = setUps;
-  for (int call = 0; call < 10; ++call) {
-    EXPECT_TRUE(takes(comm));
-  }
-  EXPECT_EQ(setUps, before);
-  mpiTime = mpiTime + (worldRank() == 1 ? 60 : 0);
-  EXPECT_TRUE(takes(comm));
-  EXPECT_EQ(setUps, before + 1);
-}
-
 // The standard forbids this, but an MPI that allows it must get the call from all ranks or none.
 // It is empty, so that an MPI that refuses it on the one rank keeps no other waiting.
 TEST(Routes, ADerivedTypeOnOneRankIsPassedOnByAll) {
@@ -172,7 +160,7 @@ TEST(Routes, ADerivedTypeOnOneRankIsPassedOnByAll) {
   MPI_Datatype twoInts = MPI_DATATYPE_NULL;
   MPI_Type_contiguous(2, MPI_INT, &twoInts);
   MPI_Type_commit(&twoInts);
-  inBothStages([&](MPI_Comm comm) {
+  onADuplicate([&](MPI_Comm comm) {
     const int before = passedOn;
     MPI_Allreduce(nullptr, nullptr, 0, worldRank() == 1 ? twoInts : MPI_INT, MPI_SUM, comm);
     EXPECT_EQ(passedOn, before + 1);

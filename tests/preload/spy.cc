@@ -43,11 +43,12 @@ namespace test = allfold::test;
     return test::inMpi(PMPI_##name, __func__)(__VA_ARGS__); \
   }
 
-// The preload has MPI's algorithms run with operations of its own, and gathers bytes for itself.
+// Across hosts, the preload has MPI's algorithms run with operations of its own, and gathers
+// floats.
 ALLFOLD_COUNT(Allreduce, test::isProgramsOwn(op),
               (const void* in, void* out, int count, MPI_Datatype type, MPI_Op op, MPI_Comm comm),
               in, out, count, type, op, comm)
-ALLFOLD_COUNT(Iallreduce, test::isProgramsOwn(op) && op != MPI_BOR,
+ALLFOLD_COUNT(Iallreduce, test::isProgramsOwn(op),
               (const void* in, void* out, int count, MPI_Datatype type, MPI_Op op, MPI_Comm comm,
                MPI_Request* request),
               in, out, count, type, op, comm, request)
@@ -65,7 +66,7 @@ ALLFOLD_COUNT(Reduce_scatter, true,
 ALLFOLD_COUNT(Barrier, true, (MPI_Comm comm), comm)
 ALLFOLD_COUNT(Bcast, true, (void* data, int count, MPI_Datatype type, int root, MPI_Comm comm),
               data, count, type, root, comm)
-ALLFOLD_COUNT(Allgather, outType != MPI_BYTE,
+ALLFOLD_COUNT(Allgather, true,
               (const void* in, int inCount, MPI_Datatype inType, void* out, int outCount,
                MPI_Datatype outType, MPI_Comm comm),
               in, inCount, inType, out, outCount, outType, comm)

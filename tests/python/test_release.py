@@ -27,9 +27,10 @@ RELEASE = (STORED / "commit").read_text().strip()
     ],
 )
 def test_its_examples_run(tmp_path, name, ranks, arguments):
-    show = ["git", "-C", ROOT, "show", f"{RELEASE}:python/examples/{name}"]
     try:
-        (tmp_path / name).write_bytes(subprocess.check_output(show))
+        for file in {name, "same_weights.py"}:  # One of them imports that.
+            show = ["git", "-C", ROOT, "show", f"{RELEASE}:python/examples/{file}"]
+            (tmp_path / file).write_bytes(subprocess.check_output(show))
     except (FileNotFoundError, subprocess.CalledProcessError):
         pytest.skip(f"there is no git history with the released commit {RELEASE}")
     launcher = torchrun(ranks) if ranks else [sys.executable]

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <thread>
 
-#include "mpi/transport.h"
+#include "mpi/network.h"
 #include "ranks/world.h"
 #include "support/reducers.h"
 
@@ -145,12 +145,15 @@ void expectThatASendGivenUpFailsItsReceiver(bool tellsAllRanks, bool isReceivedF
   if (worldSize() < 2) {
     GTEST_SKIP() << "needs two ranks";
   }
-  const detail::WaitPolicy policy{.timeout = std::chrono::seconds(20)};
-  const auto transport = detail::makeMpiTransport(worldRank(), worldSize(), policy, [] {
-    MPI_Comm made = MPI_COMM_NULL;
-    MPI_Comm_dup(MPI_COMM_WORLD, &made);
-    return made;
-  });
+  MPI_Comm own = MPI_COMM_NULL;
+  MPI_Comm_dup(MPI_COMM_WORLD, &own);
+  const auto network = detail::makeMpiNetwork(own);
+  std::vector<detail::Card> cards;
+  for (int rank = 0; rank < worldSize(); ++rank) {
+    cards.push_back({1, rank, 1, 0, 0});
+  }
+  network->prepareForHosts({});
+  const auto transport = network->makeTransport(cards, worldRank(), true);
   // Too long to be sent before it is received. Static, since MPI keeps the send.
   static std::array<std::byte, 1 << 20> data;
   const std::array<detail::Message, 1> message{{{1 - worldRank(), data.data(), data.size()}}};
@@ -168,11 +171,17 @@ void expectThatASendGivenUpFailsItsReceiver(bool tellsAllRanks, bool isReceivedF
       }
     }
   }
+  if (worldRank() == 1 && !tellsAllRanks) {
+    network->reportFailure(std::span(cards).first(1), 0);
+  }
   MPI_Barrier(MPI_COMM_WORLD);
   if (worldRank() == 0) {
-    if (!tellsAllRanks) {
-      transport->setIdle();
-    }
+    // A rank that has heard of a failure takes the others to know.
+    EXPECT_TRUE(tellsAllRanks || fails(ErrorCode::remote, {}, [&] {
+                  while (true) {
+                    transport->nap({});
+                  }
+                }));
     EXPECT_TRUE(!transport->abandon(0) || isReceivedFirst);
   }
   MPI_Barrier(MPI_COMM_WORLD);

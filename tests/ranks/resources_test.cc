@@ -1,8 +1,7 @@
 // Memory and processor use.
-#include <malloc.h>
+#include "support/resources.h"
 
 #include <ctime>
-#include <fstream>
 #include <iostream>
 #include <thread>
 
@@ -15,23 +14,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr size_t kMiB = size_t{1} << 20;
-
-size_t heapBytes() {
-  const auto heap = mallinfo2();
-  return heap.uordblks + heap.hblkhd;
-}
-
-size_t sharedBytes() {
-  std::ifstream maps("/proc/self/maps");
-  size_t total = 0;
-  for (std::string line; std::getline(maps, line);) {
-    if (line.find("memfd:allfold") != std::string::npos) {
-      total +=
-          std::stoul(line.substr(line.find('-') + 1), nullptr, 16) - std::stoul(line, nullptr, 16);
-    }
-  }
-  return total;
-}
 
 TEST(Resources, AWarmCallAllocatesNothing) {
   std::vector<float> data(700'001, 1);
@@ -108,12 +90,56 @@ TEST(Resources, EveryCollectiveKeepsToTheLimitsOnAnyNumberOfRanks) {
   EXPECT_TRUE(hasOnly(7, in.size()));
 
   const size_t heap = std::max(heapBytes(), before) - before;
-  EXPECT_LE(sharedBytes(), 3 * kMiB * size);
+  EXPECT_LE(sharedBytes(),
+            (comm.describe().find("groups") != std::string::npos ? 13 : 3) * kMiB * size);
   EXPECT_LE(heap, 21 * kMiB);
   if (isRoot) {
     std::cout << comm.describe() << ": " << sharedBytes() / size / 1024
               << " KiB of shared memory for each rank, and " << heap / 1024 << " KiB of heap\n";
   }
+}
+
+TEST(Resources, SplitsOnOneHostCostLittle) {
+  Communicator comm = connect();
+  if (comm.describe().find("on 1 host") == std::string::npos) {
+    GTEST_SKIP() << "it takes one host";
+  }
+  const auto size = static_cast<size_t>(comm.size());
+  const ptrdiff_t descriptors = descriptorCount();
+  const ptrdiff_t threads = threadCount();
+  const size_t memory = heapBytes() + sharedBytes() / size;
+  std::vector<Communicator> splits;
+  std::vector<float> data(500'000);
+  while (splits.size() < 50) {
+    Communicator& split =
+        splits.emplace_back(comm.split(0, static_cast<int>(splits.size()) % 2 * -comm.rank()));
+    for (const size_t count : {size_t{1}, size_t{100}, data.size()}) {
+      split.allreduce(data.data(), data.data(), count, Op::max);
+    }
+    split.barrierAsync().wait();
+  }
+  comm.barrier();
+  std::this_thread::sleep_for(100ms);  // For the threads that are ending.
+  EXPECT_LE(descriptorCount(), descriptors + 10);
+  EXPECT_LE(threadCount(), threads + 4);
+  const size_t each =
+      (heapBytes() + sharedBytes() / size - memory - data.size() * 4) / splits.size();
+  EXPECT_LE(each, 256 * 1024);
+  if (comm.rank() == 0) {
+    std::cout << splits.size() << " splits: " << descriptorCount() - descriptors << " descriptors, "
+              << threadCount() - threads << " threads, and " << each / 1024 << " KiB each\n";
+  }
+}
+
+TEST(Resources, ASecondSetUpSharesTheFirstsMemory) {
+  const Communicator first = connect();
+  const ptrdiff_t descriptors = descriptorCount();
+  Communicator second = connect();
+  if (second.describe().find("on 1 host") == std::string::npos) {
+    GTEST_SKIP() << "it takes one host";
+  }
+  EXPECT_TRUE(works(second));
+  EXPECT_EQ(descriptorCount(), descriptors);
 }
 
 TEST(Resources, ManySharedBuffersAreEachFound) {

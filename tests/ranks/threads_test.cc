@@ -2,11 +2,11 @@
 
 #include <atomic>
 #include <cstdlib>
-#include <filesystem>
 #include <numeric>
 #include <thread>
 
 #include "ranks/world.h"
+#include "support/resources.h"
 
 namespace allfold::test {
 namespace {
@@ -19,10 +19,6 @@ Communicator withThreads(const Options& options = {}) {
   Communicator comm = connect(options);
   unsetenv("ALLFOLD_THREADS");
   return comm;
-}
-
-ptrdiff_t threadCount() {
-  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
 }
 
 TEST(ThreadedSteps, KeepTheBits) {

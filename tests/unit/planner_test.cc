@@ -61,7 +61,7 @@ TEST(Planner, CutsShortSegmentsForASlowLinkAndLongOnesForAFarOne) {
   const Topology topology = hostsOf(3, 1);
   const Settings settings;
   ProgramCache cache(topology, 0);
-  const Program& program = cache.get({{}, Access::staged, 4, 4});
+  const Program& program = *cache.get({{}, Access::staged, 4, 4});
   const auto unitFor = [&](Link link) {
     Planner planner(topology, settings);
     planner.setLink(link);
@@ -76,7 +76,7 @@ TEST(Planner, CutsShortSegmentsForASlowLinkAndLongOnesForAFarOne) {
 TEST(Programs, ACompressedAllreduceAlwaysFitsASlot) {
   const Topology topology = hostsOf(4096, 8);
   ProgramCache cache(topology, 9);
-  const Program& program = cache.get({{.compressed = true}, Access::staged, 8, 8});
+  const Program& program = *cache.get({{.compressed = true}, Access::staged, 8, 8});
   EXPECT_FALSE(program.needsPlain);
   EXPECT_GE(program.unitLimit, Codec::kBlockCount);
   EXPECT_LE(program.unitCapacity * program.slotBytes, kSlotBytes);
@@ -98,7 +98,7 @@ TEST(Programs, ScratchAndSlotsStayWithinTheirLimits) {
     for (const int rank : {0, size - 1}) {
       ProgramCache cache(topology, rank);
       for (const Problem& problem : problems) {
-        const Program& program = cache.get({problem, Access::staged, 2, 4});
+        const Program& program = *cache.get({problem, Access::staged, 2, 4});
         const size_t packed = 2 * packedBlocks(problem.pattern(), size) * program.units;
         EXPECT_EQ(program.key.access, Access::staged);
         EXPECT_LE(program.unitCapacity * program.slotBytes, kSlotBytes);
@@ -112,19 +112,21 @@ TEST(Programs, ScratchAndSlotsStayWithinTheirLimits) {
 TEST(Programs, AreMadeOnce) {
   const Topology topology = hostsOf(8, 4);
   ProgramCache cache(topology, 1);
-  const Program* first = &cache.get({});
+  const Program* first = cache.get({}).get();
   for (int root = 0; root < 8; ++root) {
     cache.get({{.collective = Collective::broadcast, .root = root}});
   }
-  EXPECT_EQ(&cache.get({}), first);
+  EXPECT_EQ(cache.get({}).get(), first);
 }
 
-TEST(Programs, UseTheNetworkIfNotOneElementFitsASlot) {
-  const Topology topology = hostsOf(192, 192);
-  ProgramCache cache(topology, 0);
-  const Program& program = cache.get({{}, Access::staged, 4096, 4096});
-  EXPECT_TRUE(program.usesNetwork);
-  EXPECT_EQ(program.slotBytes, 0U);
+TEST(Programs, OfOneHostNeverNeedTheNetwork) {
+  for (const int size : {70, 192, 512}) {
+    const Topology topology = hostsOf(size, size);
+    const auto program = ProgramCache(topology, 0).get({{}, Access::staged, 4096, 4096});
+    EXPECT_FALSE(program->usesNetwork);
+    EXPECT_LE(program->unitCapacity * program->slotBytes * program->lanes,
+              stagingBytesFor(static_cast<size_t>(size)));
+  }
 }
 
 }  // namespace

@@ -65,18 +65,18 @@ TEST(OwnedThreads, AreTheRanksShareOfItsCoresAndQuota) {
 }
 
 TEST(ThreadPool, RunsEachPartOnce) {
-  detail::ThreadPool pool({3});
+  detail::ThreadPool pool;
   std::vector<int> runs(37);
   for (int round = 1; round <= 2000; ++round) {
-    EXPECT_EQ(pool.wake(), 3);
+    EXPECT_EQ(pool.wake({3}), 3);
     pool.run(runs.size(), [&](size_t part) { ++runs[part]; });
     ASSERT_EQ(std::ranges::count(runs, round), runs.size());
   }
 }
 
 TEST(ThreadPool, LeavesBusyCoresAlone) {
-  detail::ThreadPool pool({4, std::thread::hardware_concurrency() + 4096});
-  EXPECT_EQ(pool.wake(), 1);
+  detail::ThreadPool pool;
+  EXPECT_EQ(pool.wake({4, std::thread::hardware_concurrency() + 4096}), 1);
 }
 
 }  // namespace

@@ -1,0 +1,71 @@
+// Times fromGloo() and split() beside a second Gloo context, in turns. Run it under mpirun.
+#include <allfold/gloo_mpi.h>
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <iostream>
+
+namespace {
+
+/// The milliseconds that the slowest rank takes to make something, and to see that it works.
+template <typename Make>
+double timeToMake(Make make) {
+  MPI_Barrier(MPI_COMM_WORLD);
+  const auto start = std::chrono::steady_clock::now();
+  [[maybe_unused]] const auto made = make();
+  double taken =
+      std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  MPI_Allreduce(MPI_IN_PLACE, &taken, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+  return taken;
+}
+
+allfold::Communicator checked(allfold::Communicator comm) {
+  int ranks = 1;
+  comm.allreduce(&ranks, &ranks, 1, allfold::Op::sum);
+  if (ranks != comm.size()) {
+    throw std::runtime_error("a result is wrong");
+  }
+  return comm;
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+void run() {
+  constexpr int kTurns = 5;
+  const std::shared_ptr<gloo::Context> context = allfold::connectGloo(MPI_COMM_WORLD);
+  std::vector<double> second;
+  std::vector<double> first;
+  std::vector<double> split;
+  for (int turn = 0; turn < kTurns; ++turn) {
+    second.push_back(
+        timeToMake([&] { return allfold::connectGloo(MPI_COMM_WORLD, context->getDevice()); }));
+    first.push_back(timeToMake([&] { return checked(allfold::fromGloo(context)); }));
+    allfold::Communicator parent = allfold::fromGloo(context);
+    split.push_back(timeToMake([&] { return checked(parent.split(0, 0)); }));
+  }
+  if (context->rank == 0) {
+    fmt::print(
+        "{} ranks: a second Gloo context {:.3g} ms; fromGloo {:.3g} ms, {:.2f} times that; "
+        "split {:.3g} ms\n",
+        context->size, median(second), median(first), median(first) / median(second),
+        median(split));
+  }
+}
+
+}  // namespace
+
+int main() {
+  MPI_Init(nullptr, nullptr);
+  try {
+    run();
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    MPI_Abort(MPI_COMM_WORLD, 1);
+  }
+  return MPI_Finalize();
+}

@@ -1,0 +1,78 @@
+// How a rank tells others that it has failed, and whom it blames.
+//
+// A connection for data may be full, or in the middle of a message. So the hosts' first ranks,
+// where the handshake joins them, have a second one, which Gloo's I/O thread serves. A rank that
+// hears of a failure fails too, and passes it on. One whose connection closes without a notice has
+// died, or has destroyed its communicator.
+#pragma once
+
+#include <algorithm>
+#include <list>
+#include <mutex>
+
+#include "gloo/connection.h"
+
+namespace allfold::detail {
+
+/// Thread-safe.
+class Notices {
+ public:
+  Notices() = default;
+  Notices(const Notices&) = delete;
+  Notices& operator=(const Notices&) = delete;
+  ~Notices() { close(); }
+
+  void add(int peer, std::shared_ptr<Connection> connection);
+  bool watches(int peer) const;
+
+  /// Only the first of each is sent.
+  void sendCulprit(int rank) noexcept { send(&Notice::culprit, rank + 1); }
+  void sendTimeout() noexcept { send(&Notice::timedOut, 1); }
+
+  /// The rank that a peer has blamed, or Error::kNoRank.
+  int culprit() const noexcept;
+  bool hasTimedOut(int peer) const noexcept;
+
+  /// A peer whose connection has closed, or Error::kNoRank. Any notice of its has arrived by then.
+  int firstLost() const noexcept;
+
+  /// For a peer that has closed its connection for data: waits a while for its notice, unless it
+  /// has gone without one. Returns the rank at fault.
+  int awaitCulprit(int peer) noexcept;
+
+  void close() noexcept;
+
+ private:
+  /// Each is sent on its own, and is 0 until then.
+  struct Notice {
+    int32_t culprit = 0;  // Plus one.
+    int32_t timedOut = 0;
+  };
+
+  struct Link {
+    int peer;
+    std::shared_ptr<Connection> connection;
+    mutable Notice heard{};
+    GlooBuffer in{};
+    GlooBuffer out{};
+
+    bool isClosed() const {
+      return connection->socket() != nullptr && connection->socket()->closedHere();
+    }
+  };
+
+  void send(int32_t Notice::* word, int32_t value) noexcept;
+
+  template <typename Condition>
+  const Link* find(Condition condition) const {
+    const std::scoped_lock lock(mutex_);
+    const auto found = std::ranges::find_if(links_, condition);
+    return found != links_.end() ? &*found : nullptr;
+  }
+
+  mutable std::mutex mutex_;
+  Notice own_;
+  std::list<Link> links_;
+};
+
+}  // namespace allfold::detail

@@ -1,0 +1,111 @@
+// One communicator's messages, on the MPI communicator that all those of a set-up share.
+//
+// Each rank has chosen a channel for the communicator, which is a few tags that it uses for no
+// other. A message has the tag of its receiver.
+#pragma once
+
+#include <mpi.h>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <unordered_set>
+#include <vector>
+
+#include "base/network.h"
+
+namespace allfold::detail {
+
+enum class MessageKind : uint8_t { data, failure, verdict, timeout, card, kinds };
+
+/// An MPI communicator of allfold's own. Thread-safe.
+class PrivateComm {
+ public:
+  /// The set-up's channel, which its first communicator goes on with.
+  static constexpr uint32_t kFirstChannel = 0;
+
+  /// Takes ownership.
+  explicit PrivateComm(MPI_Comm comm);
+  PrivateComm(const PrivateComm&) = delete;
+  PrivateComm& operator=(const PrivateComm&) = delete;
+  ~PrivateComm();
+
+  MPI_Comm get() const { return comm_; }
+
+  uint32_t openChannel();
+  void closeChannel(uint32_t channel) noexcept;
+
+  /// After a failure late messages may still come, and would land in the next communicator that MPI
+  /// gives this one's context to. So it is never freed.
+  void markFailed() noexcept { failed_.store(true); }
+
+  static int tagOf(uint32_t channel, MessageKind kind) {
+    return static_cast<int>(channel * kTagsPerChannel + static_cast<uint32_t>(kind));
+  }
+
+  /// Sends the number of a rank, and does not wait for that.
+  void sendRank(const Card& to, MessageKind kind, int rank) const noexcept;
+
+  /// The sender of a message that has arrived, as a rank of this communicator.
+  std::optional<int> probe(int from, int tag, int looks) const noexcept;
+
+ private:
+  static constexpr auto kTagsPerChannel = static_cast<uint32_t>(MessageKind::kinds);
+
+  MPI_Comm comm_;
+  uint32_t channelCount_;
+  std::atomic<bool> failed_{false};  // Sequentially consistent: it is rarely touched.
+  std::mutex mutex_;                 // For the next two.
+  uint32_t nextChannel_ = kFirstChannel;
+  std::unordered_set<uint32_t> openChannels_;
+};
+
+/// Peers are numbered as in the communicator.
+class Channel {
+ public:
+  Channel(std::shared_ptr<PrivateComm> comm, std::span<const Card> members, int rank)
+      : comm_(std::move(comm)), members_(members.begin(), members.end()), rank_(rank) {}
+
+  /// Lets a later communicator have this rank's channel, unless late messages may come on it.
+  void close() noexcept;
+
+  // These two start a message.
+  void send(const void* data, size_t bytes, int peer, MessageKind kind, MPI_Request* request) const;
+  void receive(void* data, size_t bytes, int peer, MessageKind kind, MPI_Request* request) const;
+
+  /// Tells the other ranks whom to blame, unless a rank has done so already.
+  void reportFailure(int culprit) noexcept;
+
+  /// Throws if a rank has reported a failure. It also makes MPI look at the network.
+  void checkForFailure();
+
+  /// A send cannot be cancelled, and the caller of one that was given up may change its buffer. So
+  /// a second message, a verdict, says whether the bytes were good: kSendWasGood, or else the rank
+  /// at fault. Between two ranks, verdicts are received in the order in which they were sent.
+  using Verdict = int16_t;
+  static constexpr Verdict kSendWasGood = -1;
+  void sendBadVerdict(int peer, int culprit) const noexcept;
+
+  /// Throws unless the send was good.
+  void checkVerdict(int peer, Verdict verdict);
+
+  /// See Transport::announceTimeout().
+  void announceTimeout() const noexcept;
+  bool hasAnnouncedTimeout(int peer) const noexcept;
+
+ private:
+  const Card& cardOf(int peer) const { return members_[static_cast<size_t>(peer)]; }
+  int ownTag(MessageKind kind) const { return PrivateComm::tagOf(cardOf(rank_).channel, kind); }
+  void tellAll(MessageKind kind, int rank) const noexcept;
+  bool markFailed() noexcept;
+  [[noreturn]] void raiseFailure(int sender, int culprit);
+
+  std::shared_ptr<PrivateComm> comm_;
+  std::vector<Card> members_;
+  int rank_;
+  std::atomic<bool> failed_{false};  // Sequentially consistent: it is rarely touched.
+};
+
+}  // namespace allfold::detail

@@ -1,0 +1,84 @@
+#include "progress/workers.h"
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "base/backoff.h"
+#include "base/process_wide.h"
+#include "base/signals.h"
+
+namespace allfold::detail {
+namespace {
+
+// A call's thread may not be idle again yet when the program starts the next.
+constexpr size_t kMostIdleThreads = 2;
+
+constinit thread_local bool isWorker = false;
+
+}  // namespace
+
+/// Its threads share its ownership, because a task may drop the last reference to the Workers.
+struct Workers::Threads {
+  void work(std::function<void()> task) {
+    while (task) {
+      std::exchange(task, nullptr)();
+      std::unique_lock lock(mutex);
+      if (idle < kMostIdleThreads) {
+        ++idle;
+        changed.wait(lock, [&] { return closed || !tasks.empty(); });
+        if (!tasks.empty()) {
+          task = std::move(tasks.front());
+          tasks.pop_front();
+        }
+      }
+    }
+  }
+
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::deque<std::function<void()>> tasks;  // A thread has been woken for each.
+  size_t idle = 0;                          // Without those threads.
+  bool closed = false;
+};
+
+bool isWorkerThread() noexcept {
+  return isWorker;
+}
+
+Workers::Workers() : threads_{std::make_shared<Threads>(), std::make_shared<Threads>()} {}
+
+Workers::~Workers() {
+  for (const std::shared_ptr<Threads>& threads : threads_) {
+    const std::scoped_lock lock(threads->mutex);
+    threads->closed = true;
+    threads->changed.notify_all();
+  }
+}
+
+std::shared_ptr<Workers> Workers::ofThisProcess() {
+  return processWide<Workers>();
+}
+
+void Workers::run(Signals signals, std::function<void()> task) {
+  const std::shared_ptr<Threads>& threads = threads_[static_cast<size_t>(signals)];
+  if (std::unique_lock lock(threads->mutex); threads->idle > 0) {
+    threads->tasks.push_back(std::move(task));
+    --threads->idle;
+    lock.unlock();
+    threads->changed.notify_one();
+    return;
+  }
+  std::thread([threads, signals, first = std::move(task)]() mutable {
+    if (signals == Signals::blocked) {
+      becomeBackgroundThread();
+    }
+    pthread_setname_np(pthread_self(), "allfold-calls");
+    allowMigration();
+    isWorker = true;
+    threads->work(std::move(first));
+  }).detach();
+}
+
+}  // namespace allfold::detail

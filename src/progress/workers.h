@@ -1,0 +1,39 @@
+// The threads that run calls in the background. A communicator has one only while it has work, so
+// their number follows the calls that run at once, and not the communicators that exist.
+#pragma once
+
+#include <allfold/config.h>
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+namespace allfold::detail {
+
+/// Whether this is one of those threads.
+ALLFOLD_API bool isWorkerThread() noexcept;
+
+/// Thread-safe. Its idle threads end with it.
+class Workers {
+ public:
+  enum class Signals : uint8_t { blocked, leftAlone };
+
+  Workers();
+  Workers(const Workers&) = delete;
+  Workers& operator=(const Workers&) = delete;
+  ~Workers();
+
+  static std::shared_ptr<Workers> ofThisProcess();
+
+  /// Starts `task` at once, on an idle thread or a new one. Calls wait for other ranks, so none can
+  /// be made to wait for another's thread. If this throws, the task does not run.
+  void run(Signals signals, std::function<void()> task);
+
+ private:
+  struct Threads;
+
+  std::array<std::shared_ptr<Threads>, 2> threads_;  // By Signals.
+};
+
+}  // namespace allfold::detail

@@ -1,0 +1,225 @@
+#include "run/host_handshake.h"
+
+namespace allfold::detail {
+namespace {
+
+// On a flat host a rank reads every peer's whole input, up to this in all, to save one wait. A wait
+// costs more without a core for each rank.
+constexpr size_t kFlatHostBytes = 4 * kKiB;
+constexpr size_t kOversubscribedHostBytes = 96 * kKiB;
+
+// With levels, a rank reads at most 15 inputs on each.
+constexpr size_t kLevelledBytes = 4 * kKiB;
+
+size_t foldCapacityOf(const HostGroup& group, const HostTree& tree) {
+  const size_t total = group.oversubscribed() ? kOversubscribedHostBytes : kFlatHostBytes;
+  return tree.isFlat() ? std::min(32 * kKiB, total / static_cast<size_t>(group.size() - 1))
+                       : kLevelledBytes;
+}
+
+}  // namespace
+
+HostHandshake::HostHandshake(HostGroup& group, const HostTree& tree, bool hasOtherHosts)
+    : group_(group),
+      tree_(tree),
+      entriesPerCall_(tree.isFlat() && !hasOtherHosts ? 1 : 3),
+      capacity_(foldCapacityOf(group, tree)),
+      current_(next_ - entriesPerCall_),
+      mailbox_(group),
+      inputs_(static_cast<size_t>(group.size())) {}
+
+HostHandshake::~HostHandshake() {
+  group_.ownMailbox().entriesUsed = std::min(next_ - (kFirstCount + 1), MailboxMemory::kEntries);
+}
+
+inline void HostHandshake::writeInput(const Call& call, std::byte* to) {
+  if (call.plainInput() && call.packedInput()) {
+    write(to, call.in, call.inputCount() * call.reducer.elementSize);
+  } else {
+    call.readAll(to);
+  }
+}
+
+void HostHandshake::complete(const Call& call) {
+  const CallSignature& own = call.signature;
+  if (early_ > 0) {
+    current_ = next_ - early_--;
+    ownFlags_ = 0;
+  } else {
+    writeInput(call, reserve(call.inputCount() * call.reducer.elementSize));
+    post(own, 0);
+  }
+  // Up the levels, a sender could have to wait for the root, which may be waiting for it elsewhere.
+  const bool runAhead = own.waiting == Waiting::forGivers;
+  if (!isFlat() && !runAhead &&
+      (call.pattern().folds || call.collective == Collective::broadcast)) {
+    completeThroughLevels(call);
+  } else if (!runAhead || call.gets()) {
+    throwUnlessAgreed(own, runAhead ? awaitEach(own) : meetAll(own));
+    if (call.gets()) {
+      group_.forEachPeer([&](int peer) { inputs_[static_cast<size_t>(peer)] = payloadOf(peer); });
+      const bool readsBuffer = call.plainInput() && call.packedInput() && !call.aliased;
+      inputs_[static_cast<size_t>(call.rank)] = readsBuffer ? call.in : payloadOf(call.rank);
+      call.finishFrom(inputs_);
+    }
+  }
+}
+
+bool HostHandshake::postEarly(const Call& call) {
+  const size_t bytes = call.inputCount() * call.reducer.elementSize;
+  if (!isFlat() || !mailbox_.hasRoom(next_, bytes)) {
+    return false;
+  }
+  writeInput(call, mailbox_.reserve(next_, bytes));
+  postNext(call.signature, 0);
+  ++early_;
+  return true;
+}
+
+bool HostHandshake::isReady() const {
+  bool ready = true;
+  group_.forEachPeer([&](int peer) { ready = ready && mailbox_.hasPosted(peer, next_ - early_); });
+  return ready;
+}
+
+Agreement HostHandshake::compare(const CallSignature& own, int first, int end) {
+  const int self = group_.rankOf(group_.index());
+  Agreement verdict = Agreement::of(own, self);
+  for (int member = first; member < end; ++member) {
+    const uint32_t tag = mailbox_.await(member, current_);
+    CallSignature other = signatureOf(member);
+    other.count = own.countsMayDiffer() && other.countsMayDiffer() ? own.count : other.count;
+    const Agreement theirs = Agreement::of(other, group_.rankOf(member));
+    if (tag >> kFlagBits != history_ && (tag & invalid) == 0) {
+      Agreement pair = Agreement::of(own, self);
+      pair.merge(theirs);
+      const std::string what = pair.holds() || pair.refused()
+                                   ? concat("ranks ", self, " and ", theirs.leastRank,
+                                            " have made different collective calls")
+                                   : std::string(reasonOf(pair.mismatch()));
+      throw Error(ErrorCode::mismatch,
+                  concat(what, ". Every rank must make every call, even if it has no data in it"),
+                  theirs.leastRank);
+    }
+    verdict.merge(theirs);
+  }
+  return verdict;
+}
+
+HostHandshake::Flags HostHandshake::awaitFurther(int member, uint64_t further,
+                                                 const CallSignature& own) {
+  const Flags flags = await(member, own);
+  return (flags & kStops) != 0 ? flags : mailbox_.await(member, current_ + further);
+}
+
+// A leader's own value is the first source on each level. The last fold goes into its entry, and on
+// the first member it is the result.
+HostHandshake::Flags HostHandshake::climb(const CallSignature& own, const Call* folded) {
+  const int self = group_.index();
+  const int levels = tree_.levelsLedBy(self);
+  Flags flags = ownFlags_;
+  if (levels == 0) {
+    return flags;
+  }
+  const Form last = self == 0 ? Form::element : Form::partial;
+  const size_t count = folded != nullptr ? folded->inputCount() : 0;
+  std::byte* entry =
+      mailbox_.reserve(current_ + kUp, count > 0 ? count * folded->reducer.sizeOf(last) : 0);
+  inputs_.front() = payloadOf(self);
+  for (int level = 0; level < levels; ++level) {
+    size_t sources = 1;
+    tree_.forEachChild(self, level, [&](int child) {
+      flags |= level == 0 ? await(child, own) : awaitFurther(child, kUp, own);
+      if ((flags & kStops) == 0) {
+        inputs_[sources++] = mailbox_.payloadOf(child, current_ + (level == 0 ? 0 : kUp));
+      }
+    });
+    if (count > 0 && (flags & kStops) == 0) {
+      const bool isLast = level + 1 == levels;
+      std::byte* out =
+          isLast ? entry : partials_.reserve(2 * kPartialBytes) + level % 2 * kPartialBytes;
+      folded->reducer.fold(out, isLast ? last : Form::partial, std::span(inputs_).first(sources),
+                           level == 0 ? Form::element : Form::partial, count);
+      inputs_.front() = out;
+    }
+  }
+  mailbox_.post(current_ + kUp, {}, flags);
+  return flags;
+}
+
+void HostHandshake::postDown(Flags flags, const std::byte* data, size_t bytes) {
+  if (tree_.levelsLedBy(group_.index()) > 0) {
+    if (std::byte* to = mailbox_.reserve(current_ + kDown, bytes); data != nullptr) {
+      write(to, data, bytes);
+    }
+    mailbox_.post(current_ + kDown, {.count = bytes}, flags);
+  }
+}
+
+HostHandshake::Flags HostHandshake::descend(const CallSignature& own, Flags flags,
+                                            const std::byte*& data, size_t bytes) {
+  if (group_.index() != 0 && (flags & kStops) == 0) {
+    const int parent = tree_.parentOf(group_.index());
+    flags |= awaitFurther(parent, kDown, own);
+    data = (flags & kStops) == 0 ? mailbox_.payloadOf(parent, current_ + kDown) : nullptr;
+  }
+  postDown(flags, data, (flags & kStops) == 0 ? bytes : 0);
+  return flags;
+}
+
+// If a rank differs or has left, the levels say no more than that, so all read every entry.
+HostHandshake::Flags HostHandshake::meetThroughLevels(const CallSignature& own) {
+  const std::byte* none = nullptr;
+  const Flags flags = descend(own, climb(own, nullptr), none, 0);
+  return (flags & kStops) == 0 ? flags : ownFlags_ | awaitEach(own);
+}
+
+void HostHandshake::completeThroughLevels(const Call& call) {
+  const CallSignature& own = call.signature;
+  const bool folds = call.pattern().folds;
+  Flags flags = climb(own, folds ? &call : nullptr);
+  const std::byte* result = nullptr;
+  if (group_.index() == 0 && (flags & kStops) == 0) {
+    result = folds ? mailbox_.payloadOf(0, current_ + kUp) : payloadOf(call.root);
+  }
+  const size_t elementSize = call.reducer.elementSize;
+  flags = descend(own, flags, result, (folds ? call.inputCount() : call.count) * elementSize);
+  throwUnlessAgreed(own, flags);
+  noteMeeting(own, flags);
+  if (call.gets()) {
+    call.write(call.outputBlock(0), result + call.startIn(0) * elementSize);
+  }
+}
+
+// A member whose parent's group holds the root reads the root's own entry, so that the payload does
+// not leave that group and come back.
+const std::byte* HostHandshake::relayFrom(int root, const CallSignature& own, size_t bytes) {
+  const int self = group_.index();
+  const int level = tree_.levelsLedBy(self);
+  const std::byte* payload = payloadOf(root);
+  if (self != 0 && tree_.leaderOf(root, level) != tree_.leaderOf(self, level) &&
+      (awaitFurther(tree_.parentOf(self), kDown, own) & kStops) == 0) {
+    payload = mailbox_.payloadOf(tree_.parentOf(self), current_ + kDown);
+  }
+  postDown(0, payload, bytes);
+  return payload;
+}
+
+bool HostHandshake::gatherUp(const CallSignature& own) {
+  return (climb(own, nullptr) & kStops) == 0;
+}
+
+// The first member posts only when all have.
+const std::byte* HostHandshake::passDown(const std::byte* data, size_t bytes) {
+  if (group_.index() != 0) {
+    const int parent = tree_.parentOf(group_.index());
+    mailbox_.await(parent, current_ + kDown);
+    data = mailbox_.payloadOf(parent, current_ + kDown);
+    bytes = mailbox_.signatureOf(parent, current_ + kDown).count;
+  }
+  postDown(0, data, bytes);
+  mailbox_.noteMeeting(current_, next_);
+  return data;
+}
+
+}  // namespace allfold::detail

@@ -1,0 +1,221 @@
+// A rank's mailbox is a ring of numbered entries. The rank posts in its own, and those that need an
+// entry read it there. A rank that reads nothing may run ahead, until it would overwrite an entry
+// or a payload that another has not finished with.
+//
+// Ranks that wait for each other in every call need only two entries, and are faster if they keep
+// to those. So the entry after a meeting of all ranks is one of two that lie beside the ring.
+#pragma once
+
+#include "reduce/copy.h"
+#include "shm/host_group.h"
+#include "shm/store_choice.h"
+
+namespace allfold::detail {
+
+class Mailbox {
+ public:
+  /// Of one payload. Those of three entries in a row always fit together.
+  static constexpr size_t kCapacity = MailboxMemory::kRegionBytes;
+
+  /// An entry carries so many bits for its poster, beside the signature and the payload.
+  static constexpr int kTagBits = 21;
+
+  explicit Mailbox(HostGroup& group) : group_(group), own_(group.own()) {
+    lastInRegion_.fill(kFirstCount);
+  }
+
+  /// Whether reserve() would return without waiting.
+  bool hasRoom(uint64_t number, size_t bytes) {
+    const uint64_t needed = neededFor(number, bytes);
+    return !isBefore(allFinished_, needed) || !isBefore(pollFinished(), needed);
+  }
+
+  /// Where to write the entry's payload, which is aligned for any element. Numbers must go up.
+  std::byte* reserve(uint64_t number, size_t bytes) {
+    if (const uint64_t needed = neededFor(number, bytes); isBefore(allFinished_, needed)) {
+      awaitFinished(needed);
+    }
+    bytes_ = bytes;
+    isInline_ = bytes <= inlineBytesOf(number);
+    if (isInline_) {
+      return inlinePayloadOf(entryIn(own_, number));
+    }
+    if (bytes > regionLeft_) {
+      beginRegion();
+    }
+    lastInRegion_[region_] = number;
+    place_ = nextPlace();
+    regionLeft_ -= roundUp(bytes, kCacheLineBytes);
+    // All at once: the stores would take these lines back one after another.
+    claim(place_, std::min(bytes, kMostFetched));
+    claimLine(&entryIn(own_, number));
+    return &own_.regions[place_];
+  }
+
+  /// Into what has been reserved.
+  void write(std::byte* to, const void* from, size_t bytes) {
+    isInline_ ? copyBytes(to, from, bytes) : stores_.copy(to, from, bytes);
+  }
+
+  /// After reserve(). It should follow the payload at once, so that peers take the polled line away
+  /// only once.
+  void post(uint64_t number, const CallSignature& signature, uint32_t tag) {
+    Entry& entry = entryIn(own_, number);
+    uint64_t line = kInline;
+    if (!isInline_) {
+      line = place_ / kCacheLineBytes;
+      const Guess next{nextPlace(), bytes_ <= kMostFetched ? static_cast<uint32_t>(bytes_) : 0};
+      std::memcpy(entry.payload.data(), &next, sizeof(next));
+    }
+    entry.signature = signature;
+    group_.publish(entry.stamp, Entry::stampOf(number) | line << kTagBits | tag);
+    if (number - refreshed_ > kRefreshEvery) [[unlikely]] {
+      refreshStamps(number);
+    }
+  }
+
+  /// Takes back the lines that entry `number` needs if it is like the last, which spares its call a
+  /// trip between the cores.
+  void prepareFor(uint64_t number) const {
+    const auto* entry = reinterpret_cast<const std::byte*>(&entryIn(own_, number));
+    const bool fits = bytes_ <= inlineBytesOf(number);
+    for (size_t offset = 0; offset < offsetof(Entry, payload) + (fits ? bytes_ : 0);
+         offset += kCacheLineBytes) {
+      claimLine(entry + offset);
+    }
+    if (!fits) {
+      claim(nextPlace(), std::min({bytes_, regionLeft_, 2 * kMostFetched}));
+    }
+  }
+
+  bool hasPosted(int member, uint64_t number) const {
+    return !isBefore(HostGroup::observe(entryOf(member, number).stamp), Entry::stampOf(number));
+  }
+
+  /// Returns the entry's tag. The entry is good until this rank has finished with it.
+  uint32_t await(int member, uint64_t number) {
+    fetchGuess(member);
+    if (!hasPosted(member, number)) {
+      awaitPost(member, number);
+    }
+    const Entry& entry = entryOf(member, number);
+    const uint64_t stamp = HostGroup::observe(entry.stamp);
+    Guess& guess = guesses_[static_cast<size_t>(member) % kGuesses] = {};
+    if (lineOf(stamp) != kInline) {
+      std::memcpy(static_cast<void*>(&guess), entry.payload.data(), sizeof(guess));
+    }
+    return static_cast<uint32_t>(stamp) & ((1U << kTagBits) - 1);
+  }
+
+  // These two are for an entry that has been posted.
+  const CallSignature& signatureOf(int member, uint64_t number) const {
+    return entryOf(member, number).signature;
+  }
+  const std::byte* payloadOf(int member, uint64_t number) const {
+    Entry& entry = entryOf(member, number);
+    const uint32_t line = lineOf(HostGroup::observe(entry.stamp));
+    return line == kInline ? inlinePayloadOf(entry)
+                           : &group_.part(member).regions[line * kCacheLineBytes];
+  }
+
+  /// For a call, starting at entry `first`, that all members have seen all the others make, and
+  /// that none began before it had finished the earlier ones. `next` starts the next call. All
+  /// members must say so or none, since it decides where that entry lies.
+  void noteMeeting(uint64_t first, uint64_t next) {
+    allFinished_ = first - 1;
+    wideNumbers_[meetings_++ % 2] = next;  // Its last number came before `first`.
+    prepareFor(next);
+  }
+
+ private:
+  static constexpr size_t kMostFetched = kKiB;
+  static constexpr uint64_t kRefreshEvery = 1 << 20;
+  static constexpr size_t kGuesses = 16;  // Further members share them.
+
+  /// A stamp has the cache line at which the payload starts in the regions, or this.
+  static constexpr uint32_t kInline = UINT32_MAX >> kTagBits;
+  static_assert(sizeof(MailboxMemory::regions) / kCacheLineBytes < kInline);
+
+  /// Where a member's next payload is, if it is like its last.
+  struct Guess {
+    uint32_t place = 0;
+    uint32_t bytes = 0;
+  };
+
+  static uint32_t lineOf(uint64_t stamp) { return static_cast<uint32_t>(stamp) >> kTagBits; }
+
+  static std::byte* inlinePayloadOf(Entry& entry) {
+    return reinterpret_cast<std::byte*>(&entry) + offsetof(Entry, payload);
+  }
+
+  bool isWide(uint64_t number) const {
+    return number == wideNumbers_[0] || number == wideNumbers_[1];
+  }
+
+  size_t inlineBytesOf(uint64_t number) const {
+    return isWide(number) ? WideEntry::kInlineBytes : Entry::kInlineBytes;
+  }
+
+  Entry& entryIn(MailboxMemory& memory, uint64_t number) const {
+    return isWide(number) ? memory.wide[number == wideNumbers_[1] ? 1 : 0].entry
+                          : memory.ring[number % MailboxMemory::kEntries];
+  }
+
+  Entry& entryOf(int member, uint64_t number) const { return entryIn(group_.part(member), number); }
+
+  size_t nextRegion() const { return region_ + 1 < MailboxMemory::kRegions ? region_ + 1 : 0; }
+
+  uint32_t nextPlace() const {
+    return static_cast<uint32_t>((region_ + 1) * MailboxMemory::kRegionBytes - regionLeft_);
+  }
+
+  void claim(size_t place, size_t bytes) const {
+    for (size_t offset = place; offset < place + bytes; offset += kCacheLineBytes) {
+      claimLine(&own_.regions[offset]);
+    }
+  }
+
+  // The payload then comes together with its entry, and not a trip between the cores later.
+  void fetchGuess(int member) const {
+    const auto [place, bytes] = guesses_[static_cast<size_t>(member) % kGuesses];
+    for (size_t offset = place; offset < place + bytes; offset += kCacheLineBytes) {
+      __builtin_prefetch(group_.part(member).regions.data() + offset);
+    }
+  }
+
+  /// The entry that all members must have finished before this one's space is written.
+  uint64_t neededFor(uint64_t number, size_t bytes) const {
+    const uint64_t forEntry = number - MailboxMemory::kEntries;
+    if (bytes <= std::max(inlineBytesOf(number), regionLeft_)) {
+      return forEntry;
+    }
+    const uint64_t forRegion = lastInRegion_[nextRegion()];
+    return isBefore(forEntry, forRegion) ? forRegion : forEntry;
+  }
+
+  ALLFOLD_API void beginRegion();
+  ALLFOLD_API void refreshStamps(uint64_t number);
+  ALLFOLD_API uint64_t pollFinished();
+  ALLFOLD_API void awaitFinished(uint64_t number);
+  ALLFOLD_API void awaitPost(int member, uint64_t number) const;
+
+  HostGroup& group_;
+  MailboxMemory& own_;
+  uint64_t allFinished_ = kFirstCount;  // As last seen.
+  uint64_t refreshed_ = kFirstCount;
+  std::array<uint64_t, 2> wideNumbers_{kFirstCount, kFirstCount};
+  size_t meetings_ = 0;
+  size_t region_ = MailboxMemory::kRegions - 1;
+  size_t regionLeft_ = 0;
+
+  // These three are of the last payload.
+  size_t bytes_ = 0;
+  uint32_t place_ = 0;
+  bool isInline_ = true;
+
+  std::array<Guess, kGuesses> guesses_{};
+  std::array<uint64_t, MailboxMemory::kRegions> lastInRegion_{};
+  StoreChoice stores_;
+};
+
+}  // namespace allfold::detail
