@@ -2,6 +2,8 @@
 #include <allfold/gloo_mpi.h>
 
 #include <fmt/format.h>
+#include <gloo/barrier.h>
+#include <gloo/rendezvous/context.h>
 
 #include <algorithm>
 #include <chrono>
@@ -11,12 +13,14 @@ namespace {
 
 /// The milliseconds that the slowest rank takes to make something, and to see that it works.
 template <typename Make>
-double timeToMake(Make make) {
+double timeToMake(const std::shared_ptr<gloo::Context>& context, Make make) {
   MPI_Barrier(MPI_COMM_WORLD);
   const auto start = std::chrono::steady_clock::now();
   [[maybe_unused]] const auto made = make();
   double taken =
       std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  gloo::BarrierOptions all(context);
+  gloo::barrier(all);  // A rank that waited in MPI would keep a core from those that still work.
   MPI_Allreduce(MPI_IN_PLACE, &taken, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
   return taken;
 }
@@ -38,15 +42,16 @@ double median(std::vector<double> values) {
 void run() {
   constexpr int kTurns = 5;
   const std::shared_ptr<gloo::Context> context = allfold::connectGloo(MPI_COMM_WORLD);
+  gloo::rendezvous::ContextFactory factory(context);  // Gloo's fastest way to another context.
   std::vector<double> second;
   std::vector<double> first;
   std::vector<double> split;
   for (int turn = 0; turn < kTurns; ++turn) {
     second.push_back(
-        timeToMake([&] { return allfold::connectGloo(MPI_COMM_WORLD, context->getDevice()); }));
-    first.push_back(timeToMake([&] { return checked(allfold::fromGloo(context)); }));
+        timeToMake(context, [&] { return factory.makeContext(context->getDevice()); }));
+    first.push_back(timeToMake(context, [&] { return checked(allfold::fromGloo(context)); }));
     allfold::Communicator parent = allfold::fromGloo(context);
-    split.push_back(timeToMake([&] { return checked(parent.split(0, 0)); }));
+    split.push_back(timeToMake(context, [&] { return checked(parent.split(0, 0)); }));
   }
   if (context->rank == 0) {
     fmt::print(

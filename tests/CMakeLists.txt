@@ -180,6 +180,9 @@ if(ALLFOLD_BENCH AND ALLFOLD_EXAMPLES AND ALLFOLD_GLOO)
                            REDUCERS=$<TARGET_FILE:example_reducers>
                COMMAND ${ALLFOLD_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/tools/bench_test.py)
 endif()
+if(TARGET allfold-set-up-bench)
+  allfold_test(set_up_bench COMMAND ${run_ranks} --mpi 3 $<TARGET_FILE:allfold-set-up-bench>)
+endif()
 if(TARGET allfold-microbench)
   allfold_test(microbench COMMAND ${run_ranks} --mpi 1 $<TARGET_FILE:allfold-microbench>
                                   "--benchmark_filter=/8KiB|fold8.*/4096KiB|divmod|exact.*/32KiB")

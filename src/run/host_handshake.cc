@@ -26,7 +26,7 @@ HostHandshake::HostHandshake(HostGroup& group, const HostTree& tree, bool hasOth
       capacity_(foldCapacityOf(group, tree)),
       current_(next_ - entriesPerCall_),
       mailbox_(group),
-      inputs_(static_cast<size_t>(group.size())) {}
+      payloads_(static_cast<size_t>(group.size())) {}
 
 HostHandshake::~HostHandshake() {
   group_.ownMailbox().entriesUsed = std::min(next_ - (kFirstCount + 1), MailboxMemory::kEntries);
@@ -40,7 +40,8 @@ inline void HostHandshake::writeInput(const Call& call, std::byte* to) {
   }
 }
 
-void HostHandshake::complete(const Call& call) {
+// With everything inlined, since the calls between these small steps add a tenth to a small call.
+[[gnu::flatten]] void HostHandshake::complete(const Call& call) {
   const CallSignature& own = call.signature;
   if (early_ > 0) {
     current_ = next_ - early_--;
@@ -54,14 +55,17 @@ void HostHandshake::complete(const Call& call) {
   if (!isFlat() && !runAhead &&
       (call.pattern().folds || call.collective == Collective::broadcast)) {
     completeThroughLevels(call);
-  } else if (!runAhead || call.gets()) {
+  } else if (call.gets()) {
+    const bool readsBuffer = call.plainInput() && call.packedInput() && !call.aliased;
+    const void* ownInput = readsBuffer ? call.in : payloadOf(call.rank);
     throwUnlessAgreed(own, runAhead ? awaitEach(own) : meetAll(own));
-    if (call.gets()) {
-      group_.forEachPeer([&](int peer) { inputs_[static_cast<size_t>(peer)] = payloadOf(peer); });
-      const bool readsBuffer = call.plainInput() && call.packedInput() && !call.aliased;
-      inputs_[static_cast<size_t>(call.rank)] = readsBuffer ? call.in : payloadOf(call.rank);
-      call.finishFrom(inputs_);
+    if (!isFlat() && !runAhead) {
+      awaitEach(own);  // They have all posted. This only finds their payloads.
     }
+    payloads_[static_cast<size_t>(call.rank)] = ownInput;
+    call.finishFrom(payloads_);
+  } else if (!runAhead) {
+    throwUnlessAgreed(own, meetAll(own));
   }
 }
 
@@ -86,7 +90,7 @@ Agreement HostHandshake::compare(const CallSignature& own, int first, int end) {
   const int self = group_.rankOf(group_.index());
   Agreement verdict = Agreement::of(own, self);
   for (int member = first; member < end; ++member) {
-    const uint32_t tag = mailbox_.await(member, current_);
+    const uint32_t tag = mailbox_.await(member, current_).tag;
     CallSignature other = signatureOf(member);
     other.count = own.countsMayDiffer() && other.countsMayDiffer() ? own.count : other.count;
     const Agreement theirs = Agreement::of(other, group_.rankOf(member));
@@ -109,7 +113,7 @@ Agreement HostHandshake::compare(const CallSignature& own, int first, int end) {
 HostHandshake::Flags HostHandshake::awaitFurther(int member, uint64_t further,
                                                  const CallSignature& own) {
   const Flags flags = await(member, own);
-  return (flags & kStops) != 0 ? flags : mailbox_.await(member, current_ + further);
+  return (flags & kStops) != 0 ? flags : mailbox_.await(member, current_ + further).tag;
 }
 
 // A leader's own value is the first source on each level. The last fold goes into its entry, and on
@@ -125,22 +129,22 @@ HostHandshake::Flags HostHandshake::climb(const CallSignature& own, const Call* 
   const size_t count = folded != nullptr ? folded->inputCount() : 0;
   std::byte* entry =
       mailbox_.reserve(current_ + kUp, count > 0 ? count * folded->reducer.sizeOf(last) : 0);
-  inputs_.front() = payloadOf(self);
+  std::array<const void*, HostTree::kMostChildren + 1> inputs{payloadOf(self)};
   for (int level = 0; level < levels; ++level) {
     size_t sources = 1;
     tree_.forEachChild(self, level, [&](int child) {
       flags |= level == 0 ? await(child, own) : awaitFurther(child, kUp, own);
       if ((flags & kStops) == 0) {
-        inputs_[sources++] = mailbox_.payloadOf(child, current_ + (level == 0 ? 0 : kUp));
+        inputs[sources++] = mailbox_.payloadOf(child, current_ + (level == 0 ? 0 : kUp));
       }
     });
     if (count > 0 && (flags & kStops) == 0) {
       const bool isLast = level + 1 == levels;
       std::byte* out =
           isLast ? entry : partials_.reserve(2 * kPartialBytes) + level % 2 * kPartialBytes;
-      folded->reducer.fold(out, isLast ? last : Form::partial, std::span(inputs_).first(sources),
+      folded->reducer.fold(out, isLast ? last : Form::partial, std::span(inputs).first(sources),
                            level == 0 ? Form::element : Form::partial, count);
-      inputs_.front() = out;
+      inputs.front() = out;
     }
   }
   mailbox_.post(current_ + kUp, {}, flags);
@@ -174,7 +178,7 @@ HostHandshake::Flags HostHandshake::meetThroughLevels(const CallSignature& own) 
   return (flags & kStops) == 0 ? flags : ownFlags_ | awaitEach(own);
 }
 
-void HostHandshake::completeThroughLevels(const Call& call) {
+[[gnu::noinline]] void HostHandshake::completeThroughLevels(const Call& call) {
   const CallSignature& own = call.signature;
   const bool folds = call.pattern().folds;
   Flags flags = climb(own, folds ? &call : nullptr);
@@ -213,9 +217,9 @@ bool HostHandshake::gatherUp(const CallSignature& own) {
 const std::byte* HostHandshake::passDown(const std::byte* data, size_t bytes) {
   if (group_.index() != 0) {
     const int parent = tree_.parentOf(group_.index());
-    mailbox_.await(parent, current_ + kDown);
-    data = mailbox_.payloadOf(parent, current_ + kDown);
-    bytes = mailbox_.signatureOf(parent, current_ + kDown).count;
+    const Mailbox::Posted down = mailbox_.await(parent, current_ + kDown);
+    data = down.payload;
+    bytes = down.signature.count;
   }
   postDown(0, data, bytes);
   mailbox_.noteMeeting(current_, next_);

@@ -60,7 +60,10 @@ class HostHandshake {
   bool carries(const Call& call) const {
     const size_t bytes = call.largestInput();
     if (!call.pattern().folds) {
-      return bytes <= std::max(capacity_, kMostMovedBytes);
+      // Beyond the capacity a program is faster, as long as its second wait is cheap.
+      const bool waitIsCheap =
+          call.signature.waiting == Waiting::forAll && isFlat() && !group_.oversubscribed();
+      return bytes <= std::max(capacity_, waitIsCheap ? 0 : kMostMovedBytes);
     }
     if (!isFlat()) {
       return bytes <= capacity_ && call.inputCount() * call.reducer.partialSize <= kPartialBytes;
@@ -119,8 +122,8 @@ class HostHandshake {
 
   /// Waits for one member's entry.
   Flags await(int member, const CallSignature& own) {
-    const uint32_t tag = mailbox_.await(member, current_);
-    const CallSignature& other = signatureOf(member);
+    const auto [tag, other, payload] = mailbox_.await(member, current_);
+    payloads_[static_cast<size_t>(member)] = payload;
     const bool same = tag >> kFlagBits == history_ && own.kind != CallSignature::refused &&
                       std::memcmp(&other, &own, offsetof(CallSignature, count)) == 0 &&
                       (other.count == own.count || own.countsMayDiffer());
@@ -230,8 +233,8 @@ class HostHandshake {
   uint32_t history_ = 0;
   Flags ownFlags_ = 0;
   Mailbox mailbox_;
-  std::vector<const void*> inputs_;  // By member.
-  Scratch partials_;                 // Of a leader, between its levels.
+  std::vector<const void*> payloads_;  // By member, as await() last found them.
+  Scratch partials_;                   // Of a leader, between its levels.
 };
 
 }  // namespace allfold::detail

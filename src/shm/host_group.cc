@@ -21,11 +21,11 @@ HostGroup::HostGroup(MailboxLease lease, std::span<const int> ranks, int index,
       policy_(policy),
       network_(network) {}
 
-void HostGroup::awaitSlowly(int member, const std::atomic<uint64_t>& counter,
-                            uint64_t value) const {
+void HostGroup::awaitSlowly(int member, const std::atomic<uint64_t>& counter, uint64_t value,
+                            int spins) const {
   constexpr unsigned kRestsPerProgress = 16;  // It costs as much as a short wait.
   unsigned rests = 0;
-  for (Backoff backoff(policy_, Backoff::kSpinsOnMemory); isBefore(observe(counter), value);) {
+  for (Backoff backoff(policy_, spins); isBefore(observe(counter), value);) {
     if (backoff.spin()) {
       continue;
     }

@@ -55,9 +55,10 @@ class HostGroup {
   }
 
   /// Returns once `member`'s counter has reached `value`.
-  void await(int member, const std::atomic<uint64_t>& counter, uint64_t value) const {
+  void await(int member, const std::atomic<uint64_t>& counter, uint64_t value,
+             int spins = Backoff::kSpinsOnMemory) const {
     if (isBefore(observe(counter), value)) {
-      awaitSlowly(member, counter, value);
+      awaitSlowly(member, counter, value, spins);
     }
   }
 
@@ -121,8 +122,8 @@ class HostGroup {
   void nap(Nanoseconds limit, int member, const std::atomic<uint64_t>& counter,
            uint64_t value) const;
 
-  ALLFOLD_API void awaitSlowly(int member, const std::atomic<uint64_t>& counter,
-                               uint64_t value) const;
+  ALLFOLD_API void awaitSlowly(int member, const std::atomic<uint64_t>& counter, uint64_t value,
+                               int spins) const;
   ALLFOLD_API static void wake(Status& status) noexcept;
 
   MailboxLease lease_;

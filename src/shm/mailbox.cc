@@ -42,15 +42,4 @@ void Mailbox::awaitFinished(uint64_t number) {
   pollFinished();
 }
 
-void Mailbox::awaitPost(int member, uint64_t number) const {
-  const bool guesses =
-      guesses_[static_cast<size_t>(member) % kGuesses].bytes > 0 && !group_.oversubscribed();
-  for (int poll = 0; guesses && poll < Backoff::kSpinsOnMemory && !hasPosted(member, number);
-       ++poll) {
-    pauseCore();
-    fetchGuess(member);
-  }
-  group_.await(member, entryOf(member, number).stamp, Entry::stampOf(number));
-}
-
 }  // namespace allfold::detail

@@ -92,19 +92,35 @@ class Mailbox {
     return !isBefore(HostGroup::observe(entryOf(member, number).stamp), Entry::stampOf(number));
   }
 
-  /// Returns the entry's tag. The entry is good until this rank has finished with it.
-  uint32_t await(int member, uint64_t number) {
-    fetchGuess(member);
-    if (!hasPosted(member, number)) {
-      awaitPost(member, number);
+  /// A member's entry, which is good until this rank has finished with it.
+  struct Posted {
+    uint32_t tag;
+    const CallSignature& signature;
+    const std::byte* payload;
+  };
+
+  Posted await(int member, uint64_t number) {
+    MailboxMemory& memory = group_.part(member);
+    Entry& entry = entryIn(memory, number);
+    Guess& guess = guesses_[static_cast<size_t>(member) % kGuesses];
+    uint64_t stamp = 0;
+    for (int polls = group_.oversubscribed() ? 0 : Backoff::kSpinsOnMemory;; --polls) {
+      // The payload then comes together with its entry, and not a trip between the cores later.
+      for (size_t offset = 0; offset < guess.bytes; offset += kCacheLineBytes) {
+        __builtin_prefetch(memory.regions.data() + guess.place + offset);
+      }
+      stamp = HostGroup::observe(entry.stamp);
+      if (!isBefore(stamp, Entry::stampOf(number))) [[likely]] {
+        break;
+      }
+      polls > 0 ? pauseCore() : group_.await(member, entry.stamp, Entry::stampOf(number), 0);
     }
-    const Entry& entry = entryOf(member, number);
-    const uint64_t stamp = HostGroup::observe(entry.stamp);
-    Guess& guess = guesses_[static_cast<size_t>(member) % kGuesses] = {};
+    guess = {};
     if (lineOf(stamp) != kInline) {
       std::memcpy(static_cast<void*>(&guess), entry.payload.data(), sizeof(guess));
     }
-    return static_cast<uint32_t>(stamp) & ((1U << kTagBits) - 1);
+    return {static_cast<uint32_t>(stamp) & ((1U << kTagBits) - 1), entry.signature,
+            payloadIn(memory, entry, stamp)};
   }
 
   // These two are for an entry that has been posted.
@@ -113,9 +129,7 @@ class Mailbox {
   }
   const std::byte* payloadOf(int member, uint64_t number) const {
     Entry& entry = entryOf(member, number);
-    const uint32_t line = lineOf(HostGroup::observe(entry.stamp));
-    return line == kInline ? inlinePayloadOf(entry)
-                           : &group_.part(member).regions[line * kCacheLineBytes];
+    return payloadIn(group_.part(member), entry, HostGroup::observe(entry.stamp));
   }
 
   /// For a call, starting at entry `first`, that all members have seen all the others make, and
@@ -148,6 +162,11 @@ class Mailbox {
     return reinterpret_cast<std::byte*>(&entry) + offsetof(Entry, payload);
   }
 
+  static const std::byte* payloadIn(MailboxMemory& memory, Entry& entry, uint64_t stamp) {
+    const uint32_t line = lineOf(stamp);
+    return line == kInline ? inlinePayloadOf(entry) : &memory.regions[line * kCacheLineBytes];
+  }
+
   bool isWide(uint64_t number) const {
     return number == wideNumbers_[0] || number == wideNumbers_[1];
   }
@@ -175,14 +194,6 @@ class Mailbox {
     }
   }
 
-  // The payload then comes together with its entry, and not a trip between the cores later.
-  void fetchGuess(int member) const {
-    const auto [place, bytes] = guesses_[static_cast<size_t>(member) % kGuesses];
-    for (size_t offset = place; offset < place + bytes; offset += kCacheLineBytes) {
-      __builtin_prefetch(group_.part(member).regions.data() + offset);
-    }
-  }
-
   /// The entry that all members must have finished before this one's space is written.
   uint64_t neededFor(uint64_t number, size_t bytes) const {
     const uint64_t forEntry = number - MailboxMemory::kEntries;
@@ -197,7 +208,6 @@ class Mailbox {
   ALLFOLD_API void refreshStamps(uint64_t number);
   ALLFOLD_API uint64_t pollFinished();
   ALLFOLD_API void awaitFinished(uint64_t number);
-  ALLFOLD_API void awaitPost(int member, uint64_t number) const;
 
   HostGroup& group_;
   MailboxMemory& own_;
