@@ -36,7 +36,16 @@ uint64_t Mailbox::pollFinished() {
   return allFinished_;
 }
 
+// Each poll takes the reader's counter out of its cache, which slows a reader of small entries to
+// half its speed. A pause of a microsecond or two lets it finish many for each poll.
 void Mailbox::awaitFinished(uint64_t number) {
+  constexpr int kPauses = 64;
+  if (!isBefore(pollFinished(), number)) {
+    return;
+  }
+  for (int pause = 0; pause < kPauses && !group_.oversubscribed(); ++pause) {
+    pauseCore();
+  }
   group_.forEachPeer(
       [&](int peer) { group_.await(peer, group_.part(peer).finished.value, number); });
   pollFinished();
