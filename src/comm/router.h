@@ -33,7 +33,7 @@ class Router {
 
   /// See HostHandshake::postEarly().
   bool postEarly(const Call& call) {
-    return runsOnHost(call) && handshake_.carries(call) && host_->handshake.postEarly(call);
+    return runsOnHost(call) && handshake_.carries(call) && onlyHost_->handshake.postEarly(call);
   }
 
   /// Collective, on several hosts. Does nothing if the link is known.

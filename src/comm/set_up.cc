@@ -36,13 +36,14 @@ class SetUp {
     NewTeam& team = team_.emplace(roster);
     Communicator& made =
         made_.emplace(team.join(gatherFromAll(*network_, policy, team.card()), network_->rank()));
-    if (Engine& engine = Adapter::engineOf(made); engine.network().connectsOnDemand()) {
+    engine_ = &Adapter::engineOf(made);
+    if (engine_->network().connectsOnDemand()) {
       policy.check = [&](bool /*sleeps*/) { network_->checkSetUp(); };
       const auto allgather = [&](void* all, size_t bytes) {
         network_->allgather(all, bytes, policy);
       };
-      connectPeers(engine.network(), Handshake::peersOf(engine.map()->topology, made.rank()), true,
-                   {made.rank(), made.size(), allgather}, policy);
+      connectPeers(engine_->network(), Handshake::peersOf(engine_->map()->topology, made.rank()),
+                   true, {made.rank(), made.size(), allgather}, policy);
     }
     made.barrier();  // Once a rank returns, its caller may close what the set-up ran on.
     return std::move(made);
@@ -54,8 +55,8 @@ class SetUp {
       awaitOthers();
       return error;
     }
-    if (made_) {
-      error = Adapter::engineOf(*made_).giveUp(error);
+    if (engine_ != nullptr) {
+      error = engine_->giveUp(error);
     }
     const int culprit = error.rank() != Error::kNoRank ? error.rank() : network_->rank();
     if (team_) {
@@ -78,6 +79,7 @@ class SetUp {
   std::shared_ptr<Network> network_;
   std::optional<NewTeam> team_;
   std::optional<Communicator> made_;
+  Engine* engine_ = nullptr;  // Of made_.
 };
 
 }  // namespace

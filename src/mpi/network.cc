@@ -38,6 +38,7 @@ class MpiNetwork final : public Network {
  public:
   explicit MpiNetwork(MPI_Comm own) : Network(rankIn(own), sizeOfComm(own)) {
     std::vector<Card> all;
+    all.reserve(static_cast<size_t>(size()));
     for (int peer = 0; peer < size(); ++peer) {
       all.push_back({0, peer, PrivateComm::kFirstChannel, 0, 0});
     }

@@ -47,18 +47,18 @@ void* findSymbol(std::string_view name, const char* symbol) {
 }  // namespace
 
 void findGpuRuntimes() {
-  constexpr auto kRelaxed = std::memory_order_relaxed;
   hipLastError.store(reinterpret_cast<HipLastError>(findSymbol("/libamdhip64", "hipGetLastError")),
-                     kRelaxed);
+                     std::memory_order_relaxed);
   hipQuery.store(reinterpret_cast<HipQuery>(findSymbol("/libamdhip64", "hipPointerGetAttributes")),
-                 kRelaxed);
+                 std::memory_order_relaxed);
   hasLevelZero.store(
       findSymbol("/libze_loader.", "zeMemAllocDevice") != nullptr && access("/dev/dri", F_OK) == 0,
-      kRelaxed);
+      std::memory_order_relaxed);
   detail::findCudaDriver();
-  if (detail::hasCudaDriver.load(kRelaxed) || hipQuery.load(kRelaxed) != nullptr ||
-      hasLevelZero.load(kRelaxed)) {
-    hasGpuRuntime.store(true, kRelaxed);
+  if (detail::hasCudaDriver.load(std::memory_order_relaxed) ||
+      hipQuery.load(std::memory_order_relaxed) != nullptr ||
+      hasLevelZero.load(std::memory_order_relaxed)) {
+    hasGpuRuntime.store(true, std::memory_order_relaxed);
   }
 }
 

@@ -113,7 +113,8 @@ Agreement HostHandshake::compare(const CallSignature& own, int first, int end) {
 HostHandshake::Flags HostHandshake::awaitFurther(int member, uint64_t further,
                                                  const CallSignature& own) {
   const Flags flags = await(member, own);
-  return (flags & kStops) != 0 ? flags : mailbox_.await(member, current_ + further).tag;
+  return further == 0 || (flags & kStops) != 0 ? flags
+                                               : mailbox_.await(member, current_ + further).tag;
 }
 
 // A leader's own value is the first source on each level. The last fold goes into its entry, and on
@@ -132,10 +133,11 @@ HostHandshake::Flags HostHandshake::climb(const CallSignature& own, const Call* 
   std::array<const void*, HostTree::kMostChildren + 1> inputs{payloadOf(self)};
   for (int level = 0; level < levels; ++level) {
     size_t sources = 1;
+    const uint64_t further = level == 0 ? 0 : kUp;
     tree_.forEachChild(self, level, [&](int child) {
-      flags |= level == 0 ? await(child, own) : awaitFurther(child, kUp, own);
+      flags |= awaitFurther(child, further, own);
       if ((flags & kStops) == 0) {
-        inputs[sources++] = mailbox_.payloadOf(child, current_ + (level == 0 ? 0 : kUp));
+        inputs[sources++] = mailbox_.payloadOf(child, current_ + further);
       }
     });
     if (count > 0 && (flags & kStops) == 0) {

@@ -47,7 +47,7 @@ void Mailbox::awaitFinished(uint64_t number) {
     pauseCore();
   }
   group_.forEachPeer(
-      [&](int peer) { group_.await(peer, group_.part(peer).finished.value, number); });
+      [&](int member) { group_.await(member, group_.part(member).finished.value, number); });
   pollFinished();
 }
 
