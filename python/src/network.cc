@@ -50,9 +50,9 @@ void GroupTransport::connectOwnGloo(Communicator& communicator, const detail::Se
                    }},
       .firstPeers = detail::Handshake::peersOf(detail::Adapter::topologyOf(communicator), rank()),
       .noteObstacle = [&](std::string_view reason) { obstacle = reason; }};
-  if (const ConnectOwnGloo connect = loadOwnGloo(settings, obstacle);
-      setup.leastOfAll(connect != nullptr ? 1 : 0) == 1) {
-    own_ = connect(setup);
+  if (const ConnectOwnGloo connectOwn = loadOwnGloo(settings, obstacle);
+      setup.leastOfAll(connectOwn != nullptr ? 1 : 0) == 1) {
+    own_ = connectOwn(setup);
   }
   if (settings.log) {
     detail::logLine(detail::concat("rank ", rank(), " sends through ", name(),
