@@ -157,18 +157,12 @@ class MpiTransport final : public Transport {
       channel_.sendBadVerdict(unconfirmed_[index].peer, culprit);
     }
     unconfirmed_.clear();
+    cancelReceives();
     bool quiet = true;
     for (; retired_ < posted_ && mpiIsRunning(); ++retired_) {
       Batch& batch = oldest();
-      for (size_t index = 0; index < batch.requests.size(); ++index) {
-        MPI_Request& request = batch.requests[index];
-        int done = request == MPI_REQUEST_NULL ? 1 : 0;
-        const bool isSend =
-            index >= batch.sends.offset && index < batch.sends.offset + batch.sends.count;
-        // Open MPI cannot cancel a send, and MPICH may crash in the attempt.
-        if (done == 0 && !isSend) {
-          MPI_Cancel(&request);
-        }
+      for (MPI_Request& request : batch.requests) {
+        int done = 0;
         MPI_Test(&request, &done, MPI_STATUS_IGNORE);
         if (done == 0) {
           MPI_Request_free(&request);
@@ -224,6 +218,22 @@ class MpiTransport final : public Transport {
       }
     }
     unconfirmed_.erase(kept, end);
+  }
+
+  // The newest goes first. Otherwise the message for a cancelled receive could match a later,
+  // shorter one, and Open MPI may write beyond that one's end. Sends stay: Open MPI cannot cancel
+  // them, and MPICH may crash in the attempt.
+  void cancelReceives() noexcept {
+    for (size_t number = posted_; number > retired_ && mpiIsRunning();) {
+      Batch& batch = batches_[--number % batches_.size()];
+      for (size_t index = batch.requests.size(); index-- > 0;) {
+        const bool isSend =
+            index >= batch.sends.offset && index < batch.sends.offset + batch.sends.count;
+        if (!isSend && batch.requests[index] != MPI_REQUEST_NULL) {
+          MPI_Cancel(&batch.requests[index]);
+        }
+      }
+    }
   }
 
   void reportFailure(int culprit) noexcept {
