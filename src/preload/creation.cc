@@ -132,7 +132,11 @@ void serveWith(const ProgramComm& comm, Make make) {
   }
   OwnedState state(&CommState::outOfMemory());
   try {
-    state.reset(team ? new CommState(comm.handle, std::move(*team)) : new CommState(*error));
+    if (team) {
+      state.reset(new CommState(comm.handle, std::move(*team)));
+    } else if (error) {
+      state.reset(new CommState(*error));
+    }
   } catch (const std::bad_alloc&) {
     if (team) {
       detail::Adapter::failCall(*team);
