@@ -30,7 +30,7 @@ struct Footprint {
     std::this_thread::sleep_for(100ms);  // A thread that was joined stays listed for a moment.
     const Footprint now;
     EXPECT_EQ(now.descriptors, descriptors);
-    EXPECT_LE(now.threads, threads);
+    EXPECT_LE(now.threads, threads + 1);  // The pool keeps a second idle thread, once it has one.
     EXPECT_EQ(now.segments, segments);
     EXPECT_LE(now.heap, heap + slack);
     self.reach(1);

@@ -180,9 +180,8 @@ contains
       case (7, 8)
         if (way == 7) call MPI_Waitsome(2, requests, ended, indices, statuses LAST)
         if (way == 8) call MPI_Testsome(2, requests, ended, indices, statuses LAST)
-        do place = 1, ended
-          if (indices(place) == 2) tag = TAG_AT(place)
-        end do
+        place = maxloc(indices(:ended), 1)
+        if (tag == -1 .and. requests(2) == MPI_REQUEST_NULL) tag = TAG_AT(place)
         done = .false.
       case (9)
         call MPI_Request_get_status(requests(index), done, STATUS_AT(2) LAST)
@@ -195,6 +194,8 @@ contains
         index = 2
 #endif
       end select
+      ! The mpi_f08 of MPICH 4.0 counts indices from 0, so the handle tells which request has ended.
+      if (way == 5 .or. way == 6) index = merge(2, 1, tag == -1 .and. requests(2) == MPI_REQUEST_NULL)
       if (done .and. index == 2) tag = TAG_AT(2)
     end do
     call expect(all(values == 3) .and. message == mod(rank + 1, 3) .and. tag == 7, "a request")

@@ -92,7 +92,8 @@ def connections():
 def forking_with_groups(job):
     job.connect()
     dist.new_group(timeout=timedelta(days=1000, milliseconds=1))
-    assert connections() == 2 * 2 * (job.size - 1)  # Torch's and our own, for each group.
+    # In each group torch has one to each peer, and allfold one for data and one for failures.
+    assert connections() == 2 * 3 * (job.size - 1)
     if (child := os.fork()) == 0:
         os._exit(connections())
     assert os.waitpid(child, 0)[1] == 0
@@ -110,6 +111,8 @@ def resources():
 
 def many_groups(job, count):
     job.connect()
+    # The process keeps the thread of its first background call for later ones.
+    dist.all_reduce(torch.ones(1), async_op=True).wait()
     before = resources()
     for _ in range(count):
         group = dist.new_group()
