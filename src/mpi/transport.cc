@@ -67,6 +67,8 @@ class MpiTransport final : public Transport {
                          message.peer, MessageKind::verdict, batch.addRequest(message.peer));
       }
     }
+    // How many are unconfirmed at once depends on timing, and a warm call must not allocate.
+    unconfirmed_.reserve(batches_.size() * sends.size());
     batch.sends = {batch.requests.size(), INT_MAX};  // In case one of them throws.
     for (const Message& message : sends) {
       const size_t first = batch.requests.size();
