@@ -33,7 +33,8 @@ class Router {
 
   /// See HostHandshake::postEarly().
   bool postEarly(const Call& call) {
-    return runsOnHost(call) && handshake_.carries(call) && onlyHost_->handshake.postEarly(call);
+    return runsOnHost(call) && onlyHost_->handshake.carries(call) &&
+           onlyHost_->handshake.postEarly(call);
   }
 
   /// Collective, on several hosts. Does nothing if the link is known.
