@@ -13,8 +13,9 @@
 namespace allfold::detail {
 namespace {
 
-// A call's thread may not be idle again yet when the program starts the next.
-constexpr size_t kMostIdleThreads = 2;
+// One idle thread stays for good. Others stay this long, because calls that ran at once are likely
+// to do so again in the program's next step.
+constexpr std::chrono::seconds kSpareThreadLife{1};
 
 constinit thread_local bool isWorker = false;
 
@@ -26,13 +27,15 @@ struct Workers::Threads {
     while (task) {
       std::exchange(task, nullptr)();
       std::unique_lock lock(mutex);
-      if (idle < kMostIdleThreads) {
-        ++idle;
-        changed.wait(lock, [&] { return closed || !tasks.empty(); });
-        if (!tasks.empty()) {
-          task = std::move(tasks.front());
-          tasks.pop_front();
-        }
+      const auto isWanted = [&] { return closed || !tasks.empty(); };
+      if (++idle > 1 && !changed.wait_for(lock, kSpareThreadLife, isWanted) && idle > 1) {
+        --idle;
+        return;
+      }
+      changed.wait(lock, isWanted);
+      if (!tasks.empty()) {
+        task = std::move(tasks.front());
+        tasks.pop_front();
       }
     }
   }

@@ -27,10 +27,10 @@ struct Footprint {
   }
 
   void expectNoGrowth(Rank& self, size_t slack) const {
-    std::this_thread::sleep_for(100ms);  // A thread that was joined stays listed for a moment.
+    std::this_thread::sleep_for(1500ms);  // The pool's spare threads end after a second.
     const Footprint now;
     EXPECT_EQ(now.descriptors, descriptors);
-    EXPECT_LE(now.threads, threads + 1);  // The pool keeps a second idle thread, once it has one.
+    EXPECT_LE(now.threads, threads);
     EXPECT_EQ(now.segments, segments);
     EXPECT_LE(now.heap, heap + slack);
     self.reach(1);
