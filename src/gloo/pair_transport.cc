@@ -5,6 +5,13 @@
 #include "progress/peer_monitor.h"
 
 namespace allfold::detail {
+namespace {
+
+// Closing a pair resets it, and Gloo ends a peer whose I/O thread has not yet accepted it. So a
+// rank that fails leaves its newest connections open for this long.
+constexpr std::chrono::milliseconds kTimeToAccept{200};
+
+}  // namespace
 
 // With a connection for notices, the address is two of the same length.
 std::string PairTransport::listen(int peer, bool watches) {
@@ -61,9 +68,9 @@ void PairTransport::connect(std::span<const PeerAddress> peers, const WaitPolicy
         }
       });
     }
+    connectedAt_ = std::chrono::steady_clock::now();
   } catch (...) {
-    // Closing a pair resets it, which ends a peer whose I/O thread is just completing it.
-    std::this_thread::sleep_for(PeerMonitor::kInterval);
+    std::this_thread::sleep_for(kTimeToAccept);
     throw;
   }
 }
@@ -105,6 +112,7 @@ bool PairTransport::abandon(int culprit) noexcept {
   if (!std::exchange(abandoned_, true) && culprit != rank() && size() > 2) {
     std::this_thread::sleep_for(3 * PeerMonitor::kInterval);
   }
+  std::this_thread::sleep_until(connectedAt_ + kTimeToAccept);
   return close();
 }
 

@@ -67,6 +67,7 @@ class PairTransport : public Transport {
   std::mutex mutex_;  // Changing the connections takes it, and so does any other thread.
   std::atomic<bool> isShutDown_{false};  // Sequentially consistent: it is rarely touched.
   bool abandoned_ = false;
+  std::chrono::steady_clock::time_point connectedAt_;  // Of the newest connection.
   Notices notices_;
   MessageQueue queue_;
 };
