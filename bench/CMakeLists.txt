@@ -9,19 +9,23 @@ if(EXISTS /dev/nvidiactl OR EXISTS /dev/dxg)
 endif()
 cmake_dependent_option(ALLFOLD_BENCH_CUDA "Give allfold-bench its --device" ${has_gpu} ALLFOLD_CUDA OFF)
 
-add_library(allfold_workload STATIC workload.cc)
+add_library(allfold_workload STATIC calls.cc workload.cc)
 target_link_libraries(allfold_workload PUBLIC allfold::allfold fmt::fmt)
 target_include_directories(allfold_workload INTERFACE .)
 
+add_library(allfold_simulator STATIC sim/job.cc sim/measure.cc sim/network.cc sim/textbook.cc)
+target_link_libraries(allfold_simulator PUBLIC allfold_workload PRIVATE allfold_private)
+
 # All but the GPU, so that the tests can supply a simulated one.
-add_library(allfold_bench_untimed OBJECT accuracy.cc main.cc report.cc settings.cc world.cc)
+add_library(allfold_bench_untimed OBJECT accuracy.cc cluster_flags.cc main.cc report.cc settings.cc
+            simulation.cc world.cc)
 add_library(allfold_bench_parts STATIC contenders.cc race.cc $<$<BOOL:${ALLFOLD_GLOO}>:gloo_peers.cc>
             $<$<BOOL:${ALLFOLD_MPI}>:mpi_peer.cc> $<TARGET_OBJECTS:allfold_bench_untimed>)
 foreach(target allfold_bench_untimed allfold_bench_parts)
   target_compile_definitions(${target} PRIVATE ALLFOLD_VERSION="${PROJECT_VERSION}"
     ALLFOLD_BENCH_GLOO=$<BOOL:${ALLFOLD_GLOO}> ALLFOLD_BENCH_MPI=$<BOOL:${ALLFOLD_MPI}>)
-  target_link_libraries(${target} PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json PUBLIC
-    allfold_workload $<TARGET_NAME_IF_EXISTS:allfold::gloo> $<TARGET_NAME_IF_EXISTS:allfold::mpi>)
+  target_link_libraries(${target} PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json allfold_private
+    PUBLIC allfold_simulator $<TARGET_NAME_IF_EXISTS:allfold::gloo> $<TARGET_NAME_IF_EXISTS:allfold::mpi>)
 endforeach()
 # Optimising the parser of flags and the JSON library would take most of the time to build.
 target_compile_options(allfold_bench_untimed PRIVATE -Og)
@@ -32,6 +36,10 @@ if(ALLFOLD_BENCH_CUDA)
   target_link_libraries(allfold-bench PRIVATE allfold::cuda CUDA::cudart_static)
 endif()
 install(TARGETS allfold-bench)
+
+# It times the library's insides, which the shared library hides.
+add_executable(allfold-plan-bench plan.cc)
+target_link_libraries(allfold-plan-bench PRIVATE allfold_objects fmt::fmt)
 
 if(ALLFOLD_CUDA)
   add_executable(allfold-cuda-bench cuda_kernels.cu gpu.cc)

@@ -7,13 +7,12 @@
 #include <string>
 #include <vector>
 
+#include "calls.h"
 #include "workload.h"
 
 namespace bench {
 
 class World;
-
-using Call = std::function<void()>;
 
 /// Sets up whatever can be reused between calls. Empty if it cannot run this workload.
 using Prepare = std::function<Call(const Workload& workload, const void* in, void* out)>;
@@ -34,9 +33,6 @@ struct Contender {
   std::string version{};
   std::vector<std::string> settings{};
 };
-
-Call prepareAllfold(allfold::Collectives& calls, const Workload& workload, const void* in,
-                    void* out);
 
 std::string peerNames();
 bool isAllfold(const std::string& name);

@@ -11,6 +11,7 @@
 #include "gpu.h"
 #include "race.h"
 #include "report.h"
+#include "simulation.h"
 #include "world.h"
 
 namespace bench {
@@ -34,27 +35,13 @@ bool isRight(const Settings& settings, const Row& row) {
   return right;
 }
 
-/// Each has a collective and a root.
-std::vector<std::pair<Collective, int>> tablesOf(const Settings& settings, int ranks) {
-  std::vector<std::pair<Collective, int>> tables;
-  for (const Collective collective : settings.collectives) {
-    for (int root = 0; root < ranks; ++root) {
-      if (hasRoot(collective) ? settings.root == Settings::kEveryRoot || settings.root == root
-                              : root == 0) {
-        tables.emplace_back(collective, root);
-      }
-    }
-  }
-  return tables;
-}
-
 /// Whether all of allfold's results were right.
 bool runAll(const Settings& settings) {
-  World world(settings);
-  if (settings.root >= world.size()) {
-    throw std::runtime_error("--root is " + std::to_string(settings.root) +
-                             ", but there are only " + std::to_string(world.size()) + " ranks");
+  if (!settings.cluster.hosts.empty()) {
+    return runSimulation(settings, settings.cluster);
   }
+  World world(settings);
+  const auto tables = tablesOf(settings, world.size());
   const std::string gpus = settings.device ? gpu::select(world.rank()) : unusedGpus();
   allfold::Communicator comm = world.connect();
   std::vector<Contender> peers(settings.peers.size());
@@ -75,7 +62,7 @@ bool runAll(const Settings& settings) {
     report.emplace(settings, peers, world.size(), comm.describe() + ", " + gpus);
   }
   bool right = true;
-  for (const auto& [collective, root] : tablesOf(settings, world.size())) {
+  for (const auto& [collective, root] : tables) {
     const bool sized = collective != Collective::barrier;
     for (const size_t size : sized ? settings.sizes : std::vector<size_t>{0}) {
       for (const allfold::Reduction& reduction : settings.reductions) {
@@ -99,7 +86,7 @@ bool runAll(const Settings& settings) {
 int main(int argc, char** argv) try {
   CLI::App app(
       "Times allfold's collectives beside MPI's and Gloo's. Start it with mpirun, or with RANK, "
-      "WORLD_SIZE and --store.",
+      "WORLD_SIZE and --store. With --hosts it simulates a cluster instead, in one process.",
       "allfold-bench");
   try {
     return bench::runAll(bench::parseSettings(app, argc, argv)) ? 0 : 1;

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cluster_flags.h"
 #include "contenders.h"
 
 namespace bench {
@@ -269,7 +270,8 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
       ->transform(wholeNumber(1, 1'000'000'000));
   app.add_option("-w,--warmup_iters", settings.warmups, "Calls before the first turn (5)")
       ->transform(wholeNumber(0, 1'000'000'000));
-  app.add_option("-c,--check", settings.check, "1 checks every contender's result, 0 none (1)");
+  app.add_option("-c,--check", settings.check,
+                 "1 checks every contender's result, 0 none (1; 0 with --hosts)");
   app.add_option("-r,--root", settings.root,
                  "The root of the collectives that have one, or all (0)")
       ->transform(rootOrAll());
@@ -296,13 +298,19 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
   app.add_flag("--accuracy", settings.accuracy,
                "Show errors and changes with bucket size at the last size, instead of times")
       ->excludes(device, shared);
-  app.add_option("--engine", engine, "What allfold's communicator is made from (mpi)")
-      ->transform(CLI::IsMember({"mpi", "gloo"}, squeezed));
+  app.add_option("--engine", engine,
+                 "What allfold's communicator is made from (mpi; sim with --hosts)")
+      ->transform(CLI::IsMember({"mpi", "gloo", "sim"}, squeezed));
   app.add_option("--json", settings.jsonPath, "Also write the results to this file");
   app.add_option("--store", settings.storePath,
                  "Run without MPI: ranks read RANK and WORLD_SIZE, and meet in this empty folder")
       ->check(CLI::ExistingDirectory);
   app.add_option("--interface", settings.interface, "The network interface for Gloo");
+  CLI::Option* hosts = addClusterFlags(app, settings.cluster);
+  for (const char* real : {"--view", "--peers", "--busy", "--skew", "--shared-buffers", "--device",
+                           "--accuracy", "--store", "--interface"}) {
+    hosts->excludes(real);
+  }
   refuseEmptyValues(app);
   app.parse(argc, argv);
 
@@ -322,8 +330,32 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
   if (gpus != 1) {
     throw CLI::ValidationError("--ngpus", "a rank uses one GPU at most; start a rank for each");
   }
-  chooseContenders(settings, engine, peers);
+  if (!engine.empty() && (engine == "sim") == hosts->empty()) {
+    throw CLI::ValidationError("--engine", "sim needs --hosts, and no other engine takes it");
+  }
+  if (hosts->empty()) {
+    chooseContenders(settings, engine, peers);
+  } else if (app.count("--check") == 0) {
+    settings.check = false;  // It takes memory for all the ranks' buffers.
+  }
   return settings;
+}
+
+std::vector<std::pair<Collective, int>> tablesOf(const Settings& settings, int ranks) {
+  if (settings.root >= ranks) {
+    throw std::runtime_error("--root is " + std::to_string(settings.root) +
+                             ", but there are only " + std::to_string(ranks) + " ranks");
+  }
+  std::vector<std::pair<Collective, int>> tables;
+  for (const Collective collective : settings.collectives) {
+    for (int root = 0; root < ranks; ++root) {
+      if (hasRoot(collective) ? settings.root == Settings::kEveryRoot || settings.root == root
+                              : root == 0) {
+        tables.emplace_back(collective, root);
+      }
+    }
+  }
+  return tables;
 }
 
 }  // namespace bench

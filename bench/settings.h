@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "sim/cluster.h"
 #include "workload.h"
 
 namespace bench {
@@ -42,9 +43,13 @@ struct Settings {
   std::string jsonPath;
   std::string storePath;
   std::string interface;
+  sim::Cluster cluster;  // To simulate, if it has any hosts.
 };
 
 /// Throws CLI::ParseError, for --help too.
 Settings parseSettings(CLI::App& app, int argc, char** argv);
+
+/// Each has a collective and a root.
+std::vector<std::pair<Collective, int>> tablesOf(const Settings& settings, int ranks);
 
 }  // namespace bench

@@ -126,6 +126,12 @@ size_t countMiscopied(const Workload& workload, const std::byte* result) {
 }  // namespace
 
 allfold::Slice Workload::block(int owner) const {
+  if (oneLongBlock) {
+    const int longOne = collective != Collective::alltoall ? 1 : rank < 2 ? 1 - rank : ranks;
+    const size_t rest = count - static_cast<size_t>(ranks);
+    return {static_cast<size_t>(owner) + (owner > longOne ? rest : 0),
+            1 + (owner == longOne ? rest : 0)};
+  }
   // The last of an odd number of ranks keeps its length, so that the total stays the same.
   const int paired = ranks / 2 * 2;
   const bool flips = collective == Collective::alltoall && rank % 2 == 1;

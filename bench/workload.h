@@ -56,6 +56,10 @@ struct Workload {
   bool variable = false;  // Whether to use the form with a count for each rank.
   int root = 0;
 
+  /// With `variable`: blocks have one element, but for rank 1's, which has the rest. In an
+  /// alltoall, that is the block between ranks 0 and 1.
+  bool oneLongBlock = false;
+
   size_t bytes() const { return count * reduction.elementSize(); }
   size_t blockCount() const { return count / static_cast<size_t>(ranks); }
   size_t blockBytes() const { return blockCount() * reduction.elementSize(); }

@@ -20,20 +20,21 @@ add_library(allfold_objects OBJECT
   reduce/registry.cc reduce/steps.cc reduce/stream.cc reduce/type_conflict.cc
   view/fold.cc view/layout.cc view/overlap.cc
   call/call.cc call/checker.cc call/counts.cc call/signature.cc
-  topology/host_tree.cc
-  schedule/algorithms.cc schedule/compressed.cc schedule/cost.cc schedule/hierarchical.cc
+  topology/host_tree.cc topology/topology.cc
+  schedule/algorithms.cc schedule/butterfly.cc schedule/cost.cc schedule/handshake_pattern.cc
   schedule/host_levels.cc schedule/lower.cc schedule/pairwise.cc schedule/planner.cc
-  schedule/program_cache.cc schedule/radix.cc schedule/ring.cc schedule/spread.cc
+  schedule/program_cache.cc schedule/ring.cc schedule/through_butterfly.cc
   shm/arena.cc shm/arena_file.cc shm/descriptor_socket.cc shm/host_group.cc shm/mailbox.cc
   shm/peer_buffers.cc shm/shared_memory.cc shm/single_copy.cc shm/staging.cc
   context/connections.cc context/context.cc context/cores.cc context/rank_map.cc
   context/rendezvous.cc context/roster.cc
   progress/culprit.cc progress/peer_monitor.cc progress/queue.cc progress/workers.cc
   run/compressed_step.cc run/executor.cc run/handshake.cc run/host_handshake.cc run/host_memory.cc
-  run/link_probe.cc
+  run/link_probe.cc run/parcels.cc
   device/calls.cc device/peer_memory.cc device/probe.cc device/staging.cc
-  comm/allocate.cc comm/async.cc comm/communicator.cc comm/engine.cc comm/exact.cc
-  comm/new_team.cc comm/router.cc comm/set_up.cc comm/shard_fold.cc comm/shard_sum.cc comm/split.cc)
+  comm/allocate.cc comm/async.cc comm/communicator.cc comm/engine.cc comm/exact.cc comm/in_process.cc
+  comm/new_team.cc comm/router.cc comm/set_up.cc comm/shard_fold.cc comm/shard_sum.cc comm/split.cc
+  comm/unequal.cc)
 target_link_libraries(allfold_objects PUBLIC allfold_private hwy::hwy PkgConfig::hwloc Threads::Threads
                                              ${CMAKE_DL_LIBS})
 # -O3 only makes the kernels longer.

@@ -23,8 +23,10 @@ constexpr auto kFunctions = std::to_array<Function>({
     {"Allgatherv", allgather, Function::variable},
     {"Alltoall", alltoall},
     {"Alltoallv", alltoall, Function::variable},
+    {"Alltoallv_one_long", alltoall, Function::oneLongBlock},
     {"Gather", gather},
     {"Gatherv", gather, Function::variable},
+    {"Gatherv_one_long", gather, Function::oneLongBlock},
     {"Scatter", scatter},
     {"Scatterv", scatter, Function::variable},
     {"Barrier", barrier},
@@ -44,7 +46,8 @@ Workload workloadOf(const Function& function, size_t bytes) {
   const size_t unit = workload.hasBlocks() ? static_cast<size_t>(workload.ranks) : 1;
   const size_t size = function.form == Function::maxloc ? 2 * sizeof(double) : sizeof(float);
   workload.count = function.collective == barrier ? 0 : std::max(bytes / size / unit, 1UL) * unit;
-  workload.variable = function.form == Function::variable;
+  workload.oneLongBlock = function.form == Function::oneLongBlock;
+  workload.variable = function.form == Function::variable || workload.oneLongBlock;
   return workload;
 }
 

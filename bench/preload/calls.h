@@ -25,7 +25,7 @@ void* findInMpi(const char* symbol);
 #define ON(side, name) ((side) == Side::mpi ? MPIS(name) : MPI_##name)
 
 struct Function {
-  enum Form : uint8_t { plain, variable, nonblocking, maxloc, userOperation };
+  enum Form : uint8_t { plain, variable, oneLongBlock, nonblocking, maxloc, userOperation };
 
   std::string_view name;
   Collective collective;

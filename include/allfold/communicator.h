@@ -537,7 +537,7 @@ class ALLFOLD_API Collectives {
 /// A group of up to kMaxRanks ranks. A forked child may destroy one, but not use it.
 class ALLFOLD_API Communicator : public Collectives {
  public:
-  static constexpr int kMaxRanks = 4096;
+  static constexpr int kMaxRanks = 65536;
 
   /// Calls on a communicator that has been moved from throw.
   Communicator(Communicator&& other) noexcept;

@@ -34,22 +34,22 @@ ConnectOwnGloo loadOwnGloo(const detail::Settings& settings, std::string& obstac
 
 void GroupTransport::connectOwnGloo(Communicator& communicator, const detail::Settings& settings) {
   std::string obstacle;
-  const OwnGlooSetup setup{
-      .rank = rank(),
-      .size = size(),
-      .timeout = settings.timeout.value_or(detail::kDefaultTimeout),
-      .leastOfAll =
-          [&](size_t value) {
-            communicator.allreduce(&value, &value, 1, Op::min);
-            return value;
-          },
-      .exchange = {rank(), size(),
-                   [&](void* all, size_t bytes) {
-                     const void* own = static_cast<std::byte*>(all) + rank() * bytes;
-                     communicator.allgather(own, all, bytes, DataType::uint8);
-                   }},
-      .firstPeers = detail::Handshake::peersOf(detail::Adapter::topologyOf(communicator), rank()),
-      .noteObstacle = [&](std::string_view reason) { obstacle = reason; }};
+  const OwnGlooSetup setup{.rank = rank(),
+                           .size = size(),
+                           .timeout = settings.timeout.value_or(detail::kDefaultTimeout),
+                           .leastOfAll =
+                               [&](size_t value) {
+                                 communicator.allreduce(&value, &value, 1, Op::min);
+                                 return value;
+                               },
+                           .exchange = {rank(), size(),
+                                        [&](void* all, size_t bytes) {
+                                          const void* own =
+                                              static_cast<std::byte*>(all) + rank() * bytes;
+                                          communicator.allgather(own, all, bytes, DataType::uint8);
+                                        }},
+                           .firstPeers = detail::Adapter::handshakePeersOf(communicator),
+                           .noteObstacle = [&](std::string_view reason) { obstacle = reason; }};
   if (const ConnectOwnGloo connectOwn = loadOwnGloo(settings, obstacle);
       setup.leastOfAll(connectOwn != nullptr ? 1 : 0) == 1) {
     own_ = connectOwn(setup);

@@ -4,6 +4,7 @@
 #include <allfold/config.h>
 #include <allfold/error.h>
 
+#include <atomic>
 #include <chrono>
 #include <functional>
 
@@ -22,6 +23,9 @@ struct WaitPolicy {
 
   /// If set, takes the place of yielding and sleeping. It is told how long the sleep would be.
   std::function<void(Nanoseconds)> suspend{};
+
+  /// If set, takes the place of a whole wait for a counter in shared memory. For a simulation.
+  std::function<void(const std::atomic<uint64_t>& counter, uint64_t value)> awaitCounter{};
 
   /// For how long in all the program has left suspended waits alone, to do work of its own.
   Nanoseconds unattended{};

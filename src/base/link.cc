@@ -42,10 +42,10 @@ constexpr auto kBitsPer = std::to_array<Named<double>>({
 
 /// Of "b/s" or "bps" after a prefix. Only the case of the b tells bits from bytes, so it counts
 /// only where the letters around it show that case has been kept.
-double bitsInAbbreviation(std::string_view text) {
+double bitsInAbbreviation(std::string_view text, const char* name) {
   const size_t b = text.find_last_of("bB");
   if (text.find_first_of("KMGT") > b || text.back() != 's') {
-    refuse("ALLFOLD_BANDWIDTH is '", text, "', which could be bits or bytes; write it as in ",
+    refuse(name, " is '", text, "', which could be bits or bytes; write it as in ",
            "10Gbit/s or 125Mbyte/s");
   }
   return text[b] == 'B' ? 8 : 1;
@@ -53,29 +53,29 @@ double bitsInAbbreviation(std::string_view text) {
 
 }  // namespace
 
-uint32_t parseLatency(std::string_view text) {
+uint32_t parseLatency(std::string_view text, const char* name, const char* also) {
   const auto [number, unit] = splitQuantity(text);
   const double latency = number * valueIn(kNanosecondsPer, unit).value_or(0);
   if (latency >= 1 && latency <= Link::kMostLatency) {
     return static_cast<uint32_t>(std::lround(latency));
   }
-  refuse("ALLFOLD_LATENCY is '", text, "'; it must be auto, or a time from 1ns to 1s with its ",
+  refuse(name, " is '", text, "'; it must be ", also, "a time from 1ns to 1s with its ",
          "unit, such as 50us or 1.5ms");
 }
 
-uint32_t parseBandwidth(std::string_view text) {
+uint32_t parseBandwidth(std::string_view text, const char* name, const char* also) {
   const auto [number, unit] = splitQuantity(text);
   for (const auto& [prefix, scale] : kPrefixes) {
     if (unit.starts_with(prefix)) {
       const std::string rest = unit.substr(prefix.size());
-      const double bits = rest == "b/s" || rest == "bps" ? bitsInAbbreviation(text)
+      const double bits = rest == "b/s" || rest == "bps" ? bitsInAbbreviation(text, name)
                                                          : valueIn(kBitsPer, rest).value_or(0);
       if (const double rate = number * scale * bits; rate >= 1e6 && rate <= 8e12) {
         return static_cast<uint32_t>(std::lround(8e12 / rate));
       }
     }
   }
-  refuse("ALLFOLD_BANDWIDTH is '", text, "'; it must be auto, or a rate from 1Mbit/s to 8Tbit/s ",
+  refuse(name, " is '", text, "'; it must be ", also, "a rate from 1Mbit/s to 8Tbit/s ",
          "with its unit, such as 100Mbit/s, 25Gbit or 3GB/s");
 }
 

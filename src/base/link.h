@@ -1,6 +1,8 @@
 // The speed of the network between hosts.
 #pragma once
 
+#include <allfold/config.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <string>
@@ -33,9 +35,9 @@ struct PinnedLink {
   bool operator==(const PinnedLink&) const = default;
 };
 
-/// Read ALLFOLD_LATENCY and ALLFOLD_BANDWIDTH.
-uint32_t parseLatency(std::string_view text);
-uint32_t parseBandwidth(std::string_view text);
+/// Read the value of the setting or flag that is called `name`. `also` is what else it could be.
+ALLFOLD_API uint32_t parseLatency(std::string_view text, const char* name, const char* also = "");
+ALLFOLD_API uint32_t parseBandwidth(std::string_view text, const char* name, const char* also = "");
 
 /// In a form that those two read.
 std::string latencyText(uint32_t latency);

@@ -205,10 +205,10 @@ Settings resolveSettings(const Options& options) {
     refuse("the compression is outside its enumeration");
   }
   if (const auto text = unlessAutomatic("ALLFOLD_LATENCY")) {
-    settings.pinnedLink.latency = parseLatency(*text);
+    settings.pinnedLink.latency = parseLatency(*text, "ALLFOLD_LATENCY", "auto, or ");
   }
   if (const auto text = unlessAutomatic("ALLFOLD_BANDWIDTH")) {
-    settings.pinnedLink.byteTime = parseBandwidth(*text);
+    settings.pinnedLink.byteTime = parseBandwidth(*text, "ALLFOLD_BANDWIDTH", "auto, or ");
   }
   settings.sharedMemory = choose(options.sharedMemory, "ALLFOLD_SHM", kSwitches, true);
   settings.glooSyncPairs = choose(options.glooSyncPairs, "ALLFOLD_GLOO_SYNC", kSwitches, true);

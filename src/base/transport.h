@@ -66,7 +66,7 @@ struct PeerAddress {
 /// receives in the order of posting. Failures are thrown as allfold::Error.
 class ALLFOLD_API Transport {
  public:
-  static constexpr size_t kMaxBatches = 5;
+  static constexpr size_t kMaxBatches = 12;
 
   Transport(int rank, int size) : rank_(rank), size_(size) {}
   Transport(const Transport&) = delete;
@@ -100,6 +100,9 @@ class ALLFOLD_API Transport {
 
   /// Whether a send ends once the kernel has the data, which then keeps the link full by itself.
   virtual bool buffersSends() const { return false; }
+
+  /// False for a simulation that only takes the time. Programs then touch no memory.
+  virtual bool movesData() const { return true; }
 
   virtual void post(std::span<const Message> sends, std::span<const Message> receives) = 0;
 

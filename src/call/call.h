@@ -73,10 +73,10 @@ struct Call {
   /// Of one element in the caller's buffers.
   size_t storedSize() const { return (converter != nullptr ? *converter : reducer).elementSize; }
 
-  /// Numbered as in VariableCounts.
+  /// Numbered as in VariableCounts. A block that is longer than `count` is cut short.
   Slice block(int number) const {
     return variable != nullptr
-               ? variable->block(static_cast<size_t>(number))
+               ? cut(variable->block(static_cast<size_t>(number)))
                : Slice{static_cast<size_t>(number < size ? number : number - size) * count, count};
   }
 
@@ -139,8 +139,9 @@ struct Call {
   void finishFrom(std::span<const void*> inputs) const;
 
  private:
+  Slice cut(Slice whole) const { return {whole.offset, std::min(whole.count, count)}; }
   Slice stored(int number) const {
-    return variable != nullptr ? variable->stored(static_cast<size_t>(number)) : block(number);
+    return variable != nullptr ? cut(variable->stored(static_cast<size_t>(number))) : block(number);
   }
   size_t total(bool output) const {
     return variable != nullptr ? variable->total(output) : count * static_cast<size_t>(size);

@@ -92,7 +92,7 @@ void CallChecker::checkKind(const Arguments& arguments) {
   }
   // check() sets the other members. Clearing all of it would take a tenth of a small call.
   call_.signature = {.collective = arguments.collective,
-                     .root = static_cast<int16_t>(arguments.root)};
+                     .root = static_cast<uint16_t>(arguments.root)};
   call_.collective = arguments.collective;
   call_.root = arguments.root;
   call_.rank = rank_;

@@ -31,6 +31,11 @@ struct alignas(32) Pattern {
 
   constexpr bool scatters() const { return input == Blocks::perRank; }
   constexpr bool gathers() const { return output == Blocks::perRank; }
+  constexpr bool hasBlocks() const { return scatters() || gathers(); }
+  constexpr bool hasRoot() const { return givers == Ranks::root || getters == Ranks::root; }
+
+  /// Whether each block is from one rank and for one rank.
+  constexpr bool isPairwise() const { return !folds && (scatters() || getters == Ranks::root); }
 
   /// Whether every rank gets the same reduction.
   constexpr bool foldsForAll() const { return folds && getters == Ranks::all && !scatters(); }

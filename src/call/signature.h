@@ -18,7 +18,7 @@ struct CallSignature {
   Kind kind = builtin;  // First, so that a refusal is the greatest signature.
   Collective collective{};
   uint16_t elementSize = 0;
-  int16_t root = 0;
+  uint16_t root = 0;
   Compression compression{};  // What was asked for, if the reduction can be compressed.
   Waiting waiting = Waiting::forAll;
   uint32_t reduction = 0;  // The type above the operation, or Custom::id.
@@ -42,12 +42,12 @@ static_assert(sizeof(CallSignature) == 24 &&
 struct Agreement {
   CallSignature least;
   CallSignature greatest;
-  int16_t leastRank = 0;
-  int16_t greatestRank = 0;
+  uint16_t leastRank = 0;
+  uint16_t greatestRank = 0;
   uint32_t unitLimit = UINT32_MAX;  // The least of the ranks' Program::unitLimit.
 
   static Agreement of(const CallSignature& signature, int rank) {
-    return {signature, signature, static_cast<int16_t>(rank), static_cast<int16_t>(rank)};
+    return {signature, signature, static_cast<uint16_t>(rank), static_cast<uint16_t>(rank)};
   }
 
   void merge(const Agreement& other);

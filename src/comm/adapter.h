@@ -58,6 +58,9 @@ struct Adapter {
 
   ALLFOLD_API static const Topology& topologyOf(Communicator& communicator);
 
+  /// See Router::handshakePeers().
+  ALLFOLD_API static std::vector<int> handshakePeersOf(Communicator& communicator);
+
   ALLFOLD_API static const Settings& settingsOf(Communicator& communicator);
   ALLFOLD_API static Transport& networkOf(Communicator& communicator);
 

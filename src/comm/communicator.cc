@@ -100,6 +100,10 @@ detail::CallCompression& detail::Adapter::compressionOf(Communicator& communicat
   return engineOf(communicator).compression();
 }
 
+std::vector<int> detail::Adapter::handshakePeersOf(Communicator& communicator) {
+  return engineOf(communicator).router().handshakePeers();
+}
+
 const detail::Topology& detail::Adapter::topologyOf(Communicator& communicator) {
   return engineOf(communicator).map()->topology;
 }

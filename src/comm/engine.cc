@@ -5,6 +5,7 @@
 #include <allfold/reduce.h>
 
 #include "base/errors.h"
+#include "comm/unequal.h"
 #include "progress/culprit.h"
 
 namespace allfold::detail {
@@ -129,12 +130,22 @@ std::optional<Agreement> Engine::attempt(const Call& call, const Arguments& argu
     deviceCalls_.run(call, arguments);
   } else if (patternOf(call.signature.collective).extra == Extra::bufferList) {
     fusion_.run(call, arguments.buffers, [&](const Call& part) { router_.perform(part); });
+  } else if (call.variable != nullptr && sharesOutLongBlocks(call)) {
+    performUnequal(call, [&](const Call& part) { router_.perform(part); });
   } else {
     router_.perform(call);
   }
   return std::nullopt;
 } catch (const CallMismatch& mismatch) {
   return mismatch.agreement;
+}
+
+// On one host, every rank reads a block of an allgather where its owner has staged it. And a reduce
+// is never compressed.
+bool Engine::sharesOutLongBlocks(const Call& call) const {
+  return call.codec == nullptr && call.size > 1 &&
+         (call.collective == Collective::reduceScatter ||
+          (call.collective == Collective::allgather && map_->topology.hostCount() > 1));
 }
 
 // A rank knows only its own counts, so each first tells the others what it has for them.

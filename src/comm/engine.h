@@ -82,6 +82,7 @@ class Engine {
   const Call& checked(Collective collective, Check check);
   std::optional<Agreement> attempt(const Call& call, const Arguments& arguments);
   std::optional<Agreement> attemptPairwise(Call call, const Arguments& arguments);
+  bool sharesOutLongBlocks(const Call& call) const;
   Error fetchError(int rank);
 
   HostGroup* host() { return host_ ? &*host_ : nullptr; }

@@ -5,6 +5,8 @@
 namespace allfold::detail {
 namespace {
 
+constexpr size_t kMostMessageBytes = 1024 * kMiB;
+
 std::vector<int> peersOf(const Program& program) {
   std::vector<int> peers;
   for (const Stage& stage : program.stages) {
@@ -20,6 +22,7 @@ Router::Router(RankMap& map, Transport& network, HostGroup* host, PeerMonitor& m
                const WaitPolicy& policy)
     : settings_(map.roster->settings),
       topology_(map.topology),
+      planner_(*map.planner),
       programs_(map.programs),
       network_(network),
       policy_(policy),
@@ -29,14 +32,12 @@ Router::Router(RankMap& map, Transport& network, HostGroup* host, PeerMonitor& m
       hasForcedAlgorithm_(
           settings_.algorithm > Algorithm::direct &&
           (settings_.algorithm != Algorithm::hierarchical || topology_.hostTree().isFlat())),
-      probe_(topology_, network, policy, settings_.pinnedLink),
-      planner_(topology_, settings_),
-      handshake_(topology_, network, host_ ? &host_->handshake : nullptr, monitor, policy),
+      probe_(topology_, network, policy, settings_.pinnedLink, map.roster->link),
+      handshake_(topology_, {topology_, link()}, network, host_ ? &host_->handshake : nullptr,
+                 monitor, policy),
       memory_(map.roster->context->workspaces(), map.roster->threads),
       executor_(network, memory_, policy, host_ ? &*host_ : nullptr) {
-  if (const std::optional<Link> pinned = probe_.link()) {
-    adaptTo(*pinned);
-  }
+  adaptToLink();
 }
 
 std::string Router::route() const {
@@ -61,7 +62,7 @@ std::string Router::describeLastCall() const {
     return kNames.at(last_.kind);
   }
   const Problem& problem = last_.problem;
-  return concat(algorithmText(problem.algorithm, problem.base),
+  return concat(describeAlgorithm(problem, topology_),
                 problem.compressed ? concat(" as ", allfold::name(last_.compression)) : "",
                 " in segments of up to ", (last_.segmentBytes + kKiB - 1) / kKiB, " KiB");
 }
@@ -97,7 +98,7 @@ const Program& Router::programFor(const ProgramKey& key) {
 
 void Router::dispatch(const Call& call) {
   if (call.count == 0) {
-    handshake_.complete(call);
+    handshake_.agree(call);
   } else if (runsOnHost(call)) {
     runOnHost(call, *onlyHost_);
   } else if (call.size == 1 && call.plainInput() && call.packedInput()) {
@@ -145,42 +146,78 @@ void Router::runOnHost(const Call& call, HostLevel& host) {
   last_.kind = Choice::onHost;
 }
 
+// Even the smallest calls gain from knowing the link, if the handshake could have another pattern.
+// It is not worth measuring for a few of them.
 void Router::runPlanned(const Call& call) {
-  const size_t blockBytes = call.count * call.reducer.elementSize;
-  const bool lacksLink = topology_.hostCount() > 1 && !probe_.link() &&
-                         Planner::needsLink(call.collective, blockBytes);
-  if (lacksLink && probe_.isDue()) [[unlikely]] {
+  constexpr int kMostHostsInOneRound = 4;
+  constexpr uint64_t kFewCalls = 100;
+  const bool lacksLink = topology_.hostCount() > 1 && !probe_.link();
+  const bool needsLink =
+      lacksLink && (Planner::needsLink(call.collective, call.count * call.reducer.elementSize) ||
+                    (topology_.hostCount() > kMostHostsInOneRound && plannedCalls_ >= kFewCalls));
+  if (needsLink && probe_.isDue()) [[unlikely]] {
     measureLink(call.signature);
   }
-  const bool compressed = compresses(call);
-  const bool relaxed = settings_.mode == Mode::relaxed && call.pattern().folds &&
-                       call.reducer.refoldable && call.reducer.commutes && !compressed;
-  const Mode mode = relaxed ? Mode::relaxed : Mode::exact;
-  const Reducer reducer = relaxed ? call.reducer.within(Form::element) : call.reducer;
-  const Plan plan = planner_.plan(call.collective, call.count, reducer, mode);
-  if (compressed) {  // Whatever the plan: another algorithm would give other bits.
-    runProgram(call, reducer, {.collective = call.collective, .compressed = true});
-  } else if (plan.inlines && handshake_.carries(call)) {
-    handshake_.complete(call);
-  } else {
-    runProgram(call, reducer, {call.collective, plan.algorithm, plan.base, mode, call.root});
-  }
-  if (lacksLink) [[unlikely]] {
-    probe_.countCall();  // Only now is it sure that all ranks have made it.
-  }
-  if (plan.isNew && settings_.log && call.rank == 0) {
-    logLine(concat(name(call.collective), " of ", blockBytes, " bytes: ", describeLastCall()));
+  runAsPlanned(call);
+  ++plannedCalls_;  // Only now is it sure that all ranks have made it.
+  if (needsLink) [[unlikely]] {
+    probe_.countCall();
   }
 }
 
-void Router::runProgram(const Call& call, const Reducer& reducer, const Problem& problem) {
-  const ProgramKey key{problem, Access::staged, reducer.elementSize, reducer.partialSize,
-                       network_.buffersSends()};
+void Router::runAsPlanned(const Call& call) {
+  const bool compressed = compresses(call);
+  const bool isRelaxed =
+      settings_.mode == Mode::relaxed && call.reducer.refoldable && call.reducer.commutes;
+  const bool anyOrder =
+      call.pattern().folds && !compressed && (isRelaxed || call.reducer.isOrderFree);
+  const bool refolds = anyOrder && call.reducer.refoldable;
+  // A ring finishes its values at every hop.
+  const Mode mode =
+      refolds || (anyOrder && !reorders(settings_.algorithm, 2)) ? Mode::relaxed : Mode::exact;
+  const Reducer reducer = refolds ? call.reducer.within(Form::element) : call.reducer;
+  const ProgramKey kind{{.collective = call.collective, .mode = mode, .compressed = compressed},
+                        Access::staged,
+                        reducer.elementSize,
+                        reducer.partialSize,
+                        network_.buffersSends()};
+  const Plan plan = planner_.plan(kind, call.count, link());
+  if (plan.inlines && handshake_.carries(call, reducer, mode)) {
+    handshake_.complete(call, reducer, mode);
+  } else {
+    ProgramKey key = kind;
+    key.problem = {call.collective, plan.algorithm, plan.shape, mode, call.root, compressed};
+    runProgram(call, reducer, key, plan.segmentCount);
+  }
+  if (settings_.log && call.rank == 0) {
+    log(call, kind);
+  }
+}
+
+// Once for each kind of call, and for sizes within a factor of two.
+void Router::log(const Call& call, const ProgramKey& kind) {
+  if (logged_.emplace(kind, log2ceil(call.count)).second) {
+    logLine(concat(name(call.collective), " of ", call.count * call.reducer.elementSize,
+                   " bytes: ", describeLastCall()));
+  }
+}
+
+void Router::runProgram(const Call& call, const Reducer& reducer, const ProgramKey& key,
+                        size_t segmentCount) {
   const Program& program = programFor(key);
   if (host_) {
     host_->staging.borrow();
   }
-  const size_t unitLimit = handshake_.agree(call, planner_.unitLimit(program));
+  const size_t wanted =
+      program.usesNetwork
+          ? roundUp((segmentCount + program.units - 1) / program.units, key.granule())
+          : SIZE_MAX;
+  const size_t unitLimit =
+      handshake_.agree(call,
+                       {std::min({wanted, program.unitCapacity,
+                                  kMostMessageBytes / reducer.partialSize / program.units}),
+                        std::min(wanted, program.unitLimit)},
+                       !memory_.reaches(call, program));
   if (host_) {
     host_->staging.findPeers();
   }
@@ -189,7 +226,7 @@ void Router::runProgram(const Call& call, const Reducer& reducer, const Problem&
   }
   executor_.prepare(call, reducer, program, unitLimit);
   executor_.run();
-  last_ = {Choice::planned, problem, call.signature.compression,
+  last_ = {Choice::planned, key.problem, call.signature.compression,
            unitLimit * program.units * reducer.elementSize};
 }
 
@@ -209,11 +246,11 @@ void Router::measureLink(const CallSignature& signature) {
     return;
   }
   const Call call{.signature = signature, .rank = network_.rank(), .size = network_.size()};
-  handshake_.agree(call, 1);
+  handshake_.agree(call);
   const auto takeMaximum = [&](std::span<uint32_t> values) {
     Call maximum = call.helper(Collective::allreduce, values.data(), values.data(), values.size());
     maximum.reducer = Reducer::of({DataType::uint32, Op::max}, 2);
-    runPlanned(maximum);
+    runAsPlanned(maximum);
   };
   probe_.find(takeMaximum, [&] {
     if (network_.connectsOnDemand()) {
@@ -221,17 +258,21 @@ void Router::measureLink(const CallSignature& signature) {
     }
   });
   last_.kind = Choice::inHandshake;
-  if (const std::optional<Link> link = probe_.link()) {
-    adaptTo(*link);
+  if (probe_.link()) {
+    adaptToLink();
+    logged_.clear();
+    if (network_.connectsOnDemand() && topology_.hostCount() > 3) {  // Fewer all know each other.
+      connect(call, handshakePeers());
+    }
+    handshake_.setPattern({topology_, link()});
     if (settings_.log && call.rank == 0) {
       logLine(concat("between hosts: ", describeLink()));
     }
   }
 }
 
-void Router::adaptTo(Link link) {
-  planner_.setLink(link);
-  if (planner_.linkIsBottleneck()) {
+void Router::adaptToLink() {
+  if (Planner::isBottleneck(link())) {
     executor_.streamAll();
   }
 }

@@ -23,6 +23,11 @@ class Router {
   /// Null unless there are several ranks, and all share memory.
   HostLevel* onlyHost() const { return onlyHost_; }
 
+  /// The ranks that this one needs a connection to for a handshake. Each of them names it in turn.
+  std::vector<int> handshakePeers() const {
+    return HandshakePattern(topology_, link()).peersOf(network_.rank());
+  }
+
   /// For people.
   std::string route() const;
   std::string describeLink() const { return probe_.describe(); }
@@ -65,12 +70,17 @@ class Router {
   void measureLink(const CallSignature& signature);
   void connect(const Call& call, std::vector<int> peers);
   void runPlanned(const Call& call);
-  void runProgram(const Call& call, const Reducer& reducer, const Problem& problem);
-  void adaptTo(Link link);
+  void runAsPlanned(const Call& call);
+  void runProgram(const Call& call, const Reducer& reducer, const ProgramKey& key,
+                  size_t segmentCount);
+  Link link() const { return probe_.link().value_or(kAssumedLink); }
+  void adaptToLink();
+  void log(const Call& call, const ProgramKey& kind);
   bool compresses(const Call& call) const;
 
   const Settings& settings_;
   const Topology& topology_;
+  Planner& planner_;
   ProgramCache& programs_;
   Transport& network_;
   const WaitPolicy& policy_;
@@ -79,9 +89,10 @@ class Router {
   bool hasForcedAlgorithm_;                 // One that is not what a single host does anyway.
   std::shared_ptr<const Program> program_;  // The last one, which takes no lock to find again.
   std::set<ProgramKey> connected_;          // The programs for which all ranks have connected.
+  uint64_t plannedCalls_ = 0;
+  std::set<std::pair<ProgramKey, int>> logged_;  // With the logarithm of the count.
   Choice last_;
   LinkProbe probe_;
-  Planner planner_;
   Handshake handshake_;
   HostMemory memory_;
   Executor executor_;

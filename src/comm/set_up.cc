@@ -42,8 +42,8 @@ class SetUp {
       const auto allgather = [&](void* all, size_t bytes) {
         network_->allgather(all, bytes, policy);
       };
-      connectPeers(engine_->network(), Handshake::peersOf(engine_->map()->topology, made.rank()),
-                   true, {made.rank(), made.size(), allgather}, policy);
+      connectPeers(engine_->network(), engine_->router().handshakePeers(), true,
+                   {made.rank(), made.size(), allgather}, policy);
     }
     made.barrier();  // Once a rank returns, its caller may close what the set-up ran on.
     return std::move(made);

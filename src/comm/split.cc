@@ -64,8 +64,7 @@ void connectHosts(detail::Engine& parent, detail::Engine& child, std::span<const
     });
   };
   try {
-    connectPeers(child.network(),
-                 detail::Handshake::peersOf(child.map()->topology, child.network().rank()), true,
+    connectPeers(child.network(), child.router().handshakePeers(), true,
                  {rank, parent.network().size(), allgather, members}, policy);
   } catch (const Error& error) {
     if (inParent || error.rank() == Error::kNoRank) {

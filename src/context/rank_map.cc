@@ -24,6 +24,7 @@ RankMap::RankMap(std::shared_ptr<const Roster> of, std::span<const Card> cards, 
       ranks(ranksOn(cards)),
       rank(own),
       topology(pick(roster->hostLabels, ranks)),
+      planner(std::make_shared<Planner>(topology, roster->settings)),
       programs(topology, own) {
   const std::vector<int> inRoster = pick(ranks, members());
   if (!roster->processes.empty()) {

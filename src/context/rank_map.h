@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "context/roster.h"
+#include "schedule/planner.h"
 #include "schedule/program_cache.h"
 #include "topology/topology.h"
 
@@ -15,6 +16,14 @@ namespace allfold::detail {
 struct RankMap {
   /// `own` is this rank's index in `cards`.
   RankMap(std::shared_ptr<const Roster> of, std::span<const Card> cards, int own);
+
+  /// For ranks in one process, which share what they can. No other communicator can be made of it.
+  RankMap(std::shared_ptr<const Roster> of, Topology all, int own, std::shared_ptr<Planner> shared)
+      : roster(std::move(of)),
+        rank(own),
+        topology(std::move(all)),
+        planner(std::move(shared)),
+        programs(topology, own) {}
 
   bool describes(std::span<const Card> cards) const {
     return std::ranges::equal(ranks, cards, {}, {}, &Card::rank);
@@ -28,6 +37,7 @@ struct RankMap {
   int rank;
   Topology topology;
   std::vector<ProcessHandle> processes;  // By member. Empty unless all can read each other.
+  std::shared_ptr<Planner> planner;
   ProgramCache programs;
 };
 

@@ -1,7 +1,5 @@
 #include "context/rendezvous.h"
 
-#include <allfold/communicator.h>
-
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -53,7 +51,7 @@ Hello makeHello(const Settings& settings) {
   const CpuMask cpus = CpuMask::ofThisThread();
   hello.lowCpus = cpus.lowCpus();
   hello.hasHighCpus = cpus.hasHighCpus();
-  if (const CpuQuota quota = cpuQuota(); quota.cores < Communicator::kMaxRanks) {
+  if (const CpuQuota quota = cpuQuota(); quota.cores < UINT16_MAX) {
     hello.quotaCores = static_cast<uint16_t>(quota.cores + 1);
     hello.quotaGroup = static_cast<uint16_t>(quota.group);
   }

@@ -19,6 +19,9 @@ struct Roster {
   /// settings that differ, throw on every rank.
   Roster(std::shared_ptr<Network> connected, Settings chosen, const ErrorText& refusal);
 
+  /// For a simulation, which knows all this and fills it in.
+  explicit Roster(Settings chosen) : settings(std::move(chosen)) {}
+
   /// Whether so many of these ranks on this host use its caches and NUMA nodes as levels.
   bool usesLevels(size_t members) const;
 
@@ -28,6 +31,7 @@ struct Roster {
   WaitPolicy policy;  // With nothing that belongs to one communicator.
   ThreadBudget threads;
   uint32_t id = 0;
+  std::optional<Link> link;  // Only a simulation knows it beforehand.
 
   std::vector<int> hostLabels;  // By rank: the first rank that it shares memory with.
 

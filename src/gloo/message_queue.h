@@ -27,6 +27,9 @@ class MessageQueue {
   size_t batches() const { return posted_ - retired_; }
 
   void push(std::span<const Message> sends, std::span<const Message> receives) {
+    if (posted_ == retired_) {
+      posted_ = retired_ = 0;  // So that a call uses the same batches each time, which are warm.
+    }
     Batch& batch = batches_[posted_++ % batches_.size()];
     for (size_t direction = 0; direction < batch.size(); ++direction) {
       batch[direction].clear();

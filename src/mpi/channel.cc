@@ -16,11 +16,7 @@ namespace {
 constexpr int kLooksForNextMessage = 2;
 
 // Nobody waits for a report to be sent, so its buffer must last for ever.
-constexpr auto kRankNumbers = [] {
-  std::array<int16_t, Communicator::kMaxRanks> numbers{};
-  std::iota(numbers.begin(), numbers.end(), int16_t{0});
-  return numbers;
-}();
+constinit std::array<std::atomic<Channel::Verdict>, Communicator::kMaxRanks> rankNumbers{};
 
 // Only the world is sure to have the attribute. Every MPI allows the tags up to 32,767.
 uint32_t greatestTag(MPI_Comm comm) {
@@ -67,10 +63,14 @@ void PrivateComm::closeChannel(uint32_t channel) noexcept {
 }
 
 void PrivateComm::sendRank(const Card& to, MessageKind kind, int rank) const noexcept {
+  if (!mpiIsRunning() || static_cast<size_t>(rank) >= rankNumbers.size()) {
+    return;
+  }
+  auto& number = rankNumbers[static_cast<size_t>(rank)];
+  number.store(rank, std::memory_order_relaxed);  // It never has another value.
   if (MPI_Request request = MPI_REQUEST_NULL;
-      mpiIsRunning() && std::cmp_less(rank, kRankNumbers.size()) &&
-      MPI_Isend(&kRankNumbers[static_cast<size_t>(rank)], sizeof(int16_t), MPI_BYTE, to.rank,
-                tagOf(to.channel, kind), comm_, &request) == MPI_SUCCESS) {
+      MPI_Isend(&number, sizeof(number), MPI_BYTE, to.rank, tagOf(to.channel, kind), comm_,
+                &request) == MPI_SUCCESS) {
     MPI_Request_free(&request);
   }
 }
@@ -130,7 +130,7 @@ void Channel::reportFailure(int culprit) noexcept {
 void Channel::checkForFailure() {
   const int tag = ownTag(MessageKind::failure);
   if (const std::optional<int> sender = comm_->probe(MPI_ANY_SOURCE, tag, 1)) {
-    int16_t culprit = -1;
+    Verdict culprit = -1;
     MPI_Recv(&culprit, sizeof(culprit), MPI_BYTE, *sender, tag, comm_->get(), MPI_STATUS_IGNORE);
     raiseFailure(
         static_cast<int>(std::ranges::find(members_, *sender, &Card::rank) - members_.begin()),

@@ -84,7 +84,7 @@ class Channel {
   /// A send cannot be cancelled, and the caller of one that was given up may change its buffer. So
   /// a second message, a verdict, says whether the bytes were good: kSendWasGood, or else the rank
   /// at fault. Between two ranks, verdicts are received in the order in which they were sent.
-  using Verdict = int16_t;
+  using Verdict = int32_t;
   static constexpr Verdict kSendWasGood = -1;
   void sendBadVerdict(int peer, int culprit) const noexcept;
 

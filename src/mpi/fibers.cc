@@ -4,7 +4,6 @@
 
 #include <sched.h>
 #include <sys/mman.h>
-#include <ucontext.h>
 
 #include <algorithm>
 #include <csignal>
@@ -14,45 +13,10 @@
 
 #include "base/bytes.h"
 #include "base/mapping.h"
-
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/common_interface_defs.h>
-#endif
+#include "base/stack_switch.h"
 
 namespace allfold::detail {
 namespace {
-
-struct Stack {
-  const void* bottom = nullptr;
-  size_t bytes = 0;
-};
-
-// AddressSanitizer must know which stack is in use, or an exception leaves stale marks on it.
-#ifdef __SANITIZE_ADDRESS__
-void leaveFor(Stack next, void** frames) {
-  __sanitizer_start_switch_fiber(frames, next.bottom, next.bytes);
-}
-
-Stack arrive(void* frames) {
-  Stack previous;
-  __sanitizer_finish_switch_fiber(frames, &previous.bottom, &previous.bytes);
-  return previous;
-}
-#else
-void leaveFor(Stack /*next*/, void** /*frames*/) {}
-
-Stack arrive(void* /*frames*/) {
-  return {};
-}
-#endif
-
-/// Returns the stack that switched back.
-Stack switchTo(const ucontext_t& next, Stack stack, ucontext_t& own) {
-  void* frames = nullptr;
-  leaveFor(stack, &frames);
-  swapcontext(&own, &next);
-  return arrive(frames);
-}
 
 class Fiber final : public Driver {
  public:

@@ -48,6 +48,9 @@ class MpiTransport final : public Transport {
 
   void post(std::span<const Message> sends, std::span<const Message> receives) override {
     requireRunningMpi();
+    if (posted_ == retired_) {
+      posted_ = retired_ = 0;  // So that a call uses the same batches each time, which are warm.
+    }
     Batch& batch = batches_[posted_++ % batches_.size()];
     batch.requests.clear();
     batch.peers.clear();

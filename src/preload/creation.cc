@@ -1,6 +1,9 @@
 #include "preload/creation.h"
 
+#include <alloca.h>
+
 #include "base/bruck.h"
+#include "base/scratch.h"
 #include "mpi/network.h"
 #include "mpi/status.h"
 #include "preload/directory.h"
@@ -69,12 +72,13 @@ bool checkAllHaveThePreload(const ProgramComm& comm) {
     }
     waitForAll(receives, requests);
   };
-  // After a timeout MPI may still write to it.
-  static constinit thread_local std::array<bool, Communicator::kMaxRanks> reports{};
-  reports.front() = isReporting();
+  detail::Scratch memory;
+  const std::span reports(memory.reserve(comm.count()), comm.count());
+  reports.front() = std::byte{isReporting()};
   try {
-    allgatherOnNew(comm, reports.data(), sizeof(bool), waitInTime);
+    allgatherOnNew(comm, reports.data(), 1, waitInTime);
   } catch (const Error& error) {
+    memory.leak();  // MPI may still write to it.
     if (error.code() != ErrorCode::timeout) {
       throw;
     }
@@ -83,7 +87,7 @@ bool checkAllHaveThePreload(const ProgramComm& comm) {
     detail::logLine(detail::reasonOf(cause));  // Open MPI may lose the text of a fatal error.
     throw Error(cause);
   }
-  return std::ranges::count(std::span(reports).first(comm.count()), false) == 0;
+  return std::ranges::count(reports, std::byte{}) == 0;
 }
 
 // Not on a duplicate, which would run the copy callbacks of the program's attributes.
@@ -105,8 +109,8 @@ Communicator joinOrSetUp(const ProgramComm& comm, CommState* parent) {
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): see above.
   }
-  std::array<Card, Communicator::kMaxRanks> all;
-  const std::span cards = std::span(all).first(comm.count());
+  // On the stack, so that a rank that has no memory still takes part.
+  const std::span cards(static_cast<Card*>(alloca(comm.count() * sizeof(Card))), comm.count());
   cards.front() = team ? team->card() : Card{};
   allgatherOnNew(comm, cards.data(), sizeof(Card), waitForAll);
   if (team &&

@@ -122,7 +122,7 @@ class Exchange {
   /// Leaves `reason` empty if the call is the engine's. Returns the error if the ranks disagree.
   std::optional<Error> onHost(HostHandshake& host, size_t bytes, std::optional<Reason>& reason) {
     const detail::CallSignature signature{.collective = kRow.collective,
-                                          .root = static_cast<int16_t>(call_.root),
+                                          .root = static_cast<uint16_t>(call_.root),
                                           .waiting = detail::Waiting::forGivers,
                                           .layout = kVaries ? 1 : 0,
                                           .count = bytes};

@@ -37,6 +37,13 @@ void foldBlock(const Reducer& reducer, void* out, Form to, std::span<const void*
   reducer.kernel(Form::partial, to)(reducer, out, parts.data(), partCount, count);
 }
 
+// Of two complex numbers with a NaN, max and min take the first.
+bool suitsAnyOrder(DataType type, Op op) {
+  const bool isComplex = type == DataType::complex64 || type == DataType::complex128;
+  return type <= DataType::uint64 || type == DataType::boolean || op == Op::maxAbs ||
+         ((op == Op::max || op == Op::min) && !isComplex);
+}
+
 void checkFactor(DataType type, Op op, double factor) {
   if (op != Op::scaledSum) {
     refuse("the operation ", allfold::name(op), " takes no factor");
@@ -75,6 +82,7 @@ Reducer Reducer::of(const Reduction& reduction, size_t ranks) {
     checkFactor(reduction.type_, reduction.op_, reduction.factor_);
   }
   reducer.commutes = custom == nullptr || custom->commutes;
+  reducer.isOrderFree = custom == nullptr && suitsAnyOrder(reduction.type_, reduction.op_);
   reducer.builtin = custom == nullptr;
   reducer.ranks = ranks;
   reducer.factor = reduction.factor_;

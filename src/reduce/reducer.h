@@ -43,6 +43,9 @@ struct Reducer {
   bool refoldable = true;
   bool commutes = true;
 
+  /// Whether every order and grouping of the operands gives the same bits.
+  bool isOrderFree = false;
+
   /// A user's steps run only on the thread that runs the call.
   bool builtin = true;
 

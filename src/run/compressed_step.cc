@@ -33,9 +33,9 @@ class CompressedFold {
         call_.read(&packed, {operands_.inputOffset + part.offset, part.count});
         *operands_.input = &packed;
       }
-      reducer_.fold(&sum, Form::partial, plain_, Form::element, part.count);
+      reducer_.fold(&sum, Form::partial, plain_, operands_.step.from, part.count);
       for (const void*& source : plain_) {
-        source = advanced(source, part.count * reducer_.elementSize);
+        source = advanced(source, part.count * reducer_.sizeOf(operands_.step.from));
       }
     }
     Codec::Decode decode = plain_.empty() ? codec_.decode : codec_.add;

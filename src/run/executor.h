@@ -9,8 +9,9 @@
 // segments of a communicator's calls take the slots of the staging memory in turn. A program in
 // lockstep needs none of that: it starts after the handshake, and ends with a barrier.
 //
-// A segment's units follow one another, except in a compressed allreduce. Its buffer is cut into a
-// stripe for each unit, and a segment takes a part of every stripe. Such a program is never packed.
+// A segment's units follow one another in the caller's buffers, unless the program is strided. Then
+// it has a part of every block, or of every stripe that a compressed allreduce is cut into, and
+// such parts follow one another only in scratch, slots and messages.
 #pragma once
 
 #include <array>
@@ -46,7 +47,11 @@ class Executor {
   /// `host` is null unless programs use it.
   Executor(Transport& network, MemorySpace& memory, const WaitPolicy& policy,
            HostLevel* host = nullptr)
-      : network_(network), memory_(memory), policy_(policy), host_(host) {}
+      : network_(network),
+        memory_(memory),
+        policy_(policy),
+        host_(host),
+        movesData_(network.movesData()) {}
 
   /// The first three must outlive the run. `unitLimit` is the same on all ranks.
   void prepare(const Call& call, const Reducer& reducer, const Program& program, size_t unitLimit);
@@ -73,6 +78,8 @@ class Executor {
     bool posted = false;
   };
 
+  void chooseUnit(size_t unitLimit);
+  size_t busySegments() const;
   void runStage(size_t segment, size_t index);
   void awaitStage(int member, uint64_t stage) const;
   void chooseSlot(Lane& lane, size_t segment);
@@ -82,42 +89,60 @@ class Executor {
 
   /// Returns the elements that they moved.
   size_t runSteps(const Lane& lane, const Stage& stage, Stores stores);
+  size_t runUnitByUnit(const Lane& lane, const Step& step, Stores stores);
+
+  /// For the part of the step's piece that starts so many units and elements into it.
+  void runStep(const Lane& lane, const Step& step, Stores stores, size_t count, uint32_t units = 0,
+               size_t elements = 0);
   bool post(const Lane& lane, const Stage& stage);
 
-  /// The elements of a piece, or of all of a block's units, that the lane's segment has.
-  size_t countOf(const Lane& lane, const Piece& piece) const;
+  /// The number in VariableCounts of the block at a position.
+  int blockAt(bool ofOutput, size_t position) const;
+
+  /// The elements that the lane's segment has of one unit, or of all of a block's units.
+  size_t countOf(const Lane& lane, bool ofOutput, size_t unit) const;
   Slice partOf(const Lane& lane, Slice block) const;
+
+  /// The elements that a piece takes in scratch, with each unit filled up to the program's granule.
+  size_t extentOf(const Lane& lane, const Piece& piece) const;
+  size_t countOf(const Lane& lane, const Piece& piece) const;
+  size_t bytesOf(Form form, size_t count) const;
 
   /// Of a place in the caller's buffers, in elements.
   size_t offsetOf(const Lane& lane, const Place& place) const;
-  std::byte* addressOf(const Lane& lane, const Place& place) const;
+  std::byte* addressOf(const Lane& lane, const Place& place, const Piece& piece, Form form) const;
   std::byte* farAddressOf(const Lane& lane, const Place& place) const;
-  void findBuffers(const Lane& lane, Operands& operands) const;
+  void findBuffers(const Lane& lane, Operands& operands, uint32_t units) const;
 
   Transport& network_;
   MemorySpace& memory_;
   const WaitPolicy& policy_;
   HostLevel* host_;
+  bool movesData_;
   StoreChoice stores_;
   uint64_t stages_ = kFirstCount;
   size_t leastStreamedBytes_ = 8 * kMiB;
   size_t firstSlot_ = 0;
   std::array<size_t, kSlots> slotUsed_{};
-  std::array<std::optional<uint64_t>, kSlots> slotFreeAt_;  // Once the peers have come that far.
+  std::array<std::optional<uint64_t>, kMostLanes>
+      slotFreeAt_;  // Once the peers have come that far.
 
   // The current call's.
   const Call* call_ = nullptr;
   const Reducer* reducer_ = nullptr;
   const Program* program_ = nullptr;
   size_t unit_ = 0;
-  size_t stride_ = 0;        // From one unit of a segment to the next, in the caller's buffers.
+  size_t room_ = 0;          // For a unit in scratch or a slot, which may be a little more.
+  size_t stride_ = 0;        // From one unit of a segment to the next, within a block.
   size_t segmentCount_ = 0;  // From one segment to the next, in each block.
   size_t segments_ = 0;
   size_t laneBytes_ = 0;
   size_t slotBytes_ = 0;  // From one slot to the next.
   std::byte* scratch_ = nullptr;
   std::array<size_t, 4> unitBytes_{};  // For Place::offset, by Space.
-  size_t blockBytes_ = 0;  // From one block to the next; 0 if they are not evenly spaced.
+  size_t blockBytes_ = 0;              // From one packed block to the next.
+  bool isEven_ = false;                // Whether units are evenly spaced in the caller's buffers,
+  bool isDense_ = false;               // and whether there are no gaps between them.
   bool packs_ = false;  // Whether segments are copied in and out, the buffers being out of reach.
   bool stagedAhead_ = false;
   std::vector<Lane> lanes_;

@@ -2,184 +2,338 @@
 
 #include <algorithm>
 
-#include "base/bruck.h"
-
 namespace allfold::detail {
-namespace {
 
-// For the inputs of all ranks together, unless they must pass through a mailbox.
-constexpr size_t kCapacity = 256 * kKiB;
-
-}  // namespace
-
-struct Handshake::Header {
-  uint64_t length;
-  Agreement verdict;
-};
-
-Handshake::Handshake(const Topology& topology, Transport& network, HostHandshake* host,
-                     PeerMonitor& monitor, const WaitPolicy& policy)
+Handshake::Handshake(const Topology& topology, HandshakePattern pattern, Transport& network,
+                     HostHandshake* host, PeerMonitor& monitor, const WaitPolicy& policy)
     : topology_(topology),
+      pattern_(std::move(pattern)),
       network_(network),
       host_(host),
       monitor_(monitor),
       policy_(policy),
-      isOnOneHost_(host != nullptr && topology.hostCount() == 1) {
-  static_assert(sizeof(Header) == kCacheLineBytes);
-  if (isOnOneHost_) {
-    return;
-  }
-  inputs_.resize(static_cast<size_t>(topology.size()));
-  const size_t total = topology.size() == 1         ? kBlockBytes
-                       : topology.largestHost() > 1 ? Mailbox::kCapacity - sizeof(Header)
-                                                    : kCapacity;
-  capacity_ = total / inputs_.size();
-  if (topology.indexOnHost(network.rank()) == 0) {
-    outbox_.reserve(2 * (sizeof(Header) + total));
-    inboxes_.reserve(kBruckRadix * sizeof(Header) + total);
-  }
-  const int own = topology.hostOf(network.rank());
-  for (int distance = 0; distance < topology.hostCount(); ++distance) {
-    before_.push_back(order_.size());
-    std::ranges::copy(topology.members((own + distance) % topology.hostCount()),
-                      std::back_inserter(order_));
-  }
-  before_.push_back(order_.size());
-}
+      isOnOneHost_(host != nullptr && topology.hostCount() == 1),
+      ownHost_(topology.hostOf(network.rank())),
+      leads_(topology.indexOnHost(network.rank()) == 0) {}
 
-std::vector<int> Handshake::peersOf(const Topology& topology, int rank) {
-  std::vector<int> peers;
-  const int hosts = topology.hostCount();
-  forEachBruckDistance(topology.indexOnHost(rank) == 0 ? hosts : 0, [&](int distance, int) {
-    for (const int away : {distance, hosts - distance}) {
-      peers.push_back(topology.members((topology.hostOf(rank) + away) % hosts).front());
-    }
-  });
-  return peers;
+void Handshake::setPattern(HandshakePattern pattern) {
+  pattern_ = std::move(pattern);
 }
 
 void Handshake::leakBuffers() {
-  outbox_.leak();
   inboxes_.leak();
+  memory_.leak();
 }
 
-void Handshake::completeAcrossHosts(const Call& call) {
-  acrossHosts(call, call.largestInput(), UINT32_MAX);
-  call.finishFrom(inputs_);
+bool Handshake::carries(const Call& call, const Reducer& reducer, Mode mode) const {
+  if (isOnOneHost_) {
+    return host_->carries(call);
+  }
+  // Columns are filled up with zeros, which a user's reducer may not expect.
+  const int perHost = topology_.largestHost();
+  if (call.pattern().scatters() && call.pattern().folds && !reducer.builtin &&
+      (call.variable != nullptr || perHost * topology_.hostCount() != call.size)) {
+    return false;
+  }
+  const HandshakePattern::Load load(call, reducer, mode);
+  const size_t most = perHost > 1 ? Mailbox::kCapacity : call.size > 1 ? SIZE_MAX : kBlockBytes;
+  return std::max(pattern_.inputBytes(load), pattern_.outcomeBytes(load)) <= most &&
+         std::ranges::all_of(pattern_.rounds(), [&](const HandshakePattern::Round& round) {
+           return pattern_.messageBytes(load, round) <= pattern_.capacity();
+         });
 }
 
-size_t Handshake::agree(const Call& call, size_t unitLimit) {
+size_t Handshake::agree(const Call& call, UnitLimits limits, bool packs) {
   if (isOnOneHost_) {
     host_->agree(call.signature);
-    return unitLimit;
+    return limits.packed;
   }
-  return acrossHosts(call, 0, static_cast<uint32_t>(unitLimit)).unitLimit;
+  monitor_.enterHandshake();
+  memory_.reset();
+  parcels_.clear();
+  if (host_ != nullptr) {
+    host_->reserve(0);
+  }
+  auto [verdict, flags] = meetHost(call, packs ? HostHandshake::kPacks : 0);
+  verdict.unitLimit = static_cast<uint32_t>(std::min<size_t>(
+      (flags & HostHandshake::kPacks) != 0 ? limits.packed : limits.plain, UINT32_MAX));
+  meetHosts(verdict, nullptr);
+  conclude(verdict);
+  return verdict.unitLimit;
 }
 
 void Handshake::allgather(const Call& call, void* all, size_t bytes) {
-  const auto block = [&](size_t rank) { return static_cast<std::byte*>(all) + rank * bytes; };
-  for (size_t done = 0; done < bytes; done += capacity_) {
-    const size_t part = std::min(capacity_, bytes - done);
-    const std::byte* own = block(static_cast<size_t>(call.rank)) + done;
-    acrossHosts(call.helper(Collective::allgather, own, nullptr, part), part, UINT32_MAX);
-    for (size_t rank = 0; rank < inputs_.size(); ++rank) {
-      std::memcpy(block(rank) + done, inputs_[rank], part);
-    }
+  const size_t room = topology_.largestHost() > 1
+                          ? std::min(Mailbox::kCapacity, pattern_.capacity())
+                          : pattern_.capacity();
+  const size_t step =
+      (room - HandshakePattern::kHeaderBytes) / (bytes + HandshakePattern::kLabelBytes);
+  const Call gather = call.helper(
+      Collective::allgather, static_cast<std::byte*>(all) + static_cast<size_t>(call.rank) * bytes,
+      all, bytes);
+  for (size_t first = 0; std::cmp_less(first, call.size); first += step) {
+    carry({gather, gather.reducer, Mode::exact, {first, step}});
   }
 }
 
-// Puts the inputs of the host in its first rank's outbox. Only that rank gets the host's verdict.
-Agreement Handshake::gatherHost(const Call& call, size_t payload) {
-  const bool leads = order_.front() == network_.rank();
-  std::byte* own = host_ != nullptr ? host_->reserve(payload) : outbox_.data() + sizeof(Header);
-  if (payload > 0) {
-    const size_t bytes = call.inputCount() * call.reducer.elementSize;
-    call.readAll(own);
-    std::memset(own + bytes, 0, payload - bytes);
-  }
-  if (host_ != nullptr) {
-    host_->post(call.signature, 0);
-    if (!host_->gatherUp(call.signature) && leads) {
-      return host_->compare(call.signature, 0, static_cast<int>(before_[1]));
-    }
-    for (size_t member = 0; leads && payload > 0 && member < before_[1]; ++member) {
-      std::memcpy(outbox_.data() + sizeof(Header) + member * payload,
-                  host_->payloadOf(static_cast<int>(member)), payload);
-    }
-  }
-  return Agreement::of(call.signature, network_.rank());
+bool Handshake::Cargo::gives(int rank) const {
+  return Pattern::includes(call.pattern().givers, rank, call.root) &&
+         static_cast<size_t>(rank) - givers.offset < givers.count;
 }
 
-Agreement Handshake::acrossHosts(const Call& call, size_t payload, uint32_t unitLimit) {
+void Handshake::carry(const Cargo& cargo) {
+  const Call& call = cargo.call;
   monitor_.enterHandshake();
-  Header header{0, gatherHost(call, payload)};
-  Agreement& verdict = header.verdict;
-  const std::byte* outcome = outbox_.data();
-  if (order_.front() == network_.rank()) {
-    verdict.unitLimit = unitLimit;  // The ranks of a host have the same.
-    for (size_t known = 1; std::cmp_less(known, topology_.hostCount()); known *= kBruckRadix) {
-      exchange(known, verdict.holds() ? payload : 0, verdict);
+  memory_.reset();
+  parcels_.clear();
+  const size_t bytes = inputBytesOf(cargo, call.rank);
+  const std::byte* own = call.in;
+  if (host_ != nullptr || !call.plainInput() || call.pattern().scatters() || call.aliased) {
+    std::byte* copy = host_ != nullptr ? host_->reserve(bytes) : memory_.take(bytes);
+    if (bytes > 0) {
+      writeInput(cargo, copy);
     }
-    std::memcpy(outbox_.data(), &header, sizeof(header));
+    own = copy;
   }
+  Agreement verdict = meetHost(call, 0).first;
+  if (leads_ && verdict.holds()) {
+    collectHost(cargo, own);
+  }
+  meetHosts(verdict, &cargo);
+  if (call.pattern().folds && !parcels_.empty()) {
+    const bool isInPlace = host_ == nullptr && call.plainOutput() && !call.pattern().scatters();
+    const size_t blocks =
+        call.pattern().scatters() ? static_cast<size_t>(topology_.largestHost()) : 1;
+    fold(cargo, 0,
+         isInPlace ? call.out : memory_.take(blocks * call.count * cargo.reducer.elementSize));
+    if (isInPlace) {
+      parcels_.clear();
+    }
+  }
+  conclude(verdict);
+  deliver(cargo);
+}
+
+size_t Handshake::inputBytesOf(const Cargo& cargo, int rank) const {
+  const Call& call = cargo.call;
+  return !cargo.gives(rank) ? 0
+         : call.pattern().scatters()
+             ? pattern_.inputBytes({call, cargo.reducer, cargo.mode})
+             : call.block(call.size + rank).count * cargo.reducer.elementSize;
+}
+
+// Column j is for the host that is j before this one.
+void Handshake::writeInput(const Cargo& cargo, std::byte* to) const {
+  const Call& call = cargo.call;
+  if (!call.pattern().scatters()) {
+    call.read(to, call.inputBlock(0));
+    return;
+  }
+  const int hosts = topology_.hostCount();
+  const size_t blockBytes = call.count * cargo.reducer.elementSize;
+  if (call.variable != nullptr || hosts * topology_.largestHost() != call.size) {
+    std::memset(to, 0, inputBytesOf(cargo, call.rank));
+  }
+  for (int column = 0; column < pattern_.reach(); ++column) {
+    std::byte* block = to + static_cast<size_t>(column * topology_.largestHost()) * blockBytes;
+    for (const int getter : topology_.members((ownHost_ + hosts - column % hosts) % hosts)) {
+      call.read(std::exchange(block, block + blockBytes), call.inputBlock(getter));
+    }
+  }
+}
+
+std::pair<Agreement, HostHandshake::Flags> Handshake::meetHost(const Call& call,
+                                                               HostHandshake::Flags flags) {
   if (host_ != nullptr) {
-    const size_t inputs = verdict.holds() ? order_.size() * payload : 0;
-    outcome = host_->passDown(outcome, sizeof(header) + inputs);
-    std::memcpy(static_cast<void*>(&header), outcome, sizeof(header));
+    host_->post(call.signature, flags);
+    flags = host_->gatherUp(call.signature);
+    if (leads_ && (flags & HostHandshake::kStops) != 0) {
+      const auto members = static_cast<int>(topology_.members(ownHost_).size());
+      return {host_->compare(call.signature, 0, members), flags};
+    }
+  }
+  return {Agreement::of(call.signature, network_.rank()), flags};
+}
+
+// Where any order will do, the leaves of the tree are the hosts.
+void Handshake::collectHost(const Cargo& cargo, const std::byte* own) {
+  const bool anyOrder = cargo.call.pattern().folds && cargo.mode == Mode::relaxed;
+  const std::span<const int> members = topology_.members(ownHost_);
+  for (uint32_t member = 0; member < members.size(); ++member) {
+    if (const size_t bytes = inputBytesOf(cargo, members[member]); bytes > 0) {
+      const uint32_t leaf = anyOrder ? member : static_cast<uint32_t>(members[member]);
+      const std::byte* data = member == 0 ? own : host_->payloadOf(static_cast<int>(member));
+      parcels_.push_back({{leaf, leaf + 1}, Form::element, {data, bytes}});
+    }
+  }
+  if (anyOrder) {
+    fold(cargo, static_cast<uint32_t>(members.size()));
+    parcels_.front().leaves = {static_cast<uint32_t>(ownHost_),
+                               static_cast<uint32_t>(ownHost_) + 1};
+  }
+}
+
+int Handshake::leaderAt(int distance) const {
+  return topology_.members((ownHost_ + distance) % topology_.hostCount()).front();
+}
+
+void Handshake::meetHosts(Agreement& verdict, const Cargo* cargo) {
+  if (!leads_) {
+    return;
+  }
+  size_t messages = 0;
+  for (const HandshakePattern::Round& round : pattern_.rounds()) {
+    messages += static_cast<size_t>(round.radix - 1);
+  }
+  std::byte* inbox = inboxes_.reserve(messages * pattern_.capacity());
+  for (const HandshakePattern::Round& round : pattern_.rounds()) {
+    sends_.clear();
+    receives_.clear();
+    send(round, verdict, parcels_.empty() ? nullptr : cargo);
+    for (int digit = 1; digit < round.radix; ++digit, inbox += pattern_.capacity()) {
+      receives_.push_back({.peer = leaderAt(digit * round.known),
+                           .data = inbox,
+                           .bytes = pattern_.capacity(),
+                           .selfSized = true,
+                           .stable = true});
+    }
+    network_.post(sends_, receives_);
+    network_.wait(policy_);
+    for (const Message& message : receives_) {
+      verdict.merge(verdictOf(message.data));
+    }
+    if (!verdict.holds()) {
+      parcels_.clear();
+    } else if (cargo != nullptr) {
+      std::ranges::for_each(receives_,
+                            [&](const Message& message) { receive(message, round, *cargo); });
+    }
+  }
+}
+
+// A parcel for one host follows the digits of the distance to it, the lowest first. One for all
+// hosts goes everywhere, until it would come round the ring again. A fold may include such inputs
+// beside new ones, so its receiver drops what it has twice.
+void Handshake::send(const HandshakePattern::Round& round, const Agreement& verdict,
+                     const Cargo* cargo) {
+  const int hosts = topology_.hostCount();
+  const Pattern& pattern =
+      patternOf(cargo != nullptr ? cargo->call.collective : Collective::barrier);
+  if (pattern.folds) {
+    fold(*cargo, static_cast<uint32_t>(cargo->mode == Mode::relaxed ? hosts : topology_.size()));
+  }
+  const auto awayFrom = [&](int from, int to) { return (to + hosts - from) % hosts; };
+  const int toRoot =
+      pattern.getters == Ranks::root
+          ? awayFrom(topology_.hostOf(cargo->call.root), ownHost_) / round.known % round.radix
+          : 0;
+  Columns columns;
+  if (pattern.scatters()) {
+    columns = {static_cast<size_t>(pattern_.reach() / round.known), 0,
+               static_cast<size_t>(round.radix)};
+  }
+  std::span<const Parcel> last;
+  for (int digit = 1; digit < round.radix; ++digit) {
+    std::span<const Parcel> sent = parcels_;
+    if (pattern.getters == Ranks::root) {
+      sent = sent.first(digit == toRoot ? sent.size() : 0);
+    } else if (!pattern.folds) {  // They are in the order of their hosts' distances.
+      sent = {sent.begin(), std::ranges::partition_point(sent, [&](const Parcel& parcel) {
+                const int giver = topology_.hostOf(static_cast<int>(parcel.leaves.first));
+                return awayFrom(ownHost_, giver) + digit * round.known < hosts;
+              })};
+    }
+    columns.first = static_cast<size_t>(digit);
+    const std::span<std::byte> message =
+        digit > 1 && !pattern.scatters() && sent.size() == last.size()
+            ? std::span(sends_.back().data, sends_.back().bytes)
+            : writeMessage(verdict, sent, columns, pattern.folds, memory_);
+    sends_.push_back({.peer = leaderAt(hosts - digit * round.known),
+                      .data = message.data(),
+                      .bytes = message.size(),
+                      .stable = true});
+    last = sent;
+  }
+  if (toRoot != 0) {
+    parcels_.clear();
+  }
+  columns.first = 0;
+  for (Parcel& parcel : pattern.scatters() ? std::span(parcels_) : std::span<Parcel>()) {
+    std::byte* kept = memory_.take(parcel.data.size() / columns.step);
+    columns.copy(parcel.data, kept);
+    parcel.data = {kept, parcel.data.size() / columns.step};
+  }
+}
+
+void Handshake::receive(const Message& message, const HandshakePattern::Round& round,
+                        const Cargo& cargo) {
+  const Call& call = cargo.call;
+  const auto isSound = [&](const Parcel& parcel) {
+    if (parcel.leaves.first >= parcel.leaves.end ||
+        std::cmp_greater(parcel.leaves.end, call.size)) {
+      return false;
+    }
+    const size_t count =
+        call.pattern().scatters()
+            ? call.count * static_cast<size_t>(pattern_.reach() / round.known / round.radix *
+                                               topology_.largestHost())
+            : call.block(call.size + static_cast<int>(parcel.leaves.first)).count;
+    return parcel.data.size() == count * cargo.reducer.sizeOf(parcel.form);
+  };
+  const size_t before = parcels_.size();
+  if (!readParcels(message.data, call.pattern().folds, parcels_) ||
+      !std::ranges::all_of(std::span(parcels_).subspan(before), isSound)) {
+    throw Error(ErrorCode::remote, concat("rank ", message.peer, " sent an impossible message"),
+                message.peer);
+  }
+}
+
+void Handshake::fold(const Cargo& cargo, uint32_t leaves, std::byte* result) {
+  const Reducer& reducer = cargo.reducer;
+  const auto foldParcels = [&](std::span<const Parcel> parcels, Form to) {
+    sources_.clear();
+    for (const Parcel& parcel : parcels) {
+      sources_.push_back(parcel.data.data());
+    }
+    const Form from = parcels.front().form;
+    const size_t count = parcels.front().data.size() / reducer.sizeOf(from);
+    std::byte* out = to == Form::element ? result : memory_.take(count * reducer.partialSize);
+    reducer.fold(out, to, sources_, from, count);
+    return std::span<const std::byte>(out, count * reducer.sizeOf(to));
+  };
+  sortSubtrees(parcels_);
+  if (result == nullptr) {
+    mergeSubtrees(parcels_, leaves, foldParcels);
+  } else {
+    parcels_.front() = foldSubtree(std::span<const Parcel>(parcels_), Form::element, foldParcels);
+    parcels_.erase(parcels_.begin() + 1, parcels_.end());
+  }
+}
+
+void Handshake::conclude(Agreement& verdict) {
+  if (host_ != nullptr) {
+    const std::span<const std::byte> own =
+        leads_ ? writeMessage(verdict, parcels_, {}, false, memory_) : std::span<std::byte>();
+    const std::byte* outcome = host_->passDown(own.data(), own.size());
+    if (!leads_) {
+      verdict = verdictOf(outcome);
+      readParcels(outcome, false, parcels_);
+    }
   }
   monitor_.leaveHandshake();
   if (!verdict.holds()) {
     throw CallMismatch(verdict);
   }
-  for (size_t place = 0; payload > 0 && place < order_.size(); ++place) {
-    inputs_[static_cast<size_t>(order_[place])] = outcome + sizeof(header) + place * payload;
-  }
-  return verdict;
 }
 
-// This rank has the inputs of `known` hosts, from its own on, and multiplies that by the radix.
-void Handshake::exchange(size_t known, size_t payload, Agreement& verdict) {
-  const size_t hosts = before_.size() - 1;
-  const auto leaderAt = [&](size_t distance) { return order_[before_[distance]]; };
-  const auto inputsFrom = [&](size_t distance) {
-    return before_[std::min(distance + known, hosts)] - before_[distance];
-  };
-  std::byte* gathered = outbox_.data() + sizeof(Header);
-  std::byte* inbox = inboxes_.data();
-  sends_.clear();
-  receives_.clear();
-  for (size_t distance = known; distance < std::min(known * kBruckRadix, hosts);
-       distance += known) {
-    const size_t sent = std::min(known, hosts - distance);
-    const Header header{sizeof(Header) + before_[sent] * payload, verdict};
-    std::byte* message = outbox_.data();
-    if (sent < known) {  // The last message is shorter, so it needs a header of its own.
-      message = gathered + order_.size() * capacity_;
-      std::memcpy(message + sizeof(Header), gathered, before_[sent] * payload);
-    }
-    std::memcpy(message, &header, sizeof(header));
-    sends_.push_back({.peer = leaderAt(hosts - distance),
-                      .data = message,
-                      .bytes = header.length,
-                      .stable = true});
-    receives_.push_back({.peer = leaderAt(distance),
-                         .data = inbox,
-                         .bytes = sizeof(Header) + inputsFrom(distance) * capacity_,
-                         .selfSized = true,
-                         .stable = true});
-    inbox += receives_.back().bytes;
-  }
-  network_.post(sends_, receives_);
-  network_.wait(policy_);
-
-  size_t distance = known;
-  for (const Message& message : receives_) {
-    Header header{};
-    std::memcpy(static_cast<void*>(&header), message.data, sizeof(header));
-    verdict.merge(header.verdict);
-    std::memcpy(gathered + before_[distance] * payload, message.data + sizeof(Header),
-                inputsFrom(distance) * payload);
-    distance += known;
+void Handshake::deliver(const Cargo& cargo) const {
+  const Call& call = cargo.call;
+  const size_t skipped = call.pattern().scatters()
+                             ? static_cast<size_t>(topology_.indexOnHost(call.rank)) * call.count
+                             : 0;
+  for (const Parcel& parcel : call.gets() ? std::span(parcels_) : std::span<const Parcel>()) {
+    call.write(call.outputBlock(static_cast<int>(parcel.leaves.first)),
+               parcel.data.data() + skipped * cargo.reducer.elementSize);
   }
 }
 

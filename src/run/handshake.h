@@ -1,18 +1,20 @@
 // The first exchange of every call.
 //
 // Ranks that disagree may choose different algorithms, so this has one pattern whatever the call.
-// On several hosts, each one's first rank hears from its members, the first ranks run a Bruck
-// allgather, and they pass the outcome down. It merges the ranks' signatures, and small inputs
-// travel along while those agree.
+// On several hosts, each one's first rank hears from its members, the first ranks exchange messages
+// in a HandshakePattern, and they pass the outcome down. It merges the ranks' signatures.
+//
+// A small call's data travels along while those agree, as parcels. Each goes only towards the hosts
+// that need it, and parcels that make a subtree of the one order are folded wherever they meet.
 #pragma once
 
 #include <vector>
 
-#include "base/scratch.h"
 #include "call/call.h"
 #include "progress/peer_monitor.h"
 #include "run/host_handshake.h"
-#include "topology/topology.h"
+#include "run/parcels.h"
+#include "schedule/handshake_pattern.h"
 
 namespace allfold::detail {
 
@@ -20,24 +22,28 @@ namespace allfold::detail {
 class Handshake {
  public:
   /// `host` is null if this rank shares no memory.
-  Handshake(const Topology& topology, Transport& network, HostHandshake* host, PeerMonitor& monitor,
-            const WaitPolicy& policy);
+  Handshake(const Topology& topology, HandshakePattern pattern, Transport& network,
+            HostHandshake* host, PeerMonitor& monitor, const WaitPolicy& policy);
 
-  /// The ranks that `rank` exchanges messages with. Each of them names it in turn.
-  ALLFOLD_API static std::vector<int> peersOf(const Topology& topology, int rank);
+  /// All ranks must do this between the same two handshakes.
+  void setPattern(HandshakePattern pattern);
 
   /// Whether complete() takes the call.
-  bool carries(const Call& call) const {
-    return isOnOneHost_ ? host_->carries(call) : call.largestInput() <= capacity_;
+  bool carries(const Call& call, const Reducer& reducer, Mode mode) const;
+
+  /// Runs a whole call. In relaxed mode it folds whole hosts.
+  void complete(const Call& call, const Reducer& reducer, Mode mode) {
+    isOnOneHost_ ? host_->complete(call) : carry({call, reducer, mode, {0, SIZE_MAX}});
   }
 
-  /// Runs a whole call.
-  void complete(const Call& call) {
-    isOnOneHost_ ? host_->complete(call) : completeAcrossHosts(call);
-  }
+  /// The most elements in a unit: as a rule, and if any rank of the host packs its segments.
+  struct UnitLimits {
+    size_t plain;
+    size_t packed;
+  };
 
   /// Carries nothing. Returns the least of the hosts' limits.
-  size_t agree(const Call& call, size_t unitLimit);
+  size_t agree(const Call& call, UnitLimits limits = {}, bool packs = false);
 
   /// Across hosts, within `call`: an allgather in place that takes as many handshakes as it needs.
   void allgather(const Call& call, void* all, size_t bytes);
@@ -45,27 +51,52 @@ class Handshake {
   void leakBuffers();
 
  private:
-  struct Header;
+  struct Cargo {
+    const Call& call;
+    const Reducer& reducer;
+    Mode mode;
+    Slice givers;  // Only these of the call's take part.
 
-  void completeAcrossHosts(const Call& call);
-  Agreement acrossHosts(const Call& call, size_t payload, uint32_t unitLimit);
-  Agreement gatherHost(const Call& call, size_t payload);
-  void exchange(size_t known, size_t payload, Agreement& verdict);
+    bool gives(int rank) const;
+  };
+
+  void carry(const Cargo& cargo);
+  size_t inputBytesOf(const Cargo& cargo, int rank) const;
+  void writeInput(const Cargo& cargo, std::byte* to) const;
+  void collectHost(const Cargo& cargo, const std::byte* own);
+  void deliver(const Cargo& cargo) const;
+
+  /// Only the first rank gets the host's verdict, and its members' flags.
+  std::pair<Agreement, HostHandshake::Flags> meetHost(const Call& call, HostHandshake::Flags flags);
+
+  /// Runs the rounds, with the parcels if there is a cargo.
+  void meetHosts(Agreement& verdict, const Cargo* cargo);
+  void send(const HandshakePattern::Round& round, const Agreement& verdict, const Cargo* cargo);
+  void receive(const Message& message, const HandshakePattern::Round& round, const Cargo& cargo);
+
+  /// Folds the parcels as far as they can be. With `result`, they are all there, and end up in it.
+  void fold(const Cargo& cargo, uint32_t leaves, std::byte* result = nullptr);
+
+  /// Gives all ranks of the host the first one's verdict and parcels.
+  void conclude(Agreement& verdict);
+
+  int leaderAt(int distance) const;
 
   const Topology& topology_;
+  HandshakePattern pattern_;
   Transport& network_;
   HostHandshake* host_;
   PeerMonitor& monitor_;
   const WaitPolicy& policy_;
   bool isOnOneHost_;  // With other ranks. The rest is for any other communicator.
-  size_t capacity_ = 0;
-  Scratch outbox_;  // A header, then the inputs of this host and of those after it.
-  Scratch inboxes_;
-  std::vector<int> order_;      // The ranks, as their inputs lie there.
-  std::vector<size_t> before_;  // By distance of a host: the inputs before its own.
+  int ownHost_;
+  bool leads_;
+  Scratch inboxes_;  // One for each message of the pattern, since parcels stay there.
+  CallMemory memory_;
+  std::vector<Parcel> parcels_;
+  std::vector<const void*> sources_;
   std::vector<Message> sends_;
   std::vector<Message> receives_;
-  std::vector<const void*> inputs_;  // By rank.
 };
 
 }  // namespace allfold::detail

@@ -211,10 +211,6 @@ const std::byte* HostHandshake::relayFrom(int root, const CallSignature& own, si
   return payload;
 }
 
-bool HostHandshake::gatherUp(const CallSignature& own) {
-  return (climb(own, nullptr) & kStops) == 0;
-}
-
 // The first member posts only when all have.
 const std::byte* HostHandshake::passDown(const std::byte* data, size_t bytes) {
   if (group_.index() != 0) {

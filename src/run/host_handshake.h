@@ -31,6 +31,12 @@ class HostHandshake {
   };
   using Flags = uint32_t;
 
+  /// Among several hosts, where the flags for data have no use: the rank packs its segments.
+  static constexpr Flags kPacks = inDerivedType;
+
+  /// No further entry will come.
+  static constexpr Flags kStops = ranAhead | invalid | differs;
+
   /// The largest input that travels in an entry, in a call that does not fold.
   static constexpr size_t kMostMovedBytes = 17 * kKiB;
 
@@ -170,8 +176,8 @@ class HostHandshake {
 
   // These two are for a host among several, after post().
 
-  /// On the first member, says whether all have posted and agree.
-  bool gatherUp(const CallSignature& own);
+  /// On the first member, returns when all have posted, with their flags.
+  Flags gatherUp(const CallSignature& own) { return climb(own, nullptr); }
 
   /// Every member gets the first one's `bytes` at `data`.
   const std::byte* passDown(const std::byte* data, size_t bytes);
@@ -179,7 +185,6 @@ class HostHandshake {
  private:
   static constexpr int kFlagBits = 6;
   static constexpr Flags kAllFlags = (1U << kFlagBits) - 1;
-  static constexpr Flags kStops = ranAhead | invalid | differs;  // No further entry will come.
   static constexpr size_t kPartialBytes = 16 * kKiB;
 
   // From a call's first entry.

@@ -11,10 +11,11 @@ class HostMemory final : public MemorySpace {
   HostMemory(Pool<Workspace>& pool, ThreadBudget threads) : pool_(pool), threads_(threads) {}
 
   // A step reads its input before a later one writes the output, but a message need not. And blocks
-  // of unequal lengths overlap at odd places.
+  // of unequal lengths overlap at odd places, as do the parts of those that run as calls by
+  // themselves.
   bool reaches(const Call& call, const Program& program) const override {
     if (call.aliased) {
-      return !program.needsPlain && call.variable == nullptr;
+      return !program.needsPlain && call.variable == nullptr && call.pattern().hasBlocks();
     }
     return !program.needsPlain || (call.plainInput() && call.plainOutput());
   }

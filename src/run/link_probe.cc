@@ -45,9 +45,9 @@ uint32_t medianOf(std::array<uint32_t, 3> values) {
 }  // namespace
 
 LinkProbe::LinkProbe(const Topology& topology, Transport& network, const WaitPolicy& policy,
-                     PinnedLink pinned)
-    : topology_(topology), network_(network), policy_(policy), pinned_(pinned) {
-  if (pinned.latency != 0 && pinned.byteTime != 0 && topology.hostCount() > 1) {
+                     PinnedLink pinned, std::optional<Link> known)
+    : topology_(topology), network_(network), policy_(policy), pinned_(pinned), link_(known) {
+  if (!known && pinned.latency != 0 && pinned.byteTime != 0 && topology.hostCount() > 1) {
     adopt({});
   }
 }

@@ -20,8 +20,9 @@ class LinkProbe {
   /// Collective: replaces each value by its maximum over the ranks.
   using Maximum = std::function<void(std::span<uint32_t> values)>;
 
+  /// If the link is `known`, nothing is pinned or measured.
   LinkProbe(const Topology& topology, Transport& network, const WaitPolicy& policy,
-            PinnedLink pinned);
+            PinnedLink pinned, std::optional<Link> known);
 
   /// Empty on one host, and otherwise before find(), unless all of it is pinned.
   const std::optional<Link>& link() const { return link_; }

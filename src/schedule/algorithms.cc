@@ -1,54 +1,71 @@
 #include "schedule/algorithms.h"
 
+#include "schedule/butterfly.h"
+
 namespace allfold::detail {
 namespace {
 
-void buildFold(Schedule& schedule, const Problem& problem, const Topology& topology, int rank) {
-  const int size = topology.size();
+using Build = std::function<void(Schedule& schedule, int member)>;
+
+Build butterflyOf(const Problem& problem, const ButterflyShape& shape, const Topology& topology) {
+  return [&problem, butterfly = std::make_shared<Butterfly>(problem, shape, topology)](
+             Schedule& schedule, int member) {
+    throughButterfly(schedule, problem, *butterfly, member);
+  };
+}
+
+Build namedAlgorithm(const Problem& problem, int size) {
+  constexpr int kAll = 32;  // Levels.
+  const auto overRanks = [&](const ButterflyShape& shape) {
+    return butterflyOf(problem, shape, Topology::apart(size));
+  };
   switch (problem.algorithm) {
     case Algorithm::direct:
-      radixScatterGather(schedule, rank, size, size);
-      break;
+      return overRanks({});
     case Algorithm::recursiveDoubling:
-      radixExchange(schedule, rank, size, 2);
-      break;
+      return overRanks({2, kAll, 0});
     case Algorithm::halvingDoubling:
-      radixScatterGather(schedule, rank, size, 2);
-      break;
+      return overRanks({2, kAll, kAll});
     case Algorithm::bcube:
-      radixScatterGather(schedule, rank, size, problem.base);
-      break;
-    case Algorithm::ring:
-    case Algorithm::segmentedRing:
-      ring(schedule, rank, size);
-      break;
-    case Algorithm::automatic:
-    case Algorithm::hierarchical:
-      hierarchical(schedule, problem, topology, rank);
-      break;
+      return overRanks({problem.shape.radix, kAll, kAll});
+    default:
+      return [size](Schedule& schedule, int member) { ring(schedule, member, size); };
   }
+}
+
+Build choose(const Problem& problem, const Topology& topology, int rank) {
+  const Pattern& pattern = problem.pattern();
+  if (problem.algorithm != Algorithm::hierarchical) {
+    return namedAlgorithm(problem, topology.size());
+  }
+  if (topology.hostCount() > 1 && !pattern.isPairwise()) {
+    return butterflyOf(problem, problem.shape, topology);
+  }
+  // On a flat host only a fold is worth sharing out, and a root with a single peer saves a trip by
+  // doing it all.
+  const bool isFlat = topology.hostTree().isFlat();
+  if (!pattern.hasBlocks() &&
+      (!isFlat || pattern.foldsForAll() || (pattern.folds && topology.size() > 2))) {
+    return
+        [&problem, tree = isFlat ? HostTree(topology.size()) : topology.hostTree()](
+            Schedule& schedule, int member) { throughHostLevels(schedule, problem, tree, member); };
+  }
+  return [&problem, &topology, rank](Schedule& schedule, int member) {
+    pairwise(schedule, problem, topology, member,
+             member == rank ? topology.members(0, topology.hostCount())
+                            : topology.members(topology.hostOf(rank)));
+  };
 }
 
 }  // namespace
 
-Schedule buildSchedule(const Problem& problem, const Topology& topology, int rank) {
-  const Pattern& pattern = problem.pattern();
-  Schedule schedule;
-  if (problem.compressed) {
-    compressed(schedule, problem, topology, rank);
-  } else if (topology.hostCount() == 1 && !topology.hostTree().isFlat() && !pattern.scatters() &&
-             !pattern.gathers() && problem.algorithm == Algorithm::hierarchical) {
-    throughHostLevels(schedule, problem, topology.hostTree(), rank);
-  } else if (pattern.folds) {
-    buildFold(schedule, problem, topology, rank);
-  } else if (pattern.scatters() || pattern.getters == Ranks::root) {
-    pairwise(schedule, problem, rank, topology.size());
-  } else if (pattern.givers == Ranks::all) {
-    spreadFromAll(schedule, topology, rank);
-  } else {
-    spreadFromRoot(schedule, topology, rank, problem.root);
-  }
-  return schedule;
+std::function<Schedule(int)> schedulesOf(const Problem& problem, const Topology& topology,
+                                         int rank) {
+  return [build = choose(problem, topology, rank)](int member) {
+    Schedule schedule;
+    build(schedule, member);
+    return schedule;
+  };
 }
 
 }  // namespace allfold::detail

@@ -1,65 +1,58 @@
 // The algorithms: pure functions that append one rank's rounds to a schedule.
 #pragma once
 
+#include <functional>
+
 #include "call/pattern.h"
 #include "schedule/schedule.h"
 #include "topology/topology.h"
 
 namespace allfold::detail {
 
+/// Of a Butterfly. The default crosses the network once in each direction.
+struct ButterflyShape {
+  /// Beyond so many ranks, a host folds in groups first, so that its messages stay long.
+  static constexpr int kMostHandlers = 16;
+
+  int radix = 2;
+  int levels = 1;  // Between hosts, at most. The last one has all the nodes that are left.
+  int splits = 1;  // So many of the lowest of those split the data.
+
+  int handlers = kMostHandlers;  // The ranks of a host that share its data, at most.
+
+  /// The data is cut into so many parts, which climb side by side. More of them spread a host's
+  /// receiving over more of its handlers, in shorter messages.
+  int rails = 1;
+
+  auto operator<=>(const ButterflyShape&) const = default;
+};
+
 /// Everything that a schedule depends on, apart from the rank and the topology. It is the same on
 /// all ranks.
 struct Problem {
   Collective collective = Collective::allreduce;
-  Algorithm algorithm = Algorithm::hierarchical;  // Only allreduce has a choice.
-  int base = 2;
-  Mode mode = Mode::exact;
+  Algorithm algorithm = Algorithm::hierarchical;  // Any other is for allreduce, and ignores hosts.
+  ButterflyShape shape{};                         // Of which bcube takes the radix, and no more.
+  Mode mode = Mode::exact;                        // Relaxed if any order will do.
   int root = 0;
-  bool compressed = false;  // Then the algorithm is hierarchical, and the mode has no say.
+  bool compressed = false;  // Then the shape has one level, and the mode has no say.
 
   const Pattern& pattern() const { return patternOf(collective); }
   auto operator<=>(const Problem&) const = default;
 };
 
-Schedule buildSchedule(const Problem& problem, const Topology& topology, int rank);
-
-/// Groups of `radix` ranks swap and fold whole buffers, level by level.
-void radixExchange(Schedule& schedule, int rank, int size, int radix);
-
-/// Groups of `radix` ranks split the buffer further at each level, then gather it in reverse.
-void radixScatterGather(Schedule& schedule, int rank, int size, int radix);
+/// Gives the schedule of any rank of one host. Those of the others than `rank` itself may leave out
+/// messages that go straight from a buffer to another host. It refers to its arguments.
+std::function<Schedule(int member)> schedulesOf(const Problem& problem, const Topology& topology,
+                                                int rank);
 
 void ring(Schedule& schedule, int rank, int size);
-
-/// Any collective that folds.
-void hierarchical(Schedule& schedule, const Problem& problem, const Topology& topology, int rank);
 
 /// Allreduce, reduce and broadcast, if all ranks are on the host that `tree` describes.
 void throughHostLevels(Schedule& schedule, const Problem& problem, const HostTree& tree, int rank);
 
-/// Allreduce and reduce-scatter across hosts.
-void compressed(Schedule& schedule, const Problem& problem, const Topology& topology, int rank);
-
-/// Those in which each block has one getter.
-void pairwise(Schedule& schedule, const Problem& problem, int rank, int size);
-
-/// Those in which all ranks get every rank's block, or the root's.
-void spreadFromAll(Schedule& schedule, const Topology& topology, int rank);
-void spreadFromRoot(Schedule& schedule, const Topology& topology, int rank, int root);
-
-/// Starts after `own`, so that no rank gets all its messages at once.
-template <typename Visit>
-void forEachOther(int own, int size, Visit visit) {
-  for (int step = 1; step < size; ++step) {
-    visit((own + step) % size);
-  }
-}
-
-template <typename Visit>
-void forEachNeighbour(const Topology& topology, int rank, Visit visit) {
-  const std::span<const int> members = topology.members(topology.hostOf(rank));
-  forEachOther(topology.indexOnHost(rank), static_cast<int>(members.size()),
-               [&](int index) { visit(members[static_cast<size_t>(index)]); });
-}
+/// Every block goes straight to the ranks that get it, of those in `peers`.
+void pairwise(Schedule& schedule, const Problem& problem, const Topology& topology, int rank,
+              std::span<const int> peers);
 
 }  // namespace allfold::detail

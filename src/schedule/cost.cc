@@ -1,144 +1,295 @@
 #include "schedule/cost.h"
 
 #include <algorithm>
+#include <cmath>
+#include <set>
 
-#include "base/bruck.h"
+#include "schedule/butterfly.h"
 #include "schedule/program_cache.h"
 
 namespace allfold::detail {
 namespace {
 
 // Only the network is measured. These are typical of a server's core.
-constexpr uint64_t kHostRound = 1'000'000;
-constexpr uint64_t kHostByte = 150;
-constexpr uint64_t kFoldByte = 30;  // The operands are still in cache.
+constexpr double kHostRound = 1000;
+constexpr double kHostByte = 0.1;   // Between two cores.
+constexpr double kFoldByte = 0.02;  // The operands are still in cache.
+constexpr double kMostSocketByte = 0.4;
 
-// Up to so much of a byte's time on the link is taken to be the ranks' own work.
-constexpr uint64_t kSocketByte = 800;
+// Of the work within a host, what the network's work on other segments does not hide.
+constexpr double kUnhiddenShare = 0.8;
 
-// On the wire: a message's headers and acknowledgement, and the signatures in a handshake.
-constexpr uint64_t kHeaderBytes = 128;
-constexpr uint64_t kSignatureBytes = 64;
+// On the wire: a message's headers and acknowledgement.
+constexpr double kHeaderBytes = 128;
 
-// Schedules are priced for this many elements, which any number of units divides finely enough.
-constexpr uint64_t kSampleCount = 1 << 16;
+// Segments never cut messages down to less than so many times their overhead on the wire.
+constexpr double kLeastOverheads = 1.2;
 
-// Beyond these the choice no longer changes, and the products would overflow.
-constexpr uint64_t kMostCount = uint64_t{1} << 28;
-constexpr uint64_t kMostPerElement = uint64_t{1} << 34;
+// Nor to less than a network card takes in one piece, once there are enough segments to hide the
+// first one's trip. Rails, which only add cores, never do.
+constexpr double kFullMessageBytes = 72 * kKiB;
+constexpr double kEnoughSegments = 16;
 
-/// The messages of a round share one wait.
-struct Prices {
-  explicit Prices(Link link)
-      : message(uint64_t{1000} * link.overhead),
-        round(uint64_t{1000} * link.delay()),
-        wireByte(link.byteTime),
-        socketByte(std::min(wireByte, kSocketByte)) {}
+// On a link below about 3 Gbit/s, short messages keep a rate limiter and TCP's window steady.
+constexpr double kSlowByte = 2.6;
+constexpr double kSlowMessageBytes = 32 * kKiB;
 
-  uint64_t message;
-  uint64_t round;
-  uint64_t wireByte;
-  uint64_t socketByte;
-};
+// A segment must outlast the latency by this factor, for the few that are in flight to fill a link.
+constexpr double kLeastLatencies = 8;
 
-/// One round, for the ranks of the first host.
-struct Load {
-  uint64_t latency = 0;  // These three are the slowest rank's.
-  uint64_t folding = 0;
-  uint64_t stagedBytes = 0;
-  std::array<uint64_t, 2> wireMessages{};  // Out, and in.
-  std::array<uint64_t, 2> wireBytes{};
-};
-
-template <typename BytesOf>
-void addRound(Load& load, const Round& round, const Topology& topology, const Prices& prices,
-              BytesOf bytesOf) {
-  for (size_t way = 0; way < 2; ++way) {
-    uint64_t messages = 0;
-    uint64_t sent = 0;
-    uint64_t staged = 0;
-    for (const auto& [peer, region] : way == 0 ? round.sends : round.receives) {
-      const bool isLocal = topology.hostOf(peer) == 0;
-      messages += isLocal ? 0 : 1;
-      (isLocal ? staged : sent) += bytesOf(region);
-    }
-    const uint64_t start = messages > 0 ? prices.round : kHostRound;
-    load.latency = std::max(load.latency, start + messages * prices.message);
-    load.stagedBytes = std::max(load.stagedBytes, staged);
-    load.wireMessages[way] += messages;
-    load.wireBytes[way] += sent;
-  }
-  uint64_t folded = 0;
-  for (const Operation& operation : round.operations) {
-    folded += operation.sources.size() * bytesOf(operation.sources.front());
-  }
-  load.folding = std::max(load.folding, kFoldByte * folded);
+// The link and the ranks work at once, but not wholly.
+double overlapped(double wire, double ranks) {
+  return std::max(wire, ranks) + std::min(wire, ranks) / 16;
 }
 
-// As one round among the hosts' first ranks. A larger job's takes a few, but it is part of every
-// candidate alike.
-Cost costOfHandshake(const Topology& topology, const Prices& prices) {
-  const auto peers = static_cast<uint64_t>(std::min(topology.hostCount(), kBruckRadix) - 1);
-  return {{prices.round + peers * prices.message},
-          {peers * (kHeaderBytes + kSignatureBytes) * prices.wireByte}};
+// A message is large enough to hide MPI's handshake, and small enough to stay in cache until it is
+// folded. Between two ranks, longer ones only push the sockets' buffers out of the cache.
+double bestMessageBytes(const ProgramKey& key, double hosts, double perHost) {
+  return static_cast<double>(perHost > 1                  ? 252 * kKiB
+                             : key.buffered && hosts == 2 ? 256 * kKiB
+                                                          : kMiB);
+}
+
+// For each element, of the values that a host sends in the place of its ranks' inputs.
+double bytesLeavingHost(const ProgramKey& key, const Topology& topology) {
+  if (key.problem.mode == Mode::relaxed) {
+    return static_cast<double>(key.partialSize);
+  }
+  Butterfly butterfly({}, {}, topology);
+  size_t most = 0;
+  for (int host = 0; host < std::min(topology.hostCount(), 4); ++host) {
+    size_t bytes = 0;
+    for (const Subtree& leaves : butterfly.subtreesOf({Butterfly::kHost, host, host + 1})) {
+      bytes += leaves.size() > 1 ? key.partialSize : key.elementSize;
+    }
+    most = std::max(most, bytes);
+  }
+  return static_cast<double>(most);
+}
+
+// The last holder in the first node has the longest slice. The last node may have more hosts than
+// holders, or be short of them. And the root's neighbours on each level work in its place.
+std::set<int> busiestHosts(const Butterfly& butterfly, const Pattern& pattern) {
+  const int last = butterfly.topology().size() - 1;
+  const std::vector<Butterfly::Node> path = butterfly.pathOf(0);
+  std::set hosts{last};
+  if (last > 0) {
+    hosts.insert({path[2].end - 1, butterfly.pathOf(last)[2].first});
+  }
+  for (size_t index = 1; pattern.hasRoot() && index + 1 < path.size(); ++index) {
+    hosts.insert({0, path[index].end});
+  }
+  return hosts;
 }
 
 }  // namespace
 
-uint64_t LinearCost::at(size_t count) const {
-  return fixed + std::min(perElement, kMostPerElement) * std::min<uint64_t>(count, kMostCount);
+Prices::Prices(Link link)
+    : latency(link.latency),
+      overhead(link.overhead),
+      wireByte(link.byteTime / 1000.0),
+      socketByte(std::min(wireByte / 2, kMostSocketByte)) {}
+
+// A rank that receives only what is still in flight when it has sent all pays for one side alone.
+// On a short link, the measured overhead has both sides in it already.
+double Prices::ofRound(double sends, double receives, double bytes) const {
+  const double spread = (std::max(sends, receives) - 1) * overhead;
+  return std::max(latency + std::max(spread, bytes * wireByte),
+                  latency > 4 * overhead ? (sends + receives) * overhead : 0);
 }
 
-// The two overlap, but not wholly.
-uint64_t Cost::at(size_t count) const {
-  const auto [shorter, longer] = std::minmax({ranks.at(count), wire.at(count)});
-  return longer + shorter / 4;
+double Prices::ofHandshakeRound(double messages, size_t bytes) const {
+  const auto each = static_cast<double>(bytes);
+  return ofRound(messages, messages, (messages - 1) * (each + kHeaderBytes)) + each * wireByte;
 }
 
-// Times the schedules of the first host's ranks, which have as much to do as any.
-Cost costOfProgram(const ProgramKey& key, const Topology& topology, Link link) {
-  const Prices prices(link);
-  std::vector<Load> loads;
-  for (const int rank : topology.members(0)) {
-    const Schedule schedule = buildSchedule(key.problem, topology, rank);
-    loads.resize(schedule.rounds.size());
-    for (size_t index = 0; index < loads.size(); ++index) {
-      addRound(loads[index], schedule.rounds[index], topology, prices, [&](const Region& region) {
-        return kSampleCount * key.sizeOf(region.form) * region.piece.units / schedule.units;
-      });
+double costOfCarrying(const HandshakePattern& handshake, const HandshakePattern::Load& load,
+                      const Topology& topology, const Prices& prices) {
+  double time = 0;
+  for (const HandshakePattern::Round& round : handshake.rounds()) {
+    const size_t bytes = handshake.typicalBytes(load, round);
+    const double messages = round.radix - 1;
+    time += prices.ofHandshakeRound(messages, bytes) -
+            prices.ofHandshakeRound(messages, HandshakePattern::kHeaderBytes) +
+            messages * static_cast<double>(bytes) * kFoldByte;
+  }
+  if (topology.largestHost() > 1) {
+    const double givers = load.pattern.givers == Ranks::all ? topology.largestHost() : 1;
+    time += kHostByte * (givers * static_cast<double>(handshake.inputBytes(load)) +
+                         static_cast<double>(handshake.outcomeBytes(load)));
+  }
+  return time;
+}
+
+ProgramCost::ProgramCost(const ProgramKey& key, const Topology& topology, const Topology& hosts)
+    : key_(key), perHost_(topology.largestHost()), hosts_(hosts.size()) {
+  const Pattern& pattern = key.problem.pattern();
+  blocks_ = pattern.hasBlocks() ? topology.size() : 1;
+  const Butterfly butterfly(key.problem, key.problem.shape, hosts);
+  const double leaving = pattern.folds && perHost_ > 1 ? bytesLeavingHost(key, topology) : 0;
+  for (const int host : pattern.isPairwise() ? std::set{0} : busiestHosts(butterfly, pattern)) {
+    add(schedulesOf(key.problem, hosts, host)(host), butterfly.pathOf(0).size() - 2, leaving);
+  }
+}
+
+void ProgramCost::add(const Schedule& schedule, size_t foldingRounds, double leavingBytes) {
+  const Pattern& pattern = key_.problem.pattern();
+  units_ = schedule.units;
+  // In a schedule for hosts, a block stands for those of all its ranks.
+  const double blocks = (pattern.scatters() ? perHost_ : 1) * (pattern.gathers() ? perHost_ : 1);
+  const double messages = pattern.isPairwise() ? perHost_ : 1;
+  const auto bytesOf = [&](const Region& region, bool isLeaving) {
+    const double each = region.form == Form::compressed ? 1
+                        : isLeaving && leavingBytes > 0
+                            ? leavingBytes
+                            : static_cast<double>(key_.sizeOf(region.form));
+    return each * blocks * region.piece.units / units_;
+  };
+  rounds_.resize(schedule.rounds.size());
+  Traffic total;
+  std::array<double, 2> totalBytes{};
+  for (size_t index = 0; index < rounds_.size(); ++index) {
+    const Round& round = schedule.rounds[index];
+    Traffic& most = rounds_[index];
+    for (size_t way = 0; way < 2; ++way) {
+      double bytes = 0;
+      for (const auto& [peer, region] : way == 0 ? round.sends : round.receives) {
+        bytes += bytesOf(region, index < foldingRounds);
+        most.share =
+            std::max(most.share, region.piece.units / (pattern.hasBlocks() ? hosts_ : units_));
+      }
+      most.bytes = std::max(most.bytes, bytes);
+      totalBytes[way] += bytes;
+    }
+    const double sends = messages * static_cast<double>(round.sends.size());
+    const double receives = messages * static_cast<double>(round.receives.size());
+    most.sends = std::max(most.sends, sends);
+    most.receives = std::max(most.receives, receives);
+    total.sends += sends;
+    total.receives += receives;
+  }
+  double scratch = pattern.hasBlocks() && !pattern.isPairwise()
+                       ? blocks_ * static_cast<double>(key_.elementSize)
+                       : 0;
+  for (const Region& region : schedule.allocations) {
+    scratch += bytesOf(region, true);
+  }
+  scratchBytes_ = std::max(scratchBytes_, scratch);
+  total_ = {std::max(total_.sends, total.sends), std::max(total_.receives, total.receives),
+            std::max({total_.bytes, totalBytes[0], totalBytes[1]})};
+}
+
+ProgramCost::Spread ProgramCost::spreadOf(const Traffic& round, const ButterflyShape& shape) const {
+  const Pattern& pattern = key_.problem.pattern();
+  if (pattern.isPairwise()) {
+    return {perHost_, perHost_, 1};
+  }
+  const double handlers = std::min<double>(shape.handlers, perHost_);
+  const double receivers = std::max<double>(shape.rails, round.share * handlers);
+  const double senders =
+      std::max(std::min(round.share * (round.sends + 1), 1.0) * handlers, receivers);
+  // Below the top, rails spread a host's blocks over so many hosts of each child.
+  const bool isTop = &round == (pattern.folds ? &rounds_.back() : &rounds_.front());
+  return {senders, receivers,
+          pattern.hasBlocks() && isTop
+              ? std::clamp<double>(hosts_ / (round.receives + 1), 1, shape.rails)
+              : 1};
+}
+
+double ProgramCost::timeOnHost(double length, const ButterflyShape& shape) const {
+  const Pattern& pattern = key_.problem.pattern();
+  // Each rank copies its data in and out, and the handlers read every rank's.
+  const double group = std::min<double>(perHost_, ButterflyShape::kMostHandlers);
+  const double reads = (group + perHost_ / group - 1) / std::min<double>(shape.handlers, group);
+  const double passes =
+      pattern.isPairwise() ? 2 * perHost_ / blocks_ : 2 + (pattern.folds ? reads : 0);
+  return passes * blocks_ * length * static_cast<double>(key_.elementSize) * kHostByte +
+         (perHost_ > group ? 4 : 2) * kHostRound;
+}
+
+// The first segment takes every round in turn. Each further one adds the time of what is busiest.
+double ProgramCost::timeOf(double count, double segments, const ButterflyShape& shape,
+                           const Prices& prices) const {
+  const double length = std::ceil(count / segments / units_) * units_;
+  double first = 0;
+  double folding = 0;
+  double sockets = 0;
+  double headers = 0;
+  for (const Traffic& round : rounds_) {
+    if (const double bytes = round.bytes * length; bytes > 0) {
+      const auto [senders, receivers, cuts] = spreadOf(round, shape);
+      const double added = receivers * std::max(round.sends, round.receives) * kHeaderBytes;
+      first += prices.ofRound(cuts * round.sends, cuts * round.receives, bytes + added);
+      // Senders take turns on their link, so their last messages all end at once.
+      first +=
+          std::min((std::clamp(round.receives, 1.0, senders / receivers) - 1) * prices.overhead,
+                   bytes * prices.wireByte);
+      folding += bytes / receivers * kFoldByte;
+      sockets = std::max(sockets, total_.bytes * length / receivers * prices.socketByte);
+      headers += added;
     }
   }
-  Cost cost = costOfHandshake(topology, prices);
-  uint64_t latency = 0;
-  uint64_t staged = 0;
-  for (const Load& load : loads) {
-    latency += load.latency;
-    staged += load.stagedBytes;
-    const uint64_t sent = std::ranges::max(load.wireBytes);
-    cost.ranks.perElement +=
-        (load.stagedBytes * kHostByte + sent * prices.socketByte + load.folding) / kSampleCount;
-    cost.wire.fixed += std::ranges::max(load.wireMessages) * kHeaderBytes * prices.wireByte;
-    cost.wire.perElement += sent / 256 * prices.wireByte / (kSampleCount / 256);
-  }
-  // Each further segment has every round again. A slot holds one segment's operands, and their
-  // results in the same place.
-  cost.ranks.fixed += latency;
-  cost.ranks.perElement += latency / kSampleCount * staged / (2 * kSlotBytes);
-  return cost;
+  const double onHost = perHost_ > 1 ? timeOnHost(length, shape) : 0;
+  const double ranks = (total_.sends + total_.receives) * prices.overhead + sockets + folding;
+  const double wire = (total_.bytes * length + headers) * prices.wireByte;
+  const double further =
+      std::max(overlapped(wire, ranks), prices.latency) + onHost * kUnhiddenShare;
+  return first + folding + onHost + (segments - 1) * further;
 }
 
-Cost costOfInlining(const ProgramKey& key, const Topology& topology, Link link) {
-  const Prices prices(link);
-  const auto size = static_cast<uint64_t>(topology.size());
-  const uint64_t locals = topology.members(0).size();
-  const uint64_t input = key.elementSize * (key.problem.pattern().scatters() ? size : 1);
-  Cost cost = costOfHandshake(topology, prices);
-  // A first rank gets the other hosts' inputs, and sends its own host's to each of them.
-  const auto others = static_cast<uint64_t>(topology.hostCount() - 1);
-  const uint64_t sent = input * std::max(size - locals, std::min(locals * others, size));
-  cost.ranks.perElement = sent * prices.socketByte + key.elementSize * size * kFoldByte;
-  cost.wire.perElement = sent * prices.wireByte;
-  return cost;
+double ProgramCost::lengthThatFits(const ButterflyShape& shape) const {
+  const double stages = static_cast<double>(rounds_.size()) + (perHost_ > 1 ? 3 : 1);
+  const double blocks = perHost_ == 1                         ? 0
+                        : key_.problem.pattern().isPairwise() ? perHost_
+                                                              : blocks_;
+  const double memory = std::max(scratchBytes_ / shape.rails / kScratchLimit,
+                                 blocks * static_cast<double>(key_.elementSize) / kStagingBytes);
+  return memory > 0 ? 1 / memory / std::min<double>(stages, kMostLanes) : HUGE_VAL;
+}
+
+ProgramCost::Segments ProgramCost::cut(size_t count, const ButterflyShape& shape,
+                                       const Prices& prices) const {
+  double bytes = 0;
+  double messages = 0;
+  for (const Traffic& round : rounds_) {
+    bytes += round.bytes;
+    // A part that does not start where a handler's does is cut once more.
+    const double parts = round.share > 0 ? std::round(shape.rails / round.share) : 1;
+    const double handlers = std::min<double>(shape.handlers, perHost_);
+    const bool isCut = std::fmod(std::max(parts, handlers), std::min(parts, handlers)) != 0;
+    messages += (spreadOf(round, shape).receivers + (isCut ? round.share * handlers : 0)) *
+                std::max(round.sends, round.receives);
+  }
+  if (messages == 0 || key_.problem.algorithm == Algorithm::ring) {
+    return {count, 0};
+  }
+  // The rest are lengths of a segment.
+  const auto whole = static_cast<double>(count);
+  const auto withMessagesOf = [&](double mean) { return mean * messages / bytes; };
+  const bool isSlow = prices.wireByte > kSlowByte;
+  const double full = withMessagesOf(isSlow ? kSlowMessageBytes : kFullMessageBytes);
+  const double shortest = std::max(
+      {withMessagesOf(kLeastOverheads * prices.overhead / prices.wireByte), units_,
+       shape.rails > 1 && !key_.problem.compressed ? full
+                                                   : std::min(full, whole / kEnoughSegments)});
+  const double wanted = std::max(
+      {withMessagesOf(isSlow ? kSlowMessageBytes : bestMessageBytes(key_, hosts_, perHost_)),
+       shortest,
+       kLeastLatencies * (prices.latency - prices.overhead) / prices.wireByte / total_.bytes});
+  const double longest = std::max(std::min(wanted, lengthThatFits(shape)), units_);
+
+  Segments found{static_cast<size_t>(longest), HUGE_VAL};
+  const auto fewest = static_cast<size_t>(std::ceil(whole / longest));
+  const bool mayBeShort = shape.rails == 1 || fewest == 1 || longest >= shortest;
+  for (size_t segments = fewest;
+       (segments == fewest && mayBeShort) || whole >= shortest * static_cast<double>(segments);
+       segments += (segments + 3) / 4) {
+    if (const double time = timeOf(whole, static_cast<double>(segments), shape, prices);
+        time < found.time) {
+      found = {segments == 1 ? found.count : (count + segments - 1) / segments, time};
+    }
+  }
+  return found;
 }
 
 }  // namespace allfold::detail

@@ -1,9 +1,10 @@
-// Allreduce, reduce and broadcast on one host that has levels.
+// Allreduce, reduce and broadcast on one host.
 //
-// The data is cut into a fixed number of slices, so that pieces stay long on any number of ranks.
-// Every group of the host's tree has a handler for each slice, which is that of one of its
-// children. Values are folded from handler to handler up the tree, and results are copied down it.
-// So a slice crosses between two caches or nodes once in each direction.
+// A flat host has a slice of the data for each rank. One with levels has a fixed number, so that
+// pieces stay long on any number of ranks. Every group of the host's tree has a handler for each
+// slice, which is that of one of its children. Values are folded from handler to handler up the
+// tree, and results are copied down it. So a slice crosses between two caches or nodes once in each
+// direction.
 #include "schedule/algorithms.h"
 
 namespace allfold::detail {
@@ -17,9 +18,10 @@ class HostLevels {
         tree_(tree),
         rank_(rank),
         root_(problem.root),
-        top_(tree.levels() - 1) {
-    schedule.units = kSlices;
-    for (int slice = 0; slice < kSlices; ++slice) {
+        top_(tree.levels() - 1),
+        slices_(tree.isFlat() ? tree.size() : HostTree::kMostChildren) {
+    schedule.units = static_cast<uint32_t>(slices_);
+    for (int slice = 0; slice < slices_; ++slice) {
       values_.push_back(sliceOf(schedule.input(), slice));
     }
   }
@@ -40,8 +42,6 @@ class HostLevels {
   }
 
  private:
-  static constexpr int kSlices = HostTree::kMostChildren;
-
   static Region sliceOf(const Region& whole, int slice) {
     return whole[{static_cast<size_t>(slice), 1}];
   }
@@ -49,7 +49,7 @@ class HostLevels {
   template <typename Step>
   void inRound(Step step) {
     schedule_.beginRound();
-    for (int slice = 0; slice < kSlices; ++slice) {
+    for (int slice = 0; slice < slices_; ++slice) {
       step(slice);
     }
   }
@@ -99,11 +99,12 @@ class HostLevels {
       return;
     }
     const int above = handler(level, rank_, slice);
-    forEachHandlerBelow(level, slice, [&](int peer) {
+    const auto passTo = [&](int peer) {
       if (pattern_.folds || peer != root_) {
         pass(above, peer, slice);
       }
-    });
+    };
+    above == rank_ ? forEachHandlerBelow(level, slice, passTo) : passTo(rank_);
   }
 
   /// Does this rank's part, if it has one, in moving a finished slice.
@@ -122,6 +123,7 @@ class HostLevels {
   int rank_;
   int root_;
   int top_;
+  int slices_;
   std::vector<Region> values_;  // By slice: the latest that this rank holds.
 };
 

@@ -2,6 +2,8 @@
 // receives and folds are stage r + 1.
 #include <algorithm>
 #include <map>
+#include <optional>
+#include <set>
 
 #include "schedule/program.h"
 
@@ -20,14 +22,14 @@ struct Route {
   int peer;
   Kind kind;
   Region region;
-  size_t offset = 0;  // In the sender's slot.
+  uint32_t offset = 0;  // In the sender's slot.
 };
 
 /// What one rank sends within the host. It follows from that rank's schedule alone, so that the
 /// others can work it out too.
 struct HostTraffic {
   std::vector<Route> routes;
-  size_t slotBytes = 0;
+  uint32_t slotBytes = 0;
   size_t scratchBytes = 0;
   bool endsWithPull = false;
   size_t lastReplies = 0;  // In the last round, if that does nothing else.
@@ -41,8 +43,19 @@ class Lowering {
   Program run(const std::function<Schedule(int)>& scheduleOf) {
     schedule_ = scheduleOf(rank_);
     places_.resize(schedule_.allocations.size());
+    sends_.resize(places_.size());
+    for (const Round& round : schedule_.rounds) {
+      for (const auto& [peer, region] : round.sends) {
+        if (region.space == Space::scratch) {
+          ++sends_[region.allocation];
+        }
+      }
+    }
     program_.key = key_;
     program_.units = schedule_.units;
+    if (pattern_.hasBlocks() && !topology_.isContiguous()) {
+      program_.ranksByPosition = topology_.members(0, topology_.hostCount());
+    }
     program_.usesNetwork = topology_.hostCount() > 1;
     program_.drains = !program_.usesNetwork;
     bool endsWithPull = false;
@@ -53,7 +66,7 @@ class Lowering {
       }
       const HostTraffic traffic = trafficOf(member == rank_ ? schedule_ : scheduleOf(member));
       program_.usesHost = program_.usesHost || (member != rank_ && isLocal(member));
-      program_.slotBytes = std::max(program_.slotBytes, traffic.slotBytes);
+      program_.slotBytes = std::max<size_t>(program_.slotBytes, traffic.slotBytes);
       program_.scratchBytes = std::max(program_.scratchBytes, traffic.scratchBytes);
       endsWithPull = endsWithPull || traffic.endsWithPull;
       program_.drains = program_.drains && traffic.lastReplies + 1 == members.size();
@@ -74,7 +87,10 @@ class Lowering {
           return !step.folds && step.sources.front().isOwn(Space::input);
         });
       }
-      for (const Step& step : stage.steps) {
+      for (Step& step : stage.steps) {
+        const auto isCallers = [](const Place& place) { return place.space <= Space::output; };
+        step.usesBuffers = std::ranges::any_of(step.sources, isCallers) ||
+                           std::ranges::any_of(step.outs, isCallers);
         program_.widestStep =
             std::max({program_.widestStep, step.sources.size(), step.outs.size()});
       }
@@ -89,13 +105,22 @@ class Lowering {
     return key_.access != Access::network && topology_.hostOf(peer) == topology_.hostOf(rank_);
   }
 
-  size_t bytesOf(const Region& region) const {
-    return region.piece.units * key_.sizeOf(region.form);
+  uint32_t bytesOf(const Region& region) const {
+    return region.piece.units * static_cast<uint32_t>(key_.sizeOf(region.form));
+  }
+
+  static bool isWholeAllocation(const Schedule& schedule, const Region& region) {
+    return region.space == Space::scratch && region == schedule.allocations[region.allocation];
   }
 
   /// Whether folds can read what arrives this way where it lies.
-  bool readsInPlace(const Region& region) const {
-    return region.space == Space::scratch && key_.access != Access::singleCopy;
+  bool readsInPlace(const Schedule& schedule, const Region& region) const {
+    return isWholeAllocation(schedule, region) && key_.access != Access::singleCopy;
+  }
+
+  /// Whether a message to or from another host must go through scratch, to be in one piece.
+  bool isScattered(const Region& region) const {
+    return region.space <= Space::output && region.piece.units > 1 && key_.isStrided();
   }
 
   /// In the peers' slots, with their sizes.
@@ -103,7 +128,7 @@ class Lowering {
 
   /// `last` is the round's previous route, if it has one.
   Route routeOf(const Transfer& send, const Route* last, Operands& operands,
-                size_t& slotBytes) const {
+                uint32_t& slotBytes) const {
     const auto& [peer, region] = send;
     if (key_.access == Access::mapped && region.space != Space::scratch) {
       return {peer, region.space == Space::input ? Route::pulled : Route::pushed, region};
@@ -133,10 +158,13 @@ class Lowering {
     Operands operands;
     for (const Round& round : schedule.rounds) {
       const size_t first = routes.size();
+      std::set<Piece> packed;
       for (const Transfer& send : round.sends) {
         if (isLocal(send.peer)) {
           const Route* last = routes.size() > first ? &routes.back() : nullptr;
           routes.push_back(routeOf(send, last, operands, traffic.slotBytes));
+        } else if (isScattered(send.region) && packed.insert(send.region.piece).second) {
+          traffic.scratchBytes += bytesOf(send.region);
         }
       }
       const auto count = [&](Route::Kind kind) {
@@ -148,9 +176,11 @@ class Lowering {
       traffic.lastReplies = onlyReplies ? round.sends.size() : 0;
       traffic.endsWithPull = count(Route::pulled) > 0;
       for (const auto& [peer, region] : round.receives) {
-        if (isLocal(peer) && readsInPlace(region)) {
+        if (isLocal(peer) && readsInPlace(schedule, region)) {
           operands[{peer, region.piece}] = bytesOf(region);
           traffic.scratchBytes -= bytesOf(region);
+        } else if (!isLocal(peer) && isScattered(region)) {
+          traffic.scratchBytes += bytesOf(region);
         }
       }
     }
@@ -172,16 +202,27 @@ class Lowering {
         stageSend(before, route);
       }
     }
+    std::map<Piece, Place> packed;
     for (const auto& [peer, region] : round.sends) {
-      if (!isLocal(peer)) {
-        before.sends.push_back(overNetwork(peer, region, placeOf(region)));
+      if (isLocal(peer)) {
+        continue;
       }
+      if (isScattered(region) && !packed.contains(region.piece)) {
+        copy(before, region, placeOf(region), packed[region.piece] = takeScratch(region));
+        program_.needsPlain = program_.needsPlain || region.space == Space::output;
+      }
+      before.sends.push_back(overNetwork(
+          peer, region, isScattered(region) ? packed.at(region.piece) : placeOf(region)));
     }
     for (const auto& [peer, region] : round.receives) {
       if (isLocal(peer)) {
         receiveLocally(after, peer, region);
-      } else {
-        before.receives.push_back(overNetwork(peer, region, placeFor(region)));
+        continue;
+      }
+      const Place place = isScattered(region) ? takeScratch(region) : placeFor(region);
+      before.receives.push_back(overNetwork(peer, region, place));
+      if (isScattered(region)) {
+        copy(after, region, place, placeFor(region));
       }
     }
     for (const auto& [sources, out, folds] : round.operations) {
@@ -204,13 +245,17 @@ class Lowering {
   }
 
   NetworkTransfer overNetwork(int peer, const Region& region, const Place& place) {
-    program_.needsPlain = program_.needsPlain || region.space <= Space::output;
+    program_.needsPlain = program_.needsPlain || place.space <= Space::output;
     return {peer, region.piece, region.form, place};
+  }
+
+  static void copy(Stage& stage, const Region& region, const Place& from, const Place& to) {
+    stage.steps.push_back({region.piece, region.form, region.form, false, {from}, {to}});
   }
 
   void stageSend(Stage& stage, const Route& route) {
     const Region& region = route.region;
-    Place to{Space::slot, Place::kOwn, 0, route.offset};
+    Place to{Space::slot, Place::kOwn, route.offset};
     if (route.kind == Route::pushed) {
       to = inBuffer({Space::output, region.piece}, topology_.indexOnHost(route.peer));
     } else if (route.kind == Route::reply) {
@@ -224,14 +269,16 @@ class Lowering {
     // A fold that has just made it can write it there too, while it is in L1.
     const Place from = placeOf(region);
     const auto fold = std::ranges::find_if(stage.steps, [&](const Step& step) {
-      return step.folds && step.piece == region.piece && step.outs.front() == from;
+      return step.folds && !step.usesCodec() && step.piece == region.piece &&
+             step.outs.front() == from;
     });
     if (fold == stage.steps.end()) {
-      stage.steps.push_back({region.piece, region.form, region.form, false, {from}, {to}});
+      copy(stage, region, from, to);
       program_.needsPlain = program_.needsPlain || region.space == Space::output;
-    } else if (from.space == Space::scratch && !isRead(stage, from) &&
+    } else if (from.space == Space::scratch && isWholeAllocation(schedule_, region) &&
+               sends_[region.allocation] == 1 && !isRead(stage, from) &&
                (route.kind != Route::reply || fold->from == fold->to)) {
-      // A kernel can write over a source only in the source's own form.
+      // Nothing else needs it in scratch. A kernel can write over a source only in its own form.
       places_[region.allocation] = fold->outs.front() = to;
     } else {
       fold->outs.push_back(to);
@@ -247,7 +294,7 @@ class Lowering {
     const int member = topology_.indexOnHost(peer);
     const Route route = nextRoute(peer);
     stage.awaited.push_back(member);
-    Place from{Space::slot, member, 0, route.offset};
+    Place from{Space::slot, member, route.offset};
     if (route.kind == Route::pushed) {
       return;
     }
@@ -256,25 +303,27 @@ class Lowering {
     } else if (route.kind == Route::reply) {
       from = ownOperands_.at({peer, region.piece});
     }
-    if (readsInPlace(region)) {
+    if (readsInPlace(schedule_, region)) {
       places_[region.allocation] = theirOperands_[{peer, region.piece}] = from;
     } else {
-      stage.steps.push_back(
-          {region.piece, region.form, region.form, false, {from}, {placeFor(region)}});
+      copy(stage, region, from, placeFor(region));
     }
   }
 
   Place inBuffer(const Region& region, int member) const {
     const bool blocks = region.space == Space::input ? pattern_.scatters() : pattern_.gathers();
-    const int first = region.space == Space::input ? 0 : topology_.size();
-    return {region.space, member, blocks ? region.piece.block - first : 0, region.piece.first};
+    return {region.space, member, blocks || !pattern_.hasBlocks() ? region.piece.first : 0};
+  }
+
+  Place takeScratch(const Region& region) {
+    return {Space::scratch, Place::kOwn,
+            std::exchange(scratchUsed_, scratchUsed_ + bytesOf(region))};
   }
 
   /// For writing.
   Place placeFor(const Region& region) {
-    if (region.space == Space::scratch) {
-      places_[region.allocation] = {Space::scratch, Place::kOwn, 0, scratchUsed_};
-      scratchUsed_ += bytesOf(region);
+    if (region.space == Space::scratch && !places_[region.allocation]) {
+      places_[region.allocation] = takeScratch(schedule_.allocations[region.allocation]);
     }
     return placeOf(region);
   }
@@ -283,9 +332,9 @@ class Lowering {
     if (region.space != Space::scratch) {
       return inBuffer(region, Place::kOwn);
     }
-    Place place = places_.at(region.allocation);
-    const size_t skip = region.piece.first - schedule_.allocations[region.allocation].piece.first;
-    place.offset += skip * (place.space >= Space::scratch ? key_.sizeOf(region.form) : 1);
+    Place place = places_.at(region.allocation).value_or(Place{Space::scratch});
+    (place.space >= Space::scratch ? place.skipped : place.offset) +=
+        region.piece.first - schedule_.allocations[region.allocation].piece.first;
     return place;
   }
 
@@ -296,10 +345,11 @@ class Lowering {
   Schedule schedule_;
   Program program_;
   std::map<int, std::vector<Route>> routes_;  // By sender: this rank's, and those that lead to it.
-  std::vector<Place> places_;                 // By allocation.
+  std::vector<std::optional<Place>> places_;  // These two are by allocation.
+  std::vector<int> sends_;
   std::map<std::pair<int, Piece>, Place> ownOperands_;    // By peer, in this rank's slot,
   std::map<std::pair<int, Piece>, Place> theirOperands_;  // and in the peer's.
-  size_t scratchUsed_ = 0;
+  uint32_t scratchUsed_ = 0;
   size_t stagedTo_ = 0;  // The last offset staged, plus one.
 };
 
@@ -311,8 +361,7 @@ Program lower(const ProgramKey& key, const Topology& topology, int rank,
 }
 
 Program lower(const ProgramKey& key, const Topology& topology, int rank) {
-  return lower(key, topology, rank,
-               [&](int member) { return buildSchedule(key.problem, topology, member); });
+  return lower(key, topology, rank, schedulesOf(key.problem, topology, rank));
 }
 
 }  // namespace allfold::detail

@@ -1,31 +1,50 @@
-// A block that has one getter goes straight there, which crosses one link at most.
+// One round, in which a block goes straight to each rank that gets it. That is best if it has only
+// one getter, since it then crosses one link at most, and for most calls within a host.
+#include <algorithm>
+
 #include "schedule/algorithms.h"
 
 namespace allfold::detail {
 
-void pairwise(Schedule& schedule, const Problem& problem, int rank, int size) {
+void pairwise(Schedule& schedule, const Problem& problem, const Topology& topology, int rank,
+              std::span<const int> peers) {
   const Pattern& pattern = problem.pattern();
   const auto flows = [&](int from, int to) {
     return Pattern::includes(pattern.givers, from, problem.root) &&
            Pattern::includes(pattern.getters, to, problem.root);
   };
-  const auto blockFor = [&](int to) {
-    return Region{Space::input, {pattern.scatters() ? to : size + rank}};
+  const auto blockOf = [&](bool ofOutput, int owner) {
+    return Piece{ofOutput,
+                 pattern.hasBlocks() ? static_cast<uint32_t>(topology.positionOf(owner)) : 0};
   };
-  const auto blockFrom = [&](int from) {
-    return Region{Space::output, {pattern.gathers() ? size + from : rank}};
+  const auto inputFor = [&](int to) {
+    return Region{Space::input,
+                  pattern.scatters() ? blockOf(false, to) : blockOf(pattern.gathers(), rank)};
   };
+  const auto outputFrom = [&](int from) {
+    return Region{Space::output, pattern.gathers() ? blockOf(true, from) : blockOf(false, rank)};
+  };
+  const bool folds = pattern.folds && flows(rank, rank);
+  std::vector sources(folds ? static_cast<size_t>(topology.size()) : 0, inputFor(rank));
+
+  // Each rank starts after itself, so that none gets all its messages at once.
   schedule.beginRound();
-  forEachOther(rank, size, [&](int peer) {
-    if (flows(rank, peer)) {
-      schedule.send(peer, blockFor(peer));
+  const auto own = static_cast<size_t>(std::ranges::find(peers, rank) - peers.begin());
+  for (size_t step = 1; step < peers.size(); ++step) {
+    if (const int to = peers[(own + step) % peers.size()]; flows(rank, to)) {
+      schedule.send(to, inputFor(to));
     }
-    if (flows(peer, rank)) {
-      schedule.receive(peer, blockFrom(peer));
+    if (const int from = peers[(own + peers.size() - step) % peers.size()]; folds) {
+      sources[static_cast<size_t>(from)] =
+          schedule.receive(from, schedule.allocate(Form::element, outputFrom(from).piece));
+    } else if (flows(from, rank)) {
+      schedule.receive(from, outputFrom(from));
     }
-  });
-  if (flows(rank, rank)) {
-    schedule.copy(blockFor(rank), blockFrom(rank));
+  }
+  if (folds) {
+    schedule.fold(std::move(sources), outputFrom(rank));
+  } else if (flows(rank, rank)) {
+    schedule.copy(inputFor(rank), outputFrom(rank));
   }
 }
 

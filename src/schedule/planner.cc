@@ -1,8 +1,11 @@
 #include "schedule/planner.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/bytes.h"
+#include "base/text.h"
+#include "schedule/butterfly.h"
 
 namespace allfold::detail {
 namespace {
@@ -11,7 +14,43 @@ namespace {
 constexpr uint32_t kSlowByteTime = 2600;
 constexpr uint32_t kLongDelay = 250'000;
 
-constexpr size_t kShortMessageBytes = 32 * kKiB;
+// No level has more children, which bounds a rank's peers and the time to plan.
+constexpr int kMostChildren = 64;
+
+// Of all of a host's ranks together, in the first round of a call with blocks.
+constexpr int kMostHostPieces = 1 << 15;
+
+// Counts share a plan if they have the same length and the same three leading bits.
+constexpr size_t kPlansPerOctave = 4;
+
+size_t sizeClassOf(size_t count) {
+  const size_t shift = std::max<size_t>(std::bit_width(count - 1), 3) - 3;
+  return shift * kPlansPerOctave + ((count - 1) >> shift);
+}
+
+size_t largestCountIn(size_t sizeClass) {
+  const size_t shift = std::max<size_t>(sizeClass / kPlansPerOctave, 1) - 1;
+  return (sizeClass - shift * kPlansPerOctave + 1) << shift;
+}
+
+// The most even radix, and the powers of two, whose nodes are subtrees of the one order. Many
+// levels of a small radix are of use only if the last is no wider than the others.
+std::set<int> radicesFor(int hosts, int levels) {
+  constexpr int kFewLevels = 3;
+  if (levels == 1) {
+    return hosts <= kMostChildren ? std::set{2} : std::set<int>{};
+  }
+  std::set radices{radixFor(hosts, levels), 2, 4, 8, 16, 32, kMostChildren};
+  std::erase_if(radices, [&](int radix) {
+    int top = hosts;
+    for (int level = 1; level < levels; ++level) {
+      top = (top + radix - 1) / radix;
+    }
+    return top == 1 || radix > kMostChildren ||
+           top > (levels <= kFewLevels ? kMostChildren : 2 * radix);
+  });
+  return radices;
+}
 
 }  // namespace
 
@@ -19,84 +58,147 @@ bool Planner::needsLink(Collective collective, size_t blockBytes) {
   return blockBytes > (patternOf(collective).foldsForAll() ? 128 : kKiB);
 }
 
-void Planner::setLink(Link link) {
-  link_ = link;
-  menus_.clear();
+bool Planner::isBottleneck(Link link) {
+  return link.byteTime > kSlowByteTime || link.delay() > kLongDelay;
 }
 
-Plan Planner::plan(Collective collective, size_t count, const Reducer& reducer, Mode mode) {
-  Menu& menu = menuFor({{.collective = collective, .mode = mode},
-                        Access::staged,
-                        reducer.elementSize,
-                        reducer.partialSize});
-  const Candidate& best = *std::ranges::min_element(
-      menu.candidates, {}, [&](const Candidate& candidate) { return candidate.cost.at(count); });
-  Plan plan = best.plan;
-  plan.inlines = plan.inlines && menu.inlining.at(count) < best.cost.at(count);
-  const uint64_t size = uint64_t{1} << log2ceil(count);
-  plan.isNew = (std::exchange(menu.sizesSeen, menu.sizesSeen | size) & size) == 0;
-  return plan;
-}
-
-// The link idles while the first segment crosses its host and the last one crosses back, so where
-// the ranks have time to spare, short segments are best. But they must outlast the latency.
-size_t Planner::unitLimit(const Program& program) const {
-  if (!program.usesNetwork) {
-    return program.unitLimit;
+Plan Planner::plan(const ProgramKey& kind, size_t count, Link link) {
+  const std::scoped_lock lock(mutex_);
+  Menu& menu = menuFor(kind);
+  auto choices = std::ranges::find(menu.choices, link, &Choices::link);
+  if (choices == menu.choices.end()) {
+    choices = menu.choices.insert(
+        choices, {link, std::vector<std::optional<Plan>>(sizeClassOf(SIZE_MAX / 2) + 1)});
   }
-  const ProgramKey& key = program.key;
-  const Pattern& pattern = key.problem.pattern();
-  const size_t size = key.problem.compressed ? 1 : key.elementSize;  // On the wire, at the least.
-  const size_t blocks = pattern.scatters() || pattern.gathers() ? topology_.size() : 1;
-  const uint64_t bytesInFlight = uint64_t{1000} * link_.delay() / link_.byteTime;
-  const size_t least = 8 * bytesInFlight / (blocks * program.units * size);
-  const size_t best = link_.byteTime > kSlowByteTime && key.problem.algorithm != Algorithm::ring
-                          ? std::min(kShortMessageBytes / size, program.unitLimit)
-                          : program.unitLimit;
-  return std::min(std::max(best, least), program.unitCapacity);
-}
-
-bool Planner::linkIsBottleneck() const {
-  return link_.byteTime > kSlowByteTime || link_.delay() > kLongDelay;
-}
-
-std::vector<Planner::Candidate> Planner::candidatesFor(const Problem& problem) const {
-  const Algorithm forced = settings_.algorithm;
-  if (!problem.pattern().foldsForAll() ||
-      (problem.mode == Mode::exact && reorders(forced, settings_.bcubeBase))) {
-    return {{{Algorithm::hierarchical, 2, true}}};
+  const size_t sizeClass = sizeClassOf(count);
+  std::optional<Plan>& plan = choices->plans[sizeClass];
+  if (!plan) {
+    plan = choose(menu, largestCountIn(sizeClass), link);
   }
-  if (forced != Algorithm::automatic) {
-    return {{{forced, settings_.bcubeBase, forced == Algorithm::direct}}};
-  }
-  // The first wins a tie. Without shared hosts it is the same as the second.
-  std::vector<Candidate> candidates{{{Algorithm::hierarchical, 2, true}},
-                                    {{Algorithm::direct, 2, true}},
-                                    {{Algorithm::recursiveDoubling, 2, true}},
-                                    {{Algorithm::halvingDoubling, 2, true}},
-                                    {{Algorithm::bcube, 4, true}},
-                                    {{Algorithm::bcube, 8, true}},
-                                    {{Algorithm::segmentedRing, 2, true}}};
-  std::erase_if(candidates, [&](const Candidate& candidate) {
-    const Algorithm algorithm = candidate.plan.algorithm;
-    return (algorithm == Algorithm::hierarchical && topology_.largestHost() == 1) ||
-           (algorithm == Algorithm::segmentedRing && problem.mode == Mode::exact);
-  });
-  return candidates;
+  return *plan;
 }
 
-Planner::Menu& Planner::menuFor(const ProgramKey& key) {
-  if (const auto found = std::ranges::find(menus_, key, &Menu::key); found != menus_.end()) {
+Plan Planner::choose(const Menu& menu, size_t count, Link link) const {
+  const DefaultFloatModes modes;
+  const Prices prices(link);
+  const Problem& problem = menu.kind.problem;
+  Plan best;
+  std::optional<double> least;
+  for (const auto& [algorithm, levels, cost] : menu.candidates) {
+    for (const ButterflyShape& shape : spreadsOf(problem, levels)) {
+      if (const auto [length, time] = cost.cut(count, shape, prices); !least || time < *least) {
+        least = time;
+        best = {algorithm, shape, length};
+      }
+    }
+  }
+  const bool mayInline = count <= kMiB && !problem.compressed && (!problem.pattern().foldsForAll() || forced_ <= Algorithm::direct);
+  best.inlines = mayInline && (topology_.hostCount() == 1 ||
+                               costOfCarrying({topology_, link},
+                                              {problem.collective, problem.mode, count,
+                                               menu.kind.elementSize, menu.kind.partialSize},
+                                              topology_, prices) < least);
+  return best;
+}
+
+// Who compresses a value decides its bits, so a compressed call has no choice.
+std::vector<ButterflyShape> Planner::spreadsOf(const Problem& problem, ButterflyShape shape) const {
+  const int perHost = topology_.largestHost();
+  if (problem.compressed) {
+    shape.rails = topology_.size() <= 8 ? perHost : 1;
+    return {shape};
+  }
+  std::vector<ButterflyShape> shapes{shape};
+  const bool isNamed = problem.pattern().foldsForAll() && forced_ != Algorithm::automatic &&
+                       forced_ != Algorithm::hierarchical;
+  if (perHost == 1 || isNamed || problem.pattern().isPairwise()) {
+    return shapes;
+  }
+  const int most = std::min(perHost, ButterflyShape::kMostHandlers);
+  const bool cutsFiner = problem.pattern().hasBlocks() && shape.levels == 1;
+  while (shape.rails < most) {
+    shape.rails = std::min(2 * shape.rails, most);
+    if (!cutsFiner || shape.rails * topology_.size() <= kMostHostPieces) {
+      shapes.push_back(shape);
+    }
+  }
+  shape.handlers = shape.rails = 1;
+  shapes.push_back(shape);
+  return shapes;
+}
+
+std::vector<ButterflyShape> Planner::shapesFor(const Problem& problem) const {
+  const int hosts = topology_.hostCount();
+  if (problem.compressed || problem.pattern().isPairwise() || hosts == 1) {
+    return {{}};
+  }
+  std::vector<ButterflyShape> shapes;
+  for (int levels = 1; levels <= log2ceil(hosts); ++levels) {
+    for (const int radix : radicesFor(hosts, levels)) {
+      // Splitting pays on the lowest levels, which have most of the data, or else on all.
+      for (int splits = levels; splits >= (problem.pattern().hasBlocks() ? levels : 0); --splits) {
+        if (splits <= 2 || splits >= levels - 1) {
+          shapes.push_back({radix, levels, splits});
+        }
+      }
+    }
+  }
+  return shapes;
+}
+
+Planner::Menu& Planner::menuFor(const ProgramKey& kind) {
+  if (const auto found = std::ranges::find(menus_, kind, &Menu::kind); found != menus_.end()) {
     return *found;
   }
-  Menu menu{key, candidatesFor(key.problem), costOfInlining(key, topology_, link_)};
-  for (auto& [plan, cost] : menu.candidates) {
-    ProgramKey its = key;
-    its.problem.algorithm = plan.algorithm;
-    its.problem.base = plan.base;
-    cost = costOfProgram(its, topology_, link_);
+  const DefaultFloatModes modes;
+  Menu menu{kind};
+  const auto add = [&](Algorithm algorithm, const ButterflyShape& shape, const Topology& topology,
+                       const Topology& hosts) {
+    ProgramKey its = kind;
+    its.problem.algorithm = algorithm;
+    its.problem.shape = shape;
+    menu.candidates.push_back({algorithm, shape, ProgramCost(its, topology, hosts)});
+  };
+  if (forced_ == Algorithm::automatic || !kind.problem.pattern().foldsForAll() ||
+      kind.problem.compressed ||
+      (kind.problem.mode == Mode::exact && reorders(forced_, forcedRadix_))) {
+    const Topology hosts = Topology::apart(topology_.hostCount());
+    for (const ButterflyShape& shape : shapesFor(kind.problem)) {
+      add(Algorithm::hierarchical, shape, topology_, hosts);
+    }
+  } else if (forced_ == Algorithm::hierarchical) {
+    add(forced_, {}, topology_, Topology::apart(topology_.hostCount()));
+  } else {
+    const Topology ranks = Topology::apart(topology_.size());
+    add(forced_, {forcedRadix_}, ranks, ranks);
   }
   return menus_.emplace_back(std::move(menu));
+}
+
+std::string describeAlgorithm(const Problem& problem, const Topology& topology) {
+  const ButterflyShape& shape = problem.shape;
+  const bool isHierarchical = topology.largestHost() > 1 || problem.compressed;
+  if (problem.algorithm != Algorithm::hierarchical || topology.hostCount() == 1) {
+    return algorithmText(problem.algorithm, shape.radix);
+  }
+  if (shape.levels == 1 && shape.splits == 1) {
+    return isHierarchical ? "hierarchical" : "direct";
+  }
+  const Butterfly butterfly(problem, shape, topology);
+  std::string radices;
+  bool isBinary = true;
+  for (const Butterfly::Node& node : butterfly.pathOf(0)) {
+    if (node.level > Butterfly::kHost) {
+      const size_t children = butterfly.childrenOf(node).size();
+      radices += concat(radices.empty() ? "" : "x", children);
+      isBinary = isBinary && children == 2;
+    }
+  }
+  const bool splitsAll = shape.splits >= shape.levels;
+  if (isBinary && !isHierarchical && problem.pattern().foldsForAll() && (splitsAll || shape.splits == 0)) {
+    return algorithmText(splitsAll ? Algorithm::halvingDoubling : Algorithm::recursiveDoubling, 2);
+  }
+  return concat(isHierarchical ? "hierarchical:" : "butterfly:", radices, splitsAll ? "" : concat(":split-", shape.splits));
 }
 
 }  // namespace allfold::detail

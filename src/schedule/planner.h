@@ -1,7 +1,9 @@
-// Chooses the algorithm of a call, and the length of its segments. It uses only values that all
-// ranks share, so every rank chooses the same algorithm.
+// Chooses how a call runs between hosts: in the handshake, or on which butterfly and in what
+// segments. It uses only values that all ranks share, so every rank chooses the same.
 #pragma once
 
+#include <mutex>
+#include <optional>
 #include <vector>
 
 #include "base/settings.h"
@@ -11,52 +13,66 @@ namespace allfold::detail {
 
 struct Plan {
   Algorithm algorithm = Algorithm::hierarchical;
-  int base = 2;
+  ButterflyShape shape{};
+  size_t segmentCount = 0;  // The most elements of each block in a segment, if memory allows.
 
   /// Whether inputs that fit should travel in the handshake, which then is the whole call.
   bool inlines = false;
-
-  bool isNew = false;  // The first for a size within a factor of two.
 };
 
+/// Until a link is known: TCP at 10 to 25 Gbit/s.
+inline constexpr Link kAssumedLink{25'000, 6'000, 600};
+
+/// Thread-safe, since communicators with the same ranks share one.
 class Planner {
  public:
-  Planner(const Topology& topology, const Settings& settings)
-      : topology_(topology), settings_(settings) {}
+  Planner(Topology topology, const Settings& settings)
+      : topology_(std::move(topology)),
+        forced_(settings.algorithm),
+        forcedRadix_(settings.bcubeBase) {}
 
   /// Whether a call is large enough for its plan to depend on the link.
   static bool needsLink(Collective collective, size_t blockBytes);
 
-  void setLink(Link link);
+  /// Whether the ranks mostly wait for it.
+  static bool isBottleneck(Link link);
 
-  Plan plan(Collective collective, size_t count, const Reducer& reducer, Mode mode);
-
-  /// The most elements in a unit. It may differ between hosts.
-  size_t unitLimit(const Program& program) const;
-
-  bool linkIsBottleneck() const;
+  /// `kind` has neither an algorithm nor a root yet.
+  Plan plan(const ProgramKey& kind, size_t count, Link link);
 
  private:
   struct Candidate {
-    Plan plan;
-    Cost cost{};
+    Algorithm algorithm;
+    ButterflyShape shape;
+    ProgramCost cost;
   };
 
-  /// The ways to run one kind of call, priced once for every count.
+  /// The best for each size that has come up on one link, at four sizes for each power of two.
+  struct Choices {
+    Link link;
+    std::vector<std::optional<Plan>> plans;
+  };
+
+  /// The ways to run one kind of call.
   struct Menu {
-    ProgramKey key;
-    std::vector<Candidate> candidates;
-    Cost inlining;
-    uint64_t sizesSeen = 0;  // A bit for each power of two.
+    ProgramKey kind;
+    std::vector<Candidate> candidates{};
+    std::vector<Choices> choices{};
   };
 
-  std::vector<Candidate> candidatesFor(const Problem& problem) const;
-  Menu& menuFor(const ProgramKey& key);
+  Menu& menuFor(const ProgramKey& kind);
+  std::vector<ButterflyShape> shapesFor(const Problem& problem) const;
+  std::vector<ButterflyShape> spreadsOf(const Problem& problem, ButterflyShape shape) const;
+  Plan choose(const Menu& menu, size_t count, Link link) const;
 
-  const Topology& topology_;
-  const Settings& settings_;
-  Link link_ = Link::typical(13'000, 600);  // Until it is known: TCP at 10 to 25 Gbit/s.
+  Topology topology_;
+  Algorithm forced_;
+  int forcedRadix_;
+  std::mutex mutex_;
   std::vector<Menu> menus_;
 };
+
+/// For people.
+std::string describeAlgorithm(const Problem& problem, const Topology& topology);
 
 }  // namespace allfold::detail

@@ -22,10 +22,12 @@ struct Place {
 
   Space space = Space::input;
   int member = kOwn;  // Whose it is, on this host.
-  int block = 0;      // In the caller's buffers.
 
   /// In the caller's buffers, in units. Elsewhere, in bytes for each element of a unit.
-  size_t offset = 0;
+  uint32_t offset = 0;
+
+  /// Elsewhere, the piece comes after so many other units, which are packed from `offset` on.
+  uint32_t skipped = 0;
 
   bool isOwn(Space kind) const { return member == kOwn && space == kind; }
   bool operator==(const Place&) const = default;
@@ -40,6 +42,7 @@ struct Step {
   std::vector<Place> sources;
   std::vector<Place> outs;
   size_t compressedSources = 0;  // The last ones.
+  bool usesBuffers = false;      // The caller's.
 
   bool usesCodec() const {
     return compressedSources > 0 || from == Form::compressed || to == Form::compressed;
@@ -75,6 +78,10 @@ struct ProgramKey {
                                    : Codec::kMostValueBytes;
   }
 
+  /// Whether a segment's units lie apart in the caller's buffers: one in each block, or in each
+  /// stripe of a compressed allreduce.
+  bool isStrided() const { return problem.pattern().hasBlocks() || problem.compressed; }
+
   /// A unit has a multiple of so many elements.
   size_t granule() const { return problem.compressed ? Codec::kBlockCount : 1; }
 
@@ -85,6 +92,7 @@ struct Program {
   ProgramKey key;
   std::vector<Stage> stages;
   uint32_t units = 1;
+  std::span<const int> ranksByPosition;  // Empty unless it has blocks, and those are out of order.
   bool usesHost = false;
   bool usesNetwork = false;
   bool drains = false;   // Whether a rank's slot is free as soon as it has finished a segment.
@@ -109,7 +117,10 @@ struct Program {
 
   size_t lanes = 1;         // The segments in flight.
   size_t unitCapacity = 1;  // The most elements in a unit that there is memory for,
-  size_t unitLimit = 1;     // and that suit the caches.
+  size_t unitLimit = 1;     // and that suit the caches and leave room to pack segments.
+
+  /// Whether each lane has a slot of its own, of whatever size it needs.
+  bool fitsSlots() const { return lockstep || usesNetwork; }
 };
 
 Program lower(const ProgramKey& key, const Topology& topology, int rank);

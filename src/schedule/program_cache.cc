@@ -19,26 +19,53 @@ size_t placesIn(const Program& program) {
   return places;
 }
 
-// Between two ranks, more or longer segments in flight only push the sockets' buffers out of the
-// cache. With more, they keep a link full while one peer is late. All ranks must find the same.
+// Between two ranks, more segments in flight only push the sockets' buffers out of the cache. With
+// more, they keep a link full while one peer is late. All ranks must find the same.
 bool onlyFillsSockets(const ProgramKey& key, const Topology& topology) {
   return key.buffered && topology.size() == 2 && topology.hostCount() == 2;
 }
 
-size_t bestUnitBytes(const Program& program, const Topology& topology) {
+// With a segment in each stage, neither the cores nor the network wait for the other. All hosts
+// must have the same number of lanes.
+size_t lanesOf(const Program& program, const Topology& topology) {
+  const ProgramKey& key = program.key;
+  const size_t stages = program.stages.size();
+  if (key.problem.algorithm == Algorithm::ring) {
+    return 1;
+  }
+  if (onlyFillsSockets(key, topology) || key.problem.algorithm == Algorithm::segmentedRing ||
+      (!program.fitsSlots() && stages > kSlots)) {
+    return 2;
+  }
+  const size_t pace = (stages + kMostLanes - 1) / kMostLanes;
+  const size_t lanes = (stages + pace - 1) / pace;
+  if (!program.usesNetwork) {
+    return lanes;
+  }
+  // Even the shortest segments may be too long for so many, with thousands of ranks.
+  const size_t units =
+      key.problem.pattern().hasBlocks() ? static_cast<size_t>(topology.size()) : program.units;
+  return std::clamp<size_t>(kScratchLimit / 3 / (units * key.granule() * key.partialSize), 1,
+                            lanes);
+}
+
+// On a single host with levels, each of three lanes has room for a piece of over 16 KiB for every
+// member, on up to 240.
+size_t slotBytesOf(const Program& program, size_t members) {
+  const size_t all = program.usesNetwork
+                         ? kStagingBytes
+                         : std::clamp(roundUp(members * 64 * kKiB, kMiB), 3 * kMiB, kStagingBytes);
+  return program.fitsSlots() ? all / program.lanes / kKiB * kKiB : kSlotBytes;
+}
+
+// Between hosts the planner chooses.
+size_t bestUnitBytes(const Program& program) {
   if (program.key.access == Access::mapped || program.key.access == Access::singleCopy ||
-      program.key.problem.algorithm == Algorithm::ring) {
+      program.key.problem.algorithm == Algorithm::ring || program.usesNetwork) {
     return 256 * kMiB;
   }
-  if (!program.usesNetwork) {
-    // The segments in flight stay in L2. Without replies, short ones overlap the ranks' work best.
-    return program.replies && program.units == 2 ? 64 * kKiB : 32 * kKiB;
-  }
-  // A message is large enough to hide MPI's handshake, and small enough to stay in cache until it
-  // is folded. The link idles while the first segment crosses the host, so that one is shorter.
-  return program.usesHost                          ? 252 * kKiB
-         : onlyFillsSockets(program.key, topology) ? 256 * kKiB
-                                                   : kMiB;
+  // The segments in flight stay in L2. Without replies, short ones overlap the ranks' work best.
+  return program.replies && program.units == 2 ? 64 * kKiB : 32 * kKiB;
 }
 
 }  // namespace
@@ -62,18 +89,8 @@ Program ProgramCache::make(const ProgramKey& key) const {
   // A slot must hold at least one element for each rank. With very large elements it may not.
   const size_t leastSlot = program.slotBytes * key.granule();
   program.lockstep = program.usesHost && (!topology_.hostTree().isFlat() || leastSlot > kSlotBytes);
-
-  // With a segment in each stage, neither the cores nor the network wait for the other. All hosts
-  // must have the same number of lanes.
-  const size_t stages = program.stages.size();
-  const size_t most = program.lockstep && !program.usesNetwork ? kMostLanes : kSlots;
-  program.lanes = std::min(key.problem.algorithm == Algorithm::ring ? 1
-                           : stages <= most                         ? stages
-                                                                    : 2,
-                           onlyFillsSockets(key, topology_) ? 2 : mostLanes_);
-  const size_t members = topology_.members(topology_.hostOf(rank_)).size();
-  const size_t slot =
-      program.lockstep ? stagingBytesFor(members) / program.lanes / kKiB * kKiB : kSlotBytes;
+  program.lanes = std::min(lanesOf(program, topology_), mostLanes_);
+  const size_t slot = slotBytesOf(program, topology_.members(topology_.hostOf(rank_)).size());
   // The ranks of the host then use the network. That takes thousands of ranks on many hosts.
   if (leastSlot > slot) {
     Program apart = make({key.problem, Access::network, key.elementSize, key.partialSize});
@@ -84,13 +101,14 @@ Program ProgramCache::make(const ProgramKey& key) const {
   const bool mayPack = key.access == Access::staged || key.access == Access::network;
   const size_t packed =
       mayPack ? packedBlocks(key.problem.pattern(), topology_.size()) * program.units : 0;
-  const size_t laneBytes = program.scratchBytes + packed * key.elementSize;
-  program.unitCapacity =
-      std::max(std::min(program.slotBytes > 0 ? slot / program.slotBytes : SIZE_MAX,
-                        laneBytes > 0 ? kScratchLimit / program.lanes / laneBytes : SIZE_MAX),
-               key.granule());
-  program.unitLimit = std::clamp(bestUnitBytes(program, topology_) / key.elementSize, key.granule(),
-                                 program.unitCapacity);
+  const auto capacityFor = [&](size_t laneBytes) {
+    return std::max(std::min(program.slotBytes > 0 ? slot / program.slotBytes : SIZE_MAX,
+                             laneBytes > 0 ? kScratchLimit / program.lanes / laneBytes : SIZE_MAX),
+                    key.granule());
+  };
+  program.unitCapacity = capacityFor(program.scratchBytes);
+  program.unitLimit = std::clamp(bestUnitBytes(program) / key.elementSize, key.granule(),
+                                 capacityFor(program.scratchBytes + packed * key.elementSize));
   return program;
 }
 

@@ -11,22 +11,18 @@
 
 namespace allfold::detail {
 
-/// What the lanes of a call may use together, with room for any rank to pack its segments.
+/// What the lanes of a call may use together, of private memory and of shared memory.
 inline constexpr size_t kScratchLimit = 20 * kMiB;
+inline constexpr size_t kStagingBytes = 12 * kMiB;
 
-/// A rank's shared memory for staging: one slot for each segment in flight.
+/// On a flat host that has all the ranks, staging has a slot of this size for each segment in
+/// flight.
 inline constexpr size_t kSlots = 5;
 inline constexpr size_t kSlotBytes = 560 * kKiB;
+static_assert(kSlots * kSlotBytes <= kStagingBytes);
 
-/// A program in lockstep may have more lanes than that, since its slots have no fixed size.
-inline constexpr size_t kMostLanes = 9;
-
-/// The most staging memory of a rank on a host with so many. Each of three lanes has room for a
-/// piece of over 16 KiB for every member, on up to 240.
-inline size_t stagingBytesFor(size_t members) {
-  return std::clamp(roundUp(members * 64 * kKiB, kMiB), 3 * kMiB, 12 * kMiB);
-}
-static_assert(kSlots * kSlotBytes <= 3 * kMiB);
+/// Any other program may have more lanes than that, since its slots have no fixed size.
+inline constexpr size_t kMostLanes = 12;
 
 /// The blocks that a rank packs, if it cannot run on the caller's buffers. A single block lies in
 /// the place of the rank's own among the others.

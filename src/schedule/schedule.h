@@ -5,8 +5,10 @@
 // meets its receive in the same round. That is what lets the executor interleave the rounds of
 // several segments.
 //
-// It knows no counts. A segment has a number of units of each block, the executor chooses how many
-// elements a unit has, and what lies beyond the end of a block is left out.
+// It knows no counts. A segment has a number of units, the executor chooses how many elements a
+// unit has, and what lies beyond the end of a block is left out. If a call has a block for each
+// rank, a segment has one unit of each, and those are numbered by the ranks' positions in the
+// Topology.
 #pragma once
 
 #include <allfold/index.h>
@@ -23,7 +25,7 @@ enum class Space : uint8_t { input, output, scratch, slot };
 
 /// Which of a segment's data something is, wherever it lies.
 struct Piece {
-  int block = 0;  // Numbered as in VariableCounts.
+  bool ofOutput = false;  // Whether the blocks are those of the output, or of the input.
   uint32_t first = 0;
   uint32_t units = 1;
 
@@ -37,7 +39,7 @@ struct Region {
   uint32_t allocation = 0;  // Of scratch.
 
   Region operator[](Slice slice) const {
-    const Piece part{piece.block, piece.first + static_cast<uint32_t>(slice.offset),
+    const Piece part{piece.ofOutput, piece.first + static_cast<uint32_t>(slice.offset),
                      static_cast<uint32_t>(slice.count)};
     return {space, part, form, allocation};
   }
@@ -63,17 +65,17 @@ struct Round {
 };
 
 struct Schedule {
-  uint32_t units = 1;
+  uint32_t units = 1;  // Of each block.
   std::vector<Round> rounds;
   std::vector<Region> allocations;
 
   /// Of a single block.
-  Region input() const { return {Space::input, {0, 0, units}}; }
-  Region output() const { return {Space::output, {0, 0, units}}; }
+  Region input() const { return {Space::input, {false, 0, units}}; }
+  Region output() const { return {Space::output, {false, 0, units}}; }
 
   void beginRound() { rounds.emplace_back(); }
 
-  /// Fresh scratch, to be written once and as a whole.
+  /// Fresh scratch, of which each unit is to be written once.
   Region allocate(Form form, Piece piece) {
     allocations.push_back({Space::scratch, piece, form, static_cast<uint32_t>(allocations.size())});
     return allocations.back();

@@ -7,6 +7,8 @@
 #include <span>
 #include <vector>
 
+#include "schedule/subtrees.h"
+
 namespace allfold::detail {
 
 struct ShardRun {
@@ -30,12 +32,7 @@ class ShardTree {
   std::vector<ShardRun> subtreesOf(size_t rank) const {
     std::vector<ShardRun> subtrees;
     for (ShardRun rest = runOf(rank); rest.size() > 0; rest.first = subtrees.back().end) {
-      // Only the last subtrees of the whole tree may lack shards.
-      size_t width = rest.end == shards_ ? std::bit_ceil(rest.size()) : std::bit_floor(rest.size());
-      while (rest.first % width != 0) {
-        width /= 2;
-      }
-      subtrees.push_back({rest.first, std::min(rest.first + width, rest.end)});
+      subtrees.push_back({rest.first, subtreeEnd(rest.first, rest.end, shards_)});
     }
     return subtrees;
   }

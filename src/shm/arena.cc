@@ -31,11 +31,11 @@ void reset(OwnMailbox& own) {
 Arena::Arena(uint64_t id, Descriptor file, size_t places, size_t own, bool fastStringStores)
     : id_(id),
       fastStringStores_(fastStringStores),
-      file_(std::move(file), places, stagingBytesFor(places), own) {}
+      file_(std::move(file), places, kStagingBytes, own) {}
 
 // With a row for mailboxes and one for staging, so that a limit on the size of files shows at once.
 Descriptor Arena::createFile(size_t places) {
-  return createSharedMemory(2 * places * stagingBytesFor(places));
+  return createSharedMemory(2 * places * kStagingBytes);
 }
 
 Pool<StagingBlock>::Item& Arena::borrowStaging(const OwnMailbox& user,

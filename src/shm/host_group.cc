@@ -23,6 +23,9 @@ HostGroup::HostGroup(MailboxLease lease, std::span<const int> ranks, int index,
 
 void HostGroup::awaitSlowly(int member, const std::atomic<uint64_t>& counter, uint64_t value,
                             int spins) const {
+  if (policy_.awaitCounter) [[unlikely]] {
+    policy_.awaitCounter(counter, value);
+  }
   constexpr unsigned kRestsPerProgress = 16;  // It costs as much as a short wait.
   unsigned rests = 0;
   for (Backoff backoff(policy_, spins); isBefore(observe(counter), value);) {

@@ -5,7 +5,7 @@
 extern "C" int MPI_Isend(const void* buf, int count, MPI_Datatype datatype, int dest, int tag,
                          MPI_Comm comm, MPI_Request* request) {
   if (count > 4000) {  // Only the data under test is this long.
-    static_cast<char*>(const_cast<void*>(buf))[count - 1] ^= 1;
+    static_cast<char*>(const_cast<void*>(buf))[count / 2] ^= 1;
   }
   return PMPI_Isend(buf, count, datatype, dest, tag, comm, request);
 }

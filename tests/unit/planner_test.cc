@@ -21,29 +21,28 @@ constexpr Link kFast = Link::typical(13'000, 600);
 constexpr Link kSlow = Link::typical(50'000, 80'000);
 constexpr Link kFar = Link::typical(1'000'000, 800);
 
-Plan planFor(const Topology& topology, size_t bytes, Link link = kFast) {
-  const Settings settings;
-  Planner planner(topology, settings);
-  planner.setLink(link);
-  return planner.plan(Collective::allreduce, bytes / 4,
-                      Reducer::of({DataType::float32, Op::sum}, 2), Mode::exact);
+Plan planFor(const Topology& topology, size_t bytes, Link link = kFast,
+             Collective collective = Collective::allreduce) {
+  return Planner(topology, {}).plan({{collective}, Access::staged, 4, 4}, bytes / 4, link);
 }
 
 TEST(Planner, FollowsLatencyThenBandwidth) {
   EXPECT_TRUE(planFor(hostsOf(8, 1), 64).inlines);
   EXPECT_FALSE(planFor(hostsOf(8, 1), kMiB).inlines);
-  EXPECT_NE(planFor(hostsOf(256, 1), 16 * kKiB).algorithm, Algorithm::direct);
-  EXPECT_NE(planFor(hostsOf(16, 1), 64 * kMiB).algorithm, Algorithm::recursiveDoubling);
-  EXPECT_EQ(planFor(hostsOf(16, 4), 64 * kMiB).algorithm, Algorithm::hierarchical);
+  EXPECT_GT(planFor(hostsOf(256, 1), 16 * kKiB).shape.levels, 1);
+  for (const int perHost : {1, 4}) {
+    const ButterflyShape large = planFor(hostsOf(16, perHost), 64 * kMiB).shape;
+    EXPECT_GE(large.splits, large.levels - 1);
+    EXPECT_GT(large.splits, 0);
+  }
 }
 
 TEST(Planner, SavesBytesOnASlowLinkAndRoundsOnAFarOne) {
-  const Topology topology = hostsOf(4, 2);
+  const Topology topology = hostsOf(8, 2);
   EXPECT_TRUE(planFor(topology, 4 * kKiB, kFast).inlines);
-  EXPECT_FALSE(planFor(topology, 4 * kKiB, kSlow).inlines);
-  EXPECT_EQ(planFor(topology, 4 * kKiB, kSlow).algorithm, Algorithm::hierarchical);
-  EXPECT_EQ(planFor(topology, 256 * kKiB, kFast).algorithm, Algorithm::hierarchical);
-  EXPECT_EQ(planFor(topology, 256 * kKiB, kFar).algorithm, Algorithm::recursiveDoubling);
+  EXPECT_FALSE(planFor(topology, 16 * kKiB, kSlow).inlines);
+  EXPECT_GT(planFor(topology, 256 * kKiB, kFast).shape.splits, 0);
+  EXPECT_EQ(planFor(topology, 256 * kKiB, kFar).shape.splits, 0);
 }
 
 TEST(Planner, SurvivesTheExtremes) {
@@ -54,22 +53,23 @@ TEST(Planner, SurvivesTheExtremes) {
   const Plan huge =
       planFor(hostsOf(512, 8), size_t{1} << 45, Link::typical(1, Link::kMostByteTime));
   EXPECT_FALSE(huge.inlines);
-  EXPECT_NE(huge.algorithm, Algorithm::recursiveDoubling);
+  EXPECT_GT(huge.shape.splits, 0);
 }
 
 TEST(Planner, CutsShortSegmentsForASlowLinkAndLongOnesForAFarOne) {
-  const Topology topology = hostsOf(3, 1);
-  const Settings settings;
-  ProgramCache cache(topology, 0);
-  const Program& program = *cache.get({{}, Access::staged, 4, 4});
-  const auto unitFor = [&](Link link) {
-    Planner planner(topology, settings);
-    planner.setLink(link);
-    return planner.unitLimit(program);
+  const auto segmentFor = [](Link link) {
+    return planFor(hostsOf(3, 1), 256 * kMiB, link).segmentCount;
   };
-  EXPECT_LT(unitFor(kSlow), unitFor(kFast));
-  EXPECT_GT(unitFor(kFar), unitFor(kFast));
-  EXPECT_EQ(unitFor(Link::typical(Link::kMostLatency, 1)), program.unitCapacity);
+  EXPECT_LT(segmentFor(kSlow), segmentFor(kFast));
+  EXPECT_GT(segmentFor(kFar), segmentFor(kFast));
+}
+
+TEST(Planner, GivesTheHandshakeFewerRoundsOnALongerLink) {
+  const Topology topology = hostsOf(1000, 1);
+  const auto roundsOn = [&](Link link) { return HandshakePattern(topology, link).rounds().size(); };
+  EXPECT_EQ(roundsOn({10'000, 10'000, 600}), 10);
+  EXPECT_EQ(roundsOn({31'000, 3'000, 800}), 4);
+  EXPECT_EQ(roundsOn(kFar), 2);
 }
 
 // The executor cannot pack its stripes.
@@ -79,13 +79,13 @@ TEST(Programs, ACompressedAllreduceAlwaysFitsASlot) {
   const Program& program = *cache.get({{.compressed = true}, Access::staged, 8, 8});
   EXPECT_FALSE(program.needsPlain);
   EXPECT_GE(program.unitLimit, Codec::kBlockCount);
-  EXPECT_LE(program.unitCapacity * program.slotBytes, kSlotBytes);
+  EXPECT_LE(program.unitCapacity * program.slotBytes * program.lanes, kStagingBytes);
 }
 
 TEST(Programs, ScratchAndSlotsStayWithinTheirLimits) {
   std::vector<Problem> problems;
   for (int value = 1; value <= static_cast<int>(Algorithm::hierarchical); ++value) {
-    problems.push_back({.algorithm = static_cast<Algorithm>(value), .base = 4});
+    problems.push_back({.algorithm = static_cast<Algorithm>(value), .shape = {4}});
   }
   for (const Collective collective :
        {Collective::reduceScatter, Collective::reduce, Collective::allgather, Collective::broadcast,
@@ -101,8 +101,9 @@ TEST(Programs, ScratchAndSlotsStayWithinTheirLimits) {
         const Program& program = *cache.get({problem, Access::staged, 2, 4});
         const size_t packed = 2 * packedBlocks(problem.pattern(), size) * program.units;
         EXPECT_EQ(program.key.access, Access::staged);
-        EXPECT_LE(program.unitCapacity * program.slotBytes, kSlotBytes);
-        EXPECT_LE(program.unitCapacity * (program.scratchBytes + packed) * program.lanes,
+        EXPECT_LE(program.unitCapacity * program.slotBytes * program.lanes, kStagingBytes);
+        EXPECT_LE(program.unitCapacity * program.scratchBytes * program.lanes, kScratchLimit);
+        EXPECT_LE(program.unitLimit * (program.scratchBytes + packed) * program.lanes,
                   kScratchLimit);
       }
     }
@@ -124,8 +125,7 @@ TEST(Programs, OfOneHostNeverNeedTheNetwork) {
     const Topology topology = hostsOf(size, size);
     const auto program = ProgramCache(topology, 0).get({{}, Access::staged, 4096, 4096});
     EXPECT_FALSE(program->usesNetwork);
-    EXPECT_LE(program->unitCapacity * program->slotBytes * program->lanes,
-              stagingBytesFor(static_cast<size_t>(size)));
+    EXPECT_LE(program->unitCapacity * program->slotBytes * program->lanes, kStagingBytes);
   }
 }
 

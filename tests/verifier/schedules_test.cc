@@ -43,17 +43,20 @@ Topology placed(int size, HostOf hostOf) {
 }
 
 Problem allreduce(Choice choice) {
-  return {Collective::allreduce, choice.algorithm, choice.base, choice.mode};
+  return {Collective::allreduce, choice.algorithm, {choice.base}, choice.mode};
 }
 
 Cost check(const Problem& problem, const Topology& topology, Access access = Access::staged) {
   try {
     return verify(lowerAll(keyOf(problem, access), topology), topology);
   } catch (const Flaw& flaw) {
-    throw Flaw(
-        concat(name(problem.collective), ", ", algorithmText(problem.algorithm, problem.base), ", ",
-               name(problem.mode), ", root ", problem.root, ", access ", static_cast<int>(access),
-               ", ", topology.size(), " ranks on ", topology.hostCount(), " hosts: ", flaw.what()));
+    throw Flaw(concat(
+        name(problem.collective), ", ", algorithmText(problem.algorithm, problem.shape.radix),
+        ", radix ", problem.shape.radix, ", ", problem.shape.levels, " levels, ",
+        problem.shape.splits, " split, ", problem.shape.handlers, " handlers, ",
+        problem.shape.rails, " rails, ", problem.compressed ? "compressed, " : "",
+        name(problem.mode), ", root ", problem.root, ", access ", static_cast<int>(access), ", ",
+        topology.size(), " ranks on ", topology.hostCount(), " hosts: ", flaw.what()));
   }
 }
 
@@ -77,6 +80,33 @@ void checkCollectives(const Topology& topology, Access access = Access::staged) 
   }
 }
 
+/// Random shapes, for each collective that has one.
+void checkButterflies(const Topology& topology, int draws) {
+  std::mt19937 random(static_cast<unsigned>(topology.size() * 1000 + topology.hostCount()));
+  const auto draw = [&](int least, int most) {
+    return least + static_cast<int>(random() % static_cast<unsigned>(most + 1 - least));
+  };
+  for (int turn = 0; turn < draws && topology.hostCount() > 1; ++turn) {
+    for (const Collective collective :
+         {Collective::allreduce, Collective::reduceScatter, Collective::allgather,
+          Collective::reduce, Collective::broadcast}) {
+      const Pattern& pattern = patternOf(collective);
+      const int levels = draw(1, 6);
+      const ButterflyShape shape{draw(2, draw(2, 10)), levels, draw(0, levels),
+                                 draw(0, 3) == 0 ? 1 : 16, 1 << draw(0, draw(0, 4))};
+      const Mode mode = pattern.folds && draw(0, 2) == 0 ? Mode::relaxed : Mode::exact;
+      const int root = pattern.hasRoot() ? draw(0, topology.size() - 1) : 0;
+      EXPECT_NO_THROW(check({collective, Algorithm::hierarchical, shape, mode, root}, topology,
+                            draw(0, 9) == 0 ? Access::network : Access::staged));
+      if (pattern.folds && !pattern.hasRoot() && turn == 0) {
+        EXPECT_NO_THROW(
+            check({.collective = collective, .shape = {.rails = shape.rails}, .compressed = true},
+                  topology));
+      }
+    }
+  }
+}
+
 void checkFlat(const Topology& topology) {
   for (const Choice choice : kFlatChoices) {
     if (choice.algorithm != Algorithm::ring || topology.size() <= 400) {  // It has 2 n^2 stages.
@@ -95,6 +125,7 @@ void checkPlacements(int size, std::initializer_list<int> widths) {
                                      placed(size, [&](int) { return host += draw() == 0 ? 1 : 0; }),
                                      placed(size, [&](int) { return draw(); })}) {
       checkCollectives(topology);
+      checkButterflies(topology, 3);
       checkFlat(topology);
     }
   }
@@ -112,6 +143,7 @@ void checkOneHost(int size) {
 TEST(Schedules, EverySizeTo64WithARankOnEachHost) {
   for (int size = 1; size <= 64; ++size) {
     checkCollectives(Topology::apart(size));
+    checkButterflies(Topology::apart(size), 6);
     checkFlat(Topology::apart(size));
   }
 }
@@ -126,7 +158,9 @@ TEST(Schedules, EverySizeTo17InAnyPlacement) {
 TEST(Schedules, LargerSamples) {
   checkOneHost(33);
   checkPlacements(40, {8});
-  for (const int size : {100, 256, 383}) {
+  checkPlacements(53, {2, 17, 24});
+  for (const int size : {65, 100, 256, 383}) {
+    checkButterflies(Topology::apart(size), 2);
     checkFlat(Topology::apart(size));
   }
 }
@@ -139,7 +173,11 @@ TEST(FullSchedules, SamplesTo1024) {
   checkCollectives(placed(192, [](int) { return 0; }));
   for (const int size : {1000, 1024}) {
     checkFlat(Topology::apart(size));
+    checkButterflies(Topology::apart(size), 4);
     checkCollectives(placed(size, [](int rank) { return rank / 8; }));
+    for (const int perHost : {6, 8, 64}) {
+      checkButterflies(placed(size, [&](int rank) { return rank / perHost; }), 2);
+    }
   }
 }
 

@@ -12,10 +12,9 @@ namespace {
 
 using namespace detail;
 
-/// An expression over the ranks' inputs, at one unit of one of their blocks.
+/// An expression over the ranks' inputs, at one unit of their inputs.
 struct Value {
   Term term = Terms::kNone;
-  uint16_t block = 0;
   uint16_t unit = 0;
   Form form = Form::element;
 };
@@ -104,14 +103,14 @@ class Simulation {
     memory.sizes = {in, out, program.scratchBytes, program.slotBytes};
     memory.starts = {0, in, in + out, in + out + program.scratchBytes};
     if (overlap != Overlap::none && in > 0 && out > 0) {
-      const size_t own = overlap == Overlap::ownBlock ? static_cast<size_t>(rank) * units_ : 0;
+      const size_t own =
+          overlap == Overlap::ownBlock ? static_cast<size_t>(topology_.positionOf(rank)) : 0;
       memory.starts[0] = pattern_.gathers() ? own : 0;
       memory.starts[1] = pattern_.scatters() ? own : 0;
     }
     memory.bytes.resize(memory.starts.back() + memory.sizes.back());
     for (size_t i = 0; i < in; ++i) {
-      memory.bytes[memory.starts[0] + i].value = {
-          terms_.input(rank), static_cast<uint16_t>(i / units_), static_cast<uint16_t>(i % units_)};
+      memory.bytes[memory.starts[0] + i].value = {terms_.input(rank), static_cast<uint16_t>(i)};
     }
     memory.seen.resize(membersOf(rank).size());
   }
@@ -153,13 +152,8 @@ class Simulation {
     Memory& memory = memoryOf(isOwn ? rank : membersOf(rank)[static_cast<size_t>(place.member)]);
     const auto space = static_cast<size_t>(place.space);
     const size_t length = piece.units * key_.sizeOf(form);
-    const bool isCallers = place.space <= Space::output;
-    const size_t offset =
-        place.offset + (isCallers ? static_cast<size_t>(place.block) * units_ : 0);
-    // What lies beyond a block's units is another segment's.
-    require(
-        offset + length <= memory.sizes[space] && (!isCallers || place.offset + length <= units_),
-        rank, "goes out of bounds");
+    const size_t offset = place.offset + place.skipped * key_.sizeOf(form);
+    require(offset + length <= memory.sizes[space], rank, "goes out of bounds");
     const std::span bytes = std::span(memory.bytes).subspan(memory.starts[space] + offset, length);
     for (Byte& byte : programOf(rank).usesHost ? bytes : bytes.first(0)) {
       for (const Use& earlier : byte.uses) {
@@ -192,11 +186,11 @@ class Simulation {
   void checkPiece(int rank, const Piece& piece, std::span<const Value> values) {
     for (size_t i = 0; i < values.size(); ++i) {
       const Value& value = values[i];
-      const bool namesGiver = piece.block >= size_;
-      require(value.unit == piece.first + i &&
-                  (namesGiver ? value.term == terms_.input(piece.block - size_)
-                              : std::cmp_equal(value.block, piece.block) &&
-                                    (!pattern_.gathers() || pattern_.scatters())),
+      const size_t unit = piece.first + i;
+      require(piece.ofOutput
+                  ? std::cmp_less(unit, size_) &&
+                        value.term == terms_.input(topology_.rankAt(static_cast<int>(unit)))
+                  : value.unit == unit && (!pattern_.gathers() || pattern_.scatters()),
               rank, "mixes positions");
     }
   }
@@ -218,9 +212,8 @@ class Simulation {
 
   void runStep(int rank, const Step& step) {
     require(step.folds || (step.sources.size() == 1 && step.outs.size() == 1), rank, "copies many");
-    require(!step.usesCodec() ||
-                (step.outs.size() == 1 && step.from != Form::partial && step.to != Form::partial),
-            rank, "asks too much of a codec");
+    require(!step.usesCodec() || (step.outs.size() == 1 && step.to != Form::partial), rank,
+            "asks too much of a codec");
     std::vector<std::span<Byte>> places;
     std::vector<std::vector<Value>> sources;
     for (const Place& place : step.sources) {
@@ -252,6 +245,11 @@ class Simulation {
     }
   }
 
+  void requireInOnePiece(int rank, const Piece& piece, const Place& place) const {
+    require(!key_.isStrided() || piece.units == 1 || place.space > Space::output, rank,
+            "has a message with gaps");
+  }
+
   void deliver() {
     struct Arrival {
       int peer;
@@ -267,6 +265,7 @@ class Simulation {
         require(key_.problem.compressed == (form == Form::compressed) ||
                     topology_.hostOf(peer) == topology_.hostOf(rank),
                 rank, "sends the wrong form to another host");
+        requireInOnePiece(rank, piece, place);
         const std::span<Byte> bytes = use(rank, place, piece, form, false, stage_ + 1);
         for (Byte& byte : bytes) {
           byte.sentIn = stage_;
@@ -287,6 +286,7 @@ class Simulation {
         require(piece.units == sends[i].values.size() && form == sends[i].form, rank,
                 "has a receive that does not match the send");
         checkPiece(rank, piece, sends[i].values);
+        requireInOnePiece(rank, piece, place);
         const std::span<Byte> to = use(rank, place, piece, form, true, stage_ + 1);
         for (size_t at = 0; at < to.size(); ++at) {
           require(to[at].sentIn != stage_ && to[at].receivedIn != stage_, rank,
@@ -322,12 +322,13 @@ class Simulation {
     std::set<Term> complete;
     for (const int rank : everyRank) {
       for (size_t i = 0; i < memoryOf(rank).sizes[1]; ++i) {
-        const auto& [term, block, unit, form] = outputOf(rank, i);
+        const auto& [term, unit, form] = outputOf(rank, i);
         require(term != Terms::kNone, rank, "leaves an output unwritten");
-        require(unit == i % units_ && block == (pattern_.scatters() ? rank : 0), rank,
-                "puts a result at another position");
+        require(std::cmp_equal(unit, pattern_.scatters() ? topology_.positionOf(rank) : i % units_),
+                rank, "puts a result at another position");
         if (!pattern_.folds) {
-          const int giver = pattern_.gathers() ? static_cast<int>(i / units_) : key_.problem.root;
+          const int giver =
+              pattern_.gathers() ? topology_.rankAt(static_cast<int>(i)) : key_.problem.root;
           require(term == terms_.input(giver), rank, "copies the wrong value");
           continue;
         }

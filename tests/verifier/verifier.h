@@ -35,7 +35,7 @@ std::vector<detail::Program> lowerAll(const detail::ProgramKey& key,
 /// - nothing is overwritten while it is in flight, and the input never is;
 /// - a wait orders any two ranks' uses of the same memory, unless both only read it, and no rank
 ///   returns while another may use its buffers, or a slot that it takes to be free;
-/// - each step names the piece that it moves, so that it ends where that block does;
+/// - each step names the piece that it moves, so that it ends where those blocks do;
 /// - each output counts each input exactly once, and is the same on all ranks;
 /// - in a compressed program, all that leaves a host is compressed;
 /// - otherwise, in exact mode, an output has the one order and is rounded once.

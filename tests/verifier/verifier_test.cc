@@ -11,7 +11,7 @@ namespace {
 using namespace detail;
 using testing::HasSubstr;
 
-constexpr Piece kWhole{0, 0, 4};
+constexpr Piece kWhole{false, 0, 4};
 constexpr Region kIn{Space::input, kWhole};
 constexpr Region kOut{Space::output, kWhole};
 
@@ -79,7 +79,8 @@ TEST(Verifier, RejectsAReceiveOfAnotherSizeOrForm) {
   for (const Form form : {Form::element, Form::partial}) {
     EXPECT_THAT(verdictOnPair([&](Schedule& s, int rank) {
                   s.send(1 - rank, kIn);
-                  s.receive(1 - rank, s.allocate(form, {0, 0, form == Form::element ? 3U : 4U}));
+                  s.receive(1 - rank,
+                            s.allocate(form, {false, 0, form == Form::element ? 3U : 4U}));
                 }),
                 HasSubstr("does not match"));
   }

@@ -1,0 +1,36 @@
+// allfold's own communicators on a simulated network. Each rank is a coroutine of this thread.
+#pragma once
+
+#include <allfold/communicator.h>
+
+#include <functional>
+#include <memory>
+
+#include "sim/network.h"
+
+namespace bench::sim {
+
+struct Outcome {
+  double time = 0;  // From when all ranks start until the last one ends, in nanoseconds.
+  Traffic traffic{};
+};
+
+class Job {
+ public:
+  /// Unless it `movesData`, a call that is too large for the handshake touches no buffer.
+  Job(const Cluster& cluster, bool movesData);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  ~Job();
+
+  /// Runs `work` on every rank. If it throws on any, so does this, and the job is of no more use.
+  Outcome run(const std::function<void(allfold::Communicator&)>& work);
+
+  allfold::Communicator& firstRank();
+
+ private:
+  class Ranks;
+  std::unique_ptr<Ranks> ranks_;
+};
+
+}  // namespace bench::sim
