@@ -158,6 +158,8 @@ if(ALLFOLD_MPI AND ALLFOLD_GLOO)
   foreach(layout 8 64 192)
     allfold_ranks_test(mpi.scale mpi ${layout} FULL FILTER Resources.EveryCollective*)
   endforeach()
+  allfold_ranks_test(mpi.scale.long_messages mpi 64 FULL FILTER ApartMessages.AreLong*)
+  allfold_ranks_test(mpi.scale.few_messages mpi 120 FULL FILTER ApartMessages.AreFew*)
   allfold_ranks_test(mpi.huge mpi 2 FULL FILTER Full*)
 endif()
 

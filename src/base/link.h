@@ -18,6 +18,10 @@ struct Link {
   uint32_t overhead = 0;  // The part of that which is the ranks' own work, and so cannot overlap.
   uint32_t byteTime = 0;  // In picoseconds, for each byte that leaves a host.
 
+  /// Whether the hosts are many, on few cores of one machine, and those limit their links. A call
+  /// then takes as long as all hosts' messages do together.
+  bool sharesCores = false;
+
   /// With an overhead that is typical of TCP.
   static constexpr Link typical(uint32_t latency, uint32_t byteTime) {
     return {latency, std::min(latency - latency / 4, 10'000U), byteTime};

@@ -42,6 +42,10 @@ struct Message {
   /// the two has arrived, so the sender need vouch only for that one.
   bool followed = false;
 
+  /// The same at both ends: copying it takes less time than a further message would, and a batch
+  /// has few such bytes. So a sender may send a copy, instead of vouching for it.
+  bool cheapToCopy = false;
+
   /// For a receive whose first bytes have landed: takes on the length that it announces.
   void readLength() {
     if (std::exchange(selfSized, false)) {
@@ -146,6 +150,18 @@ class ALLFOLD_API Transport {
   /// False if a posted buffer may still be read or written.
   virtual bool abandon(int culprit) noexcept = 0;
 
+  /// Of this rank's calls so far, before an engine cuts them up or adds any of its own.
+  struct Sent {
+    uint64_t messages = 0;
+    uint64_t bytes = 0;
+  };
+  Sent sent() const { return sent_; }
+  void countSends(std::span<const Message> sends) {
+    for (const Message& message : sends) {
+      sent_ = {sent_.messages + 1, sent_.bytes + message.bytes};
+    }
+  }
+
   /// An error is this rank's own fault unless it names another.
   int culpritOf(const Error& error) const {
     return error.rank() == Error::kNoRank ? rank() : error.rank();
@@ -154,10 +170,16 @@ class ALLFOLD_API Transport {
   /// Blocks until the oldest batch is complete.
   void wait(const WaitPolicy& policy) {
     for (Backoff backoff(policy, Backoff::kSpinsOnTransport); !test();) {
-      if (!backoff.spin()) {
-        if (const Nanoseconds limit = backoff.rest(awaited()); limit.count() > 0) {
-          nap(limit);
-        }
+      if (backoff.spin()) {
+        continue;
+      }
+      // The last test may have fetched the message without saying so, and a yield can take long.
+      const int peer = awaited();
+      if (peer == Error::kNoRank && test()) {
+        return;
+      }
+      if (const Nanoseconds limit = backoff.rest(peer); limit.count() > 0) {
+        nap(limit);
       }
     }
   }
@@ -165,6 +187,7 @@ class ALLFOLD_API Transport {
  private:
   int rank_;
   int size_;
+  Sent sent_;
 };
 
 }  // namespace allfold::detail

@@ -64,7 +64,7 @@ class MpiTransport final : public Transport {
       } else {
         startInParts(&Channel::receive, batch, message);
       }
-      if (!message.stable && !message.followed) {
+      if (!message.stable && !message.cheapToCopy && !message.followed) {
         batch.verdictsFrom.push_back(message.peer);
         channel_.receive(batch.verdicts() + batch.verdictsFrom.size() - 1, sizeof(Verdict),
                          message.peer, MessageKind::verdict, batch.addRequest(message.peer));
@@ -73,7 +73,17 @@ class MpiTransport final : public Transport {
     // How many are unconfirmed at once depends on timing, and a warm call must not allocate.
     unconfirmed_.reserve(batches_.size() * sends.size());
     batch.sends = {batch.requests.size(), INT_MAX};  // In case one of them throws.
+    size_t copiedBytes = 0;
     for (const Message& message : sends) {
+      copiedBytes += message.cheapToCopy ? message.bytes : 0;
+    }
+    std::byte* copy = batch.copies.reserve(copiedBytes);
+    for (Message message : sends) {
+      if (message.cheapToCopy) {
+        std::memcpy(copy, std::exchange(message.data, copy), message.bytes);
+        copy += message.bytes;
+        message.stable = true;
+      }
       const size_t first = batch.requests.size();
       startInParts(&Channel::send, batch, message);
       if (!message.stable) {
@@ -173,6 +183,7 @@ class MpiTransport final : public Transport {
           MPI_Request_free(&request);
           quiet = false;
           batch.verdictMemory.leak();
+          batch.copies.leak();
         }
       }
     }
@@ -190,6 +201,7 @@ class MpiTransport final : public Transport {
     Slice sends{};           // Among the requests.
     std::vector<int> verdictsFrom;
     Scratch verdictMemory;
+    Scratch copies;
 
     Verdict* verdicts() const { return reinterpret_cast<Verdict*>(verdictMemory.data()); }
 

@@ -8,6 +8,8 @@ namespace {
 
 static_assert(kMostLanes <= Transport::kMaxBatches);
 
+constexpr size_t kMostCopiedBytes = 64 * kKiB;
+
 size_t divideUp(size_t count, size_t divisor) {
   return (count + divisor - 1) / divisor;
 }
@@ -339,15 +341,22 @@ bool Executor::post(const Lane& lane, const Stage& stage) {
                              : call_->count;
     return segments_ > 1 && isKnown && lane.offset + 2 * segmentCount_ <= count;
   };
+  const bool isSmall = segments_ == 1 && call_->count * reducer_->elementSize <= kMiB / blocks &&
+                       !call_->pattern().isPairwise();
+  const bool needsReceipts = streamed && lane.offset + 2 * segmentCount_ < call_->count;
   const auto convert = [&](const auto& transfers, std::vector<Message>& messages) {
     messages.clear();
     for (const auto& [peer, piece, form, place] : transfers) {
-      if (const size_t count = countOf(lane, piece); count > 0) {
+      if (piece.units == 0 && needsReceipts) {
+        std::byte* byte = movesData_ ? &(*addressOf(lane, place, piece, form) = {}) : nullptr;
+        messages.push_back({.peer = peer, .data = byte, .bytes = 1, .stable = true});
+      } else if (const size_t count = countOf(lane, piece); count > 0) {
         messages.push_back({.peer = peer,
                             .data = movesData_ ? addressOf(lane, place, piece, form) : nullptr,
                             .bytes = bytesOf(form, count),
                             .streamed = streamed,
-                            .followed = isFollowed(piece)});
+                            .followed = isFollowed(piece),
+                            .cheapToCopy = isSmall && bytesOf(form, count) <= kMostCopiedBytes});
       }
     }
   };
@@ -356,6 +365,7 @@ bool Executor::post(const Lane& lane, const Stage& stage) {
   if (sends_.empty() && receives_.empty() && !network_.isCollective()) {
     return false;
   }
+  network_.countSends(sends_);
   network_.post(sends_, receives_);
   return true;
 }

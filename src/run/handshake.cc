@@ -197,6 +197,7 @@ void Handshake::meetHosts(Agreement& verdict, const Cargo* cargo) {
                            .selfSized = true,
                            .stable = true});
     }
+    network_.countSends(sends_);
     network_.post(sends_, receives_);
     network_.wait(policy_);
     for (const Message& message : receives_) {

@@ -117,10 +117,16 @@ void LinkProbe::adopt(Link link) {
 // Ranks that remember the very same figures took part in one measurement.
 Link LinkProbe::recall(const Maximum& maximum) const {
   const Link own = Measurements::all().get(network_.name());
-  std::array all{own.latency,  own.overhead,  own.byteTime,
-                 ~own.latency, ~own.overhead, ~own.byteTime};
+  std::array<uint32_t, 7> all{own.latency,
+                              own.overhead,
+                              own.byteTime,
+                              ~own.latency,
+                              ~own.overhead,
+                              ~own.byteTime,
+                              own.sharesCores ? 1U : 0U};
   maximum(all);
-  return Link{all[0], all[1], all[2]} == Link{~all[3], ~all[4], ~all[5]} ? own : Link{};
+  const bool areAlike = Link{all[0], all[1], all[2]} == Link{~all[3], ~all[4], ~all[5]};
+  return areAlike ? Link{all[0], all[1], all[2], all[6] != 0} : Link{};
 }
 
 // Ranks that have just started may still share a core, so the latency gets a second chance.
@@ -130,11 +136,38 @@ Link LinkProbe::measure(const Maximum& maximum) {
   SmallRounds least;
   timeSmallRounds(least, maximum);
   const uint32_t byteTime = pinned_.byteTime == 0 ? measureByteTime(least.single, maximum) : 0;
+  const bool shares = byteTime != 0 && sharesCores(byteTime, maximum);
   timeSmallRounds(least, maximum);
   buffers_ = {};
-  const uint32_t further = least.several - std::min(least.single, least.several);
-  return {least.single, std::clamp<uint32_t>(further / (kMostMessages - 1), 1, least.single),
-          byteTime};
+  // If more messages seemed to take no longer, the noise is greater than their overhead.
+  const uint32_t overhead = shares ? least.single
+                            : least.several > least.single
+                                ? (least.several - least.single) / (kMostMessages - 1)
+                                : Link::typical(least.single, byteTime).overhead;
+  return {least.single, std::clamp<uint32_t>(overhead, 1, least.single), byteTime, shares};
+}
+
+// One host alone is then several times as fast as when all send. It sends too much for a rate
+// limiter's burst to give that impression.
+bool LinkProbe::sharesCores(uint32_t byteTime, const Maximum& maximum) {
+  constexpr int kLeastHosts = 6;
+  constexpr uint64_t kLeastSpeedup = 2;
+  constexpr uint32_t kSlowestByteTime = 100'000;  // Beyond it, this would take over 0.2 s.
+  if (topology_.hostCount() < kLeastHosts || byteTime > kSlowestByteTime) {
+    return false;
+  }
+  uint32_t hasOwnCore = policy_.oversubscribed ? 0 : 1;
+  maximum({&hasOwnCore, 1});
+  if (hasOwnCore != 0) {
+    return false;
+  }
+  if (topology_.indexOnHost(network_.rank()) == 0) {
+    std::memset(buffers_.data(), 0, kLargestMessage);
+  }
+  const Traffic alone{1, 1, kLargestMessage, true};
+  std::array times{time(alone, 1), time(alone, 1)};
+  maximum(times);
+  return kLeastSpeedup * 1000 * std::ranges::min(times) < uint64_t{byteTime} * kLargestMessage;
 }
 
 // All ranks take part, since they compete for cores in a call too. A disturbance only adds time.
@@ -195,8 +228,11 @@ uint32_t LinkProbe::time(const Traffic& traffic, size_t rounds) {
     }
     return std::span(messages).subspan(first, count);
   };
-  const std::span sends = messagesWith(partnerOn(1), 0);
-  const std::span receives = messagesWith(partnerOn(topology_.hostCount() - 1), traffic.messages);
+  const int host = topology_.hostOf(network_.rank());
+  const bool all = !traffic.fromFirstHostOnly;
+  const std::span sends = messagesWith(all || host == 0 ? partnerOn(1) : std::nullopt, 0);
+  const std::span receives = messagesWith(
+      all || host == 1 ? partnerOn(topology_.hostCount() - 1) : std::nullopt, traffic.messages);
   const auto start = Clock::now();
   for (size_t round = 0; round < rounds && (!sends.empty() || !receives.empty()); ++round) {
     network_.post(sends, receives);

@@ -46,6 +46,7 @@ class LinkProbe {
     size_t ranks;
     size_t messages;
     size_t bytes;
+    bool fromFirstHostOnly = false;
   };
 
   /// In nanoseconds. A round's further messages add only their overhead.
@@ -61,6 +62,7 @@ class LinkProbe {
   Link measure(const Maximum& maximum);
   void timeSmallRounds(SmallRounds& least, const Maximum& maximum);
   uint32_t measureByteTime(uint32_t latency, const Maximum& maximum);
+  bool sharesCores(uint32_t byteTime, const Maximum& maximum);
   void adopt(Link link);
 
   /// The nanoseconds that one of `rounds` takes this rank.

@@ -18,6 +18,7 @@ constexpr double kMostSocketByte = 0.4;
 
 // Of the work within a host, what the network's work on other segments does not hide.
 constexpr double kUnhiddenShare = 0.8;
+constexpr double kUnhiddenFolding = 0.25;
 
 // On the wire: a message's headers and acknowledgement.
 constexpr double kHeaderBytes = 128;
@@ -27,8 +28,19 @@ constexpr double kLeastOverheads = 1.2;
 
 // Nor to less than a network card takes in one piece, once there are enough segments to hide the
 // first one's trip. Rails, which only add cores, never do.
-constexpr double kFullMessageBytes = 72 * kKiB;
+constexpr double kFullMessageBytes = 88 * kKiB;
 constexpr double kEnoughSegments = 16;
+
+// Only a call with a root has a long way to go before all links are busy. In any other, the model
+// sees small gains from short segments, which a real socket's work on each message takes back.
+constexpr double kLeastGain = 0.95;
+
+// Among many hosts, a rank's messages cost more than the model knows: connections, buffers and a
+// chance of being late. So for each kBudgetBytes of a call it has a budget, which grows by so many
+// whenever the hosts double.
+constexpr double kFewHosts = 32;
+constexpr double kMessagesPerDoubling = 6;
+constexpr double kBudgetBytes = 512 * kKiB;
 
 // On a link below about 3 Gbit/s, short messages keep a rate limiter and TCP's window steady.
 constexpr double kSlowByte = 2.6;
@@ -88,7 +100,8 @@ Prices::Prices(Link link)
     : latency(link.latency),
       overhead(link.overhead),
       wireByte(link.byteTime / 1000.0),
-      socketByte(std::min(wireByte / 2, kMostSocketByte)) {}
+      socketByte(std::min(wireByte / 2, kMostSocketByte)),
+      sharesCores(link.sharesCores) {}
 
 // A rank that receives only what is still in flight when it has sent all pays for one side alone.
 // On a short link, the measured overhead has both sides in it already.
@@ -108,9 +121,12 @@ double costOfCarrying(const HandshakePattern& handshake, const HandshakePattern:
   double time = 0;
   for (const HandshakePattern::Round& round : handshake.rounds()) {
     const size_t bytes = handshake.typicalBytes(load, round);
+    // Towards a root or away from it, most messages stay empty.
+    const double share =
+        prices.sharesCores && load.pattern.hasRoot() ? 1.0 / (round.known * round.radix) : 1;
     const double messages = round.radix - 1;
-    time += prices.ofHandshakeRound(messages, bytes) -
-            prices.ofHandshakeRound(messages, HandshakePattern::kHeaderBytes) +
+    time += share * (prices.ofHandshakeRound(messages, bytes) -
+                     prices.ofHandshakeRound(messages, HandshakePattern::kHeaderBytes)) +
             messages * static_cast<double>(bytes) * kFoldByte;
   }
   if (topology.largestHost() > 1) {
@@ -161,8 +177,11 @@ void ProgramCost::add(const Schedule& schedule, size_t foldingRounds, double lea
       most.bytes = std::max(most.bytes, bytes);
       totalBytes[way] += bytes;
     }
-    const double sends = messages * static_cast<double>(round.sends.size());
-    const double receives = messages * static_cast<double>(round.receives.size());
+    const auto hasData = [](const Transfer& transfer) { return transfer.region.piece.units > 0; };
+    const double sends =
+        messages * static_cast<double>(std::ranges::count_if(round.sends, hasData));
+    const double receives =
+        messages * static_cast<double>(std::ranges::count_if(round.receives, hasData));
     most.sends = std::max(most.sends, sends);
     most.receives = std::max(most.receives, receives);
     total.sends += sends;
@@ -219,7 +238,7 @@ double ProgramCost::timeOf(double count, double segments, const ButterflyShape& 
     if (const double bytes = round.bytes * length; bytes > 0) {
       const auto [senders, receivers, cuts] = spreadOf(round, shape);
       const double added = receivers * std::max(round.sends, round.receives) * kHeaderBytes;
-      first += prices.ofRound(cuts * round.sends, cuts * round.receives, bytes + added);
+      first += prices.ofRound(cuts * round.sends * receivers / senders, cuts * round.receives, bytes + added);
       // Senders take turns on their link, so their last messages all end at once.
       first +=
           std::min((std::clamp(round.receives, 1.0, senders / receivers) - 1) * prices.overhead,
@@ -230,11 +249,14 @@ double ProgramCost::timeOf(double count, double segments, const ButterflyShape& 
     }
   }
   const double onHost = perHost_ > 1 ? timeOnHost(length, shape) : 0;
-  const double ranks = (total_.sends + total_.receives) * prices.overhead + sockets + folding;
+  const double ranks = (total_.sends + total_.receives) * prices.overhead + sockets;
   const double wire = (total_.bytes * length + headers) * prices.wireByte;
   const double further =
-      std::max(overlapped(wire, ranks), prices.latency) + onHost * kUnhiddenShare;
-  return first + folding + onHost + (segments - 1) * further;
+      std::max(overlapped(wire, ranks), prices.latency) + folding * kUnhiddenFolding + onHost * kUnhiddenShare;
+  const double time = first + folding + onHost + (segments - 1) * further;
+  const double callBytes = count * blocks_ * static_cast<double>(key_.elementSize);
+  const double budget = kMessagesPerDoubling * log2ceil(static_cast<int>(hosts_)) * std::max(callBytes / kBudgetBytes, 1.0);
+  return hosts_ > kFewHosts && segments * total_.sends > budget ? 2 * time : time;
 }
 
 double ProgramCost::lengthThatFits(const ButterflyShape& shape) const {
@@ -266,7 +288,7 @@ ProgramCost::Segments ProgramCost::cut(size_t count, const ButterflyShape& shape
   // The rest are lengths of a segment.
   const auto whole = static_cast<double>(count);
   const auto withMessagesOf = [&](double mean) { return mean * messages / bytes; };
-  const bool isSlow = prices.wireByte > kSlowByte;
+  const bool isSlow = prices.wireByte > kSlowByte && !prices.sharesCores;
   const double full = withMessagesOf(isSlow ? kSlowMessageBytes : kFullMessageBytes);
   const double shortest = std::max(
       {withMessagesOf(kLeastOverheads * prices.overhead / prices.wireByte), units_,
@@ -280,12 +302,13 @@ ProgramCost::Segments ProgramCost::cut(size_t count, const ButterflyShape& shape
 
   Segments found{static_cast<size_t>(longest), HUGE_VAL};
   const auto fewest = static_cast<size_t>(std::ceil(whole / longest));
+  const double leastGain = key_.problem.pattern().hasRoot() ? 1 : kLeastGain;
   const bool mayBeShort = shape.rails == 1 || fewest == 1 || longest >= shortest;
   for (size_t segments = fewest;
        (segments == fewest && mayBeShort) || whole >= shortest * static_cast<double>(segments);
        segments += (segments + 3) / 4) {
     if (const double time = timeOf(whole, static_cast<double>(segments), shape, prices);
-        time < found.time) {
+        time < found.time * leastGain) {
       found = {segments == 1 ? found.count : (count + segments - 1) / segments, time};
     }
   }

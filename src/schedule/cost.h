@@ -21,6 +21,7 @@ struct Prices {
   double overhead;
   double wireByte;
   double socketByte;  // The part of a byte's time that is the ranks' own work.
+  bool sharesCores;
 };
 
 /// What carrying `load` adds to the handshake.

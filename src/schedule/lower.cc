@@ -106,7 +106,7 @@ class Lowering {
   }
 
   uint32_t bytesOf(const Region& region) const {
-    return region.piece.units * static_cast<uint32_t>(key_.sizeOf(region.form));
+    return std::max(region.piece.units * static_cast<uint32_t>(key_.sizeOf(region.form)), 1U);
   }
 
   static bool isWholeAllocation(const Schedule& schedule, const Region& region) {
@@ -211,8 +211,10 @@ class Lowering {
         copy(before, region, placeOf(region), packed[region.piece] = takeScratch(region));
         program_.needsPlain = program_.needsPlain || region.space == Space::output;
       }
-      before.sends.push_back(overNetwork(
-          peer, region, isScattered(region) ? packed.at(region.piece) : placeOf(region)));
+      before.sends.push_back(overNetwork(peer, region,
+                                         isScattered(region)       ? packed.at(region.piece)
+                                         : region.piece.units == 0 ? takeScratch(region)
+                                                                   : placeOf(region)));
     }
     for (const auto& [peer, region] : round.receives) {
       if (isLocal(peer)) {

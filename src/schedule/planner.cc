@@ -59,7 +59,7 @@ bool Planner::needsLink(Collective collective, size_t blockBytes) {
 }
 
 bool Planner::isBottleneck(Link link) {
-  return link.byteTime > kSlowByteTime || link.delay() > kLongDelay;
+  return !link.sharesCores && (link.byteTime > kSlowByteTime || link.delay() > kLongDelay);
 }
 
 Plan Planner::plan(const ProgramKey& kind, size_t count, Link link) {
@@ -92,7 +92,8 @@ Plan Planner::choose(const Menu& menu, size_t count, Link link) const {
       }
     }
   }
-  const bool mayInline = count <= kMiB && !problem.compressed && (!problem.pattern().foldsForAll() || forced_ <= Algorithm::direct);
+  const bool mayInline = count <= kMiB && !problem.compressed &&
+                         (!problem.pattern().foldsForAll() || forced_ <= Algorithm::direct);
   best.inlines = mayInline && (topology_.hostCount() == 1 ||
                                costOfCarrying({topology_, link},
                                               {problem.collective, problem.mode, count,
@@ -195,10 +196,12 @@ std::string describeAlgorithm(const Problem& problem, const Topology& topology) 
     }
   }
   const bool splitsAll = shape.splits >= shape.levels;
-  if (isBinary && !isHierarchical && problem.pattern().foldsForAll() && (splitsAll || shape.splits == 0)) {
+  if (isBinary && !isHierarchical && problem.pattern().foldsForAll() &&
+      (splitsAll || shape.splits == 0)) {
     return algorithmText(splitsAll ? Algorithm::halvingDoubling : Algorithm::recursiveDoubling, 2);
   }
-  return concat(isHierarchical ? "hierarchical:" : "butterfly:", radices, splitsAll ? "" : concat(":split-", shape.splits));
+  return concat(isHierarchical ? "hierarchical:" : "butterfly:", radices,
+                splitsAll ? "" : concat(":split-", shape.splits));
 }
 
 }  // namespace allfold::detail

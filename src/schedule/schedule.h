@@ -27,7 +27,7 @@ enum class Space : uint8_t { input, output, scratch, slot };
 struct Piece {
   bool ofOutput = false;  // Whether the blocks are those of the output, or of the input.
   uint32_t first = 0;
-  uint32_t units = 1;
+  uint32_t units = 1;  // 0 for a receipt.
 
   auto operator<=>(const Piece&) const = default;
 };
@@ -82,6 +82,10 @@ struct Schedule {
   }
 
   void send(int peer, Region region) { rounds.back().sends.push_back({peer, region}); }
+
+  /// For a message without data, which keeps a rank from running far ahead of those that it sends
+  /// to. The executor leaves it out where that does no harm.
+  Region receipt() { return allocate(Form::element, {false, 0, 0}); }
 
   Region receive(int peer, Region region) {
     rounds.back().receives.push_back({peer, region});

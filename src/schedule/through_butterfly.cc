@@ -4,6 +4,8 @@
 //
 // A compressed call has a single level between hosts, so a value is compressed twice at most. Its
 // holder decodes the total as all other ranks do, which gives them the same bits.
+#include <set>
+
 #include "schedule/butterfly.h"
 
 namespace allfold::detail {
@@ -55,6 +57,9 @@ class Builder {
         schedule_.beginRound();
       }
       copyDown(path_[index], path_[index - 1]);
+      if (pattern_.givers == Ranks::root && path_[index].node.level == Butterfly::kHost + 1) {
+        answerRoot(path_[index], path_[index - 1]);
+      }
     }
   }
 
@@ -294,6 +299,29 @@ class Builder {
     spreadSends(children, below.node);
     if (needsResult(below.node)) {
       receiveResults(below, tier.node, tier);
+    }
+  }
+
+  // A root that only sends would fill its sockets' buffers, which drain at unequal rates. The last
+  // holder would then have a long backlog to pass on, when all other links are already idle.
+  void answerRoot(const Tier& tier, const Tier& host) {
+    if (!hasRoot(tier.node)) {
+      return;
+    }
+    const bool gives = hasRoot(host.node);
+    const Node other =
+        gives ? tier.node
+              : butterfly_.pathOf(problem_.root)[static_cast<size_t>(&host - path_.data())];
+    std::set<int> peers;
+    for (const Share& share : (gives ? host : tier).shares) {
+      butterfly_.forEachHolder(other, 0, share.units,
+                               [&](int holder, Slice /*part*/) { peers.insert(holder); });
+    }
+    peers.erase(rank_);
+    Round& round = schedule_.rounds.back();
+    for (const int peer : peers) {
+      std::vector<Transfer>& transfers = gives ? round.receives : round.sends;
+      transfers.insert(transfers.begin(), {peer, schedule_.receipt()});
     }
   }
 

@@ -15,6 +15,11 @@ bool gainsFromSingleCopy(const Call& call, const HostGroup& group) {
   if (pattern.folds || bytes < 256 * kKiB) {
     return false;
   }
+  // The root of a gather has nobody to share the work on one long block with, unless its sender has
+  // a core of its own.
+  if (pattern.getters == Ranks::root && call.variable != nullptr && group.oversubscribed()) {
+    return 2 * call.count > call.variable->total(true);
+  }
   // For two ranks, staging wins with string stores, and streams the largest blocks faster.
   return call.size > 2 ? pattern.scatters()
                        : pattern.givers == pattern.getters && bytes < 8 * kMiB &&

@@ -412,7 +412,7 @@ TEST(Aborts, WakeEveryWaiterAndTheSurvivorsGoOn) {
 TEST(Limits, RanksAndOpenRequests) {
   Job(1, [](Rank& self) {
     EXPECT_TRUE(
-        refuses({"4096", "4097"}, [] { fromGloo(std::make_shared<::gloo::Context>(0, 4097)); }));
+        refuses({"65536", "65537"}, [] { fromGloo(std::make_shared<::gloo::Context>(0, 65537)); }));
     Communicator comm = self.connect();
     std::vector<Request> requests;
     while (requests.size() < Collectives::kMaxRequests) {

@@ -1,6 +1,10 @@
 // Measuring the link. No test depends on what the clock says.
 #include <gmock/gmock.h>
 
+#include <iostream>
+#include <map>
+
+#include "comm/adapter.h"
 #include "ranks/world.h"
 #include "support/variable.h"
 
@@ -89,9 +93,57 @@ TEST(Link, DecidesThePlanButNoBit) {
       EXPECT_TRUE(allreduces(slow, kSum, count, true)) << place;
       EXPECT_TRUE(allreduces(far, kSum, count, false)) << place;
       // Between two hosts, nothing sends fewer bytes than the handshake.
-      const bool hasChoice = count > 1500 || slow.describe().find(" on 2 hosts") == std::string::npos;
-      EXPECT_EQ(slow.describeLastCall() != far.describeLastCall(), hasChoice && !oneHost) << place << count;
+      const bool hasChoice =
+          count > 1500 || slow.describe().find(" on 2 hosts") == std::string::npos;
+      EXPECT_EQ(slow.describeLastCall() != far.describeLastCall(), hasChoice && !oneHost)
+          << place << count;
     }
+  }
+}
+
+/// Makes each collective that scales, on `bytes` in all. Visits what this rank sent in a warm call.
+template <typename Visit>
+void countMessages(Communicator& comm, size_t bytes, Visit visit) {
+  const size_t block = bytes / sizeof(float) / static_cast<size_t>(comm.size());
+  const size_t count = block * static_cast<size_t>(comm.size());
+  std::vector<float> all(count, 1);
+  std::vector<float> own(block, 1);
+  const std::map<std::string, std::function<void()>> calls{
+      {"allreduce", [&] { comm.allreduce(all.data(), all.data(), count, Op::sum); }},
+      {"reduceScatter", [&] { comm.reduceScatter(all.data(), own.data(), block, Op::sum); }},
+      {"allgather", [&] { comm.allgather(own.data(), all.data(), block); }},
+      {"reduce", [&] { comm.reduce(all.data(), all.data(), count, Op::sum, 1); }},
+      {"broadcast", [&] { comm.broadcast(all.data(), count, 1); }}};
+  const detail::Transport& network = detail::Adapter::networkOf(comm);
+  for (const auto& [name, call] : calls) {
+    call();
+    const auto [messages, sent] = network.sent();
+    call();
+    visit(name, std::array{network.sent().messages - messages, network.sent().bytes - sent});
+  }
+}
+
+TEST(ApartMessages, AreLongOnHostsOfEightRanks) {
+  Communicator comm = pinnedTo("auto", "25Gbit", {.hostId = std::to_string(worldRank() / 8)});
+  countMessages(comm, size_t{16} << 20, [&](const std::string& name, std::array<uint64_t, 2> sent) {
+    comm.allreduce(sent.data(), sent.data(), sent.size(), Op::sum);
+    EXPECT_GE(sent[1] / sent[0], 64 * 1024) << name;
+    if (comm.rank() == 0) {
+      std::cout << name << ": " << sent[1] / sent[0] << " bytes in the mean\n";
+    }
+  });
+}
+
+TEST(ApartMessages, AreFewOnManyHosts) {
+  Communicator comm = pinnedTo("25us", "10Gbit", {.sharedMemory = false});
+  for (const size_t bytes : {64 * 1024, 512 * 1024}) {
+    countMessages(comm, bytes, [&](const std::string& name, std::array<uint64_t, 2> sent) {
+      comm.allreduce(sent.data(), sent.data(), sent.size(), Op::max);
+      EXPECT_LE(sent[0], 64) << name << " of " << bytes << " bytes";
+      if (comm.rank() == 0) {
+        std::cout << name << " of " << bytes << " bytes: " << sent[0] << " messages at most\n";
+      }
+    });
   }
 }
 
