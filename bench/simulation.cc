@@ -56,14 +56,17 @@ nlohmann::ordered_json toJson(const sim::Result& result) {
   const Workload& workload = result.workload;
   return {{"collective", workload.collectiveName()},
           {"root", workload.root},
-          {"bytes", workload.bytes()},
+          {"size", workload.bytes()},
           {"count", workload.count},
           {"type", workload.typeName()},
-          {"op", workload.opName()},
+          {"redop", workload.opName()},
           {"time_us", result.outcome.time / 1e3},
           {"bound_us", result.bound / 1e3},
-          {"textbook_us", result.textbook.time / 1e3},
-          {"textbook", result.textbook.name},
+          {"peers",
+           {{"textbook",
+             {{"time_us", result.textbook.time / 1e3},
+              {"speedup", speedupOf(result)},
+              {"algorithm", result.textbook.name}}}}},
           {"choice", result.choice},
           {"most_messages", result.outcome.traffic.mostMessages},
           {"mean_message_bytes", meanMessageOf(result)},
@@ -119,7 +122,8 @@ bool runSimulation(const Settings& settings, const sim::Cluster& cluster) {
           std::exp(logarithms / static_cast<double>(workloads.size())), least);
     }
   }
-  json.write({{"version", ALLFOLD_VERSION},
+  json.write({{"setup", "simulated: " + job.firstRank().describe()},
+              {"version", ALLFOLD_VERSION},
               {"simulated", true},
               {"cluster",
                {{"hosts", cluster.hosts},

@@ -98,24 +98,26 @@ std::vector<CpuMask> gatherCpus(Network& network, const WaitPolicy& policy,
   if (std::ranges::any_of(hellos, &Hello::hasHighCpus)) {
     return gatherFromAll(network, policy, CpuMask::ofThisThread());
   }
-  std::vector<CpuMask> cpus(hellos.size());
-  std::ranges::transform(hellos, cpus.begin(),
-                         [](const Hello& hello) { return CpuMask(hello.lowCpus); });
-  return cpus;
+  return {};
 }
 
 MachineShare::MachineShare(const std::vector<Hello>& hellos, const std::vector<CpuMask>& cpus,
                            size_t rank)
-    : ownCores_(cpus[rank].count()), quotaCores_(hellos[rank].quotaCores) {
+    : quotaCores_(hellos[rank].quotaCores) {
+  const auto cpusOf = [&](size_t any) {
+    return cpus.empty() ? CpuMask(hellos[any].lowCpus) : cpus[any];
+  };
+  const CpuMask own = cpusOf(rank);
   CpuMask all;
   for (size_t other = 0; other < hellos.size(); ++other) {
     if (hellos[other].machine == hellos[rank].machine) {
-      all.add(cpus[other]);
+      all.add(cpusOf(other));
       ++ranks_;
-      onSameCores_ += other == rank || cpus[other].intersects(cpus[rank]) ? 1 : 0;
+      onSameCores_ += other == rank || own.intersects(cpusOf(other)) ? 1 : 0;
       underQuota_ += hellos[other].quotaGroup == hellos[rank].quotaGroup ? 1 : 0;
     }
   }
+  ownCores_ = own.count();
   allCores_ = all.count();
 }
 

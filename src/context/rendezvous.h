@@ -48,7 +48,7 @@ Hello makeHello(const Settings& settings);
 /// Throws for bad or unequal settings, alike on every rank.
 void checkAgreement(const std::vector<Hello>& hellos);
 
-/// Collective. By rank, the CPUs that each may run on.
+/// Collective. By rank, the CPUs that each may run on. Empty if the hellos have all of that.
 std::vector<CpuMask> gatherCpus(Network& network, const WaitPolicy& policy,
                                 const std::vector<Hello>& hellos);
 
@@ -64,7 +64,7 @@ class MachineShare {
   ThreadBudget threads() const;
 
  private:
-  size_t ownCores_;
+  size_t ownCores_ = 0;
   size_t quotaCores_;    // As in Hello.
   size_t allCores_ = 0;  // Of any rank on the machine.
 

@@ -11,8 +11,9 @@
 
 namespace allfold::detail {
 
-/// What the lanes of a call may use together, of private memory and of shared memory.
-inline constexpr size_t kScratchLimit = 20 * kMiB;
+/// What the lanes of a call may use together, of private memory and of shared memory. With the
+/// buffers of the handshake and the transport, a rank stays within 32 MiB.
+inline constexpr size_t kScratchLimit = 16 * kMiB;
 inline constexpr size_t kStagingBytes = 12 * kMiB;
 
 /// On a flat host that has all the ranks, staging has a slot of this size for each segment in

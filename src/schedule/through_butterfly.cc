@@ -378,8 +378,16 @@ class Builder {
           topology.hostOf(starts[index]->peer) - topology.hostOf(starts[index - 1]->peer), 1,
           stride);
     }
-    const auto skipped =
+    auto skipped =
         static_cast<size_t>((std::ranges::find(children, own) - children.begin()) / stride);
+    // At the top of an allgather, the hosts that have the same peers lie in several runs. Multiples
+    // of the golden ratio spread any such set evenly.
+    if (pattern_.gathers() && own.level > Butterfly::kHost && own == path_.end()[-2].node) {
+      constexpr uint32_t kGoldenRatio = 0x9e3779b9;
+      skipped = (static_cast<uint32_t>(topology.hostOf(rank_)) * kGoldenRatio *
+                 uint64_t{starts.size()}) >>
+                32;
+    }
     if (!starts.empty()) {
       std::ranges::rotate(sends, starts[skipped % starts.size()]);
     }

@@ -169,6 +169,42 @@ class Bench(unittest.TestCase):
         self.assertEqual(result.returncode, 2)
         self.assertIn("ALLFOLD_MODE=relaxed", result.stderr)
 
+    def test_simulates_a_cluster_however_it_is_spelt(self):
+        flags = ["--collective", "all", "--sizes", "8,300K", "-c", "1"]
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "results.json"
+            result = run(BENCH, "--hosts", "3x2+1", "--latency", "2us", "--json", path, *flags)
+            table = self.succeeds(result)
+            saved = json.loads(path.read_text())
+        self.assertIn("simulated: 7 ranks on 4 hosts", result.stdout)
+        self.assertEqual({row[10] for row in table}, {"0"})
+        self.assertTrue(saved["simulated"])
+        self.assertEqual(len(saved["rows"]), len(table))
+        for row in saved["rows"]:
+            self.assertGreaterEqual(row["time_us"], row["bound_us"])
+        for hosts in ("2+2+2+1", " 3 X 2 + 1x1", "3\u00d72+1"):
+            spelt = ["--engine", "SIM", "--hosts", hosts, "--latency", "0.002 MS"]
+            self.assertEqual(self.succeeds(run(BENCH, *spelt, *flags)), table)
+
+    def test_refuses_a_cluster_that_it_cannot_simulate(self):
+        for flags, cause in (
+            (["--hosts", "16"], "16x1"),
+            (["--hosts", "4x"], "such as 128x8"),
+            (["--hosts", "3++3"], "such as 128x8"),
+            (["--hosts", "0x4"], "such as 128x8"),
+            (["--hosts", "300x300"], "over 65536 ranks"),
+            (["--hosts", "4x1", "--latency", "25"], "--latency is '25'"),
+            (["--hosts", "4x1", "--bandwidth", "10gbps"], "bits or bytes"),
+            (["--hosts", "4x1", "--oversubscription", "2"], "--rack"),
+            (["--hosts", "4x1", "--device"], "--device"),
+            (["--hosts", "4x1", "--root", "4"], "only 4 ranks"),
+            (["--hosts", "512x1", "--sizes", "1G", "-c", "1"], "--check 0"),
+            (["--engine", "sim"], "--hosts"),
+        ):
+            result = run(BENCH, *flags)
+            self.assertEqual(result.returncode, 2, flags)
+            self.assertIn(cause, result.stderr)
+
     def test_fails_on_a_wrong_element(self):
         variables = ["ALLFOLD_SHM=0", "LD_PRELOAD=" + os.environ["SPOILER"]]
         result = bench("--sizes", "16K", "-p", "none", variables=variables)
