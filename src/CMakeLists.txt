@@ -29,8 +29,8 @@ add_library(allfold_objects OBJECT
   context/connections.cc context/context.cc context/cores.cc context/rank_map.cc
   context/rendezvous.cc context/roster.cc
   progress/culprit.cc progress/peer_monitor.cc progress/queue.cc progress/workers.cc
-  run/compressed_step.cc run/executor.cc run/handshake.cc run/host_handshake.cc run/host_memory.cc
-  run/link_probe.cc run/parcels.cc
+  run/compressed_step.cc run/executor.cc run/executor_steps.cc run/handshake.cc
+  run/host_handshake.cc run/host_memory.cc run/link_probe.cc run/parcels.cc
   device/calls.cc device/peer_memory.cc device/probe.cc device/staging.cc
   comm/allocate.cc comm/async.cc comm/communicator.cc comm/engine.cc comm/exact.cc comm/in_process.cc
   comm/new_team.cc comm/router.cc comm/set_up.cc comm/shard_fold.cc comm/shard_sum.cc comm/split.cc

@@ -28,7 +28,8 @@ struct Workers::Threads {
       std::exchange(task, nullptr)();
       std::unique_lock lock(mutex);
       const auto isWanted = [&] { return closed || !tasks.empty(); };
-      if (++idle > 1 && !changed.wait_for(lock, kSpareThreadLife, isWanted) && idle > 1) {
+      ++idle;
+      if (idle > 1 && !changed.wait_for(lock, kSpareThreadLife, isWanted) && idle > 1) {
         --idle;
         return;
       }

@@ -95,6 +95,7 @@ class Executor {
   void runStep(const Lane& lane, const Step& step, Stores stores, size_t count, uint32_t units = 0,
                size_t elements = 0);
   bool post(const Lane& lane, const Stage& stage);
+  bool isFollowed(const Lane& lane, const Piece& piece) const;
 
   /// The number in VariableCounts of the block at a position.
   int blockAt(bool ofOutput, size_t position) const;

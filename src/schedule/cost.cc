@@ -79,6 +79,14 @@ double bytesLeavingHost(const ProgramKey& key, const Topology& topology) {
   return static_cast<double>(most);
 }
 
+// A codec takes one or two bytes. `leaving` is that of bytesLeavingHost(), or 0 if it does not
+// apply.
+double bytesOfValue(const ProgramKey& key, Form form, double leaving) {
+  return form == Form::compressed ? 1
+         : leaving > 0            ? leaving
+                                  : static_cast<double>(key.sizeOf(form));
+}
+
 // The last holder in the first node has the longest slice. The last node may have more hosts than
 // holders, or be short of them. And the root's neighbours on each level work in its place.
 std::set<int> busiestHosts(const Butterfly& butterfly, const Pattern& pattern) {
@@ -155,11 +163,8 @@ void ProgramCost::add(const Schedule& schedule, size_t foldingRounds, double lea
   const double blocks = (pattern.scatters() ? perHost_ : 1) * (pattern.gathers() ? perHost_ : 1);
   const double messages = pattern.isPairwise() ? perHost_ : 1;
   const auto bytesOf = [&](const Region& region, bool isLeaving) {
-    const double each = region.form == Form::compressed ? 1
-                        : isLeaving && leavingBytes > 0
-                            ? leavingBytes
-                            : static_cast<double>(key_.sizeOf(region.form));
-    return each * blocks * region.piece.units / units_;
+    return bytesOfValue(key_, region.form, isLeaving ? leavingBytes : 0) * blocks *
+           region.piece.units / units_;
   };
   rounds_.resize(schedule.rounds.size());
   Traffic total;
@@ -238,7 +243,8 @@ double ProgramCost::timeOf(double count, double segments, const ButterflyShape& 
     if (const double bytes = round.bytes * length; bytes > 0) {
       const auto [senders, receivers, cuts] = spreadOf(round, shape);
       const double added = receivers * std::max(round.sends, round.receives) * kHeaderBytes;
-      first += prices.ofRound(cuts * round.sends * receivers / senders, cuts * round.receives, bytes + added);
+      first += prices.ofRound(cuts * round.sends * receivers / senders, cuts * round.receives,
+                              bytes + added);
       // Senders take turns on their link, so their last messages all end at once.
       first +=
           std::min((std::clamp(round.receives, 1.0, senders / receivers) - 1) * prices.overhead,
@@ -251,11 +257,12 @@ double ProgramCost::timeOf(double count, double segments, const ButterflyShape& 
   const double onHost = perHost_ > 1 ? timeOnHost(length, shape) : 0;
   const double ranks = (total_.sends + total_.receives) * prices.overhead + sockets;
   const double wire = (total_.bytes * length + headers) * prices.wireByte;
-  const double further =
-      std::max(overlapped(wire, ranks), prices.latency) + folding * kUnhiddenFolding + onHost * kUnhiddenShare;
+  const double further = std::max(overlapped(wire, ranks), prices.latency) +
+                         folding * kUnhiddenFolding + onHost * kUnhiddenShare;
   const double time = first + folding + onHost + (segments - 1) * further;
   const double callBytes = count * blocks_ * static_cast<double>(key_.elementSize);
-  const double budget = kMessagesPerDoubling * log2ceil(static_cast<int>(hosts_)) * std::max(callBytes / kBudgetBytes, 1.0);
+  const double budget = kMessagesPerDoubling * log2ceil(static_cast<int>(hosts_)) *
+                        std::max(callBytes / kBudgetBytes, 1.0);
   return hosts_ > kFewHosts && segments * total_.sends > budget ? 2 * time : time;
 }
 

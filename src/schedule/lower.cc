@@ -43,14 +43,7 @@ class Lowering {
   Program run(const std::function<Schedule(int)>& scheduleOf) {
     schedule_ = scheduleOf(rank_);
     places_.resize(schedule_.allocations.size());
-    sends_.resize(places_.size());
-    for (const Round& round : schedule_.rounds) {
-      for (const auto& [peer, region] : round.sends) {
-        if (region.space == Space::scratch) {
-          ++sends_[region.allocation];
-        }
-      }
-    }
+    countSends();
     program_.key = key_;
     program_.units = schedule_.units;
     if (pattern_.hasBlocks() && !topology_.isContiguous()) {
@@ -82,25 +75,39 @@ class Lowering {
       lowerRound(index);
     }
     for (Stage& stage : program_.stages) {
-      if (key_.access == Access::singleCopy) {  // While the rank's own input is still in its cache.
-        std::ranges::stable_partition(stage.steps, [](const Step& step) {
-          return !step.folds && step.sources.front().isOwn(Space::input);
-        });
-      }
-      for (Step& step : stage.steps) {
-        const auto isCallers = [](const Place& place) { return place.space <= Space::output; };
-        step.usesBuffers = std::ranges::any_of(step.sources, isCallers) ||
-                           std::ranges::any_of(step.outs, isCallers);
-        program_.widestStep =
-            std::max({program_.widestStep, step.sources.size(), step.outs.size()});
-      }
-      std::ranges::sort(stage.awaited);
-      stage.awaited.erase(std::ranges::unique(stage.awaited).begin(), stage.awaited.end());
+      finish(stage);
     }
     return std::move(program_);
   }
 
  private:
+  void countSends() {
+    sends_.resize(places_.size());
+    for (const Round& round : schedule_.rounds) {
+      for (const auto& [peer, region] : round.sends) {
+        if (region.space == Space::scratch) {
+          ++sends_[region.allocation];
+        }
+      }
+    }
+  }
+
+  void finish(Stage& stage) {
+    if (key_.access == Access::singleCopy) {  // While the rank's own input is still in its cache.
+      std::ranges::stable_partition(stage.steps, [](const Step& step) {
+        return !step.folds && step.sources.front().isOwn(Space::input);
+      });
+    }
+    for (Step& step : stage.steps) {
+      const auto isCallers = [](const Place& place) { return place.space <= Space::output; };
+      step.usesBuffers =
+          std::ranges::any_of(step.sources, isCallers) || std::ranges::any_of(step.outs, isCallers);
+      program_.widestStep = std::max({program_.widestStep, step.sources.size(), step.outs.size()});
+    }
+    std::ranges::sort(stage.awaited);
+    stage.awaited.erase(std::ranges::unique(stage.awaited).begin(), stage.awaited.end());
+  }
+
   bool isLocal(int peer) const {
     return key_.access != Access::network && topology_.hostOf(peer) == topology_.hostOf(rank_);
   }
@@ -202,20 +209,7 @@ class Lowering {
         stageSend(before, route);
       }
     }
-    std::map<Piece, Place> packed;
-    for (const auto& [peer, region] : round.sends) {
-      if (isLocal(peer)) {
-        continue;
-      }
-      if (isScattered(region) && !packed.contains(region.piece)) {
-        copy(before, region, placeOf(region), packed[region.piece] = takeScratch(region));
-        program_.needsPlain = program_.needsPlain || region.space == Space::output;
-      }
-      before.sends.push_back(overNetwork(peer, region,
-                                         isScattered(region)       ? packed.at(region.piece)
-                                         : region.piece.units == 0 ? takeScratch(region)
-                                                                   : placeOf(region)));
-    }
+    sendToOtherHosts(before, round);
     for (const auto& [peer, region] : round.receives) {
       if (isLocal(peer)) {
         receiveLocally(after, peer, region);
@@ -236,6 +230,23 @@ class Lowering {
       }
       step.outs.push_back(placeFor(out));
       after.steps.push_back(std::move(step));
+    }
+  }
+
+  void sendToOtherHosts(Stage& stage, const Round& round) {
+    std::map<Piece, Place> packed;
+    for (const auto& [peer, region] : round.sends) {
+      if (isLocal(peer)) {
+        continue;
+      }
+      if (isScattered(region) && !packed.contains(region.piece)) {
+        copy(stage, region, placeOf(region), packed[region.piece] = takeScratch(region));
+        program_.needsPlain = program_.needsPlain || region.space == Space::output;
+      }
+      const Place place = isScattered(region)       ? packed.at(region.piece)
+                          : region.piece.units == 0 ? takeScratch(region)
+                                                    : placeOf(region);
+      stage.sends.push_back(overNetwork(peer, region, place));
     }
   }
 

@@ -183,6 +183,7 @@ class Builder {
 
   void sendValues(int peer, const Share& share, Slice units, bool encoded) {
     std::vector<Region> parts;
+    parts.reserve(share.values.size());
     for (const Value& value : share.values) {
       parts.push_back(partOf(value.data, units));
     }
@@ -335,10 +336,10 @@ class Builder {
   }
 
   /// `own` has what this rank holds of `from`.
-  void receiveResults(const Tier& tier, const Node& from, const Tier& own) {
-    const bool decodes = problem_.compressed && tier.node.level == Butterfly::kRank;
-    const int replica = tier.replica % butterfly_.replicasOf(from);
-    for (const Share& share : tier.shares) {
+  void receiveResults(const Tier& into, const Node& from, const Tier& own) {
+    const bool decodes = problem_.compressed && into.node.level == Butterfly::kRank;
+    const int replica = into.replica % butterfly_.replicasOf(from);
+    for (const Share& share : into.shares) {
       butterfly_.forEachHolder(from, replica, share.units, [&](int holder, Slice part) {
         const Region to = partOf(*share.result, part);
         const Region at =
@@ -384,9 +385,8 @@ class Builder {
     // of the golden ratio spread any such set evenly.
     if (pattern_.gathers() && own.level > Butterfly::kHost && own == path_.end()[-2].node) {
       constexpr uint32_t kGoldenRatio = 0x9e3779b9;
-      skipped = (static_cast<uint32_t>(topology.hostOf(rank_)) * kGoldenRatio *
-                 uint64_t{starts.size()}) >>
-                32;
+      const uint32_t fraction = static_cast<uint32_t>(topology.hostOf(rank_)) * kGoldenRatio;
+      skipped = (uint64_t{fraction} * starts.size()) >> 32;
     }
     if (!starts.empty()) {
       std::ranges::rotate(sends, starts[skipped % starts.size()]);
