@@ -7,7 +7,6 @@
 
 #include "comm/adapter.h"
 #include "own_gloo.h"
-#include "run/handshake.h"
 
 namespace allfold::pytorch {
 namespace {

@@ -101,7 +101,9 @@ bool Executor::post(const Lane& lane, const Stage& stage) {
   const bool streamed = call_->count * reducer_->elementSize >= leastStreamedBytes_ / blocks;
   const bool isSmall = segments_ == 1 && call_->count * reducer_->elementSize <= kMiB / blocks &&
                        !call_->pattern().isPairwise();
-  const bool needsReceipts = streamed && lane.offset + 2 * segmentCount_ < call_->count;
+  // Ranks that all post together cannot run ahead, and their scratch may be on a GPU.
+  const bool needsReceipts =
+      streamed && !network_.isCollective() && lane.offset + 2 * segmentCount_ < call_->count;
   const auto convert = [&](const auto& transfers, std::vector<Message>& messages) {
     messages.clear();
     for (const auto& [peer, piece, form, place] : transfers) {

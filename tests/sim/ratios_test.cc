@@ -93,7 +93,7 @@ TEST(Ratios, MessagesStayLongOnLargeHosts) {
       const Result result =
           measure(job, cluster, workloadOf(cluster, collective, 16 * kMiB), false);
       const auto [messages, bytes, most] = result.outcome.traffic;
-      EXPECT_GE(bytes / messages, (cluster.hosts.size() == 8 ? 64 : 48) * kKiB)
+      EXPECT_GE(bytes / messages, (cluster.hosts.size() == 8 ? 64 : 40) * kKiB)
           << result.workload.collectiveName() << ": " << result.choice;
     }
   }

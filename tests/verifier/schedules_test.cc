@@ -43,7 +43,7 @@ Topology placed(int size, HostOf hostOf) {
 }
 
 Problem allreduce(Choice choice) {
-  return {Collective::allreduce, choice.algorithm, {choice.base}, choice.mode};
+  return {Collective::allreduce, choice.algorithm, {.radix = choice.base, .rails = 4}, choice.mode};
 }
 
 Cost check(const Problem& problem, const Topology& topology, Access access = Access::staged) {
