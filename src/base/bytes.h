@@ -3,11 +3,18 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 namespace allfold::detail {
 
 inline constexpr size_t kKiB = 1024;
 inline constexpr size_t kMiB = 1024 * kKiB;
+
+/// For a count that is not negative.
+template <typename T>
+constexpr T divideUp(T count, std::type_identity_t<T> divisor) {
+  return (count + divisor - 1) / divisor;
+}
 
 inline uintptr_t addressOf(const void* pointer) {
   return reinterpret_cast<uintptr_t>(pointer);

@@ -28,6 +28,10 @@ struct Link {
   }
 
   uint32_t delay() const { return latency - overhead; }
+
+  /// Below about 3 Gbit/s, where the wire and not the ranks' work limits a large call.
+  bool isSlow() const { return !sharesCores && byteTime > 2600; }
+
   bool operator==(const Link&) const = default;
 };
 

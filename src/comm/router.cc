@@ -64,7 +64,7 @@ std::string Router::describeLastCall() const {
   const Problem& problem = last_.problem;
   return concat(describeAlgorithm(problem, topology_),
                 problem.compressed ? concat(" as ", allfold::name(last_.compression)) : "",
-                " in segments of up to ", (last_.segmentBytes + kKiB - 1) / kKiB, " KiB");
+                " in segments of up to ", divideUp(last_.segmentBytes, kKiB), " KiB");
 }
 
 void Router::perform(const Call& call) try {
@@ -210,7 +210,7 @@ void Router::runProgram(const Call& call, const Reducer& reducer, const ProgramK
   }
   const size_t wanted =
       program.usesNetwork
-          ? roundUp((segmentCount + program.units - 1) / program.units, key.granule())
+          ? roundUp(divideUp(segmentCount, program.units), key.granule())
           : SIZE_MAX;
   const size_t unitLimit =
       handshake_.agree(call,

@@ -211,7 +211,7 @@ void ShardFold::prepareExchange() {
     made.held.push_back(subtrees.size());
   }
   const size_t total = made.subtrees.size();
-  const size_t even = (count_ + tree_.ranks() - 1) / tree_.ranks();
+  const size_t even = divideUp(count_, tree_.ranks());
   made.step =
       roundUp(std::max<size_t>(std::min(even, kExchangedBytes / reducer_.partialSize / total), 1),
               kCacheLineBytes);

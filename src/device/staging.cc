@@ -18,7 +18,7 @@ void runStaged(const Call& whole, const DeviceBuffers& buffers, Device& device,
   const size_t granule = whole.codec != nullptr ? Codec::kBlockCount : 1;
   const size_t chunkBytes = std::clamp(whole.count * rowBytes / 4, kLeastChunkBytes, kChunkBytes);
   const size_t step = std::max<size_t>(chunkBytes / rowBytes / granule, 1) * granule;
-  const size_t chunks = (whole.count + step - 1) / step;
+  const size_t chunks = divideUp(whole.count, step);
   const auto inBlocks = static_cast<size_t>(whole.inputBlocks());
   const auto outBlocks = static_cast<size_t>(whole.outputBlocks());
   std::byte* memory = device.pinned(kChunks * slotBytes);

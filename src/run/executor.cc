@@ -4,15 +4,8 @@
 #include <bit>
 
 namespace allfold::detail {
-namespace {
 
 static_assert(kMostLanes <= Transport::kMaxBatches);
-
-size_t divideUp(size_t count, size_t divisor) {
-  return (count + divisor - 1) / divisor;
-}
-
-}  // namespace
 
 // Segments are of one length, and units are whole cache lines where they can be. On the network,
 // rounding a very short one up would leave the last ranks without a part.
@@ -29,11 +22,12 @@ void Executor::chooseUnit(size_t unitLimit) {
     const size_t least = program.lockstep ? 32 * kKiB : 8 * kKiB;  // A barrier takes longer.
     unitLimit = std::min(unitLimit, std::max(perUnit / 8, least / elementSize));
   }
-  const bool isShort = program.usesNetwork && !compressed && unitLimit < 16 * line;
-  const size_t limit = unitLimit < line || isShort ? unitLimit : unitLimit & ~(line - 1);
+  const size_t leastRounded = program.usesNetwork && !compressed ? 16 * line : 0;
+  const size_t limit =
+      unitLimit < std::max(line, leastRounded) ? unitLimit : unitLimit & ~(line - 1);
   const size_t even = perUnit <= limit ? perUnit : divideUp(perUnit, divideUp(perUnit, limit));
   room_ = (even + line - 1) & ~(line - 1);
-  unit_ = program.usesNetwork && !compressed && even < 16 * line ? even : std::min(room_, limit);
+  unit_ = even < leastRounded ? even : std::min(room_, limit);
   room_ = room_ <= program.unitCapacity ? room_ : unit_;
   // Which rank compresses a value decides its bits, so that must not depend on the unit.
   stride_ = call_->pattern().hasBlocks() ? 0 : compressed ? roundUp(perUnit, line) : unit_;

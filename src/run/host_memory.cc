@@ -199,7 +199,7 @@ void HostMemory::run(const Call& call, const Reducer& reducer, const Operands& o
   const size_t bytes =
       std::clamp(operands.count * reducer.elementSize / threads, kLeastPart, kLargestPart);
   const size_t perPart = roundUp(bytes / reducer.elementSize, kCacheLineBytes);
-  workspace().threads.run((operands.count + perPart - 1) / perPart, [&](size_t part) {
+  workspace().threads.run(divideUp(operands.count, perPart), [&](size_t part) {
     const size_t first = part * perPart;
     runSlice(call, reducer, operands, {first, std::min(perPart, operands.count - first)});
   });

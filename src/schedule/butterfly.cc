@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "base/bytes.h"
+
 namespace allfold::detail {
 namespace {
 
@@ -11,10 +13,6 @@ constexpr int kMostImbalance = 8;
 
 // So that a slot has room for a codec's block of each.
 constexpr int kMostCompressedHolders = 1024;
-
-int divideUp(int count, int divisor) {
-  return (count + divisor - 1) / divisor;
-}
 
 }  // namespace
 

@@ -42,8 +42,7 @@ constexpr double kFewHosts = 32;
 constexpr double kMessagesPerDoubling = 6;
 constexpr double kBudgetBytes = 512 * kKiB;
 
-// On a link below about 3 Gbit/s, short messages keep a rate limiter and TCP's window steady.
-constexpr double kSlowByte = 2.6;
+// On a slow link, short messages keep a rate limiter and TCP's window steady.
 constexpr double kSlowMessageBytes = 32 * kKiB;
 
 // A segment must outlast the latency by this factor, for the few that are in flight to fill a link.
@@ -109,7 +108,8 @@ Prices::Prices(Link link)
       overhead(link.overhead),
       wireByte(link.byteTime / 1000.0),
       socketByte(std::min(wireByte / 2, kMostSocketByte)),
-      sharesCores(link.sharesCores) {}
+      sharesCores(link.sharesCores),
+      isSlow(link.isSlow()) {}
 
 // A rank that receives only what is still in flight when it has sent all pays for one side alone.
 // On a short link, the measured overhead has both sides in it already.
@@ -295,14 +295,13 @@ ProgramCost::Segments ProgramCost::cut(size_t count, const ButterflyShape& shape
   // The rest are lengths of a segment.
   const auto whole = static_cast<double>(count);
   const auto withMessagesOf = [&](double mean) { return mean * messages / bytes; };
-  const bool isSlow = prices.wireByte > kSlowByte && !prices.sharesCores;
-  const double full = withMessagesOf(isSlow ? kSlowMessageBytes : kFullMessageBytes);
+  const double full = withMessagesOf(prices.isSlow ? kSlowMessageBytes : kFullMessageBytes);
   const double shortest = std::max(
       {withMessagesOf(kLeastOverheads * prices.overhead / prices.wireByte), units_,
        shape.rails > 1 && !key_.problem.compressed ? full
                                                    : std::min(full, whole / kEnoughSegments)});
   const double wanted = std::max(
-      {withMessagesOf(isSlow ? kSlowMessageBytes : bestMessageBytes(key_, hosts_, perHost_)),
+      {withMessagesOf(prices.isSlow ? kSlowMessageBytes : bestMessageBytes(key_, hosts_, perHost_)),
        shortest,
        kLeastLatencies * (prices.latency - prices.overhead) / prices.wireByte / total_.bytes});
   const double longest = std::max(std::min(wanted, lengthThatFits(shape)), units_);
@@ -316,7 +315,7 @@ ProgramCost::Segments ProgramCost::cut(size_t count, const ButterflyShape& shape
        segments += (segments + 3) / 4) {
     if (const double time = timeOf(whole, static_cast<double>(segments), shape, prices);
         time < found.time * leastGain) {
-      found = {segments == 1 ? found.count : (count + segments - 1) / segments, time};
+      found = {segments == 1 ? found.count : divideUp(count, segments), time};
     }
   }
   return found;

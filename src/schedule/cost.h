@@ -22,6 +22,7 @@ struct Prices {
   double wireByte;
   double socketByte;  // The part of a byte's time that is the ranks' own work.
   bool sharesCores;
+  bool isSlow;
 };
 
 /// What carrying `load` adds to the handshake.

@@ -22,7 +22,7 @@ constexpr size_t kMostCount = 16 * kMiB;
 std::vector<HandshakePattern::Round> roundsFor(int hosts, int count) {
   std::vector<HandshakePattern::Round> rounds;
   for (int known = 1; known < hosts; known *= rounds.back().radix) {
-    rounds.push_back({known, radixFor((hosts + known - 1) / known, count--)});
+    rounds.push_back({known, radixFor(divideUp(hosts, known), count--)});
   }
   return rounds;
 }

@@ -10,8 +10,7 @@
 namespace allfold::detail {
 namespace {
 
-// Beyond these, which are about 3 Gbit/s and 0.25 ms, the ranks mostly wait for the link.
-constexpr uint32_t kSlowByteTime = 2600;
+// Beyond this delay, which is 0.25 ms, the ranks mostly wait even for a fast link.
 constexpr uint32_t kLongDelay = 250'000;
 
 // No level has more children, which bounds a rank's peers and the time to plan.
@@ -44,7 +43,7 @@ std::set<int> radicesFor(int hosts, int levels) {
   std::erase_if(radices, [&](int radix) {
     int top = hosts;
     for (int level = 1; level < levels; ++level) {
-      top = (top + radix - 1) / radix;
+      top = divideUp(top, radix);
     }
     return top == 1 || radix > kMostChildren ||
            top > (levels <= kFewLevels ? kMostChildren : 2 * radix);
@@ -59,7 +58,7 @@ bool Planner::needsLink(Collective collective, size_t blockBytes) {
 }
 
 bool Planner::isBottleneck(Link link) {
-  return !link.sharesCores && (link.byteTime > kSlowByteTime || link.delay() > kLongDelay);
+  return link.isSlow() || (!link.sharesCores && link.delay() > kLongDelay);
 }
 
 Plan Planner::plan(const ProgramKey& kind, size_t count, Link link) {
@@ -85,15 +84,14 @@ Plan Planner::choose(const Menu& menu, size_t count, Link link) const {
   Plan best;
   std::optional<double> least;
   for (const auto& [algorithm, levels, cost] : menu.candidates) {
-    for (const ButterflyShape& shape : spreadsOf(problem, levels)) {
+    for (const ButterflyShape& shape : spreadsOf(menu, levels)) {
       if (const auto [length, time] = cost.cut(count, shape, prices); !least || time < *least) {
         least = time;
         best = {algorithm, shape, length};
       }
     }
   }
-  const bool mayInline = count <= kMiB && !problem.compressed &&
-                         (!problem.pattern().foldsForAll() || forced_ <= Algorithm::direct);
+  const bool mayInline = count <= kMiB && !problem.compressed && menu.forced <= Algorithm::direct;
   best.inlines = mayInline && (topology_.hostCount() == 1 ||
                                costOfCarrying({topology_, link},
                                               {problem.collective, problem.mode, count,
@@ -103,15 +101,15 @@ Plan Planner::choose(const Menu& menu, size_t count, Link link) const {
 }
 
 // Who compresses a value decides its bits, so a compressed call has no choice.
-std::vector<ButterflyShape> Planner::spreadsOf(const Problem& problem, ButterflyShape shape) const {
+std::vector<ButterflyShape> Planner::spreadsOf(const Menu& menu, ButterflyShape shape) const {
+  const Problem& problem = menu.kind.problem;
   const int perHost = topology_.largestHost();
   if (problem.compressed) {
     shape.rails = topology_.size() <= 8 ? perHost : 1;
     return {shape};
   }
   std::vector<ButterflyShape> shapes{shape};
-  const bool isNamed = problem.pattern().foldsForAll() && forced_ != Algorithm::automatic &&
-                       forced_ != Algorithm::hierarchical;
+  const bool isNamed = menu.forced != Algorithm::automatic && menu.forced != Algorithm::hierarchical;
   if (perHost == 1 || isNamed || problem.pattern().isPairwise()) {
     return shapes;
   }
@@ -152,7 +150,9 @@ Planner::Menu& Planner::menuFor(const ProgramKey& kind) {
     return *found;
   }
   const DefaultFloatModes modes;
-  Menu menu{kind};
+  const bool serves = kind.problem.pattern().foldsForAll() && !kind.problem.compressed &&
+                      (kind.problem.mode != Mode::exact || !reorders(forced_, forcedRadix_));
+  Menu menu{kind, serves ? forced_ : Algorithm::automatic};
   const auto add = [&](Algorithm algorithm, const ButterflyShape& shape, const Topology& topology,
                        const Topology& hosts) {
     ProgramKey its = kind;
@@ -160,14 +160,12 @@ Planner::Menu& Planner::menuFor(const ProgramKey& kind) {
     its.problem.shape = shape;
     menu.candidates.push_back({algorithm, shape, ProgramCost(its, topology, hosts)});
   };
-  if (forced_ == Algorithm::automatic || !kind.problem.pattern().foldsForAll() ||
-      kind.problem.compressed ||
-      (kind.problem.mode == Mode::exact && reorders(forced_, forcedRadix_))) {
+  if (menu.forced == Algorithm::automatic) {
     const Topology hosts = Topology::apart(topology_.hostCount());
     for (const ButterflyShape& shape : shapesFor(kind.problem)) {
       add(Algorithm::hierarchical, shape, topology_, hosts);
     }
-  } else if (forced_ == Algorithm::hierarchical) {
+  } else if (menu.forced == Algorithm::hierarchical) {
     add(forced_, {}, topology_, Topology::apart(topology_.hostCount()));
   } else {
     const Topology ranks = Topology::apart(topology_.size());

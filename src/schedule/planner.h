@@ -56,13 +56,14 @@ class Planner {
   /// The ways to run one kind of call.
   struct Menu {
     ProgramKey kind;
+    Algorithm forced;  // The one that the settings name, if it serves this kind.
     std::vector<Candidate> candidates{};
     std::vector<Choices> choices{};
   };
 
   Menu& menuFor(const ProgramKey& kind);
   std::vector<ButterflyShape> shapesFor(const Problem& problem) const;
-  std::vector<ButterflyShape> spreadsOf(const Problem& problem, ButterflyShape shape) const;
+  std::vector<ButterflyShape> spreadsOf(const Menu& menu, ButterflyShape shape) const;
   Plan choose(const Menu& menu, size_t count, Link link) const;
 
   Topology topology_;

@@ -37,8 +37,8 @@ size_t lanesOf(const Program& program, const Topology& topology) {
       (!program.fitsSlots() && stages > kSlots)) {
     return 2;
   }
-  const size_t pace = (stages + kMostLanes - 1) / kMostLanes;
-  const size_t lanes = (stages + pace - 1) / pace;
+  const size_t pace = divideUp(stages, kMostLanes);
+  const size_t lanes = divideUp(stages, pace);
   if (!program.usesNetwork) {
     return lanes;
   }
