@@ -136,7 +136,7 @@ void Handshake::writeInput(const Cargo& cargo, std::byte* to) const {
   }
   for (int column = 0; column < pattern_.reach(); ++column) {
     std::byte* block = to + static_cast<size_t>(column * topology_.largestHost()) * blockBytes;
-    for (const int getter : topology_.members((ownHost_ + hosts - column % hosts) % hosts)) {
+    for (const int getter : topology_.members(pattern_.before(ownHost_, column))) {
       call.read(std::exchange(block, block + blockBytes), call.inputBlock(getter));
     }
   }
@@ -173,10 +173,6 @@ void Handshake::collectHost(const Cargo& cargo, const std::byte* own) {
   }
 }
 
-int Handshake::leaderAt(int distance) const {
-  return topology_.members((ownHost_ + distance) % topology_.hostCount()).front();
-}
-
 void Handshake::meetHosts(Agreement& verdict, const Cargo* cargo) {
   if (!leads_) {
     return;
@@ -191,7 +187,7 @@ void Handshake::meetHosts(Agreement& verdict, const Cargo* cargo) {
     receives_.clear();
     send(round, verdict, parcels_.empty() ? nullptr : cargo);
     for (int digit = 1; digit < round.radix; ++digit, inbox += pattern_.capacity()) {
-      receives_.push_back({.peer = leaderAt(digit * round.known),
+      receives_.push_back({.peer = leaderOf(pattern_.after(ownHost_, digit * round.known)),
                            .data = inbox,
                            .bytes = pattern_.capacity(),
                            .selfSized = true,
@@ -223,10 +219,9 @@ void Handshake::send(const HandshakePattern::Round& round, const Agreement& verd
   if (pattern.folds) {
     fold(*cargo, static_cast<uint32_t>(cargo->mode == Mode::relaxed ? hosts : topology_.size()));
   }
-  const auto awayFrom = [&](int from, int to) { return (to + hosts - from) % hosts; };
   const int toRoot =
       pattern.getters == Ranks::root
-          ? awayFrom(topology_.hostOf(cargo->call.root), ownHost_) / round.known % round.radix
+          ? pattern_.distance(topology_.hostOf(cargo->call.root), ownHost_) / round.known % round.radix
           : 0;
   Columns columns;
   if (pattern.scatters()) {
@@ -241,7 +236,7 @@ void Handshake::send(const HandshakePattern::Round& round, const Agreement& verd
     } else if (!pattern.folds) {  // They are in the order of their hosts' distances.
       sent = {sent.begin(), std::ranges::partition_point(sent, [&](const Parcel& parcel) {
                 const int giver = topology_.hostOf(static_cast<int>(parcel.leaves.first));
-                return awayFrom(ownHost_, giver) + digit * round.known < hosts;
+                return pattern_.distance(ownHost_, giver) + digit * round.known < hosts;
               })};
     }
     columns.first = static_cast<size_t>(digit);
@@ -249,7 +244,7 @@ void Handshake::send(const HandshakePattern::Round& round, const Agreement& verd
         digit > 1 && !pattern.scatters() && sent.size() == last.size()
             ? std::span(sends_.back().data, sends_.back().bytes)
             : writeMessage(verdict, sent, columns, pattern.folds, memory_);
-    sends_.push_back({.peer = leaderAt(hosts - digit * round.known),
+    sends_.push_back({.peer = leaderOf(pattern_.before(ownHost_, digit * round.known)),
                       .data = message.data(),
                       .bytes = message.size(),
                       .stable = true});

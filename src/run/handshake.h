@@ -80,7 +80,7 @@ class Handshake {
   /// Gives all ranks of the host the first one's verdict and parcels.
   void conclude(Agreement& verdict);
 
-  int leaderAt(int distance) const;
+  int leaderOf(int host) const { return topology_.members(host).front(); }
 
   const Topology& topology_;
   HandshakePattern pattern_;

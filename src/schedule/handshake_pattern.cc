@@ -11,6 +11,9 @@ constexpr int kMostRadix = 32;
 // one with fewer messages is the better.
 constexpr double kMessageWeight = 1.4;
 
+// An exact pattern is worth this much more time without data, for what it saves with some.
+constexpr double kExactWorth = 1.1;
+
 // For all of a host's inboxes together, unless each would then be very short.
 constexpr size_t kInboxBytes = kMiB;
 constexpr size_t kLeastCapacity = 32 * kKiB;
@@ -19,10 +22,14 @@ constexpr size_t kMostCapacity = 129 * kKiB;
 // Far more than any message takes, and little enough that no product overflows.
 constexpr size_t kMostCount = 16 * kMiB;
 
-std::vector<HandshakePattern::Round> roundsFor(int hosts, int count) {
+// The radices are as even as can be. With `aligned`, the next power of two takes the place of one
+// if that divides the hosts into whole groups.
+std::vector<HandshakePattern::Round> roundsFor(int hosts, int count, bool aligned) {
   std::vector<HandshakePattern::Round> rounds;
   for (int known = 1; known < hosts; known *= rounds.back().radix) {
-    rounds.push_back({known, radixFor(divideUp(hosts, known), count--)});
+    const int even = radixFor(divideUp(hosts, known), count--);
+    const auto power = static_cast<int>(std::bit_ceil(static_cast<unsigned>(even)));
+    rounds.push_back({known, aligned && hosts % (known * power) == 0 ? power : even});
   }
   return rounds;
 }
@@ -63,16 +70,19 @@ HandshakePattern::HandshakePattern(const Topology& topology, Link link) : topolo
   Prices prices(link);
   prices.overhead *= kMessageWeight;
   double best = 0;
-  for (int count = log2ceil(topology.hostCount());
-       count > 0 && radixFor(topology.hostCount(), count) <= kMostRadix; --count) {
-    std::vector<Round> rounds = roundsFor(topology.hostCount(), count);
-    double time = 0;
-    for (const Round& round : rounds) {
-      time += prices.ofHandshakeRound(round.radix - 1, kHeaderBytes);
-    }
-    if (rounds_.empty() || time <= best) {
-      best = time;
-      rounds_ = std::move(rounds);
+  const int hosts = topology.hostCount();
+  for (int count = log2ceil(hosts); count > 0 && radixFor(hosts, count) <= kMostRadix; --count) {
+    for (const bool aligned : {false, true}) {
+      std::vector<Round> rounds = roundsFor(hosts, count, aligned);
+      double time = 0;
+      for (const Round& round : rounds) {
+        time += prices.ofHandshakeRound(round.radix - 1, kHeaderBytes);
+      }
+      time /= rounds.back().known * rounds.back().radix == hosts ? kExactWorth : 1;
+      if (rounds_.empty() || time <= best) {
+        best = time;
+        rounds_ = std::move(rounds);
+      }
     }
   }
   size_t messages = 0;
@@ -84,14 +94,25 @@ HandshakePattern::HandshakePattern(const Topology& topology, Link link) : topolo
                          kMostCapacity);
 }
 
+int HandshakePattern::shifted(int host, int distance, int sign) const {
+  if (const int hosts = topology_->hostCount(); !isExact()) {
+    return (host + hosts + sign * (distance % hosts)) % hosts;
+  }
+  int sum = 0;
+  for (const auto& [known, radix] : rounds_) {
+    sum += (host / known + radix + sign * (distance / known % radix)) % radix * known;
+  }
+  return sum;
+}
+
 std::vector<int> HandshakePattern::peersOf(int rank) const {
   std::vector<int> peers;
-  const int hosts = topology_->hostCount();
+  const int own = topology_->hostOf(rank);
   for (const auto& [known, radix] :
        topology_->indexOnHost(rank) == 0 ? rounds() : rounds().first(0)) {
     for (int distance = known; distance < known * radix; distance += known) {
-      for (const int away : {distance, hosts - distance}) {
-        peers.push_back(topology_->members((topology_->hostOf(rank) + away) % hosts).front());
+      for (const int host : {after(own, distance), before(own, distance)}) {
+        peers.push_back(topology_->members(host).front());
       }
     }
   }
@@ -127,8 +148,9 @@ size_t HandshakePattern::bytesOf(const Load& load, const Round& round,
   const bool hostsAreSubtrees = topology_->isContiguous() &&
                                 std::has_single_bit(static_cast<unsigned>(perHost)) &&
                                 topology_->size() == perHost * topology_->hostCount();
-  const size_t leaves =
-      load.anyOrder || hostsAreSubtrees ? static_cast<size_t>(round.known) : ranks;
+  const auto known = static_cast<size_t>(round.known);
+  const size_t wholeSubtrees = isExact() ? known >> std::countr_zero(known) : known;
+  const size_t leaves = load.anyOrder || hostsAreSubtrees ? wholeSubtrees : ranks;
   const size_t values = load.anyOrder || topology_->isContiguous()
                             ? std::min(leaves, subtreesIn(static_cast<size_t>(log2ceil(leaves))))
                             : leaves;

@@ -3,6 +3,11 @@
 // It is Bruck's pattern, which takes any number of hosts. Before a round, each host has heard of so
 // many `known` hosts, from itself on. It sends to the hosts 1, 2 ... radix - 1 times that far
 // before it, and hears from those that far after it.
+//
+// Where the radices multiply to exactly the number of hosts, distances are added digit by digit,
+// with no carry. The hosts that one has heard of are then an aligned group, whose values fold into
+// fewer subtrees, and it sends to the same hosts that it hears from, so half as many connections
+// are needed and TCP's acknowledgements travel with the data.
 #pragma once
 
 #include <vector>
@@ -46,6 +51,11 @@ class HandshakePattern {
   /// The product of the radices, which is the number of hosts or a little more.
   int reach() const { return reach_; }
 
+  /// The host that is `distance` after or before another, and the distance that leads to one.
+  int after(int host, int distance) const { return shifted(host, distance, 1); }
+  int before(int host, int distance) const { return shifted(host, distance, -1); }
+  int distance(int from, int to) const { return before(to, from); }
+
   /// Of one message.
   size_t capacity() const { return capacity_; }
 
@@ -62,6 +72,8 @@ class HandshakePattern {
   size_t typicalBytes(const Load& load, const Round& round) const;
 
  private:
+  bool isExact() const { return reach_ == topology_->hostCount(); }
+  int shifted(int host, int distance, int sign) const;
   size_t bytesOf(const Load& load, const Round& round, size_t (*subtreesIn)(size_t height)) const;
 
   const Topology* topology_;

@@ -15,15 +15,6 @@ using bench::sim::Result;
 constexpr std::array kScaling{Collective::allreduce, Collective::reduceScatter,
                               Collective::allgather, Collective::reduce, Collective::broadcast};
 
-// One cell misses the aim of 1.3. A thousand hosts have a short last group on three levels, and
-// each of those takes a further round to get its results.
-double worstAllowedFor(const Cluster& cluster, const Workload& workload) {
-  const bool isKnownMiss = cluster.hosts.size() == 1000 &&
-                           workload.collective == Collective::allreduce &&
-                           workload.bytes() == 4 * kKiB;
-  return isKnownMiss ? 1.33 : 1.3;
-}
-
 void expectAhead(std::span<const Cluster> clusters, size_t step) {
   std::array<std::vector<double>, kScaling.size()> ratios;
   double furthestFromBound = 0;
@@ -41,7 +32,7 @@ void expectAhead(std::span<const Cluster> clusters, size_t step) {
                      << workload.collectiveName() << " of " << bytes << " bytes on "
                      << cluster.hosts.size() << 'x' << cluster.hosts.front() << " at "
                      << 8 / cluster.byteTime << " Gbit/s: " << result.choice);
-        EXPECT_LE(ratio, worstAllowedFor(cluster, workload));
+        EXPECT_LE(ratio, 1.3);
         if (bytes == 32 * kMiB && workload.reduces() && !hasRoot(workload.collective)) {
           EXPECT_LE(result.outcome.time, 1.15 * result.bound);
           furthestFromBound = std::max(furthestFromBound, result.outcome.time / result.bound);
