@@ -14,9 +14,9 @@ namespace allfold::detail {
 
 class Engine;
 class FailureState;
-class HostHandshake;
 class MailboxLease;
 class Topology;
+struct HostLevel;
 struct RankMap;
 
 /// Gives the network that a set-up runs on, and fills in the default timeout. Collective.
@@ -65,7 +65,7 @@ struct Adapter {
   ALLFOLD_API static Transport& networkOf(Communicator& communicator);
 
   /// For an adapter that lays out small calls itself. Null unless all ranks share memory.
-  ALLFOLD_API static HostHandshake* onlyHostOf(Communicator& communicator);
+  ALLFOLD_API static HostLevel* onlyHostOf(Communicator& communicator);
 
   /// See HostHandshake::postEarly(). run() completes the call.
   ALLFOLD_API static bool postEarly(Communicator& communicator, const Arguments& arguments);

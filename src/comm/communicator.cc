@@ -116,9 +116,8 @@ detail::Transport& detail::Adapter::networkOf(Communicator& communicator) {
   return engineOf(communicator).network();
 }
 
-detail::HostHandshake* detail::Adapter::onlyHostOf(Communicator& communicator) {
-  HostLevel* host = engineOf(communicator).router().onlyHost();
-  return host != nullptr ? &host->handshake : nullptr;
+detail::HostLevel* detail::Adapter::onlyHostOf(Communicator& communicator) {
+  return engineOf(communicator).router().onlyHost();
 }
 
 bool detail::Adapter::postEarly(Communicator& communicator, const Arguments& arguments) {

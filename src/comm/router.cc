@@ -208,10 +208,9 @@ void Router::runProgram(const Call& call, const Reducer& reducer, const ProgramK
   if (host_) {
     host_->staging.borrow();
   }
-  const size_t wanted =
-      program.usesNetwork
-          ? roundUp(divideUp(segmentCount, program.units), key.granule())
-          : SIZE_MAX;
+  const size_t wanted = program.usesNetwork
+                            ? roundUp(divideUp(segmentCount, program.units), key.granule())
+                            : SIZE_MAX;
   const size_t unitLimit =
       handshake_.agree(call,
                        {std::min({wanted, program.unitCapacity,

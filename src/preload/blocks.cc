@@ -62,8 +62,7 @@ void Packer::packByMpi(const Block& from, std::byte* to) {
 }
 
 void Packer::unpackByMpi(const std::byte* from, size_t bytes, const Block& to) {
-  truncated_ = truncated_ || bytes > to.bytes();
-  const size_t elements = std::min(bytes, to.bytes()) / std::max<size_t>(to.datatype->size, 1);
+  const size_t elements = fit(bytes, to) / std::max<size_t>(to.datatype->size, 1);
   inParts(to, elements, [&](void* first, int count, MPI_Datatype type, size_t offset, int length) {
     int position = 0;
     if (!hasFailed()) {

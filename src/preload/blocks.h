@@ -144,6 +144,12 @@ class Packer {
   /// Keeps the first error. MPI has passed it to the error handler.
   void note(int status) { status_ = status_ == MPI_SUCCESS ? status : status_; }
 
+  /// How much of `bytes` there is room for. The rest is an error.
+  size_t fit(size_t bytes, const Block& to) {
+    truncated_ = truncated_ || bytes > to.bytes();
+    return std::min(bytes, to.bytes());
+  }
+
   bool hasFailed() const { return status_ != MPI_SUCCESS; }
 
   /// Once the call is over, since the error handler may make another.

@@ -14,7 +14,7 @@
 #include "preload/pending_calls.h"
 #include "preload/reduction_call.h"
 #include "progress/failure.h"
-#include "run/host_handshake.h"
+#include "run/host_level.h"
 
 namespace allfold::preload {
 
@@ -50,7 +50,7 @@ class CommState {
   Communicator& team() { return *team_; }  // NOLINT(bugprone-unchecked-optional-access)
 
   /// Null if the ranks are on several hosts.
-  HostHandshake* onlyHost() const { return onlyHost_; }
+  detail::HostLevel* onlyHost() const { return onlyHost_; }
 
   bool ranksShareALink() const { return ranksShareALink_; }
   bool hasFailed() const { return failure_->hasFailed(); }
@@ -145,7 +145,7 @@ class CommState {
   std::optional<Error> error_;
   std::optional<Communicator> team_;
   ProgramComm comm_;
-  HostHandshake* onlyHost_ = nullptr;
+  detail::HostLevel* onlyHost_ = nullptr;
   std::shared_ptr<const detail::FailureState> failure_;
   bool hasPending_ = false;
   bool ranksShareALink_ = false;

@@ -3,10 +3,12 @@
 //
 // On one host, each rank posts its data in its mailbox if that is small, and otherwise word of
 // where it is. If all data is in entries, the call is over once the getters have copied it. If not,
-// all ranks meet, and so know whether the engine can run the call or MPI must.
+// all ranks meet, and so know whether to read a few long blocks where they lie, or whether the
+// engine can run the call or MPI must.
 #include <algorithm>
 
 #include "preload/blocks.h"
+#include "preload/long_blocks.h"
 #include "preload/routes.h"
 
 namespace allfold::preload {
@@ -48,14 +50,14 @@ class Exchange {
       return {};
     }
     state_.drain();
-    HostHandshake* host = state_.onlyHost();
-    if (host == nullptr) {
+    if (state_.onlyHost() == nullptr) {
       return acrossHosts();
     }
+    HostHandshake& host = state_.onlyHost()->handshake;
     std::optional<Reason> reason;
     if (const std::optional<Error> mismatch = state_.orFail([&] {
-          std::optional<Error> found = onHost(*host, bytes, reason);
-          host->finish();
+          std::optional<Error> found = onHost(host, bytes, reason);
+          host.finish();
           return found;
         })) {
       throw Error(*mismatch);
@@ -71,13 +73,24 @@ class Exchange {
   static constexpr bool kFromRoot = kPattern.givers == detail::Ranks::root;
   static constexpr bool kToRoot = kPattern.getters == detail::Ranks::root;
 
+  LongBlocks longBlocks() const { return {*state_.onlyHost(), kPattern.scatters()}; }
+
+  // Staging lets a sender share the root's work, but only if it has a core of its own.
+  bool rootReadsLongBlocks() const {
+    const detail::HostLevel& host = *state_.onlyHost();
+    return kFunction == Function::gatherv && host.group.oversubscribed() &&
+           host.peers.hasSingleCopy();
+  }
+
   /// Whether the rank has data for another. In a barrier, each has.
   bool sends(int rank) const {
     return kFromRoot ? rank == call_.root : !kToRoot || rank != call_.root;
   }
 
-  // With a count for each rank, one sender cannot tell whether another's data is small.
-  bool sendersRunAhead() const { return kFromRoot || (kToRoot && (!kVaries || comm_.size == 2)); }
+  // With a count for each rank, one sender cannot tell whether another's data needs the engine.
+  bool sendersRunAhead() const {
+    return kFromRoot || (kToRoot && (!kVaries || comm_.size == 2 || rootReadsLongBlocks()));
+  }
 
   Block ownInput() const { return buffers_.in[kPattern.scatters() ? comm_.own() : 0]; }
   Block ownOutput() const { return buffers_.out[kPattern.gathers() ? comm_.own() : 0]; }
@@ -139,7 +152,11 @@ class Exchange {
       flags = heardAll ? host.meetAll(signature) : flags;
     } else if (kToRoot && comm_.rank == call_.root && sendersRunAhead() && buffers_.valid) {
       flags = host.awaitEach(signature);
-      flags = (flags & kNotInEntry) != 0 ? host.meetAll(signature) : flags;
+      flags =
+          (flags & kNotInEntry) != 0 && !rootReadsLongBlocks() ? host.meetAll(signature) : flags;
+    } else if (rootReadsLongBlocks() && flags == HostHandshake::inBuffer) {
+      flags |= host.await(call_.root, signature);
+      heardAll = false;
     } else if ((flags & (HostHandshake::invalid | HostHandshake::ranAhead)) == 0) {
       flags = host.meetAll(signature);
     }
@@ -149,14 +166,33 @@ class Exchange {
           .compare(signature, heardAll ? 0 : call_.root, heardAll ? comm_.size : call_.root + 1)
           .mismatch();
     }
-    if ((flags & kNotInEntry) != 0) [[unlikely]] {
+    if ((flags & kNotInEntry) == 0) [[likely]] {
+      unpackEntries(host, signature, false);
+    } else if (!readLongBlocks(host, signature, flags)) {
       return prepareForEngine(host, flags, reason);
-    }
-    if (buffers_.gets) {
-      unpackEntries(host, signature);
     }
     reason = Reason::none;
     return std::nullopt;
+  }
+
+  /// Returns whether that has ended the call.
+  bool readLongBlocks(HostHandshake& host, const detail::CallSignature& own, Flags flags) {
+    if (rootReadsLongBlocks() && (flags & HostHandshake::invalid) == 0) {
+      buffers_.gets ? unpackEntries(host, own, true) : host.awaitFinish(call_.root);
+      return true;
+    }
+    if (kFunction == Function::alltoallv &&
+        (flags & (HostHandshake::kStops | HostHandshake::unreadable)) == 0 &&
+        longBlocks().areFew(own)) {
+      unpackEntries(host, own, true);
+      longBlocks().conclude(own, isLong(host, own, comm_.rank) ? &buffers_.in : nullptr);
+      return true;
+    }
+    return false;
+  }
+
+  static bool isLong(HostHandshake& host, const detail::CallSignature& own, int sender) {
+    return (host.await(sender, own) & HostHandshake::inBuffer) != 0;
   }
 
   std::optional<Error> prepareForEngine(const HostHandshake& host, Flags flags,
@@ -182,11 +218,29 @@ class Exchange {
       return !buffers_.valid || bytes > kMostInEntry ? place() : 0;
     }
     if (!(kPattern.scatters() ? writeBlocks(host) : writeBlock(host, bytes))) {
-      return place();
+      return describeLongBlocks(host);
     }
     return packer_.hasFailed() ? HostHandshake::invalid
            : sendersRunAhead() ? HostHandshake::ranAhead
                                : 0;
+  }
+
+  Flags describeLongBlocks(HostHandshake& host) {
+    if (rootReadsLongBlocks()) {
+      longBlocks().areReadable(buffers_.in)
+          ? longBlocks().describe(buffers_.in)
+          : longBlocks().describeCopy(buffers_.in[0], packer_, copy_);
+      return packer_.hasFailed() ? HostHandshake::invalid : HostHandshake::inBuffer;
+    }
+    if (!kVaries || !kPattern.scatters()) {
+      host.reserve(0);
+      return place();
+    }
+    longBlocks().describe(buffers_.in);
+    // In place, a rank would write over what its peers are still reading.
+    const bool isReadable = !kFromRoot && comm_.size > 2 && call_.send.data != MPI_IN_PLACE &&
+                            longBlocks().areReadable(buffers_.in);
+    return place() | (isReadable ? 0 : HostHandshake::unreadable);
   }
 
   void pack(HostHandshake& host, const Block& from, std::byte* to) {
@@ -197,9 +251,8 @@ class Exchange {
 
   bool writeBlock(HostHandshake& host, size_t bytes) {
     const bool fits = bytes <= kMostInEntry;
-    std::byte* payload = host.reserve(fits ? bytes : 0);
     if (fits) {
-      pack(host, buffers_.in[0], payload);
+      pack(host, buffers_.in[0], host.reserve(bytes));
     }
     return fits;
   }
@@ -213,7 +266,6 @@ class Exchange {
       total += rank != comm_.own() ? buffers_.in[rank].bytes() : 0;
     }
     if (total > kMostInEntry) {
-      writeCounts(host);
       return false;
     }
     std::byte* payload = host.reserve(total);
@@ -229,16 +281,6 @@ class Exchange {
       }
     }
     return true;
-  }
-
-  // The engine needs on all ranks what MPI_Scatterv gives only the root.
-  void writeCounts(HostHandshake& host) const {
-    const size_t ranks = kFunction == Function::scatterv ? comm_.count() : 0;
-    std::byte* payload = host.reserve(ranks * sizeof(size_t));
-    for (size_t rank = 0; rank < ranks; ++rank) {
-      const size_t count = buffers_.in[rank].bytes();
-      std::memcpy(payload + rank * sizeof(count), &count, sizeof(count));
-    }
   }
 
   /// What `sender` has for this rank.
@@ -291,11 +333,20 @@ class Exchange {
     }
   }
 
-  void unpackEntries(HostHandshake& host, const detail::CallSignature& own) {
+  void unpackEntries(HostHandshake& host, const detail::CallSignature& own, bool someAreLong) {
+    if (!buffers_.gets) {
+      return;
+    }
     for (int rank = 0; rank < comm_.size; ++rank) {
-      if (rank != comm_.rank && sends(rank)) {
+      if (rank == comm_.rank || !sends(rank)) {
+        continue;
+      }
+      const Block to = outputFrom(rank);
+      if (someAreLong && isLong(host, own, rank)) {
+        checkIsSameCall(rank, longBlocks().bytesOf(rank, comm_.rank), to.bytes());
+        longBlocks().read(rank, to, packer_);
+      } else {
         const std::span<const std::byte> part = partOf(host, own, rank);
-        const Block to = outputFrom(rank);
         checkIsSameCall(rank, part.size(), to.bytes());
         packer_.unpack(part.data(), part.size(), to);
       }
@@ -336,10 +387,13 @@ class Exchange {
     }
   }
 
+  // The engine needs on all ranks what MPI gives only the root.
   void listRootsCounts(const HostHandshake& host) {
     const std::span<size_t> counts = state_.lists().first(comm_.count());
     if (!buffers_.gives) {
-      std::memcpy(counts.data(), host.payloadOf(call_.root), counts.size_bytes());
+      for (int rank = 0; rank < comm_.size; ++rank) {
+        counts[static_cast<size_t>(rank)] = longBlocks().bytesOf(call_.root, rank);
+      }
       counts_.in = counts;
     } else if (!buffers_.gets) {
       for (int rank = 0; rank < comm_.size; ++rank) {
@@ -383,6 +437,7 @@ class Exchange {
   const MpiCall& call_;
   Buffers buffers_;
   Packer packer_;
+  detail::Scratch copy_;  // Of a long block that the root cannot read where it is.
   detail::Counts counts_;
   std::byte* listedIn_ = nullptr;
   std::byte* listedOut_ = nullptr;

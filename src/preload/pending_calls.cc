@@ -138,7 +138,7 @@ void PendingCalls::enqueue(std::shared_ptr<Allreduce> allreduce, CallQueue::Star
 // Up to `last`, or all if that is null.
 void PendingCalls::finishPosted(const Allreduce* last, bool waits) noexcept {
   while (!posted_.empty() && (last == nullptr || !last->isDone()) &&
-         (waits || state_.hasFailed() || state_.onlyHost()->isReady())) {
+         (waits || state_.hasFailed() || state_.onlyHost()->handshake.isReady())) {
     posted_.front()->run(state_);
     postedBytes_ -= posted_.front()->bytes();
     posted_.pop_front();

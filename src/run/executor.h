@@ -19,28 +19,12 @@
 #include <vector>
 
 #include "base/transport.h"
-#include "run/host_handshake.h"
+#include "run/host_level.h"
 #include "run/memory_space.h"
 #include "schedule/program_cache.h"
-#include "shm/peer_buffers.h"
-#include "shm/staging.h"
 #include "shm/store_choice.h"
 
 namespace allfold::detail {
-
-/// What a rank has for the calls that go through its host's memory.
-struct HostLevel {
-  HostLevel(HostGroup& members, const Topology& topology, std::span<const ProcessHandle> processes)
-      : group(members),
-        handshake(members, topology.hostTree(), topology.hostCount() > 1),
-        staging(members),
-        peers(members, processes) {}
-
-  HostGroup& group;
-  HostHandshake handshake;
-  Staging staging;
-  PeerBuffers peers;  // Only for a communicator on one host.
-};
 
 class Executor {
  public:

@@ -219,10 +219,10 @@ void Handshake::send(const HandshakePattern::Round& round, const Agreement& verd
   if (pattern.folds) {
     fold(*cargo, static_cast<uint32_t>(cargo->mode == Mode::relaxed ? hosts : topology_.size()));
   }
-  const int toRoot =
-      pattern.getters == Ranks::root
-          ? pattern_.distance(topology_.hostOf(cargo->call.root), ownHost_) / round.known % round.radix
-          : 0;
+  const int toRoot = pattern.getters == Ranks::root
+                         ? pattern_.distance(topology_.hostOf(cargo->call.root), ownHost_) /
+                               round.known % round.radix
+                         : 0;
   Columns columns;
   if (pattern.scatters()) {
     columns = {static_cast<size_t>(pattern_.reach() / round.known), 0,

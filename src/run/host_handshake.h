@@ -26,8 +26,9 @@ class HostHandshake {
     inBuffer = 2,  // These three are for data that is too large for an entry.
     inGpuBuffer = 4,
     inDerivedType = 8,
-    invalid = 16,  // The rank has left the call, because of a bad argument.
-    differs = 32,  // Its call is not this rank's.
+    invalid = 16,     // The rank has left the call, because of a bad argument.
+    differs = 32,     // Its call is not this rank's.
+    unreadable = 64,  // Other ranks cannot read its data in its buffer.
   };
   using Flags = uint32_t;
 
@@ -174,6 +175,12 @@ class HostHandshake {
     }
   }
 
+  /// Waits until `member` has finished the call. This rank must not have, or it would take a member
+  /// that has left since for lost.
+  void awaitFinish(int member) const {
+    group_.await(member, group_.part(member).finished.value, current_ + entriesPerCall_ - 1);
+  }
+
   // These two are for a host among several, after post().
 
   /// On the first member, returns when all have posted, with their flags.
@@ -183,7 +190,7 @@ class HostHandshake {
   const std::byte* passDown(const std::byte* data, size_t bytes);
 
  private:
-  static constexpr int kFlagBits = 6;
+  static constexpr int kFlagBits = 7;
   static constexpr Flags kAllFlags = (1U << kFlagBits) - 1;
   static constexpr size_t kPartialBytes = 16 * kKiB;
 

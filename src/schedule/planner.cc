@@ -109,7 +109,8 @@ std::vector<ButterflyShape> Planner::spreadsOf(const Menu& menu, ButterflyShape 
     return {shape};
   }
   std::vector<ButterflyShape> shapes{shape};
-  const bool isNamed = menu.forced != Algorithm::automatic && menu.forced != Algorithm::hierarchical;
+  const bool isNamed =
+      menu.forced != Algorithm::automatic && menu.forced != Algorithm::hierarchical;
   if (perHost == 1 || isNamed || problem.pattern().isPairwise()) {
     return shapes;
   }

@@ -15,11 +15,6 @@ bool gainsFromSingleCopy(const Call& call, const HostGroup& group) {
   if (pattern.folds || bytes < 256 * kKiB) {
     return false;
   }
-  // The root of a gather has nobody to share the work on one long block with, unless its sender has
-  // a core of its own.
-  if (pattern.getters == Ranks::root && call.variable != nullptr && group.oversubscribed()) {
-    return 2 * call.count > call.variable->total(true);
-  }
   // For two ranks, staging wins with string stores, and streams the largest blocks faster.
   return call.size > 2 ? pattern.scatters()
                        : pattern.givers == pattern.getters && bytes < 8 * kMiB &&
@@ -40,20 +35,21 @@ PeerBuffers::Offer PeerBuffers::offer(const Call& call) {
     const uintptr_t start = addressOf(found->part(group_.index()));
     return {found->id, addressOf(call.in) - start, addressOf(call.out) - start};
   }
-  return hasSingleCopy() && gainsFromSingleCopy(call, group_) && isReadable(call)
+  return hasSingleCopy() && gainsFromSingleCopy(call, group_) &&
+                 (call.inputCount() == 0 || isReadable(call.in))
              ? Offer{Offer::kSingleCopy, addressOf(call.in), addressOf(call.out)}
              : Offer{};
 }
 
 // The kernel cannot pin every kind of memory, such as some that a GPU's driver maps.
-bool PeerBuffers::isReadable(const Call& call) {
+bool PeerBuffers::isReadable(const std::byte* data) {
   std::byte first{};
-  if (call.inputCount() > 0 && call.in != lastReadable_) {
-    if (processes_[static_cast<size_t>(group_.index())].read(&first, addressOf(call.in), 1) != 0) {
-      return false;
-    }
-    lastReadable_ = call.in;
+  if (!hasSingleCopy() ||
+      (data != lastReadable_ &&
+       processes_[static_cast<size_t>(group_.index())].read(&first, addressOf(data), 1) != 0)) {
+    return false;
   }
+  lastReadable_ = data;
   return true;
 }
 

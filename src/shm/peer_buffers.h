@@ -46,11 +46,12 @@ class PeerBuffers {
   /// With Access::singleCopy, it is only for read().
   std::byte* bufferOf(int member, Space space) const;
 
-  void read(int member, void* to, const void* from, size_t bytes) const;
+  /// Whether peers can read the buffer of this rank's that starts at `data`.
+  ALLFOLD_API bool isReadable(const std::byte* data);
+
+  ALLFOLD_API void read(int member, void* to, const void* from, size_t bytes) const;
 
  private:
-  bool isReadable(const Call& call);
-
   const HostGroup& group_;
   std::span<const ProcessHandle> processes_;
   const std::byte* lastReadable_ = nullptr;

@@ -79,6 +79,7 @@ struct Case {
   bool scattered;
   Types::Kind inKind;
   Types::Kind outKind;
+  int onlyLong = -1;  // If it is a rank, the others' blocks are short.
 
   bool varies() const { return call >= Call::allgatherv; }
 
@@ -87,7 +88,9 @@ struct Case {
     const bool scatters = call == Call::alltoall || call == Call::alltoallv ||
                           call == Call::scatter || call == Call::scatterv;
     const auto of = [&](int rank) {
-      return varies() ? (rank + (call == Call::alltoallv ? worldRank() : 0) + root) % 3 * unit
+      const int sender = call == Call::alltoallv && !output ? worldRank() : rank;
+      const int length = onlyLong < 0 || sender == onlyLong ? unit : 2;
+      return varies() ? (rank + (call == Call::alltoallv ? worldRank() : 0) + root) % 3 * length
                       : unit;
     };
     if (!(output ? gathers : scatters)) {
@@ -204,6 +207,66 @@ TEST(Exchanges, RanksMayDescribeTheDataInAnyWay) {
       EXPECT_TRUE(isAsInMpi(c, types, comm, false));
     }
   });
+}
+
+TEST(Exchanges, OneRankMayHaveAllTheLongBlocks) {
+  const Types types;
+  const Duplicate comm;
+  std::mt19937 common(4);
+  std::mt19937 mine(5 + static_cast<unsigned>(worldRank()));
+  for (int turn = 0; turn < 80; ++turn) {
+    const bool contiguous = turn % 4 < 3;
+    const auto kind = [&] { return static_cast<Types::Kind>(mine() % (contiguous ? 2 : 4)); };
+    const Call call = common() % 2 == 0 ? Call::gatherv : Call::alltoallv;
+    const Case c{call,
+                 kUnits[kUnits.size() - 1 - common() % 4],
+                 static_cast<int>(common() % 97) % worldSize(),
+                 call == Call::gatherv && common() % 2 == 0,
+                 mine() % 2 == 0,
+                 kind(),
+                 kind(),
+                 static_cast<int>(common() % 97) % worldSize()};
+    EXPECT_TRUE(isAsInMpi(c, types, comm, contiguous && onOneHost()));
+  }
+}
+
+TEST(Exchanges, ASenderMayChangeItsLongBlockOnceItsCallHasEnded) {
+  const Duplicate comm;
+  constexpr int kLong = 1'000'000;
+  std::vector counts(static_cast<size_t>(worldSize()), 0);
+  const std::vector starts = counts;
+  counts[1] = kLong;
+  std::vector<int> data(kLong);
+  for (int call = 0; call < 10; ++call) {
+    std::ranges::fill(data, worldRank() == 1 ? call : -1);
+    MPI_Gatherv(worldRank() == 0 ? MPI_IN_PLACE : data.data(), worldRank() == 1 ? kLong : 0,
+                MPI_INT, data.data(), counts.data(), starts.data(), MPI_INT, 0, comm);
+    if (worldRank() == 0) {
+      EXPECT_EQ(std::ranges::count(data, call), kLong);
+    }
+    data.back() = -1;
+  }
+}
+
+TEST(Exchanges, ALongBlockThatIsTooLongWritesNoFurther) {
+  if (!onOneHost()) {
+    GTEST_SKIP() << "across hosts the call is MPI's";
+  }
+  const Duplicate comm;
+  constexpr int kRoom = 100'000;
+  std::vector counts(static_cast<size_t>(worldSize()), 0);
+  const std::vector starts = counts;
+  counts[1] = kRoom;
+  std::vector data(kRoom + 1, worldRank());
+  const int before = passedOn;
+  const int status =
+      MPI_Gatherv(worldRank() == 0 ? MPI_IN_PLACE : data.data(), worldRank() == 1 ? kRoom + 1 : 0,
+                  MPI_INT, data.data(), counts.data(), starts.data(), MPI_INT, 0, comm);
+  if (passedOn != before) {
+    GTEST_SKIP() << "with a core for each rank, or without single copy, the call is MPI's";
+  }
+  EXPECT_TRUE(isError(status, worldRank() == 0 ? MPI_ERR_TRUNCATE : MPI_SUCCESS));
+  EXPECT_EQ(data.back(), worldRank());
 }
 
 TEST(Exchanges, SmallDataOfAnyTypeIsTaken) {

@@ -9,7 +9,7 @@
 
 #include "comm/adapter.h"
 #include "ranks/world.h"
-#include "run/host_handshake.h"
+#include "run/host_level.h"
 
 namespace {
 std::atomic<int> onlyCpu = -1;
@@ -40,11 +40,12 @@ TEST(Machine, HasACoreForEachRankAmongThousands) {
     onlyCpu = shared ? 2000 : 1023 + worldRank();
     Communicator comm = connect();
     onlyCpu = -1;
-    const detail::HostHandshake* host = detail::Adapter::onlyHostOf(comm);
+    const detail::HostLevel* host = detail::Adapter::onlyHostOf(comm);
     if (host == nullptr) {
       GTEST_SKIP() << "it takes one host";
     }
-    EXPECT_EQ(host->capacity() > 4096, shared) << "only ranks that share cores carry more";
+    EXPECT_EQ(host->handshake.capacity() > 4096, shared)
+        << "only ranks that share cores carry more";
     EXPECT_TRUE(works(comm));
   }
 }
