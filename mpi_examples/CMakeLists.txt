@@ -23,6 +23,8 @@ if(ALLFOLD_GLOO)
   foreach(name faster_gloo in_gloo recover)
     target_link_libraries(example_${name} PRIVATE allfold::gloo)
   endforeach()
+  add_executable(example_any_launcher any_launcher.cc)
+  target_link_libraries(example_any_launcher PRIVATE allfold::gloo)
 endif()
 
 add_executable(example_conjugate_gradient conjugate_gradient.cc)

@@ -94,7 +94,8 @@ if(ALLFOLD_GLOO)
   allfold_library(allfold_gloo gloo
     gloo/callers_context.cc gloo/connect.cc gloo/connection.cc gloo/drop_in.cc gloo/io_thread.cc
     gloo/notices.cc gloo/pair_transport.cc gloo/peer_watch.cc gloo/staged_transport.cc
-    gloo/sync_transport.cc gloo/tcp_members.cc)
+    gloo/sync_transport.cc gloo/tcp_members.cc
+    launch/from_environment.cc launch/launcher.cc launch/store_client.cc launch/store_server.cc)
   target_link_libraries(allfold_gloo PUBLIC allfold gloo)
   target_compile_options(allfold_gloo PRIVATE -idirafter${CMAKE_CURRENT_SOURCE_DIR}/gloo/stand_in)
 endif()

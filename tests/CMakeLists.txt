@@ -172,6 +172,10 @@ if(ALLFOLD_EXAMPLES)
   allfold_test(example.conjugate_gradient PROCESSORS 2
                COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tools/same_on_any_ranks.sh
                        $<TARGET_FILE:example_conjugate_gradient>)
+  if(ALLFOLD_GLOO)
+    allfold_test(launch ENVIRONMENT PROGRAM=$<TARGET_FILE:example_any_launcher>
+                 COMMAND ${ALLFOLD_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/tools/launch_test.py)
+  endif()
 endif()
 
 if(ALLFOLD_BENCH AND ALLFOLD_EXAMPLES AND ALLFOLD_GLOO)

@@ -83,6 +83,11 @@ inline std::shared_ptr<::gloo::Context> connectGloo(
 ALLFOLD_API Communicator fromGloo(const std::shared_ptr<::gloo::Context>& context,
                                   const Options& options = {});
 
+/// A communicator of all the ranks that torchrun, mpirun or srun has started, with no MPI and no
+/// shared folder. Collective. They meet at MASTER_ADDR and MASTER_PORT; docs/using.md has the other
+/// variables. The default timeout is 30 minutes, for the meeting too.
+ALLFOLD_API Communicator fromEnvironment(const Options& options = {});
+
 /// Takes the place of gloo::allreduce(options), with allfold's algorithms and the reduce function
 /// in `options`. Their algorithm, tag and segment size give way to the communicator's. So does
 /// their timeout, unless it has been set to differ from their context's.

@@ -1,4 +1,4 @@
-// Every environment variable that allfold reads. docs/settings.md describes them.
+// All of allfold's own environment variables. docs/settings.md describes them.
 #pragma once
 
 #include <allfold/options.h>
@@ -21,7 +21,7 @@ std::string_view name(Isa isa) noexcept;
 Isa isaCap();
 
 /// ALLFOLD_REPORT.
-bool reportSetting();
+ALLFOLD_API bool reportSetting();
 
 inline constexpr int kMaxBcubeBase = 64;
 
@@ -55,7 +55,7 @@ ALLFOLD_API Compression parseCompression(std::string_view text);
 bool reorders(Algorithm algorithm, int bcubeBase);
 
 /// Throws for a bad value, and for an algorithm that the mode does not allow.
-Settings resolveSettings(const Options& options);
+ALLFOLD_API Settings resolveSettings(const Options& options);
 
 /// The algorithm as ALLFOLD_ALGORITHM spells it.
 std::string algorithmText(Algorithm algorithm, int bcubeBase);
