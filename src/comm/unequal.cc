@@ -1,5 +1,7 @@
 #include "comm/unequal.h"
 
+#include "base/bytes.h"
+
 namespace allfold::detail {
 namespace {
 

@@ -1,5 +1,6 @@
 #include "schedule/handshake_pattern.h"
 
+#include "base/bytes.h"
 #include "schedule/cost.h"
 
 namespace allfold::detail {
