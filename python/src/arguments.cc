@@ -2,6 +2,7 @@
 #include "arguments.h"
 
 #include <ATen/MemoryOverlap.h>
+#include <ATen/SparseTensorImpl.h>
 
 #include <algorithm>
 #include <locale>
@@ -162,6 +163,37 @@ void ArgumentChecks::validRoot(Root root) const {
 void ArgumentChecks::allreduce(const at::Tensor& tensor, const c10d::ReduceOp& op) const {
   reducible(tensor, op);
   checkWritable(tensor);
+}
+
+// The rows that no rank has stay zero, which a registered reducer need not give for zeros.
+void ArgumentChecks::allreduceSparse(const at::Tensor& tensor, const c10d::ReduceOp& op) const {
+  reducible(tensor._values(), op);
+  if (const Reduction reduction = reductionOf(op, tensor._values()); !reduction.op()) {
+    refuse("the reducer '", reduction.name(), "' takes only dense tensors");
+  }
+  if (const at::ScalarType dtype = tensor.scalar_type();
+      c10::isFloat8Type(dtype) || c10::isBarebonesUnsignedType(dtype)) {
+    refuse("torch cannot add up the values of a sparse tensor of dtype ", dtype);
+  }
+  // In inference mode, torch does not record what a view is of.
+  const auto& sparse = *static_cast<const at::SparseTensorImpl*>(tensor.unsafeGetTensorImpl());
+  if (tensor.is_inference() && tensor.is_floating_point() && tensor.dense_dim() > 0 &&
+      tensor.size(-1) == 2 && sparse.values().storage().use_count() > 1) {
+    refuse(
+        "this sparse tensor may be a complex one as reals, which cannot be told in inference mode. "
+        "Pass a clone of a real one, or of view_as_real() of a complex one");
+  }
+  // Torch does not check this when it makes a tensor, unless it is asked to.
+  const at::Tensor indices = tensor._indices();
+  const auto index = indices.accessor<const int64_t, 2>();
+  for (int64_t dimension = 0; dimension < index.size(0); ++dimension) {
+    const int64_t length = tensor.size(dimension);
+    for (int64_t value = 0; value < index.size(1); ++value) {
+      if (const int64_t place = index[dimension][value]; place < 0 || place >= length) {
+        refuse("the sparse tensor has the index ", place, " in a dimension of size ", length);
+      }
+    }
+  }
 }
 
 void ArgumentChecks::averageCompressed(const at::Tensor& tensor, Compression /*compression*/,

@@ -33,6 +33,7 @@ class ArgumentChecks {
   ArgumentChecks(int rank, int size) : rank_(rank), size_(size) {}
 
   void allreduce(const at::Tensor& tensor, const c10d::ReduceOp& op) const;
+  void allreduceSparse(const at::Tensor& tensor, const c10d::ReduceOp& op) const;
   void averageCompressed(const at::Tensor& tensor, Compression compression,
                          const std::optional<at::Tensor>& residual) const;
   void allreduceCoalesced(const Tensors& tensors, const c10d::ReduceOp& op) const;

@@ -26,9 +26,13 @@ using Calls = TensorCollectives;
 size_t bytesOf(at::TensorList tensors) {
   size_t bytes = 0;
   for (const at::Tensor& tensor : tensors) {
-    bytes += tensor.nbytes();
+    bytes += (tensor.is_sparse() ? tensor._values() : tensor).nbytes();
   }
   return bytes;
+}
+
+bool isOneSparse(const Tensors& tensors) {
+  return tensors.size() == 1 && tensors.front().is_sparse() && tensors.front().is_cpu();
 }
 
 c10::Device deviceOf(const WorkInfo& info) {
@@ -273,6 +277,11 @@ Handle Backend::passOn(Collective collective, Arguments&... arguments) {
 }
 
 Handle Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
+  if (isOneSparse(tensors)) {
+    return submit(
+        {Kind::allreduce, OpType::_ALLREDUCE_SPARSE, "allfold:sparse_all_reduce", tensors, tensors},
+        options, &Checks::allreduceSparse, &Calls::allreduceSparse, tensors[0], options.reduceOp);
+  }
   if (!isOneOfOurs(tensors)) {
     return passOn(&Gloo::allreduce, tensors, options);
   }
@@ -481,7 +490,8 @@ void Backend::refuseAllocation(const std::string& reason) {
 }
 
 Handle Backend::allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) {
-  return passOn(&Gloo::allreduce_sparse, tensors, options);
+  return isOneSparse(tensors) ? allreduce(tensors, options)
+                              : passOn(&Gloo::allreduce_sparse, tensors, options);
 }
 
 Handle Backend::allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inputs,

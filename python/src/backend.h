@@ -31,6 +31,7 @@ class Backend final : public c10d::Backend {
            c10::function_ref<Session::Body> body);
 
   Handle allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
+  Handle allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override;
   Handle allreduce_coalesced(Tensors& tensors,
                              const c10d::AllreduceCoalescedOptions& options) override;
   Handle reduce(Tensors& tensors, const c10d::ReduceOptions& options) override;
@@ -79,7 +80,6 @@ class Backend final : public c10d::Backend {
   void refuseAllocation(const std::string& reason);
 
   // The gloo backend's.
-  Handle allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override;
   Handle allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inputs,
                              const c10d::AllgatherOptions& options) override;
   Handle send(Tensors& tensors, int receiver, int tag) override;

@@ -1,5 +1,5 @@
 // Blocking collectives on tensors that have passed their ArgumentChecks. Those that reduce are in
-// collectives.cc, and those that only move elements are in exchanges.cc.
+// collectives.cc and sparse.cc, and those that only move elements are in exchanges.cc.
 #pragma once
 
 #include <allfold/communicator.h>
@@ -15,7 +15,7 @@ namespace allfold::pytorch {
 class TensorCollectives {
  public:
   /// What the ranks compare. Each has a signature of its own, so it cannot meet another call.
-  enum class Topic : uint8_t { refusal, parts, kernels };
+  enum class Topic : uint8_t { refusal, parts, kernels, sparseShape };
 
   struct Range {
     int64_t least;
@@ -29,6 +29,7 @@ class TensorCollectives {
   Communicator& communicator() const { return communicator_; }
 
   void allreduce(const at::Tensor& tensor, const c10d::ReduceOp& op);
+  void allreduceSparse(const at::Tensor& tensor, const c10d::ReduceOp& op);
   /// `output` is contiguous, and apart from the input.
   void allreduceInto(const at::Tensor& output, const at::Tensor& input, const c10d::ReduceOp& op);
   void averageCompressed(const at::Tensor& tensor, Compression compression,
@@ -68,6 +69,7 @@ class TensorCollectives {
   }
 
   void agreeOnParts(const Tensors& inputs);
+  void agreeOnSparseShape(const at::Tensor& tensor);
   at::Tensor apartFrom(const at::Tensor& input, const at::Tensor& output) const;
   void exchange(detail::Collective collective, at::TensorList outputs, at::TensorList inputs,
                 Root root = {0});

@@ -45,8 +45,8 @@ def set_timeout(group, timeout):
 
 
 def start_on_gloo(group=None):
-    """Sparse tensors go to the gloo backend."""
-    return dist.all_reduce(torch.ones(2).to_sparse(), group=group, async_op=True)
+    """Several tensors for one rank go to the gloo backend."""
+    return (group or dist.group.WORLD).allreduce([torch.ones(2), torch.ones(2)])
 
 
 def assert_sums(job):

@@ -87,16 +87,16 @@ def test_a_callback_may_wait_for_one_on_another_group(sums: Sums) -> None:
 
 
 def test_the_gloo_backends_calls_keep_the_order_too(sums: Sums, size: int) -> None:
-    tensors = [torch.tensor([value]).to_sparse() for value in (1.0, 2.0)]
+    tensors = [torch.tensor([value]) for value in (1.0, 2.0)]
 
-    def reduce_sparse(index: int, delay: float = 0) -> None:
+    def reduce_on_gloo(index: int, delay: float = 0) -> None:
         time.sleep(delay)
-        dist.all_reduce(tensors[index], group=sums.group)
+        sums.group.allreduce([tensors[index], torch.zeros(1)]).wait()
 
-    sums.completed_on_rank_0(sums.start_first()).then(lambda _: reduce_sparse(0, 0.02))
-    reduce_sparse(1)
+    sums.completed_on_rank_0(sums.start_first()).then(lambda _: reduce_on_gloo(0, 0.02))
+    reduce_on_gloo(1)
     sums.check(1)
-    assert [tensor.to_dense().item() for tensor in tensors] == [size, 2 * size]
+    assert [tensor.item() for tensor in tensors] == [size, 2 * size]
 
 
 def test_a_callback_without_a_place_does_not_wait_for_one_that_follows_it(sums: Sums) -> None:

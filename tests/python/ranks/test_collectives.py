@@ -267,11 +267,11 @@ def test_what_the_gloo_backend_runs(group, rank, size):
     sending.wait()
     assert same_bits(received, sample(previous, 9))
 
-    sparse = torch.eye(size)[rank].to_sparse()
-    pending = dist.all_reduce(sparse, group=group, async_op=True)
+    several = [torch.eye(size)[rank], torch.zeros(size)]
+    pending = group.allreduce(several)
     dist.barrier(group)
     assert pending.is_completed()
-    assert sparse.to_dense().tolist() == [1.0] * size
+    assert several[0].tolist() == [1.0] * size
 
     objects = [None] * size
     dist.all_gather_object(objects, {"rank": rank}, group)
