@@ -10,10 +10,11 @@ _torch_version.check()
 from . import _operators  # noqa: E402, F401
 from ._compression import CompressionState, compression_hook  # noqa: E402
 from ._gloo_alias import replace_gloo  # noqa: E402
+from ._gradient_sum import GradientSum  # noqa: E402
 from ._groups import describe, shared_zeros  # noqa: E402
 from ._native import Error, load_reducers, op  # noqa: E402
 from ._registration import register as _register  # noqa: E402
-from ._reproducible import GradientSum, ShardSum, exact_sum  # noqa: E402
+from ._reproducible import ShardSum, exact_sum  # noqa: E402
 
 __all__ = [
     "CompressionState",

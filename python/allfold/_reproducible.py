@@ -1,7 +1,6 @@
 """Sums whose bits do not depend on the number of ranks."""
 
 import operator
-from collections.abc import Iterable, Iterator
 
 import torch
 import torch.distributed as dist
@@ -43,81 +42,8 @@ class ShardSum:
             self._fold.reject(f"there is no shard {shard}")
         else:
             tensor = tensor.detach()  # Lets go of a temporary, whose memory can then be kept.
-            self._fold.add(tensor, shard)
+            self._fold.add(tensor, shard, False)
 
     def all_reduce(self) -> torch.Tensor:
         """The sum of all shards, as a new tensor. Collective. The next sum starts afterwards."""
         return self._fold.all_reduce().to(self._device)
-
-
-class GradientSum:
-    """Gradient accumulation over a fixed number of shards, in the place of DDP.
-
-    Iterating gives this rank's shards. The gradients are cleared before each, and taken after it.
-    """
-
-    def __init__(
-        self,
-        parameters: Iterable[torch.Tensor],
-        shards: int,
-        group: dist.ProcessGroup | None = None,
-    ):
-        self._buckets: dict[tuple[torch.dtype, torch.device], list[torch.Tensor]] = {}
-        for parameter in parameters:
-            if parameter.requires_grad:
-                kind = _gradient_dtype(parameter), parameter.device
-                self._buckets.setdefault(kind, []).append(parameter)
-        if not self._buckets:
-            raise ValueError("allfold: no parameter requires a gradient")
-        self._shards = shards
-        self._group = group
-        self._start()
-
-    def __iter__(self) -> Iterator[int]:
-        self._start()  # Each time, since the group may have lost ranks.
-        for index in self._sums[0].mine:
-            for bucket in self._buckets.values():
-                for parameter in bucket:
-                    parameter.grad = None
-            yield index
-            for bucket, total in zip(self._buckets.values(), self._sums, strict=True):
-                total.add(_flatten(bucket))
-
-    def all_reduce(self) -> None:
-        """Sets each `grad` to the sum over all shards, or to None if none used it. Collective."""
-        results = [total.all_reduce() for total in self._sums]
-        for bucket, result in zip(self._buckets.values(), results, strict=True):
-            *gradients, uses = result.split_with_sizes([*(p.numel() for p in bucket), len(bucket)])
-            for parameter, gradient, used in zip(bucket, gradients, uses.tolist(), strict=True):
-                parameter.grad = _laid_out_like(parameter, gradient) if used else None
-
-    def _start(self) -> None:
-        self._sums = []
-        for (dtype, device), bucket in self._buckets.items():
-            count = sum(parameter.numel() + 1 for parameter in bucket)
-            like = torch.empty(1, dtype=dtype, device=device).expand(count)
-            self._sums.append(ShardSum(like, self._shards, self._group))
-
-
-def _gradient_dtype(parameter: torch.Tensor) -> torch.dtype:
-    """A `grad_dtype` of None allows any, and older versions of torch have none."""
-    return getattr(parameter, "grad_dtype", None) or parameter.dtype
-
-
-def _flatten(bucket: list[torch.Tensor]) -> torch.Tensor:
-    """The gradients, and then a 1 for each that is there."""
-    dtype = _gradient_dtype(bucket[0])
-    gradients = [
-        p.new_zeros(p.numel(), dtype=dtype) if p.grad is None else p.grad.to_dense().reshape(-1)
-        for p in bucket
-    ]
-    uses = bucket[0].new_tensor([p.grad is not None for p in bucket], dtype=dtype)
-    return torch.cat([*gradients, uses])
-
-
-def _laid_out_like(parameter: torch.Tensor, flat: torch.Tensor) -> torch.Tensor:
-    """Fused optimizers need a gradient with its parameter's strides."""
-    gradient = flat.view(parameter.shape)
-    if parameter.is_contiguous():
-        return gradient
-    return torch.empty_like(parameter, dtype=flat.dtype).copy_(gradient)

@@ -13,6 +13,8 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils import parameters_to_vector
 
+import allfold
+
 WIDTH = 1024
 LAYERS = 24
 BATCH = 4
@@ -37,15 +39,33 @@ def make_step(model: nn.Module) -> Callable[[], None]:
     return step
 
 
+def make_sharded_step(model: nn.Module, group: dist.ProcessGroup) -> Callable[[], None]:
+    """The same step with GradientSum, and one shard for each rank."""
+    data = torch.Generator().manual_seed(1 + dist.get_rank())
+    inputs, targets = torch.randn(2, BATCH, WIDTH, generator=data)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    gradients = allfold.GradientSum(model.parameters(), group.size(), group)
+
+    def step() -> None:
+        for _ in gradients:
+            torch.autograd.backward(nn.functional.mse_loss(model(inputs), targets) / group.size())
+        gradients.all_reduce()
+        optimizer.step()
+
+    return step
+
+
 if __name__ == "__main__":
     groups = make_groups()
-    models = {
+    models: dict[str, nn.Module] = {
         name: DistributedDataParallel(make_model(), process_group=group)
         for name, group in groups.items()
     }
     alone, _ = dist.new_subgroups(1, backend="gloo")
     silent = DistributedDataParallel(make_model(), process_group=alone)
     steps = {name: make_step(model) for name, model in models.items()}
+    models["GradientSum"] = make_model()
+    steps["GradientSum"] = make_sharded_step(models["GradientSum"], groups["allfold"])
     steps |= {"no communication": make_step(silent), "no DDP": make_step(make_model())}
     seconds = median_seconds(steps, rounds=25)
 

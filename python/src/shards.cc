@@ -27,8 +27,9 @@ class TensorShards {
 
   detail::ShardFold& fold() { return fold_; }
 
-  /// `given` is a detached alias, so only its memory can be shared with the caller.
-  void add(const at::Tensor& given, size_t shard) {
+  /// `given` is a detached alias, so only its memory can be shared with the caller. If it is
+  /// `lent`, the caller leaves the last shard alone, and lets the result take its place.
+  void add(const at::Tensor& given, size_t shard, bool lent) {
     try {
       ArgumentChecks::holdsValues(given);
       if (given.sizes() != shape_ || given.scalar_type() != dtype_) {
@@ -43,14 +44,14 @@ class TensorShards {
     at::Tensor data = given.cpu().resolve_conj().resolve_neg().contiguous();
     const bool isLast = shard == fold_.next() && shard + 1 == fold_.own().end;
     // The result needs memory anyway, so a rank's only shard is copied straight there.
-    if (isLast && !isOnlyOwner(data) && fold_.own().size() == 1) {
+    if (isLast && !lent && !isOnlyOwner(data) && fold_.own().size() == 1) {
       data = data.clone();
     }
-    if (!isOnlyOwner(data)) {
-      fold_.add(shard, data.const_data_ptr(), false);
-    } else if (isLast) {
+    if (isLast && (lent || isOnlyOwner(data))) {
       last_ = std::move(data);
       fold_.add(shard, last_.const_data_ptr(), true);
+    } else if (!isOnlyOwner(data)) {
+      fold_.add(shard, data.const_data_ptr(), false);
     } else {
       const auto owner = std::make_shared<at::Tensor>(std::move(data));
       fold_.add(shard, owner->const_data_ptr(), false, {owner, owner->data_ptr()});
@@ -83,6 +84,7 @@ class TensorShards {
 
 void defineShardFold(py::module_& module) {
   const py::call_guard<py::gil_scoped_release> released;
+  module.def("is_only_owner", &isOnlyOwner);
   py::class_<TensorShards>(module, "ShardFold")
       .def(py::init<c10::intrusive_ptr<Backend>, const at::Tensor&, size_t>())
       .def("own",

@@ -42,3 +42,18 @@ def test_on_two_hosts(run_suite):
     if status == 77:
         pytest.skip("this machine does not allow network namespaces")
     assert status == 0
+
+
+def test_a_cpp_job_starts_under_torchrun_and_again_after_a_crash(tmp_path):
+    """The store that torchrun serves keeps what the first attempt wrote."""
+    program = Path(__file__).parents[2] / "build/bin/example_any_launcher"
+    if not program.exists():
+        pytest.skip("scripts/build has not run")
+    script = tmp_path / "rank.sh"
+    script.write_text(
+        f'"{program}" || exit\n'
+        '[ "$TORCHELASTIC_RESTART_COUNT" = 1 ] || { sleep 0.5; exit 1; }\n'
+    )
+    command = [*torchrun(3), "--max-restarts=1", "--no-python", "sh", script]
+    output = subprocess.run(command, check=True, timeout=100, text=True, stdout=subprocess.PIPE)
+    assert output.stdout.splitlines() == ["1 + ... + 3 = 6"] * 2

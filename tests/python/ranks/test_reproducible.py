@@ -121,6 +121,43 @@ def test_gradients_are_summed_over_shards():
         assert unused.grad is None
 
 
+@pytest.mark.parametrize("per_rank", [1, 2, 3])
+def test_large_gradients_may_be_accumulated_changed_and_kept(size, per_rank):
+    shards = per_rank * size
+    weight, replaced = (torch.ones(300, 200, requires_grad=True) for _ in range(2))
+    gradients = allfold.GradientSum([weight, replaced], shards)
+    factors = [sample(shard, weight.shape) for shard in range(shards + 3)]
+    kept = []
+    for step in range(3):
+        for shard in gradients:
+            for _ in range(2):
+                ((weight + replaced) * factors[step + shard]).sum().backward()
+            weight.grad.clamp_(-1, 1)
+            replaced.grad = replaced.grad.flip(0)
+        gradients.all_reduce()
+        doubled = [2 * factor for factor in factors[step : step + shards]]
+        assert same_bits(weight.grad, reduced("SUM", [each.clamp(-1, 1) for each in doubled]))
+        assert same_bits(replaced.grad, reduced("SUM", [each.flip(0) for each in doubled]))
+        kept.append((weight.grad, weight.grad.clone()))
+    assert all(same_bits(gradient, copy) for gradient, copy in kept)
+
+
+def test_the_gradients_keep_their_memory_and_an_unfinished_step_leaves_nothing(size):
+    weight = torch.ones(300, 200, requires_grad=True)
+    gradients = allfold.GradientSum([weight], 2 * size)
+    places, others = set(), []
+    for step in range(4):
+        for _ in gradients:
+            weight.sum().backward()
+        if step != 1:
+            gradients.all_reduce()
+            assert weight.grad.eq(2 * size).all()
+            places.add(weight.grad.data_ptr())
+            weight.grad = None
+            others.append(torch.empty(weight.numel() + 1))  # Takes any memory that was freed.
+    assert len(places) == 1
+
+
 @pytest.mark.skipif(not hasattr(torch.Tensor, "grad_dtype"), reason="no grad_dtype in torch")
 def test_gradients_are_summed_in_their_own_dtype():
     weight, plain, unused = (
