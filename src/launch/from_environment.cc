@@ -97,7 +97,7 @@ int64_t signIn(StoreClient& store, const Launch& launch, const Deadline& deadlin
       return answer->empty() ? attempt : throw errorIn(*answer);
     }
   }
-  throw timeoutOf(deadline.timeout(), 0);
+  throw timeoutOf(deadline.timeout(), attempt == 0 ? 0 : Error::kNoRank);
 }
 
 /// The store as Gloo wants it, once the ranks have met there.
