@@ -132,6 +132,7 @@ TEST_F(Simulated, IfOneRankCannotRunKernelsAllStage) {
 }
 
 TEST_F(Simulated, WhatNeedsAKernelSaysWhyItCannotRun) {
+  Communicator healthy = connect();
   for (const int gpu : {simulator::kOldGpu, simulator::kGpuNewerThanDriver}) {
     const OwnContext context(gpu);
     const DeviceBytes data{Bytes(400)};
@@ -139,6 +140,7 @@ TEST_F(Simulated, WhatNeedsAKernelSaysWhyItCannotRun) {
       cuda::accumulate<int, Op::sum>(intsOf(data), intsOf(data), 100, nullptr);
     }));
     Communicator comm = connect({.sharedMemory = false});
+    healthy.barrier();  // Or a rank that is still connecting would hear of the failure there.
     const View<int> everyOther(intsOf(data), {50}, {2});
     EXPECT_TRUE(fails(ErrorCode::system, {"no code for the GPU"}, [&] {
       cuda::on(comm, nullptr).allreduce(everyOther, everyOther, {DataType::int32, Op::sum});
