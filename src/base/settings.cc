@@ -216,6 +216,7 @@ Settings resolveSettings(const Options& options) {
     settings.threads = parseThreads(*text);
   }
   settings.singleCopy = choose<bool>(std::nullopt, "ALLFOLD_SINGLE_COPY", kSwitches, true);
+  settings.stringStores = isaCap() != Isa::portable;
   settings.cudaIpc = choose<bool>(std::nullopt, "ALLFOLD_CUDA_IPC", kSwitches, true);
   settings.log = choose(options.log, "ALLFOLD_LOG", kSwitches, false);
   reportSetting();  // Only checks it.

@@ -47,7 +47,7 @@ Hello makeHello(const Settings& settings) {
   hello.pinnedLink = settings.pinnedLink;
   hello.machine = static_cast<uint32_t>(digestOfText(bootId()));
   hello.token = randomNumber();
-  hello.hasFastStringStores = hasFastStringStores();
+  hello.hasFastStringStores = settings.stringStores && hasFastStringStores();
   const CpuMask cpus = CpuMask::ofThisThread();
   hello.lowCpus = cpus.lowCpus();
   hello.hasHighCpus = cpus.hasHighCpus();

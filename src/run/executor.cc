@@ -119,6 +119,10 @@ void Executor::run() {
     host_->group.publish(host_->group.own().stages.value, stages_ = before + segments_ * stages);
   }
   if (counts && !program_->drains && !program_->fitsSlots()) {
+    // The ranks find each other's data by these, so they count the segments that were left out.
+    for (size_t segment = busy; segment < segments_ && program_->slotBytes > 0; ++segment) {
+      advanceSlot((firstSlot_ + segment) % kSlots);
+    }
     firstSlot_ = (firstSlot_ + segments_) % kSlots;
   }
 }
@@ -166,21 +170,27 @@ void Executor::awaitStage(int member, uint64_t stage) const {
   host_->group.await(member, host_->group.part(member).stages.value, stage);
 }
 
+// Lines that a peer has only read are slow to take back until its L2 has dropped them, so large
+// calls go through all of the slot. After a reply, or with string stores, they are best kept hot.
+size_t Executor::offsetInSlot(size_t slot) const {
+  if (program_->replies || program_->fitsSlots() ||
+      call_->count * reducer_->elementSize <= 32 * kKiB ||
+      host_->group.arena().hasFastStringStores()) {
+    return 0;
+  }
+  return slotUsed_[slot] + program_->slotBytes * room_ <= kSlotBytes ? slotUsed_[slot] : 0;
+}
+
+void Executor::advanceSlot(size_t slot) {
+  slotUsed_[slot] = roundUp(offsetInSlot(slot) + program_->slotBytes * room_, kApart);
+}
+
 // Returns once the peers are done with it.
 void Executor::chooseSlot(Lane& lane, size_t segment) {
   const auto index = static_cast<size_t>(&lane - lanes_.data());
   lane.slot =
       program_->fitsSlots() ? index : (firstSlot_ + (program_->drains ? index : segment)) % kSlots;
-  // Lines that a peer has only read are slow to take back until its L2 has dropped them, so large
-  // calls go through all of the slot. After a reply, or with string stores, they are best kept hot.
-  lane.slotOffset = 0;
-  if (!program_->replies && !program_->fitsSlots() &&
-      call_->count * reducer_->elementSize > 32 * kKiB) {
-    const size_t used = slotUsed_[lane.slot];
-    const bool fits = used + program_->slotBytes * room_ <= kSlotBytes;
-    lane.slotOffset = fits && !host_->group.arena().hasFastStringStores() ? used : 0;
-  }
-  lane.stagingOffset = lane.slot * slotBytes_ + lane.slotOffset;
+  lane.stagingOffset = lane.slot * slotBytes_ + offsetInSlot(lane.slot);
   if (const std::optional<uint64_t> free = slotFreeAt_[lane.slot]) {
     host_->group.forEachPeer([&](int peer) { awaitStage(peer, *free); });
   }
@@ -225,7 +235,7 @@ void Executor::endSegment(const Lane& lane) {
   if (program_->slotBytes > 0 && !program_->drains && !program_->lockstep) {
     slotFreeAt_[lane.slot] = lane.stage;
     if (!program_->fitsSlots()) {
-      slotUsed_[lane.slot] = roundUp(lane.slotOffset + program_->slotBytes * room_, kApart);
+      advanceSlot(lane.slot);
     }
   }
   for (int block = 0; packs_ && movesData_ && block < call_->outputBlocks(); ++block) {

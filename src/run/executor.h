@@ -55,7 +55,6 @@ class Executor {
     size_t offset = 0;  // Of the segment, in every block.
     size_t unit = 0;    // Less than unit_ where that would reach into the next stripe.
     size_t slot = 0;
-    size_t slotOffset = 0;  // In the slot.
     size_t stagingOffset = 0;
     std::array<std::byte*, 4> starts{};  // Of the segment in this rank's own memory, by Space.
     uint64_t stage = 0;                  // The count of stages when it finished its last.
@@ -66,6 +65,8 @@ class Executor {
   size_t busySegments() const;
   void runStage(size_t segment, size_t index);
   void awaitStage(int member, uint64_t stage) const;
+  size_t offsetInSlot(size_t slot) const;
+  void advanceSlot(size_t slot);
   void chooseSlot(Lane& lane, size_t segment);
   void beginSegment(Lane& lane, size_t segment);
   void endSegment(const Lane& lane);
