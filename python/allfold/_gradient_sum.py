@@ -83,7 +83,8 @@ class _Bucket:
             takes_hook = parameter.is_leaf and parameter.requires_grad
             if takes_hook and parameter.is_contiguous() and parameter.numel() >= _LEAST_HOOKED:
                 hook = partial(self._move_to_buffer, index)
-                hooks.enter_context(parameter.register_post_accumulate_grad_hook(hook))
+                handle = parameter.register_post_accumulate_grad_hook(hook)  # type: ignore[no-untyped-call]
+                hooks.enter_context(handle)
         # The program may have kept an earlier gradient, which must not change.
         if self._buffer.shape != self.like.shape or not _native.is_only_owner(self._buffer):
             self._buffer = self.like.new_empty(self.like.shape)

@@ -67,7 +67,7 @@ int64_t admitRanks(StoreClient& store, int size, const Deadline& deadline) {
         hasCome[static_cast<size_t>(rank)] = true;
       }
     } else if (deadline.hasPassed()) {
-      const auto missing = std::find(hasCome.begin(), hasCome.end(), false) - hasCome.begin();
+      const auto missing = std::ranges::find(hasCome, false) - hasCome.begin();
       error = timeoutOf(deadline.timeout(), static_cast<int>(missing));
     } else {
       deadline.pause();

@@ -48,6 +48,31 @@ class Reader {
   bool isComplete_ = true;
 };
 
+struct Request {
+  Query query;
+  std::string_view key{};
+  std::string_view value{};
+  int64_t number = 0;  // The magic number, the amount to add, or the count of keys.
+};
+
+Request readRequest(Reader& reader) {
+  Request request{reader.number<Query>()};
+  if (request.query == Query::validate) {
+    request.number = reader.number<uint32_t>();
+    return request;
+  }
+  if (request.query == Query::check) {
+    request.number = reader.number<int64_t>();
+  }
+  request.key = reader.text();
+  if (request.query == Query::set) {
+    request.value = reader.text();
+  } else if (request.query == Query::add) {
+    request.number = reader.number<int64_t>();
+  }
+  return request;
+}
+
 // SO_REUSEADDR lets a job start again at once, while the last one's connections are still closing.
 Descriptor listenAt(const std::string& address, const std::string& port) {
   const AddressList addresses = resolve(address, port);
@@ -143,35 +168,29 @@ bool StoreServer::talkTo(Client& client) {
 
 bool StoreServer::answer(Client& client) {
   while (!client.received.empty()) {
-    Reader request(client.received);
-    const auto query = request.number<Query>();
+    Reader reader(client.received);
+    const auto [query, key, value, number] = readRequest(reader);
     if ((query == Query::validate) == client.isValidated) {
       return false;
     }
-    const bool hasKey = query != Query::validate;
-    const uint64_t keys = query == Query::check ? request.number<uint64_t>() : 1;
-    const std::string_view key = hasKey ? request.text() : "";
-    const std::string_view value = query == Query::set ? request.text() : "";
-    const int64_t amount = query == Query::add ? request.number<int64_t>() : 0;
-    const uint32_t magic = hasKey ? kStoreMagic : request.number<uint32_t>();
-    if (!request.isComplete()) {
+    if (!reader.isComplete()) {
       return true;
     }
     const auto found = values_.find(key);
-    if (query == Query::validate && magic == kStoreMagic) {
+    if (query == Query::validate && std::cmp_equal(number, kStoreMagic)) {
       client.isValidated = true;
     } else if (query == Query::set) {
       values_[std::string(key)] = value;
     } else if (query == Query::get && found != values_.end()) {
       client.unsent += encode(found->second);
-    } else if (query == Query::add && (amount == 0 || amount == 1)) {
-      client.unsent += encode(sums_[std::string(key)] += amount);
-    } else if (query == Query::check && keys == 1) {
+    } else if (query == Query::add && (number == 0 || number == 1)) {
+      client.unsent += encode(sums_[std::string(key)] += number);
+    } else if (query == Query::check && number == 1) {
       client.unsent += encode(found == values_.end());
     } else {
       return false;
     }
-    client.received.erase(0, client.received.size() - request.bytesLeft());
+    client.received.erase(0, client.received.size() - reader.bytesLeft());
   }
   return true;
 }

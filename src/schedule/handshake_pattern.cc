@@ -72,9 +72,10 @@ HandshakePattern::HandshakePattern(const Topology& topology, Link link) : topolo
   prices.overhead *= kMessageWeight;
   double best = 0;
   const int hosts = topology.hostCount();
-  for (int count = log2ceil(hosts); count > 0 && radixFor(hosts, count) <= kMostRadix; --count) {
+  for (int levels = log2ceil(hosts); levels > 0 && radixFor(hosts, levels) <= kMostRadix;
+       --levels) {
     for (const bool aligned : {false, true}) {
-      std::vector<Round> rounds = roundsFor(hosts, count, aligned);
+      std::vector<Round> rounds = roundsFor(hosts, levels, aligned);
       double time = 0;
       for (const Round& round : rounds) {
         time += prices.ofHandshakeRound(round.radix - 1, kHeaderBytes);

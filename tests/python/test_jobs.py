@@ -51,8 +51,7 @@ def test_a_cpp_job_starts_under_torchrun_and_again_after_a_crash(tmp_path):
         pytest.skip("scripts/build has not run")
     script = tmp_path / "rank.sh"
     script.write_text(
-        f'"{program}" || exit\n'
-        '[ "$TORCHELASTIC_RESTART_COUNT" = 1 ] || { sleep 0.5; exit 1; }\n'
+        f'"{program}" || exit\n[ "$TORCHELASTIC_RESTART_COUNT" = 1 ] || {{ sleep 0.5; exit 1; }}\n'
     )
     command = [*torchrun(3), "--max-restarts=1", "--no-python", "sh", script]
     output = subprocess.run(command, check=True, timeout=100, text=True, stdout=subprocess.PIPE)

@@ -44,7 +44,11 @@ def test_it_has_the_bits_of_the_dense_call(call, rank, form):
         call(dist.all_reduce, dense, op)
         assert same_bits(sparse.to_dense(), dense)
         torch.sparse_coo_tensor(
-            sparse.indices(), sparse.values(), sparse.shape, is_coalesced=True, check_invariants=True
+            sparse.indices(),
+            sparse.values(),
+            sparse.shape,
+            is_coalesced=True,
+            check_invariants=True,
         )
 
 
