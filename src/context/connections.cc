@@ -82,6 +82,7 @@ void connectPeers(Transport& transport, std::vector<int> peers, bool watches,
           swapAddresses(listenFor(transport, std::move(peers), watches), exchange)) {
     transport.connect(*theirs, policy);
     greatestCount({}, exchange);  // As a barrier.
+    transport.confirmConnections();
   }
 }
 

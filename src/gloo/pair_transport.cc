@@ -8,7 +8,7 @@ namespace allfold::detail {
 namespace {
 
 // Closing a pair resets it, and Gloo ends a peer whose I/O thread has not yet accepted it. So a
-// rank that fails leaves its newest connections open for this long.
+// rank that fails leaves its unconfirmed connections open for this long.
 constexpr std::chrono::milliseconds kTimeToAccept{200};
 
 }  // namespace

@@ -14,6 +14,7 @@ class PairTransport : public Transport {
   bool connectsOnDemand() const final { return true; }
   std::string listen(int peer, bool watches) final;
   void connect(std::span<const PeerAddress> peers, const WaitPolicy& policy) final;
+  void confirmConnections() final { connectedAt_ = {}; }
 
   int awaited() final { return queue_.awaited(); }
   int firstLost() final { return notices_.firstLost(); }
@@ -67,7 +68,7 @@ class PairTransport : public Transport {
   std::mutex mutex_;  // Changing the connections takes it, and so does any other thread.
   std::atomic<bool> isShutDown_{false};  // Sequentially consistent: it is rarely touched.
   bool abandoned_ = false;
-  std::chrono::steady_clock::time_point connectedAt_;  // Of the newest connection.
+  std::chrono::steady_clock::time_point connectedAt_;  // Of those that are not confirmed.
   Notices notices_;
   MessageQueue queue_;
 };
