@@ -128,6 +128,8 @@ if(ALLFOLD_GLOO)
   allfold_ranks_test(gloo.allocations gloo 2 FULL FILTER Allocations.*)
   allfold_ranks_test(gloo.bound_buffers.allocations gloo 2 FULL FILTER Allocations.*
                      ENVIRONMENT ALLFOLD_GLOO_SYNC=0)
+  # They mostly wait for Gloo's I/O thread, so they can run together.
+  set_tests_properties(gloo.allocations.2 gloo.bound_buffers.allocations.2 PROPERTIES PROCESSORS 1)
   allfold_ranks_test(gloo.huge gloo 2 FULL FILTER Full*)
 
   add_executable(job_tests jobs/connections_test.cc jobs/containers_test.cc jobs/deaths_test.cc

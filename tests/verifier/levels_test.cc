@@ -21,7 +21,8 @@ HostTree treeOn(const char* machine, int size,
   std::vector<CorePlace> places;
   for (int rank = 0; rank < size; ++rank) {
     CpuMask mask;
-    for (const Core& core : cpusOf ? std::vector{Core{cpusOf(rank), {}}} : cores) {
+    const std::vector<Core> bound{{cpusOf ? cpusOf(rank) : std::vector<int>(), {}}};
+    for (const Core& core : cpusOf ? bound : cores) {
       std::ranges::for_each(core.cpus, [&](int cpu) { mask.add(cpu); });
     }
     places.push_back(placeAmong(cores, mask, static_cast<size_t>(rank)));
