@@ -35,6 +35,17 @@ class Ptx(unittest.TestCase):
                 self.assertGreaterEqual(len(uses), 3 * len(names))
                 self.assertEqual(set(uses), {"0"}, f"{path.name} on {machine}")
 
+    def test_no_byte_is_stored_from_a_sixteen_bit_float(self):
+        # ptxas 13.0 converts the float's value instead; see copyUnaligned().
+        converting = 0
+        for text in FILES.values():
+            for name, body in re.findall(r"^[^\n]*\.entry (\w+)\((.*?)^}", text, re.M | re.S):
+                floats = set(re.findall(r"cvt\.rn\.b?f16\.f32\s+(%rs\d+)", body))
+                stored = set(re.findall(r"st[.\w]*\.[ub]8\s+\[[^]]*\], (%rs\d+)", body))
+                converting += bool(floats)
+                self.assertEqual(floats & stored, set(), name)
+        self.assertGreater(converting, 30)
+
     def test_nothing_is_fused_flushed_or_approximated(self):
         # ptxas may fuse an addition or a product that names no rounding.
         loose = r"\b(?:(?:fma|mad)\.\w+\.f(?:32|64)|(?:add|sub|mul)\.f(?:16|32|64)|ftz|approx)\b"

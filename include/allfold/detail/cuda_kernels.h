@@ -217,14 +217,24 @@ ALLFOLD_HOST_DEVICE void foldVectors(const R& reducer, const VectorFold& job, Th
   }
 }
 
+/// Not memcpy, and not inlined, for two reasons. nvcc would merge it with the aligned access into
+/// one that goes byte by byte. And ptxas 13.0 takes the store of a 16-bit float's low byte from a
+/// register for a conversion of its value, which gives wrong results.
+[[gnu::noinline]] ALLFOLD_HOST_DEVICE inline void copyUnaligned(void* to, const void* from,
+                                                                size_t bytes) {
+  for (size_t i = 0; i < bytes; ++i) {
+    static_cast<volatile uint8_t*>(to)[i] = static_cast<const volatile uint8_t*>(from)[i];
+  }
+}
+
 template <typename T>
 ALLFOLD_HOST_DEVICE T loadElement(const std::byte* from, bool aligned) {
-  Bits<T> bits;
   if (aligned) {
-    bits = *reinterpret_cast<const Bits<T>*>(from);
-  } else {
-    memcpy(&bits, from, sizeof(T));
+    const Bits<T> bits = *reinterpret_cast<const Bits<T>*>(from);
+    return fromBits<T>(bits);
   }
+  Bits<T> bits;
+  copyUnaligned(&bits, from, sizeof(T));
   return fromBits<T>(bits);
 }
 
@@ -233,7 +243,8 @@ ALLFOLD_HOST_DEVICE void storeElement(std::byte* to, const T& value, bool aligne
   if (aligned) {
     *reinterpret_cast<Bits<T>*>(to) = fromBits<Bits<T>>(value);
   } else {
-    memcpy(to, &value, sizeof(T));
+    const auto bits = fromBits<Bits<T>>(value);
+    copyUnaligned(to, &bits, sizeof(T));
   }
 }
 
