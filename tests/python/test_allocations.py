@@ -27,7 +27,7 @@ def failing_new(tmp_path_factory: pytest.TempPathFactory) -> Path:
         pytest.param("on", QUICK_CALLS[:1], id="one host"),
         pytest.param("on", QUICK_CALLS, id="one host, more calls", marks=pytest.mark.full),
         pytest.param("on", ["shared_zeros"], id="one host, shared_zeros", marks=pytest.mark.full),
-        pytest.param("off", ["all_reduce"], id="network"),
+        pytest.param("off", ["all_reduce"], id="network", marks=pytest.mark.full),
         pytest.param("off", list(CALLS), id="network, every call", marks=pytest.mark.full),
     ],
 )
