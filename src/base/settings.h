@@ -44,7 +44,7 @@ struct Settings {
   bool glooSyncPairs = true;
   std::optional<size_t> threads;  // By default, as many as cores are idle.
   bool singleCopy = true;
-  bool stringStores = true;  // Whether staging may count on the CPU's, if those are fast.
+  bool stringStores = true;  // Off under ALLFOLD_ISA=portable, which stages as on Arm.
   bool cudaIpc = true;
   bool log = false;
 };

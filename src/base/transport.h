@@ -99,7 +99,7 @@ class ALLFOLD_API Transport {
   /// Takes the addresses of all the peers that this rank is listening for.
   virtual void connect(std::span<const PeerAddress> /*peers*/, const WaitPolicy& /*policy*/) {}
 
-  /// Once all those peers are known to have returned from connect() too.
+  /// Says that every peer has finished its own connect(), so closing a connection is now safe.
   virtual void confirmConnections() {}
 
   /// Whether all ranks must post the same number of batches, empty ones too.

@@ -119,7 +119,8 @@ void Executor::run() {
     host_->group.publish(host_->group.own().stages.value, stages_ = before + segments_ * stages);
   }
   if (counts && !program_->drains && !program_->fitsSlots()) {
-    // The ranks find each other's data by these, so they count the segments that were left out.
+    // A rank finds its peers' data by its own offsets in the slots, which must equal theirs. So a
+    // rank that left early still advances them for the segments that it skipped.
     for (size_t segment = busy; segment < segments_ && program_->slotBytes > 0; ++segment) {
       advanceSlot((firstSlot_ + segment) % kSlots);
     }
