@@ -36,6 +36,9 @@ TEST(Connections, AreMadeOnlyToThePeersOfASchedule) {
     comm.alltoall(in.data(), out.data(), 20'000);
     EXPECT_EQ(out.back(), self.size - 1);
     EXPECT_EQ(descriptorCount() - before, forNotices + self.size - kPerHost);
+    // Gloo closes the socket to a rank that has ended, so none ends until all have counted.
+    self.reach(1);
+    self.awaitAll(1);
   }).expectSuccess();
 }
 
