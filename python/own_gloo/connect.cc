@@ -80,7 +80,11 @@ std::unique_ptr<detail::Transport> connect(const OwnGlooSetup& setup) {
     transport->setTimeout(setup.timeout);
     return size_t{1};
   };
-  return onAllRanks(setup, start) > 0 ? std::move(transport) : nullptr;
+  if (onAllRanks(setup, start) == 0) {
+    return nullptr;
+  }
+  transport->confirmConnections();
+  return transport;
 }
 
 }  // namespace

@@ -30,6 +30,7 @@ class GroupTransport final : public detail::Transport {
                const detail::WaitPolicy& policy) override {
     current().connect(peers, policy);
   }
+  void confirmConnections() override { current().confirmConnections(); }
   void post(std::span<const detail::Message> sends,
             std::span<const detail::Message> receives) override {
     current().post(sends, receives);
