@@ -53,6 +53,9 @@ endif()
 add_executable(allfold-shard-bench shards.cc)
 target_link_libraries(allfold-shard-bench PRIVATE allfold::mpi fmt::fmt)
 
+add_executable(allfold-send-bench send_receive.cc)
+target_link_libraries(allfold-send-bench PRIVATE allfold::mpi fmt::fmt)
+
 if(ALLFOLD_GLOO)
   add_executable(allfold-set-up-bench set_up.cc)
   target_link_libraries(allfold-set-up-bench PRIVATE allfold::gloo MPI::MPI_CXX fmt::fmt)

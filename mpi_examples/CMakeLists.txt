@@ -1,6 +1,6 @@
 set(names)
-set(sources allreduce train custom/arg_max custom/batch_norm custom/matrix_product custom/modular_sum
-            custom/p_norm)
+set(sources allreduce train custom/adasum custom/arg_max custom/batch_norm custom/matrix_product
+            custom/modular_sum custom/p_norm)
 if(ALLFOLD_GLOO)
   list(APPEND sources faster_gloo custom/in_gloo recover)
 endif()

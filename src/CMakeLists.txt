@@ -25,16 +25,18 @@ add_library(allfold_objects OBJECT
   schedule/host_levels.cc schedule/lower.cc schedule/pairwise.cc schedule/planner.cc
   schedule/program_cache.cc schedule/ring.cc schedule/through_butterfly.cc
   shm/arena.cc shm/arena_file.cc shm/descriptor_socket.cc shm/host_group.cc shm/mailbox.cc
-  shm/peer_buffers.cc shm/shared_memory.cc shm/single_copy.cc shm/staging.cc
+  shm/peer_buffers.cc shm/pipes.cc shm/shared_memory.cc shm/single_copy.cc shm/staging.cc
   context/connections.cc context/context.cc context/cores.cc context/rank_map.cc
   context/rendezvous.cc context/roster.cc
   progress/culprit.cc progress/peer_monitor.cc progress/queue.cc progress/workers.cc
+  p2p/matcher.cc p2p/messenger.cc p2p/routes.cc
   run/compressed_step.cc run/executor.cc run/executor_steps.cc run/handshake.cc
   run/host_handshake.cc run/host_memory.cc run/link_probe.cc run/parcels.cc
   device/calls.cc device/peer_memory.cc device/probe.cc device/staging.cc
-  comm/allocate.cc comm/async.cc comm/communicator.cc comm/engine.cc comm/exact.cc comm/in_process.cc
-  comm/new_team.cc comm/router.cc comm/set_up.cc comm/shard_fold.cc comm/shard_sum.cc comm/split.cc
-  comm/unequal.cc)
+  comm/allocate.cc comm/async.cc comm/buffer_fold.cc comm/communicator.cc comm/engine.cc
+  comm/exact.cc comm/in_process.cc
+  comm/new_team.cc comm/router.cc comm/send_receive.cc comm/set_up.cc comm/shard_fold.cc
+  comm/shard_sum.cc comm/split.cc comm/unequal.cc)
 target_link_libraries(allfold_objects PUBLIC allfold_private hwy::hwy PkgConfig::hwloc Threads::Threads
                                              ${CMAKE_DL_LIBS})
 # -O3 only makes the kernels longer.
@@ -92,8 +94,9 @@ target_include_directories(allfold PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 
 if(ALLFOLD_GLOO)
   allfold_library(allfold_gloo gloo
-    gloo/callers_context.cc gloo/connect.cc gloo/connection.cc gloo/drop_in.cc gloo/io_thread.cc
-    gloo/notices.cc gloo/pair_transport.cc gloo/peer_watch.cc gloo/staged_transport.cc
+    gloo/callers_context.cc gloo/connect.cc gloo/connection.cc gloo/drop_in.cc gloo/interfaces.cc
+    gloo/introductions.cc gloo/io_thread.cc gloo/network.cc gloo/notices.cc gloo/pair_transport.cc gloo/peer_watch.cc
+    gloo/pipes.cc gloo/staged_pipe.cc gloo/staged_transport.cc gloo/sync_pair.cc gloo/sync_pipe.cc
     gloo/sync_transport.cc gloo/tcp_members.cc
     launch/from_environment.cc launch/launcher.cc launch/store_client.cc launch/store_server.cc)
   target_link_libraries(allfold_gloo PUBLIC allfold gloo)
@@ -102,7 +105,8 @@ endif()
 
 if(ALLFOLD_MPI)
   allfold_library(allfold_mpi mpi
-    mpi/channel.cc mpi/connect.cc mpi/fibers.cc mpi/network.cc mpi/ops.cc mpi/transport.cc)
+    mpi/channel.cc mpi/connect.cc mpi/fibers.cc mpi/network.cc mpi/ops.cc mpi/pipes.cc
+    mpi/transport.cc)
   target_link_libraries(allfold_mpi PUBLIC allfold MPI::MPI_CXX)
   add_subdirectory(preload)
   add_subdirectory(c)

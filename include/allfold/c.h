@@ -128,6 +128,28 @@ allfold_status allfold_alltoallv(allfold_comm comm, const void* in, void* out,
                                  const size_t* send_counts, const size_t* receive_counts,
                                  allfold_type type);
 
+/* Messages with the same peer and tag meet their receives in order. These are independent of the
+ * collectives. A send may wait for its receive. A message of more than `count` elements, or of
+ * another type, is dropped with ALLFOLD_ERROR_MISMATCH; ALLFOLD_UINT8 suits every type. `received`
+ * gets the number of elements that came, and may be NULL. */
+allfold_status allfold_send(allfold_comm comm, const void* data, size_t count, allfold_type type,
+                            int peer, int tag);
+allfold_status allfold_receive(allfold_comm comm, void* data, size_t count, allfold_type type,
+                               int peer, int tag, size_t* received);
+
+typedef struct allfold_open_call* allfold_request;
+
+/* The buffer belongs to allfold until the request has ended. */
+allfold_status allfold_send_async(allfold_comm comm, const void* data, size_t count,
+                                  allfold_type type, int peer, int tag, allfold_request* request);
+allfold_status allfold_receive_async(allfold_comm comm, void* data, size_t count, allfold_type type,
+                                     int peer, int tag, allfold_request* request);
+
+/* Once the call has ended, these two return its status, and free the request and set it to NULL. It
+ * may be NULL already. allfold_test() does not block. */
+allfold_status allfold_wait(allfold_request* request);
+allfold_status allfold_test(allfold_request* request);
+
 /* The sum of all ranks' elements, or of their products, rounded once. The counts may differ. */
 allfold_status allfold_exact_sum(allfold_comm comm, const double* x, size_t count, double* sum);
 allfold_status allfold_exact_sum_float(allfold_comm comm, const float* x, size_t count, float* sum);

@@ -23,9 +23,18 @@ namespace allfold {
 namespace detail {
 class Job;
 struct Adapter;
+
+struct PeerArguments {
+  bool isSend;
+  Input buffer;
+  size_t count;
+  DataType type;
+  int peer;
+  int tag;
+};
 }  // namespace detail
 
-/// A collective in progress. Its buffers belong to allfold until it has finished.
+/// A call in progress. Its buffers belong to allfold until it has finished.
 class [[nodiscard]] ALLFOLD_API Request {
  public:
   /// A request that has finished.
@@ -43,6 +52,7 @@ class [[nodiscard]] ALLFOLD_API Request {
 
  private:
   friend class Collectives;
+  friend class Communicator;
   Request(std::shared_ptr<detail::Job> job, std::shared_ptr<void> place) noexcept
       : job_(std::move(job)), place_(std::move(place)) {}
 
@@ -497,6 +507,44 @@ class ALLFOLD_API Communicator : public Collectives {
   /// it.
   Communicator split(int color, int key);
 
+  /// Sends `count` elements of host memory to another rank. Messages with the same peer and tag
+  /// meet their receives in order. Sends and receives are independent of the collectives, and any
+  /// thread may make them at any time. A send returns when `data` may change again, and for that it
+  /// may wait for its receive. The tag must not be negative.
+  template <Element T>
+  void send(const T* data, size_t count, int peer, int tag = 0) {
+    send(data, count, dataTypeOf<T>, peer, tag);
+  }
+  void send(detail::Input data, size_t count, DataType type, int peer, int tag = 0) {
+    runWithPeer({true, data, count, type, peer, tag});
+  }
+
+  /// Returns how many elements came. A message of more than `count`, or of another type, is dropped
+  /// with ErrorCode::mismatch, and the communicator stays usable. uint8 suits every type.
+  template <Element T>
+  size_t receive(T* data, size_t count, int peer, int tag = 0) {
+    return receive(data, count, dataTypeOf<T>, peer, tag);
+  }
+  size_t receive(detail::Output data, size_t count, DataType type, int peer, int tag = 0) {
+    return runWithPeer({false, inputOf(data), count, type, peer, tag});
+  }
+
+  template <Element T>
+  Request sendAsync(const T* data, size_t count, int peer, int tag = 0) {
+    return sendAsync(data, count, dataTypeOf<T>, peer, tag);
+  }
+  Request sendAsync(detail::Input data, size_t count, DataType type, int peer, int tag = 0) {
+    return startWithPeer({true, data, count, type, peer, tag});
+  }
+
+  template <Element T>
+  Request receiveAsync(T* data, size_t count, int peer, int tag = 0) {
+    return receiveAsync(data, count, dataTypeOf<T>, peer, tag);
+  }
+  Request receiveAsync(detail::Output data, size_t count, DataType type, int peer, int tag = 0) {
+    return startWithPeer({false, inputOf(data), count, type, peer, tag});
+  }
+
   /// Makes this rank's waiting and later calls throw ErrorCode::aborted. The other ranks get
   /// ErrorCode::remote. Any thread may call it while another is in a call. Not collective.
   void abort() noexcept;
@@ -505,6 +553,15 @@ class ALLFOLD_API Communicator : public Collectives {
   friend struct detail::Adapter;
 
   explicit Communicator(State* state) : Collectives(state) {}
+
+  static detail::Input inputOf(const detail::Output& output) {
+    detail::Input input(static_cast<const void*>(output.data));
+    input.pointee = output.pointee;
+    return input;
+  }
+
+  size_t runWithPeer(const detail::PeerArguments& arguments);
+  Request startWithPeer(const detail::PeerArguments& arguments);
 };
 
 }  // namespace allfold

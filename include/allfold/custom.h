@@ -43,6 +43,17 @@ Reduction registerReducer(std::string_view name, Commutes commutes, Load load, C
                                                         std::move(combine), std::move(finish)));
 }
 
+/// Registers an operation for which a whole buffer is one value, of any length, such as Adasum or a
+/// top-k merge. It is for allreduce and reduce on host memory, which apply it in the one order, so
+/// it need not be associative. `combine` leaves its result in `left`, which is from the lower
+/// ranks:
+///
+///     void(std::span<T> left, std::span<const T> right)
+template <typename T, typename Combine>
+Reduction registerBufferReducer(std::string_view name, Commutes commutes, Combine combine) {
+  return detail::addReducer(name, detail::makeBufferCustom<T>(commutes, std::move(combine)));
+}
+
 /// An unknown name is an error that lists the known ones.
 ALLFOLD_API Reduction findReducer(std::string_view name);
 

@@ -26,6 +26,15 @@ struct DataTypeOf<::gloo::float16> : DataTypeOf<float16> {};
 
 namespace detail {
 
+/// allfold::allreduce() knows it by its type.
+struct ALLFOLD_API WholeBufferFunction {
+  void operator()(void* /*out*/, const void* /*a*/, const void* /*b*/, size_t /*count*/) const {
+    requirePairwise(reduction, true);  // It throws.
+  }
+
+  Reduction reduction;
+};
+
 template <Element T, Op kOp>
 void accumulateOnHost(T* inOut, const T* in, size_t count) {
   combine(inOut, inOut, in, count, dataTypeOf<T>, kOp);
@@ -112,8 +121,12 @@ decltype(auto) withGlooExceptions(Call&& call) {
 // Gloo's own algorithms swap operands and keep nothing but elements. So the functions below refuse
 // a reducer that does not commute, and one with load and finish steps, such as Op::avg.
 
-/// Any other reduction, for setReduceFunction() of gloo::allreduce and gloo::reduce.
+/// Any other reduction, for setReduceFunction() of gloo::allreduce and gloo::reduce. One that takes
+/// whole buffers works only in allfold::allreduce(), and throws if Gloo calls it.
 inline ::gloo::AllreduceOptions::Func glooReduceFunction(const Reduction& reduction) {
+  if (detail::takesWholeBuffers(reduction)) {
+    return detail::WholeBufferFunction{reduction};
+  }
   detail::requirePairwise(reduction, true);
   return [reduction](void* out, const void* a, const void* b, size_t count) {
     fold(out, std::array{a, b}, count, reduction);

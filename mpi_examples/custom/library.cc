@@ -2,6 +2,8 @@
 // mpirun -np 2 build/bin/allfold-bench --reducers build/lib/libexample_reducers.so -o lambda-sum
 #include <allfold/custom.h>
 
+#include "whole_buffers.h"
+
 namespace {
 
 struct Candidate {
@@ -17,4 +19,6 @@ ALLFOLD_REDUCERS() {
   allfold::registerReducer<Candidate>(
       "arg-max", allfold::Commutes::no,
       [](Candidate a, Candidate b) { return b.score > a.score ? b : a; });
+  registerAdasum();
+  registerTopK();
 }

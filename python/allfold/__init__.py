@@ -13,6 +13,7 @@ from ._gloo_alias import replace_gloo  # noqa: E402
 from ._gradient_sum import GradientSum  # noqa: E402
 from ._groups import describe, shared_zeros  # noqa: E402
 from ._native import Error, load_reducers, op  # noqa: E402
+from ._registration import ProcessGroupAllfold  # noqa: E402
 from ._registration import register as _register  # noqa: E402
 from ._reproducible import ShardSum, exact_sum  # noqa: E402
 
@@ -20,6 +21,7 @@ __all__ = [
     "CompressionState",
     "Error",
     "GradientSum",
+    "ProcessGroupAllfold",
     "ShardSum",
     "compression_hook",
     "describe",

@@ -1,7 +1,8 @@
 """Gradient accumulation whose bits do not depend on the number of ranks."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
 
@@ -10,16 +11,22 @@ import torch.distributed as dist
 
 from . import _native
 from ._groups import backend_of
-from ._reproducible import ShardSum
+from ._reproducible import make_fold
 
 # For a gradient with fewer elements, a hook costs more than it saves.
 _LEAST_HOOKED = 32 << 10
+
+# With overlap, a bucket is closed at this size. The last one's sum overlaps with nothing.
+_BUCKET_BYTES = 8 << 20
 
 
 class GradientSum:
     """Gradient accumulation over a fixed number of shards, in the place of DDP.
 
     Iterating gives this rank's shards. The gradients are cleared before each, and taken after it.
+
+    With `overlap`, they are taken during the shard's one backward pass, and those of the last shard
+    are summed while it goes on. The loop is then collective, as DDP's backward pass is.
     """
 
     def __init__(
@@ -27,44 +34,97 @@ class GradientSum:
         parameters: Iterable[torch.Tensor],
         shards: int,
         group: dist.ProcessGroup | None = None,
+        *,
+        overlap: bool = False,
     ):
-        kinds: dict[tuple[torch.dtype, torch.device], list[torch.Tensor]] = {}
-        for parameter in parameters:
-            if parameter.requires_grad:
-                kind = _gradient_dtype(parameter), parameter.device
-                kinds.setdefault(kind, []).append(parameter)
-        if not kinds:
+        trained = [parameter for parameter in parameters if parameter.requires_grad]
+        if not trained:
             raise ValueError("allfold: no parameter requires a gradient")
-        self._buckets = [_Bucket(alike) for alike in kinds.values()]
+        runs = _runs_of(trained, _BUCKET_BYTES if overlap else math.inf)
+        self._buckets = [_Bucket(run) for run in runs]
         self._shards = shards
         self._group = group
-        self._ready_for: tuple[object, int, int] | None = None
-        self._start()
+        self._overlap = overlap
+        self._taken = 0  # Of the buckets, in the current shard.
+        self._is_midway = True
+        self._place: tuple[object, int, int] | None = None
+        self._prepare()
 
     def __iter__(self) -> Iterator[int]:
-        self._start()
-        self._ready_for = None
-        for index in self._sums[0].mine:
+        self._prepare()
+        self._is_midway = True
+        mine = range(*self._folds[0].own())
+        for shard in mine:
+            self._taken = 0
+            on_complete = partial(self._take_complete, shard, shard == mine[-1])
             with ExitStack() as hooks:
                 for bucket in self._buckets:
-                    bucket.begin_shard(hooks)
-                yield index
-            for bucket, total in zip(self._buckets, self._sums, strict=True):
-                total._fold.add(bucket.end_shard(), index, True)
+                    bucket.begin_shard(hooks, on_complete if self._overlap else None)
+                yield shard
+            has_late = any(bucket.has_gradients() for bucket in self._buckets[: self._taken])
+            while self._taken < len(self._buckets):
+                self._take_next(shard)
+            if has_late:
+                raise RuntimeError(
+                    "allfold: a gradient came after its parameter's had been taken; "
+                    "with overlap=True, a shard has one backward pass"
+                )
+        if self._overlap:
+            self._start_sums(len(self._folds))
 
     def all_reduce(self) -> None:
         """Sets each `grad` to the sum over all shards, or to None if none used it. Collective."""
-        results = [total.all_reduce() for total in self._sums]
+        self._is_midway = True
+        if self._overlap:
+            self._start_sums(len(self._folds))
+            for work in self._works:
+                work.wait()
+            results = [work.result()[0] for work in self._works]
+            self._works.clear()
+        else:
+            results = [fold.all_reduce() for fold in self._folds]
         for bucket, result in zip(self._buckets, results, strict=True):
             bucket.set_gradients(result)
-        self._ready_for = self._made_for
+        self._is_midway = False
 
-    def _start(self) -> None:
+    def _prepare(self) -> None:
         """Keeps the sums and their memory, unless one was left unfinished or the group changed."""
         backend = backend_of(self._group)
-        self._made_for = backend, backend.rank(), backend.size()
-        if self._ready_for != self._made_for:
-            self._sums = [ShardSum(b.like, self._shards, self._group) for b in self._buckets]
+        place = backend, backend.rank(), backend.size()
+        if self._is_midway or place != self._place:
+            self._folds = [make_fold(backend, b.like, self._shards) for b in self._buckets]
+            self._works: list[_native.Work] = []
+        self._place, self._is_midway = place, False
+
+    def _take_complete(self, shard: int, is_last: bool) -> None:
+        """In the buckets' order, so that all ranks start their sums alike."""
+        while self._taken < len(self._buckets) and self._buckets[self._taken].is_complete():
+            self._take_next(shard)
+            if is_last:
+                self._start_sums(self._taken)
+
+    def _take_next(self, shard: int) -> None:
+        self._folds[self._taken].add(self._buckets[self._taken].end_shard(), shard, True)
+        self._taken += 1
+
+    def _start_sums(self, count: int) -> None:
+        self._works.extend(fold.start() for fold in self._folds[len(self._works) : count])
+
+
+def _runs_of(parameters: list[torch.Tensor], most_bytes: float) -> list[list[torch.Tensor]]:
+    """Each has one dtype and device. They come in the order that a backward pass likely has."""
+    closed = []
+    runs: dict[tuple[torch.dtype, torch.device], tuple[list[torch.Tensor], int]] = {}
+    for parameter in reversed(parameters):
+        kind = _gradient_dtype(parameter), parameter.device
+        run, size = runs.pop(kind, ([], 0))
+        run.append(parameter)
+        size += parameter.numel() * kind[0].itemsize
+        if size < most_bytes:
+            runs[kind] = run, size
+        else:
+            closed.append(run)
+    return closed + [run for run, _ in runs.values()]
 
 
 class _Bucket:
@@ -76,21 +136,35 @@ class _Bucket:
         one = torch.empty(1, dtype=_gradient_dtype(parameters[0]), device=parameters[0].device)
         self.like = one.expand(self._starts[-1] + len(parameters))
         self._buffer = one
+        self._awaited: set[int] = set()  # By index. Only gradients that have a hook leave it.
+        self._is_open = False
 
-    def begin_shard(self, hooks: ExitStack) -> None:
+    def begin_shard(self, hooks: ExitStack, on_complete: Callable[[], None] | None) -> None:
+        """`on_complete` runs within the backward pass, once that has made all the gradients."""
+        self._awaited.clear()
+        self._is_open = True
         for index, parameter in enumerate(self._parameters):
             parameter.grad = None
-            takes_hook = parameter.is_leaf and parameter.requires_grad
-            if takes_hook and parameter.is_contiguous() and parameter.numel() >= _LEAST_HOOKED:
-                hook = partial(self._move_to_buffer, index)
+            if parameter.requires_grad:
+                self._awaited.add(index)
+            moves = parameter.is_contiguous() and parameter.numel() >= _LEAST_HOOKED
+            if parameter.is_leaf and parameter.requires_grad and (moves or on_complete):
+                hook = partial(self._note_gradient, index, moves, on_complete)
                 handle = parameter.register_post_accumulate_grad_hook(hook)  # type: ignore[no-untyped-call]
                 hooks.enter_context(handle)
         # The program may have kept an earlier gradient, which must not change.
         if self._buffer.shape != self.like.shape or not _native.is_only_owner(self._buffer):
             self._buffer = self.like.new_empty(self.like.shape)
 
+    def is_complete(self) -> bool:
+        return not self._awaited
+
+    def has_gradients(self) -> bool:
+        return any(parameter.grad is not None for parameter in self._parameters)
+
     def end_shard(self) -> torch.Tensor:
         """The result is one that the program cannot reach, so the sum may take its place."""
+        self._is_open = False
         uses = [self._take(index) for index in range(len(self._parameters))]
         self._buffer[self._starts[-1] :] = self._buffer.new_tensor(uses)
         if not _native.is_only_owner(self._buffer):
@@ -98,6 +172,7 @@ class _Bucket:
         return self._buffer.detach()
 
     def set_gradients(self, sums: torch.Tensor) -> None:
+        sums = sums.to(self.like.device)
         for index, used in enumerate(sums[self._starts[-1] :].tolist()):
             parameter, gradient = self._parameters[index], self._place_of(index, sums)
             # Fused optimizers need a gradient with its parameter's strides.
@@ -117,6 +192,19 @@ class _Bucket:
         elif gradient.layout != torch.strided or not gradient.is_set_to(place):
             place.copy_(gradient.detach().to_dense())
         return gradient is not None
+
+    def _note_gradient(
+        self,
+        index: int,
+        moves: bool,
+        on_complete: Callable[[], None] | None,
+        parameter: torch.Tensor,
+    ) -> None:
+        if moves and self._is_open:
+            self._move_to_buffer(index, parameter)
+        self._awaited.discard(index)
+        if on_complete and self.is_complete():
+            on_complete()
 
     def _move_to_buffer(self, index: int, parameter: torch.Tensor) -> None:
         """Copies a gradient while it is in the cache, and lets the next one have its memory."""

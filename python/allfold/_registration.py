@@ -26,9 +26,7 @@ def register() -> None:
 
 def _create(group: _DistributedBackendOptions, pg_options: object) -> _native.Backend:
     """Ignores pg_options, as the gloo backend does: all backends of a group get the same ones."""
-    # A program with a handler of its own may want its calls to finish.
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        _native.watch_interrupts()
+    _watch_interrupts()
     ranks = list(group.global_ranks_in_group or range(group.group_size))
     connects = not getattr(group, "enable_reconfigure", False)
     return _native.Backend(
@@ -36,18 +34,44 @@ def _create(group: _DistributedBackendOptions, pg_options: object) -> _native.Ba
     )
 
 
+class ProcessGroupAllfold(_native.Backend):
+    """In the place of ProcessGroupGloo, for code that makes its groups itself. Collective.
+
+    Register it with a ProcessGroup as BackendType.CUSTOM: torch casts a GLOO one to its own class.
+    """
+
+    def __init__(
+        self, store: Store, rank: int, size: int, timeout: timedelta = dist.default_pg_timeout
+    ):
+        if not 0 <= rank < size:
+            raise ValueError(f"allfold: the rank is {rank}; it must be 0 to {size - 1}")
+        _watch_interrupts()
+        super().__init__(store, rank, list(range(size)), "", timeout, True)
+
+
+def _watch_interrupts() -> None:
+    """A program with a handler of its own may want its calls to finish."""
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        _native.watch_interrupts()
+
+
 def connect_gloo(
-    store: Store, rank: int, global_ranks: list[int], name: Any, timeout: timedelta
+    store: Store, rank: int, global_ranks: list[int], name: str, timeout: timedelta
 ) -> ProcessGroupGloo:
-    """The extension calls this for each set of ranks that it connects."""
+    """The extension calls this when a group first needs the gloo backend."""
+    options = gloo_options(global_ranks, name)
+    options._timeout = timeout
+    return ProcessGroupGloo(store, rank, len(global_ranks), options)
+
+
+def gloo_options(global_ranks: list[int], name: str) -> Any:
     options = ProcessGroupGloo._Options()  # type: ignore[attr-defined]
     options._devices = _devices()
     options._threads = 2 * len(options._devices)
-    options._timeout = timeout
     if hasattr(options, "group_name"):  # Not in torch 2.7.
         options.global_ranks_in_group = global_ranks
         options.group_name = name
-    return ProcessGroupGloo(store, rank, len(global_ranks), options)
+    return options
 
 
 def _devices() -> list[Any]:

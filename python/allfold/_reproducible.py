@@ -17,6 +17,12 @@ def exact_sum(tensor: torch.Tensor, group: dist.ProcessGroup | None = None) -> f
     return backend_of(group).exact_sum(tensor)
 
 
+def make_fold(backend: _native.Backend, like: torch.Tensor, shards: int) -> _native.ShardFold:
+    if not 0 < operator.index(shards) < 2**63:
+        raise ValueError(f"allfold: there cannot be {shards} shards")
+    return _native.ShardFold(backend, like, operator.index(shards))
+
+
 class ShardSum:
     """Sums a fixed number of tensors, with the bits of an all_reduce in which rank i held shard i.
 
@@ -24,9 +30,7 @@ class ShardSum:
     """
 
     def __init__(self, like: torch.Tensor, shards: int, group: dist.ProcessGroup | None = None):
-        if not 0 < operator.index(shards) < 2**63:
-            raise ValueError(f"allfold: there cannot be {shards} shards")
-        self._fold = _native.ShardFold(backend_of(group), like, operator.index(shards))
+        self._fold = make_fold(backend_of(group), like, shards)
         self._device = like.device
         self.mine = range(*self._fold.own())
 

@@ -3,30 +3,18 @@
 scripts/run-ranks --rate 1gbit 2+2 python python/bench/ddp_link.py
 """
 
-import os
 import sys
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from ddp_step import make_model, make_step
-from race import median_seconds, report
+from race import join_job, median_seconds, report
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils import parameters_to_vector
 
 import allfold
-
-
-def join_job() -> None:
-    """Under torchrun, or under scripts/run-ranks."""
-    if "STORE" not in os.environ:
-        dist.init_process_group("allfold")
-        return
-    os.environ["GLOO_SOCKET_IFNAME"] = os.environ["INTERFACE"]
-    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    store = f"file://{os.environ['STORE']}/store"
-    dist.init_process_group("allfold", store, rank=rank, world_size=size)
 
 
 def with_ddp(group: Any, state: Any = None, hook: Any = None) -> DistributedDataParallel:

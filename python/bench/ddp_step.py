@@ -1,8 +1,10 @@
 """Times a DistributedDataParallel step with 100 MB of gradients, which is ResNet-50's size.
 
 torchrun --nproc-per-node 2 python/bench/ddp_step.py
+BATCH=64 scripts/run-ranks --rate 10gbit 1+1 python python/bench/ddp_step.py
 """
 
+import os
 import sys
 from collections.abc import Callable
 
@@ -17,7 +19,7 @@ import allfold
 
 WIDTH = 1024
 LAYERS = 24
-BATCH = 4
+BATCH = int(os.environ.get("BATCH", "4"))
 
 
 def make_model() -> nn.Module:
@@ -39,12 +41,14 @@ def make_step(model: nn.Module) -> Callable[[], None]:
     return step
 
 
-def make_sharded_step(model: nn.Module, group: dist.ProcessGroup) -> Callable[[], None]:
+def make_sharded_step(
+    model: nn.Module, group: dist.ProcessGroup, overlap: bool
+) -> Callable[[], None]:
     """The same step with GradientSum, and one shard for each rank."""
     data = torch.Generator().manual_seed(1 + dist.get_rank())
     inputs, targets = torch.randn(2, BATCH, WIDTH, generator=data)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    gradients = allfold.GradientSum(model.parameters(), group.size(), group)
+    gradients = allfold.GradientSum(model.parameters(), group.size(), group, overlap=overlap)
 
     def step() -> None:
         for _ in gradients:
@@ -56,6 +60,7 @@ def make_sharded_step(model: nn.Module, group: dist.ProcessGroup) -> Callable[[]
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)
     groups = make_groups()
     models: dict[str, nn.Module] = {
         name: DistributedDataParallel(make_model(), process_group=group)
@@ -64,8 +69,9 @@ if __name__ == "__main__":
     alone, _ = dist.new_subgroups(1, backend="gloo")
     silent = DistributedDataParallel(make_model(), process_group=alone)
     steps = {name: make_step(model) for name, model in models.items()}
-    models["GradientSum"] = make_model()
-    steps["GradientSum"] = make_sharded_step(models["GradientSum"], groups["allfold"])
+    for name, overlap in ("GradientSum", False), ("with overlap", True):
+        models[name] = make_model()
+        steps[name] = make_sharded_step(models[name], groups["allfold"], overlap)
     steps |= {"no communication": make_step(silent), "no DDP": make_step(make_model())}
     seconds = median_seconds(steps, rounds=25)
 

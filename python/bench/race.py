@@ -18,9 +18,20 @@ def calls_for(size: int) -> int:
     return min(max((16 << 20) // size, 2), 30)
 
 
+def join_job() -> None:
+    """Under torchrun, or under scripts/run-ranks."""
+    if "STORE" not in os.environ:
+        dist.init_process_group("allfold")
+        return
+    os.environ["GLOO_SOCKET_IFNAME"] = os.environ["INTERFACE"]
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    store = f"file://{os.environ['STORE']}/store"
+    dist.init_process_group("allfold", store, rank=rank, world_size=size)
+
+
 def make_groups() -> dict[str, dist.ProcessGroup]:
     """The gloo backend, allfold, and allfold with its shared memory off."""
-    dist.init_process_group("allfold")
+    join_job()
     groups = {}
     for name, backend, shared_memory in [
         ("gloo", "gloo", "off"),

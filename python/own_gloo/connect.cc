@@ -1,94 +1,89 @@
-// Connects a group's ranks over the Gloo that this library links; see own_gloo.h.
+// A group's connections over the Gloo that this library links; see own_gloo.h.
 #include <gloo/transport/tcp/device.h>
 
 #include <cstdlib>
 #include <future>
 
 #include "../src/own_gloo.h"
-#include "base/errors.h"
-#include "base/signals.h"
-#include "gloo/pairs.h"
+#include "base/process_wide.h"
+#include "gloo/interfaces.h"
+#include "gloo/network.h"
+#include "gloo/sync_pair.h"
 
 namespace allfold::pytorch {
 namespace {
 
-namespace tcp = ::gloo::transport::tcp;
-
-// The ranks have just heard from each other, so one that takes longer has failed to connect.
-constexpr std::chrono::milliseconds kLongestConnect = std::chrono::seconds(20);
-
-/// Where torch's gloo backend has its first: on the interface that the user names, or else at the
+/// Where torch's gloo backend has its own: on the interfaces that the user names, or else at the
 /// host's name, or else on loopback.
-std::shared_ptr<::gloo::transport::Device> makeDevice() {
-  const char* names = std::getenv("GLOO_SOCKET_IFNAME");
-  if (const std::string_view list = names != nullptr ? names : ""; list.size() > 1) {
-    tcp::attr where;
-    where.iface = list.substr(0, list.find(','));
-    return tcp::CreateDevice(where);
+std::vector<detail::GlooDevice> makeDevices(std::string_view interfaces) {
+  if (std::vector named = detail::devicesOn(interfaces); !named.empty()) {
+    return named;
   }
   try {
-    return tcp::CreateDevice({});
+    return {::gloo::transport::tcp::CreateDevice({})};
   } catch (const std::exception&) {
-    return tcp::CreateDevice("127.0.0.1");
+    return {::gloo::transport::tcp::CreateDevice("127.0.0.1")};
   }
 }
 
-/// Gloo's threads inherit the signal mask, and its sockets raise SIGPIPE.
-template <typename Step>
-auto inBackground(Step step) {
-  return std::async(std::launch::async,
-                    [&] {
-                      detail::becomeBackgroundThread();
-                      return step();
-                    })
-      .get();
-}
-
-/// The least of the ranks' results. A step that throws has the result 0.
-template <typename Step>
-size_t onAllRanks(const OwnGlooSetup& setup, Step step) {
-  size_t result = 0;
-  try {
-    result = inBackground(step);
-  } catch (const std::exception& error) {
-    setup.noteObstacle(detail::reasonOf(error));
-  }
-  return setup.leastOfAll(result);
-}
-
-std::unique_ptr<detail::Transport> connect(const OwnGlooSetup& setup) {
-  detail::GlooDevice device;
-  const size_t pieceBytes = onAllRanks(setup, [&] {
-    detail::checkDescriptors(2);
-    device = makeDevice();
-    return detail::measureSyncPiece(device);
-  });
-  std::unique_ptr<detail::Transport> transport;
-  std::vector<detail::PeerAddress> own;
-  const auto listen = [&] {
-    transport = detail::makeSyncTransport(device, setup.rank, setup.size, pieceBytes);
-    transport->setTimeout(std::min(setup.timeout, kLongestConnect));
-    own = detail::listenFor(*transport, setup.firstPeers, true);
-    return size_t{1};
+/// Each device has a thread, so the groups of a process share them.
+class SharedDevices {
+ public:
+  struct Choice {
+    std::vector<detail::GlooDevice> devices;
+    size_t pieceBytes = 0;
   };
-  if (pieceBytes == 0 || onAllRanks(setup, listen) == 0) {
-    return nullptr;
+
+  Choice on(const std::string& interfaces) {
+    const std::scoped_lock lock(mutex_);
+    Choice& known = choices_[interfaces];
+    if (known.pieceBytes == 0) {
+      // Gloo's threads inherit the signal mask, and its sockets raise SIGPIPE.
+      known = std::async(std::launch::async, [&] {
+                detail::becomeBackgroundThread();
+                detail::checkDescriptors(2);
+                const std::vector devices = makeDevices(interfaces);
+                return Choice{devices, detail::measureSyncPiece(devices.front())};
+              }).get();
+    }
+    return known;
   }
-  const auto theirs = detail::swapAddresses(own, setup.exchange).value_or(own);
-  const auto start = [&] {
-    transport->connect(theirs, {});
-    transport->setTimeout(setup.timeout);
-    return size_t{1};
-  };
-  if (onAllRanks(setup, start) == 0) {
-    return nullptr;
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, Choice> choices_;
+};
+
+class OwnGloo final : public detail::GlooNetwork {
+ public:
+  explicit OwnGloo(Network& setUp) : GlooNetwork(setUp.rank(), setUp.size()), setUp_(setUp) {
+    const char* interfaces = std::getenv("GLOO_SOCKET_IFNAME");
+    choice_ = shared_->on(interfaces != nullptr ? interfaces : "");
+    if (choice_.pieceBytes == 0) {
+      throw Error(ErrorCode::system, "Gloo's pairs cannot be driven from the calling thread");
+    }
   }
-  transport->confirmConnections();
-  return transport;
+
+  void allgather(void* all, size_t bytes, const detail::WaitPolicy& policy) override {
+    setUp_.allgather(all, bytes, policy);
+  }
+  void prepareForHosts(const detail::WaitPolicy& policy) override {
+    useDevices(choice_.devices, choice_.pieceBytes, policy);
+  }
+  void abandonSetUp(int culprit) noexcept override { setUp_.abandonSetUp(culprit); }
+
+ private:
+  Network& setUp_;
+  std::shared_ptr<SharedDevices> shared_ = detail::processWide<SharedDevices>();
+  SharedDevices::Choice choice_;
+};
+
+std::unique_ptr<detail::Network> make(detail::Network& setUp) {
+  return std::make_unique<OwnGloo>(setUp);
 }
 
 }  // namespace
 
-extern "C" ALLFOLD_API const ConnectOwnGloo allfoldConnectOwnGloo = connect;
+extern "C" ALLFOLD_API const MakeOwnGloo allfoldMakeOwnGloo = make;
 
 }  // namespace allfold::pytorch

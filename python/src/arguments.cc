@@ -26,13 +26,6 @@ void checkAlike(const at::Tensor& a, const at::Tensor& b) {
   }
 }
 
-void checkWritable(const at::Tensor& output) {
-  ArgumentChecks::readable(output);
-  if (!output.is_contiguous() && at::has_internal_overlap(output) == at::MemOverlap::Yes) {
-    refuse("the output's elements overlap each other");
-  }
-}
-
 void checkCount(const at::Tensor& tensor, const at::Tensor& block, int rank) {
   if (tensor.numel() != block.numel()) {
     refuse("invalid tensor size: tensor ", rank, " of the list has ", tensor.numel(),
@@ -63,6 +56,13 @@ void ArgumentChecks::readable(const at::Tensor& tensor) {
   }
 }
 
+void ArgumentChecks::writable(const at::Tensor& output) {
+  readable(output);
+  if (!output.is_contiguous() && at::has_internal_overlap(output) == at::MemOverlap::Yes) {
+    refuse("the output's elements overlap each other");
+  }
+}
+
 void ArgumentChecks::holdsValues(const at::Tensor& tensor) {
   if (tensor.is_meta() || tensor.key_set().has(c10::DispatchKey::Python)) {
     refuse("it takes a plain tensor; for a DTensor, give to_local()");
@@ -73,7 +73,9 @@ void ArgumentChecks::holdsValues(const at::Tensor& tensor) {
 void ArgumentChecks::reducible(const at::Tensor& tensor, const c10d::ReduceOp& op) const {
   readable(tensor);
   const Reduction reduction = reductionOf(op, tensor);
-  const size_t elementSize = detail::Reducer::of(reduction, size_).elementSize;
+  const size_t elementSize = detail::takesWholeBuffers(reduction)
+                                 ? reduction.elementSize()
+                                 : detail::Reducer::of(reduction, size_).elementSize;
   if (elementSize != tensor.itemsize() && tensor.nbytes() % elementSize != 0) {
     refuse("the tensor has ", tensor.nbytes(), " bytes, but '", reduction.name(),
            "' takes elements of ", elementSize);
@@ -162,7 +164,7 @@ void ArgumentChecks::validRoot(Root root) const {
 
 void ArgumentChecks::allreduce(const at::Tensor& tensor, const c10d::ReduceOp& op) const {
   reducible(tensor, op);
-  checkWritable(tensor);
+  writable(tensor);
 }
 
 // The rows that no rank has stay zero, which a registered reducer need not give for zeros.
@@ -250,12 +252,12 @@ void ArgumentChecks::reduceScatterCoalesced(const Tensors& outputs, const Tensor
 
 void ArgumentChecks::broadcast(const at::Tensor& tensor, Root root) const {
   validRoot(root);
-  root.rank == rank_ ? readable(tensor) : checkWritable(tensor);
+  root.rank == rank_ ? readable(tensor) : writable(tensor);
 }
 
 void ArgumentChecks::allgather(const at::Tensor& output, const at::Tensor& input) const {
   readable(input);
-  checkWritable(output);
+  writable(output);
   blocks(output, input);
 }
 
@@ -263,7 +265,7 @@ void ArgumentChecks::allgatherList(const Tensors& outputs, const at::Tensor& inp
   readable(input);
   onePerRank(outputs, input, "output");
   checkCount(outputs[rank_], input, rank_);
-  std::ranges::for_each(outputs, checkWritable);
+  std::ranges::for_each(outputs, writable);
 }
 
 void ArgumentChecks::allgatherCoalesced(const Tensors& outputs, const Tensors& inputs) const {
@@ -283,20 +285,20 @@ void ArgumentChecks::gatherList(const std::vector<Tensors>& outputs, const at::T
   readable(input);
   rootsList(outputs, input, root, "output");
   for (const Tensors& list : outputs) {
-    std::ranges::for_each(list, checkWritable);
+    std::ranges::for_each(list, writable);
   }
 }
 
 void ArgumentChecks::scatterList(const at::Tensor& output, const std::vector<Tensors>& inputs,
                                  Root root) const {
-  checkWritable(output);
+  writable(output);
   rootsList(inputs, output, root, "input");
 }
 
 void ArgumentChecks::alltoall(const at::Tensor& output, const at::Tensor& input,
                               const Rows& outputRows, const Rows& inputRows) const {
   readable(input);
-  checkWritable(output);
+  writable(output);
   checkAlike(output, input);
   divisible(input, inputRows);
   divisible(output, outputRows);
@@ -311,7 +313,7 @@ void ArgumentChecks::alltoallList(const Tensors& outputs, const Tensors& inputs)
   onePerRank(inputs, inputs.empty() ? none : inputs.front(), "input");
   onePerRank(outputs, inputs.front(), "output");
   checkCount(outputs[rank_], inputs[rank_], rank_);
-  std::ranges::for_each(outputs, checkWritable);
+  std::ranges::for_each(outputs, writable);
 }
 
 }  // namespace allfold::pytorch

@@ -58,6 +58,7 @@ class ArgumentChecks {
 
   // The parts of those.
   static void readable(const at::Tensor& tensor);
+  static void writable(const at::Tensor& output);
   static void holdsValues(const at::Tensor& tensor);  // For calls that torch does not dispatch.
   void reducible(const at::Tensor& tensor, const c10d::ReduceOp& op) const;
   void divisible(const at::Tensor& tensor, const Rows& rows = {}) const;

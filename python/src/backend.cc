@@ -10,8 +10,6 @@
 #include "call/pattern.h"
 #include "failure.h"
 #include "gil.h"
-#include "gloo_transport.h"
-#include "joined_work.h"
 
 namespace allfold::pytorch {
 namespace {
@@ -73,13 +71,6 @@ void bumpVersions(at::TensorList tensors) {
       tensor.unsafeGetTensorImpl()->bump_version();
     }
   }
-}
-
-int checkedTag(int tag) {
-  if (isReservedTag(tag)) {
-    throw Failure(ErrorCode::invalidArgument, detail::concat("the tag ", tag, " is reserved"));
-  }
-  return tag;
 }
 
 }  // namespace
@@ -276,6 +267,13 @@ Handle Backend::passOn(Collective collective, Arguments&... arguments) {
   return work;
 }
 
+Handle Backend::start(Kind collective, const at::Tensor& output,
+                      const std::function<Session::Body>& body) {
+  return submit(
+      {collective, OpType::ALLREDUCE, "allfold:all_reduce", output, output},
+      c10d::AllreduceOptions(), [](const Checks& /*checks*/) {}, body);
+}
+
 Handle Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
   if (isOneSparse(tensors)) {
     return submit(
@@ -452,25 +450,6 @@ Handle Backend::barrier(const c10d::BarrierOptions& options) {
       [](const Checks&, const PassedWorks&) {}, afterGloo, earlier);
 }
 
-void Backend::startCoalescing() {
-  coalescing_.store(true, std::memory_order_relaxed);
-}
-
-bool Backend::coalesces(const Handle& work) {
-  if (!coalescing_.load(std::memory_order_relaxed)) {
-    return false;
-  }
-  const std::scoped_lock lock(mutex_);
-  coalesced_.push_back(work);
-  return true;
-}
-
-Handle Backend::endCoalescing() {
-  coalescing_.store(false, std::memory_order_relaxed);
-  const std::scoped_lock lock(mutex_);
-  return c10::make_intrusive<JoinedWork>(rank_, std::exchange(coalesced_, {}));
-}
-
 at::Tensor Backend::allocateTensor(long count, at::TensorOptions options) {
   const WithoutGil released;
   at::Tensor tensor;
@@ -499,25 +478,13 @@ Handle Backend::allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inpu
   return passOn(&Gloo::allgather_coalesced, outputs, inputs, options);
 }
 
-Handle Backend::send(Tensors& tensors, int receiver, int tag) {
-  return unlessCoalesced(session()->gloo()->send(tensors, receiver, checkedTag(tag)));
-}
-
-Handle Backend::recv(Tensors& tensors, int sender, int tag) {
-  return unlessCoalesced(session()->gloo()->recv(tensors, sender, checkedTag(tag)));
-}
-
-Handle Backend::recvAnysource(Tensors& tensors, int tag) {
-  return unlessCoalesced(session()->gloo()->recvAnysource(tensors, checkedTag(tag)));
-}
-
-void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool waitForAll) {
-  session()->gloo()->monitoredBarrier(options, waitForAll);
-}
-
 #ifdef ALLFOLD_TORCH_HAS_getBackendOptions
 c10::intrusive_ptr<c10d::Backend::Options> Backend::getBackendOptions() {
-  return session()->gloo()->getBackendOptions();
+  auto options = c10::make_intrusive<Options>(getBackendName(), session()->timeout());
+  const std::scoped_lock lock(mutex_);
+  options->group_name = origin_.name;
+  options->global_ranks_in_group = origin_.globalRanks;
+  return options;
 }
 #endif
 

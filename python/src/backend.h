@@ -30,6 +30,10 @@ class Backend final : public c10d::Backend {
            c10::function_ref<void(const ArgumentChecks&)> check,
            c10::function_ref<Session::Body> body);
 
+  /// An asynchronous call that writes `output`.
+  Handle start(detail::Collective collective, const at::Tensor& output,
+               const std::function<Session::Body>& body);
+
   Handle allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
   Handle allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override;
   Handle allreduce_coalesced(Tensors& tensors,
@@ -79,13 +83,21 @@ class Backend final : public c10d::Backend {
   /// In the place of allocateTensor(), for a rank whose arguments are bad. All ranks throw.
   void refuseAllocation(const std::string& reason);
 
-  // The gloo backend's.
+  /// The gloo backend runs it.
   Handle allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inputs,
                              const c10d::AllgatherOptions& options) override;
+
   Handle send(Tensors& tensors, int receiver, int tag) override;
   Handle recv(Tensors& tensors, int sender, int tag) override;
   Handle recvAnysource(Tensors& tensors, int tag) override;
   void monitoredBarrier(const c10d::BarrierOptions& options, bool waitForAll) override;
+
+  /// What Python takes for the gloo backend's options, which it may change. The GIL guards them.
+  c10::intrusive_ptr<Options> glooOptions;
+
+  /// Throws once the backend has been shut down.
+  Origin origin() const;
+
 #ifdef ALLFOLD_TORCH_HAS_getBackendOptions
   c10::intrusive_ptr<Options> getBackendOptions() override;
 #endif
@@ -145,9 +157,7 @@ class Backend final : public c10d::Backend {
   /// Notes the work if calls are being coalesced, and says whether they are.
   bool coalesces(const Handle& work);
 
-  /// For a send or a receive. Gloo's work for those can be waited for only once, so while calls are
-  /// coalesced the caller gets none, as from NCCL.
-  Handle unlessCoalesced(const Handle& work) { return coalesces(work) ? Handle() : work; }
+  Handle startWithPeer(c10d::OpType type, Tensors& tensors, int peer, int tag);
 
   template <typename Step>
   auto orFailGroup(Step step);
@@ -156,9 +166,6 @@ class Backend final : public c10d::Backend {
   [[noreturn]] void failGroup() const;
 
   void checkRefusalWasShared();
-
-  /// Throws once the backend has been shut down.
-  Origin origin() const;
 
   std::atomic<std::shared_ptr<Session>> session_;  // reconfigure() replaces it.
   uint32_t token_ = std::random_device()();        // Tells a process from one that takes its place.

@@ -15,7 +15,7 @@ namespace allfold::pytorch {
 class TensorCollectives {
  public:
   /// What the ranks compare. Each has a signature of its own, so it cannot meet another call.
-  enum class Topic : uint8_t { refusal, parts, kernels, sparseShape };
+  enum class Topic : uint8_t { refusal, parts, kernels, sparseShape, glooBackend };
 
   struct Range {
     int64_t least;

@@ -108,10 +108,10 @@ std::vector<at::Tensor> asTensors(void* data, size_t bytes) {
   return {at::from_blob(data, {static_cast<int64_t>(bytes)}, at::kByte)};
 }
 
-class GlooTransport final : public TorchTransport {
+class GlooTransport final : public detail::Transport {
  public:
   explicit GlooTransport(c10::intrusive_ptr<c10d::Backend> gloo)
-      : TorchTransport(gloo->getRank(), gloo->getSize()),
+      : Transport(gloo->getRank(), gloo->getSize()),
         gloo_(std::move(gloo)),
         notices_(static_cast<size_t>(size())),
         blamed_(rank()) {
@@ -346,7 +346,7 @@ bool isReservedTag(int tag) {
   return tag == kDataTag || (tag >= kCloseTag && tag < kCloseTag + kMostInterfaces);
 }
 
-std::unique_ptr<TorchTransport> makeGlooTransport(c10::intrusive_ptr<c10d::Backend> gloo) {
+std::unique_ptr<detail::Transport> makeGlooTransport(c10::intrusive_ptr<c10d::Backend> gloo) {
   return std::make_unique<GlooTransport>(std::move(gloo));
 }
 

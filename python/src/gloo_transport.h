@@ -9,18 +9,10 @@
 
 namespace allfold::pytorch {
 
-class TorchTransport : public detail::Transport {
- public:
-  using Transport::Transport;
-
-  /// Whether a peer has failed, or gone without closing the group. Any thread may ask.
-  virtual bool hasLostPeer() = 0;
-};
-
 /// Whether the transport needs this tag of the group for itself.
 bool isReservedTag(int tag);
 
 /// Its abandon() closes all the group's connections.
-std::unique_ptr<TorchTransport> makeGlooTransport(c10::intrusive_ptr<c10d::Backend> gloo);
+std::unique_ptr<detail::Transport> makeGlooTransport(c10::intrusive_ptr<c10d::Backend> gloo);
 
 }  // namespace allfold::pytorch

@@ -7,13 +7,13 @@ namespace allfold::pytorch {
 namespace {
 
 // Relaxed: the count guards no data, and sigaction() orders the handler before any signal.
-std::atomic<uint32_t> interrupts;
+std::atomic<uint32_t> interruptsSoFar;
 std::atomic<void (*)(int)> pythonsHandler;
 
 void countInterrupt(int signal) {
   // Python first, so that KeyboardInterrupt is pending by the time a call ends.
   pythonsHandler.load(std::memory_order_relaxed)(signal);
-  interrupts.fetch_add(1, std::memory_order_relaxed);
+  interruptsSoFar.fetch_add(1, std::memory_order_relaxed);
 }
 
 }  // namespace
@@ -33,7 +33,7 @@ void watchInterrupts() {
 }
 
 uint32_t interruptCount() {
-  return interrupts.load(std::memory_order_relaxed);
+  return interruptsSoFar.load(std::memory_order_relaxed);
 }
 
 }  // namespace allfold::pytorch

@@ -28,13 +28,23 @@ void defineBackend(py::module_& module) {
                                                  : Session::unconnected(timeout));
   };
   // For code that takes the backend for the gloo backend.
-  const auto ofGloo = [](const char* name) {
-    return [name](Backend& backend) -> py::object {
-      return py::cast(backend.session()->gloo()).attr(name);
-    };
+  const auto options = [](Backend& backend) {
+    if (!backend.glooOptions) {
+      const Origin origin = backend.origin();
+      backend.glooOptions = py::module_::import("allfold._registration")
+                                .attr("gloo_options")(origin.globalRanks, origin.name)
+                                .cast<c10::intrusive_ptr<Backend::Options>>();
+    }
+    backend.glooOptions->timeout = backend.session()->timeout();
+    return backend.glooOptions;
+  };
+  const auto createDevice = [](const Backend& /*backend*/) -> py::object {
+    return py::module_::import("torch.distributed").attr("ProcessGroupGloo").attr("create_device");
   };
   const auto setTimeout = [](Backend& backend, std::chrono::milliseconds timeout) {
-    py::cast(backend.session()->gloo()).attr("_set_default_timeout")(timeout);
+    if (const GlooGroup gloo = backend.session()->gloo()) {
+      py::cast(gloo).attr("_set_default_timeout")(timeout);
+    }
     backend.session()->setTimeout(timeout);
   };
   const py::call_guard<py::gil_scoped_release> withoutGil;
@@ -49,8 +59,8 @@ void defineBackend(py::module_& module) {
       .def("spans_hosts", [](Backend& backend) { return backend.session()->spansHosts(); })
       .def("average_compressed", &Backend::averageCompressed, withoutGil)
       .def("_set_default_timeout", setTimeout, py::arg("timeout"))
-      .def_property_readonly("options", ofGloo("options"))
-      .def_property_readonly("create_device", ofGloo("create_device"))
+      .def_property_readonly("options", options)
+      .def_property_readonly("create_device", createDevice)
       .def("refuse_allocation", &Backend::refuseAllocation)
       // With a bound device, new_group() calls this on ranks that it leaves out. They have no part.
       .def("perform_nocolor_split", [](Backend& /*backend*/, const py::object& /*device*/) {})

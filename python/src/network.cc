@@ -5,14 +5,16 @@
 #include <cstdlib>
 #include <string>
 
-#include "comm/adapter.h"
+#include "base/no_connections.h"
 #include "own_gloo.h"
 
 namespace allfold::pytorch {
 namespace {
 
-/// Null, with the reason in `obstacle`, if this rank must stay with torch's.
-ConnectOwnGloo loadOwnGloo(const detail::Settings& settings, std::string& obstacle) {
+/// Null, with the reason in `obstacle`, if this rank must use torch's.
+std::unique_ptr<detail::Network> makeOwnGloo(detail::Network& setUp,
+                                             const detail::Settings& settings,
+                                             std::string& obstacle) {
   constexpr const char* kGloosSymbol = "_ZN4gloo7ContextC1Eiii";
   const char* transport = std::getenv("GLOO_DEVICE_TRANSPORT");
   if (!settings.glooSyncPairs) {
@@ -22,7 +24,11 @@ ConnectOwnGloo loadOwnGloo(const detail::Settings& settings, std::string& obstac
   } else if (void* program = dlopen(nullptr, RTLD_LAZY); dlsym(program, kGloosSymbol) != nullptr) {
     obstacle = "another Gloo is in the process's global namespace";
   } else if (void* library = dlopen(kOwnGlooLibrary, RTLD_NOW | RTLD_LOCAL)) {
-    return *static_cast<const ConnectOwnGloo*>(dlsym(library, kOwnGlooSymbol));
+    try {
+      return (*static_cast<const MakeOwnGloo*>(dlsym(library, kOwnGlooSymbol)))(setUp);
+    } catch (const std::exception& error) {
+      obstacle = detail::reasonOf(error);
+    }
   } else {
     obstacle = dlerror();
   }
@@ -31,52 +37,49 @@ ConnectOwnGloo loadOwnGloo(const detail::Settings& settings, std::string& obstac
 
 }  // namespace
 
-void GroupTransport::connectOwnGloo(Communicator& communicator, const detail::Settings& settings) {
+// NOLINTBEGIN(bugprone-unchecked-optional-access): these are called during the set-up only.
+void GroupNetwork::allgather(void* all, size_t bytes, const detail::WaitPolicy& policy) {
+  exchange_->allgather(all, bytes, policy.timeout);
+}
+
+void GroupNetwork::checkSetUp() {
+  exchange_->check();
+}
+
+void GroupNetwork::abandonSetUp(int culprit) noexcept {
+  exchange_->abandon(culprit);
+  if (torchs_) {
+    torchs_->abandon(culprit);
+  }
+}
+// NOLINTEND(bugprone-unchecked-optional-access)
+
+void GroupNetwork::prepareForHosts(const detail::WaitPolicy& policy) {
   std::string obstacle;
-  const OwnGlooSetup setup{.rank = rank(),
-                           .size = size(),
-                           .timeout = settings.timeout.value_or(detail::kDefaultTimeout),
-                           .leastOfAll =
-                               [&](size_t value) {
-                                 communicator.allreduce(&value, &value, 1, Op::min);
-                                 return value;
-                               },
-                           .exchange = {rank(), size(),
-                                        [&](void* all, size_t bytes) {
-                                          const void* own =
-                                              static_cast<std::byte*>(all) + rank() * bytes;
-                                          communicator.allgather(own, all, bytes, DataType::uint8);
-                                        }},
-                           .firstPeers = detail::Adapter::handshakePeersOf(communicator),
-                           .noteObstacle = [&](std::string_view reason) { obstacle = reason; }};
-  if (const ConnectOwnGloo connectOwn = loadOwnGloo(settings, obstacle);
-      setup.leastOfAll(connectOwn != nullptr ? 1 : 0) == 1) {
-    own_ = connectOwn(setup);
+  own_ = makeOwnGloo(*this, settings_, obstacle);
+  if (std::ranges::min(detail::gatherFromAll(*this, policy, own_ ? 1 : 0)) == 1) {
+    own_->prepareForHosts(policy);
+  } else {
+    own_.reset();
+    torchs_ = connectTorchs_();
   }
-  if (settings.log) {
-    detail::logLine(detail::concat("rank ", rank(), " sends through ", name(),
-                                   obstacle.empty() ? "" : ": ", obstacle));
+  if (settings_.log && !obstacle.empty()) {
+    detail::logLine(detail::concat("rank ", rank(), " sends through PyTorch's Gloo: ", obstacle));
   }
 }
 
-// A peer that fails says on torch's connections whom it blames.
-void GroupTransport::nap(detail::Nanoseconds limit) {
+void GroupNetwork::closeChannel(uint32_t channel) noexcept {
   if (own_) {
-    torchs_->progress();
+    own_->closeChannel(channel);
   }
-  current().nap(limit);
 }
 
-void GroupTransport::progress() {
-  torchs_->progress();
+std::unique_ptr<detail::Transport> GroupNetwork::makeTransport(
+    std::span<const detail::Card> members, int rank, bool spansHosts) {
   if (own_) {
-    own_->progress();
+    return own_->makeTransport(members, rank, spansHosts);
   }
-}
-
-bool GroupTransport::abandon(int culprit) noexcept {
-  const bool quiet = torchs_->abandon(culprit);
-  return own_ ? own_->abandon(culprit) : quiet;
+  return torchs_ ? std::move(torchs_) : std::make_unique<detail::NoConnections>(rank, size());
 }
 
 }  // namespace allfold::pytorch

@@ -17,14 +17,16 @@ Origin Origin::within(const std::string& prefix, std::vector<uint64_t> members) 
 // In Python, because the C++ class of the gloo backend needs the headers of torch's own Gloo.
 std::shared_ptr<Session> Origin::connect(int rank, Session::Milliseconds timeout,
                                          const std::vector<uint64_t>& callersRanks) const try {
-  const auto unused = rendezvous(store, rank, static_cast<int>(globalRanks.size()), timeout);
-  const auto connectGloo = [&] {
+  const auto size = static_cast<int>(globalRanks.size());
+  const auto unused = rendezvous(store, rank, size, timeout);
+  const auto connectGloo = [unused, rank, ranks = globalRanks,
+                            group = name](Session::Milliseconds limit) {
     const py::gil_scoped_acquire held;
     return py::module_::import("allfold._registration")
-        .attr("connect_gloo")(unused, rank, globalRanks, name, timeout)
+        .attr("connect_gloo")(unused, rank, ranks, group, limit)
         .cast<GlooGroup>();
   };
-  return Session::open(connectGloo, timeout);
+  return Session::open(unused, rank, size, connectGloo, timeout);
 } catch (const Failure& failure) {
   if (callersRanks.empty() || failure.rank() == Error::kNoRank ||
       std::cmp_equal(callersRanks.at(failure.rank()), failure.rank())) {

@@ -3,29 +3,17 @@
 // nothing of its.
 #pragma once
 
-#include <chrono>
-#include <functional>
 #include <memory>
 
-#include "context/connections.h"
+#include "base/network.h"
 
 namespace allfold::pytorch {
 
-/// The steps that the ranks take together, over another network.
-struct OwnGlooSetup {
-  int rank;
-  int size;
-  std::chrono::milliseconds timeout;
-  std::function<size_t(size_t)> leastOfAll;
-  detail::AddressExchange exchange;
-  std::vector<int> firstPeers;  // Those that the handshake needs.
-  std::function<void(std::string_view)> noteObstacle;
-};
-
-/// Collective. It is null on all ranks if any could not connect.
-using ConnectOwnGloo = std::unique_ptr<detail::Transport> (*)(const OwnGlooSetup& setup);
+/// Local, and it throws if this rank cannot use that Gloo. The result's own set-up, which is its
+/// prepareForHosts(), runs on `setUp`.
+using MakeOwnGloo = std::unique_ptr<detail::Network> (*)(detail::Network& setUp);
 
 inline constexpr const char* kOwnGlooLibrary = "liballfold_own_gloo.so";
-inline constexpr const char* kOwnGlooSymbol = "allfoldConnectOwnGloo";
+inline constexpr const char* kOwnGlooSymbol = "allfoldMakeOwnGloo";
 
 }  // namespace allfold::pytorch

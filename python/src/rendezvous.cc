@@ -1,25 +1,74 @@
-// Rank 0 numbers the attempt. Another rank cannot just read that number, since it may be that of an
-// earlier attempt. It asks under a key that is new, and confirms the answer. Rank 0 keeps answering
-// until then, since a question may also be left from an earlier attempt.
 #include "rendezvous.h"
 
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <thread>
 
+#include "base/backoff.h"
 #include "base/text.h"
 #include "failure.h"
-#include "interrupt.h"
 
 namespace allfold::pytorch {
 namespace {
 
-class Rendezvous {
+/// It polls, because the store's own wait does not see Ctrl-C, and prints when it times out.
+class StoreWait {
+ public:
+  StoreWait(c10d::Store& store, std::chrono::milliseconds timeout, uint32_t interrupts)
+      : store_(store), timeout_(timeout), interrupts_(interrupts) {}
+
+  /// These two return false once the time is up.
+  bool await(const std::string& key) const {
+    while (!store_.check({key})) {
+      if (!pause()) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  bool pause() const {
+    constexpr std::chrono::microseconds kShortest{100};
+    constexpr std::chrono::milliseconds kLongest{200};
+    const Clock::duration waited = Clock::now() - start_;
+    std::this_thread::sleep_for(std::clamp<Clock::duration>(waited / 4, kShortest, kLongest));
+    throwIfInterrupted(interrupts_);
+    return timeout_.count() <= 0 ||
+           std::chrono::floor<std::chrono::milliseconds>(waited) < timeout_;
+  }
+
+  Error absence(int rank) const {
+    return {ErrorCode::timeout,
+            detail::concat("timed out after ", timeout_.count(), " ms waiting for rank ", rank,
+                           " to connect"),
+            rank};
+  }
+
+  static void throwIfInterrupted(uint32_t interrupts) {
+    if (interruptCount() != interrupts) {
+      throw Error(ErrorCode::aborted, "connecting was interrupted");
+    }
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  c10d::Store& store_;
+  std::chrono::milliseconds timeout_;
+  uint32_t interrupts_;
+  Clock::time_point start_ = Clock::now();
+};
+
+// Rank 0 numbers the attempt. Another rank cannot just read that number, since it may be that of an
+// earlier attempt. It asks under a key that is new, and confirms the answer. Rank 0 keeps answering
+// until then, since a question may also be left from an earlier attempt.
+class Rendezvous : StoreWait {
  public:
   Rendezvous(c10d::Store& store, int size, std::chrono::milliseconds timeout)
-      : store_(store), size_(size), timeout_(timeout) {}
+      : StoreWait(store, timeout, interruptCount()), store_(store), size_(size) {}
 
   std::string lead() {
     const std::string attempt = detail::concat("attempt ", store_.add("attempts", 1));
@@ -62,8 +111,6 @@ class Rendezvous {
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   static std::string questionsOf(int rank) { return detail::concat("questions of ", rank); }
   static std::string answerTo(int rank, int64_t question) {
     return detail::concat("answer ", question, " to ", rank);
@@ -77,48 +124,83 @@ class Rendezvous {
     return store_.check({presenceOf(attempt, rank)});
   }
 
-  // It polls, because the store's own wait does not see Ctrl-C, and prints when it times out.
-  bool await(const std::string& key) {
-    while (!store_.check({key})) {
-      if (!pause()) {
-        return false;
-      }
-    }
-    return true;
-  }
-
-  /// Returns false once the time is up.
-  bool pause() const {
-    constexpr std::chrono::milliseconds kLongest{200};
-    const Clock::duration waited = Clock::now() - start_;
-    std::this_thread::sleep_for(std::min<Clock::duration>(waited / 8, kLongest));
-    if (interruptCount() != interrupts_) {
-      throw Failure(ErrorCode::aborted, "connecting was interrupted");
-    }
-    return timeout_.count() <= 0 ||
-           std::chrono::floor<std::chrono::milliseconds>(waited) < timeout_;
-  }
-
-  Failure absence(int rank) const {
-    return Failure(Error(ErrorCode::timeout,
-                         detail::concat("timed out after ", timeout_.count(),
-                                        " ms waiting for rank ", rank, " to connect"),
-                         rank));
-  }
-
   c10d::Store& store_;
   int size_;
-  std::chrono::milliseconds timeout_;
-  Clock::time_point start_ = Clock::now();
-  uint32_t interrupts_ = interruptCount();
 };
+
+std::string blockKey(int round, int rank) {
+  return detail::concat("exchange ", round, " from ", rank);
+}
+
+std::string outcomeKey(int round) {
+  return detail::concat("outcome of exchange ", round);
+}
+
+// The first byte of an outcome. The blocks, or the culprit's number, follow it.
+enum Outcome : uint8_t { kComplete, kAbandoned };
 
 }  // namespace
 
 c10::intrusive_ptr<c10d::Store> rendezvous(const c10::intrusive_ptr<c10d::Store>& store, int rank,
-                                           int size, std::chrono::milliseconds timeout) {
+                                           int size, std::chrono::milliseconds timeout) try {
   Rendezvous own(*store, size, timeout);
   return c10::make_intrusive<c10d::PrefixStore>(rank == 0 ? own.lead() : own.follow(rank), store);
+} catch (const Error& error) {
+  throw Failure(error);
+}
+
+// The last rank to come joins the blocks, so the others read only one key.
+void StoreExchange::allgather(void* all, size_t bytes, std::chrono::milliseconds timeout) {
+  const auto* own = static_cast<const uint8_t*>(all) + rank_ * bytes;
+  const auto keysOfAll = [&] {
+    std::vector<std::string> keys(size_);
+    std::ranges::generate(keys, [&, rank = 0]() mutable { return blockKey(rounds_, rank++); });
+    return keys;
+  };
+  store_->set(blockKey(rounds_, rank_), std::vector(own, own + bytes));
+  if (store_->add(detail::concat("ranks in exchange ", rounds_), 1) == size_) {
+    std::vector<uint8_t> outcome{kComplete};
+    for (const std::vector<uint8_t>& block : store_->multiGet(keysOfAll())) {
+      outcome.insert(outcome.end(), block.begin(), block.end());
+    }
+    store_->set(outcomeKey(rounds_), outcome);
+  } else if (const StoreWait wait(*store_, timeout, interrupts_);
+             !wait.await(outcomeKey(rounds_))) {
+    const std::vector<std::string> keys = keysOfAll();
+    const auto missing =
+        std::ranges::find_if(keys, [&](const std::string& key) { return !store_->check({key}); });
+    throw missing != keys.end() ? wait.absence(static_cast<int>(missing - keys.begin()))
+                                : detail::timeoutOf(timeout, Error::kNoRank);
+  }
+  const std::vector<uint8_t> outcome = outcomeOf(rounds_);
+  if (outcome.size() != 1 + size_ * bytes) {
+    throw Error(ErrorCode::mismatch, "the ranks have different versions of allfold");
+  }
+  std::memcpy(all, &outcome[1], size_ * bytes);
+  ++rounds_;
+}
+
+std::vector<uint8_t> StoreExchange::outcomeOf(int round) {
+  std::vector<uint8_t> outcome = store_->get(outcomeKey(round));
+  if (outcome.at(0) == kAbandoned) {
+    throw detail::failureOf(std::stoi(std::string(outcome.begin() + 1, outcome.end())));
+  }
+  return outcome;
+}
+
+void StoreExchange::check() {
+  StoreWait::throwIfInterrupted(interrupts_);
+  if (store_->check({outcomeKey(rounds_)})) {
+    outcomeOf(rounds_);
+  }
+}
+
+// Once this rank has given its block, the others may go on to the next round.
+void StoreExchange::abandon(int culprit) noexcept try {
+  for (const int round : {rounds_ + 1, rounds_}) {
+    store_->set(outcomeKey(round), static_cast<char>(kAbandoned) + std::to_string(culprit));
+  }
+} catch (...) {  // NOLINT(bugprone-empty-catch): the others then time out.
 }
 
 }  // namespace allfold::pytorch

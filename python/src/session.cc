@@ -14,6 +14,7 @@
 #include "failure.h"
 #include "gloo_transport.h"
 #include "interrupt.h"
+#include "network.h"
 #include "topology/topology.h"
 
 namespace allfold::pytorch {
@@ -40,7 +41,7 @@ OpenSessions& openSessions() {
 
 // Gloo's I/O thread spins while another thread holds a connection's lock, so if it preempts that
 // thread, it wastes a whole time slice. Threads that inherit SCHED_BATCH do not preempt on waking.
-GlooGroup withPatientThreads(const std::function<GlooGroup()>& connect) {
+GlooGroup withBatchThreads(const std::function<GlooGroup()>& connect) {
   const sched_param priority{};
   const bool changed =
       sched_getscheduler(0) == SCHED_OTHER && sched_setscheduler(0, SCHED_BATCH, &priority) == 0;
@@ -54,36 +55,33 @@ GlooGroup withPatientThreads(const std::function<GlooGroup()>& connect) {
 
 }  // namespace
 
-std::shared_ptr<Session> Session::open(const std::function<GlooGroup()>& connect,
-                                       Milliseconds timeout) {
+std::shared_ptr<Session> Session::open(const c10::intrusive_ptr<c10d::Store>& store, int rank,
+                                       int size, ConnectGloo connectGloo, Milliseconds timeout) {
   auto self = std::make_shared<Session>();
-  Communicator* communicator = nullptr;
+  self->connectGloo_ = std::move(connectGloo);
   const auto makeNetwork = [&](detail::Settings& settings) {
     self->storeTimeout(settings.timeout.value_or(timeout));
     self->watch_ = self->makeWatch(c10d::kUnsetTimeout);
     settings.timeout = self->watch_.timeout;
-    return std::make_shared<GroupNetwork>(makeGlooTransport(self->gloo_));
+    return std::make_shared<GroupNetwork>(store, rank, size, settings,
+                                          [raw = self.get()] { return raw->connectGloo(); });
   };
   try {
-    self->sockets_ = borrowGlooConnections(timeout, [&] {
-      self->gloo_ = withPatientThreads(connect);
-      Communicator& made = self->communicator_.emplace(detail::Adapter::create(makeNetwork, {}));
-      communicator = &made;
-      self->network_ = &dynamic_cast<GroupTransport&>(detail::Adapter::networkOf(made));
-      self->failure_ = detail::Adapter::failureOf(made);
-      detail::Adapter::setInterrupt(made, [raw = self.get()] { return raw->wasInterrupted(); });
-      // Whether the kernels run is left until there is a CUDA tensor: asking starts the driver.
-      uint8_t builtForCuda = Placement::builtForCuda() ? 1 : 0;
-      made.allreduce(&builtForCuda, &builtForCuda, 1, Op::min);
-      if (builtForCuda == 0) {
-        self->gpuRoute_.chooseGloo();
-      }
-    });
-    self->spansHosts_ = detail::Adapter::topologyOf(*communicator).hostCount() > 1;
-    if (self->spansHosts_) {
-      self->network_->connectOwnGloo(*communicator, detail::Adapter::settingsOf(*communicator));
+    Communicator& made = self->communicator_.emplace(detail::Adapter::create(makeNetwork, {}));
+    self->failure_ = detail::Adapter::failureOf(made);
+    detail::Adapter::setInterrupt(made, [raw = self.get()] { return raw->wasInterrupted(); });
+    if (auto messenger = detail::Adapter::messengerOf(made)) {
+      self->peerCalls_ = std::make_shared<PeerCalls>(std::move(messenger));
+      self->peerCalls_->setTimeout(self->timeout());
     }
-    self->description_ = communicator->describe();
+    // Whether the kernels run is left until there is a CUDA tensor: asking starts the driver.
+    uint8_t builtForCuda = Placement::builtForCuda() ? 1 : 0;
+    made.allreduce(&builtForCuda, &builtForCuda, 1, Op::min);
+    if (builtForCuda == 0) {
+      self->gpuRoute_.chooseGloo();
+    }
+    self->spansHosts_ = detail::Adapter::topologyOf(made).hostCount() > 1;
+    self->description_ = made.describe();
   } catch (const Error& error) {
     throw Failure(error);
   }
@@ -92,6 +90,25 @@ std::shared_ptr<Session> Session::open(const std::function<GlooGroup()>& connect
   std::erase_if(openSessions().list, [](const auto& session) { return session.expired(); });
   openSessions().list.push_back(self);
   return self;
+}
+
+std::unique_ptr<detail::Transport> Session::connectGloo() {
+  GlooGroup gloo;
+  const Milliseconds limit = timeout();
+  sockets_ = borrowGlooConnections(
+      limit, [&] { gloo = withBatchThreads([&] { return connectGloo_(limit); }); });
+  std::unique_ptr<detail::Transport> transport = makeGlooTransport(gloo);
+  const std::scoped_lock lock(mutex_);
+  gloo_ = std::move(gloo);
+  overGloo_ = transport.get();
+  return transport;
+}
+
+// In a turn. It ends what was passed to the gloo backend, here and on the other ranks.
+void Session::closeGloo() noexcept {
+  if (overGloo_ != nullptr) {
+    overGloo_->abandon(overGloo_->rank());
+  }
 }
 
 std::shared_ptr<Session> Session::unconnected(Milliseconds timeout) {
@@ -123,25 +140,53 @@ void Session::settleAll(bool abort) {
       session->abort();
     }
     session->queue_->drain();
+    if (!abort && session->peerCalls_) {
+      session->peerCalls_->flush();
+    }
   }
 }
 
 GlooGroup Session::gloo() const {
   checkProcess();
   const std::scoped_lock lock(mutex_);
-  if (!gloo_) {
-    refuseCall();
-  }
   return gloo_;
 }
 
+// Ranks that make another call get a mismatch, and do not keep this one connecting.
 GlooGroup Session::glooInOrder() {
   checkProcess();
   queue_->awaitCallbacks();
   if (failure_->isAborted() || queue_->timedOut()) {
     run([](TensorCollectives& all) { all.barrier(); }, {});  // It throws the cause.
   }
-  return gloo();
+  GlooGroup made = gloo();
+  if (!made) {
+    const auto connect = [&](TensorCollectives& all) {
+      if (!gloo_) {
+        all.compare(TensorCollectives::Topic::glooBackend, 0);
+        ownedOverGloo_ = connectGloo();
+      }
+      made = gloo_;
+    };
+    run(connect, {});
+  }
+  return made;
+}
+
+const std::shared_ptr<PeerCalls>& Session::peerCalls() const {
+  checkProcess();
+  if (closed_.load(std::memory_order_relaxed)) {
+    refuseCall();
+  }
+  return peerCalls_;
+}
+
+GlooGroup Session::glooOfNetwork() const {
+  GlooGroup made = gloo();
+  if (!made) {
+    refuseCall();
+  }
+  return made;
 }
 
 void Session::run(c10::function_ref<Body> body, const CallOptions& options) {
@@ -216,13 +261,13 @@ void Session::awaitGloo(c10d::Work& work) {
   }
 }
 
-std::optional<ErrorCode> Session::error() const {
+std::optional<ErrorCode> Session::error() {
   checkProcess();
   if (queue_->timedOut()) {
     return ErrorCode::timeout;
   }
   const std::scoped_lock lock(mutex_);
-  const bool hasLostPeer = network_ != nullptr && network_->hasLostPeer();
+  const bool hasLostPeer = communicator_ && detail::Adapter::hasLostPeer(*communicator_);
   // Read afterwards, since a rank that fails closes its connections itself.
   const std::optional<ErrorCode> own = failure_->code();
   return !own && hasLostPeer ? ErrorCode::remote : own;
@@ -280,6 +325,9 @@ void Session::perform(c10::function_ref<Body> body, const Watch& watch,
       body(collectives);
     });
   } catch (const Error& error) {
+    if (failure_->code()) {
+      closeGloo();
+    }
     throw Failure(error);
   } catch (const Failure&) {
     throw;
@@ -307,6 +355,9 @@ void Session::storeTimeout(Milliseconds timeout) {
   const auto limit = timeout.count() > 0 ? std::min(timeout, kLongestTimeout) : kLongestTimeout;
   timeout_.store(limit, std::memory_order_relaxed);
   queue_->setTimeout(limit);
+  if (peerCalls_) {
+    peerCalls_->setTimeout(limit);
+  }
 }
 
 void Session::abort() {
@@ -325,18 +376,15 @@ void Session::stop(void (*how)(Communicator&)) {
     how(*communicator_);
   }
   queue_->cancelReservations();
-  // Also ends what was passed to the gloo backend, here and on the other ranks.
   const CallQueue::Turn turn(*queue_);
-  if (network_ != nullptr) {
-    network_->abandon(network_->rank());
-  }
+  closeGloo();
 }
 
 void Session::failInTurn() {
   if (communicator_) {
     detail::Adapter::failCall(*communicator_);
     queue_->cancelReservations();
-    network_->abandon(network_->rank());
+    closeGloo();
   }
 }
 
@@ -345,14 +393,21 @@ void Session::close() {
     return;
   }
   std::optional<Communicator> communicator;  // Destroyed last, with the last use of the gloo group.
+  std::unique_ptr<detail::Transport> overGloo;
   GlooGroup gloo;
+  ConnectGloo connectGloo;  // It has the store.
   {
     const CallQueue::Turn turn(*queue_);
+    if (peerCalls_) {
+      peerCalls_->close();
+    }
     const std::scoped_lock lock(mutex_);
     closed_.store(true, std::memory_order_relaxed);
     gloo.swap(gloo_);
     communicator.swap(communicator_);
-    network_ = nullptr;
+    overGloo.swap(ownedOverGloo_);
+    connectGloo.swap(connectGloo_);
+    overGloo_ = nullptr;
   }
   queue_->drain();
   queue_->close();

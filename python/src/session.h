@@ -5,6 +5,7 @@
 
 #include <c10/util/FunctionRef.h>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include <atomic>
 #include <chrono>
@@ -16,7 +17,7 @@
 #include "collectives.h"
 #include "fork_guard.h"
 #include "gpu_route.h"
-#include "network.h"
+#include "peer_calls.h"
 #include "placement.h"
 #include "progress/failure.h"
 #include "progress/queue.h"
@@ -42,9 +43,12 @@ class Session : public std::enable_shared_from_this<Session> {
 
   static constexpr const char* kClosed = "the process group has been destroyed";
 
-  /// Collective.
-  static std::shared_ptr<Session> open(const std::function<GlooGroup()>& connect,
-                                       Milliseconds timeout);
+  /// Collective: makes torch's gloo backend, with this timeout.
+  using ConnectGloo = std::function<GlooGroup(Milliseconds)>;
+
+  /// Collective. `store` comes from rendezvous(). `connectGloo` is called once that is needed.
+  static std::shared_ptr<Session> open(const c10::intrusive_ptr<c10d::Store>& store, int rank,
+                                       int size, ConnectGloo connectGloo, Milliseconds timeout);
 
   /// For a group that gets its ranks from reconfigure(). Its calls throw.
   static std::shared_ptr<Session> unconnected(Milliseconds timeout);
@@ -52,13 +56,20 @@ class Session : public std::enable_shared_from_this<Session> {
   /// Waits for the calls of every open session, after aborting them if `abort` is set.
   static void settleAll(bool abort);
 
-  /// These three throw once the session is closed, and in a forked child. `work` may be null.
+  /// Null until a call or the network has needed it.
   GlooGroup gloo() const;
+
+  /// These four throw once the session is closed, and in a forked child. `work` may be null.
   void run(c10::function_ref<Body> body, const CallOptions& options);
   void start(std::function<Body> body, const CallOptions& options, c10::intrusive_ptr<Work> work);
 
-  /// As gloo(), for a collective: it first waits for the callbacks whose calls come earlier.
+  /// For a collective of the gloo backend. It first waits for the callbacks whose calls come
+  /// earlier. The first time, it also waits for all ranks, to make that backend.
   GlooGroup glooInOrder();
+
+  /// Null if the network is torch's gloo backend, which then has the sends and receives too.
+  const std::shared_ptr<PeerCalls>& peerCalls() const;
+  GlooGroup glooOfNetwork() const;
 
   /// Within a body: waits for a collective of the gloo backend. If the group is aborted it returns
   /// early, and the body's next collective throws.
@@ -79,13 +90,16 @@ class Session : public std::enable_shared_from_this<Session> {
   bool hasEnded() const { return closed_.load(std::memory_order_relaxed) || failure_->isAborted(); }
 
   /// Why the group has failed, or its next call will. Any thread may ask, and it does not wait.
-  std::optional<ErrorCode> error() const;
+  std::optional<ErrorCode> error();
 
   void keepForEver() { keeper_ = weak_from_this().lock(); }
 
   /// For later calls. Zero waits for ever.
   void setTimeout(Milliseconds timeout);
   Milliseconds timeout() const { return timeout_.load(std::memory_order_relaxed); }
+
+  /// For a call whose options have `given`.
+  Milliseconds timeoutFor(Milliseconds given) const { return makeWatch(given).timeout; }
 
   /// Ends the running call, and closes the connections. Any thread may call it.
   void abort();
@@ -103,6 +117,8 @@ class Session : public std::enable_shared_from_this<Session> {
     Milliseconds timeout{0};
   };
 
+  std::unique_ptr<detail::Transport> connectGloo();
+  void closeGloo() noexcept;
   bool takesGpu(c10::Device device);
   void checkProcess() const;
   [[noreturn]] void refuseCall() const;
@@ -125,6 +141,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::shared_ptr<CallQueue> queue_ =
       std::make_shared<CallQueue>(CallQueue::Worker::callbackThread);
   std::shared_ptr<IdleWait> idleWait_ = std::make_shared<IdleWait>();
+  std::shared_ptr<PeerCalls> peerCalls_;
   bool spansHosts_ = false;
   GpuRoute gpuRoute_;
   Watch watch_;  // Of the call that has the turn. Its timeout is the communicator's.
@@ -132,7 +149,11 @@ class Session : public std::enable_shared_from_this<Session> {
   mutable std::mutex mutex_;  // Changing the following takes both this and a turn.
   GlooGroup gloo_;
   std::optional<Communicator> communicator_;
-  GroupTransport* network_ = nullptr;
+  ConnectGloo connectGloo_;
+  // A transport over gloo_, which can close its connections. The communicator owns it if it runs on
+  // it.
+  detail::Transport* overGloo_ = nullptr;
+  std::unique_ptr<detail::Transport> ownedOverGloo_;
 };
 
 }  // namespace allfold::pytorch

@@ -17,7 +17,7 @@ bool isOnlyOwner(const at::Tensor& tensor) {
   return storage.use_count() == 1 && storage.resizable() && storage.nbytes() == tensor.nbytes();
 }
 
-class TensorShards {
+class TensorShards : public std::enable_shared_from_this<TensorShards> {
  public:
   TensorShards(c10::intrusive_ptr<Backend> backend, const at::Tensor& like, size_t shards)
       : backend_(std::move(backend)),
@@ -72,6 +72,16 @@ class TensorShards {
     return result;
   }
 
+  /// The Work's result is the sum. Nothing else may be called until it has ended.
+  Backend::Handle start() {
+    const at::Tensor result =
+        last_.defined() ? std::exchange(last_, {}) : at::empty(shape_, dtype_);
+    return backend_->start(detail::Collective::shardSum, result,
+                           [self = shared_from_this(), result](TensorCollectives& all) {
+                             self->fold_.allreduce(all.communicator(), result.data_ptr());
+                           });
+  }
+
  private:
   c10::intrusive_ptr<Backend> backend_;
   at::DimVector shape_;
@@ -85,7 +95,7 @@ class TensorShards {
 void defineShardFold(py::module_& module) {
   const py::call_guard<py::gil_scoped_release> released;
   module.def("is_only_owner", &isOnlyOwner);
-  py::class_<TensorShards>(module, "ShardFold")
+  py::class_<TensorShards, std::shared_ptr<TensorShards>>(module, "ShardFold")
       .def(py::init<c10::intrusive_ptr<Backend>, const at::Tensor&, size_t>())
       .def("own",
            [](TensorShards& self) {
@@ -94,6 +104,7 @@ void defineShardFold(py::module_& module) {
       .def("next", [](TensorShards& self) { return self.fold().next(); })
       .def("reject", [](TensorShards& self, std::string_view why) { self.fold().reject(why); })
       .def("add", &TensorShards::add, released)
+      .def("start", &TensorShards::start, released)
       .def("all_reduce", &TensorShards::allreduce, released);
 }
 

@@ -80,18 +80,6 @@ constexpr auto kMillisecondsPer = std::to_array<Named<double>>({
     {"hours", 3.6e6},
 });
 
-/// The trimmed value. A blank variable counts as unset.
-std::optional<std::string_view> variable(const char* name) {
-  const char* value = std::getenv(name);
-  const std::string_view text = value != nullptr ? value : "";
-  constexpr std::string_view kSpaces = " \t\r\n";
-  const size_t first = text.find_first_not_of(kSpaces);
-  if (first == std::string_view::npos) {
-    return std::nullopt;
-  }
-  return text.substr(first, text.find_last_not_of(kSpaces) + 1 - first);
-}
-
 /// For a variable whose default is called auto: empty for that too.
 std::optional<std::string_view> unlessAutomatic(const char* name) {
   const auto text = variable(name);

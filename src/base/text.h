@@ -38,6 +38,11 @@ template <typename... Parts>
 /// An error's message without the library's prefix, to quote inside another.
 ALLFOLD_API std::string_view reasonOf(const std::exception& error);
 
+ALLFOLD_API std::string_view trimmed(std::string_view text);
+
+/// An environment variable's trimmed value. A blank one counts as unset.
+ALLFOLD_API std::optional<std::string_view> variable(const char* name);
+
 /// Lower case, without spaces, hyphens or underscores.
 std::string normalize(std::string_view text);
 

@@ -14,6 +14,7 @@
 
 #include "base/backoff.h"
 #include "base/driver.h"
+#include "base/pipe.h"
 #include "base/text.h"
 
 namespace allfold::detail {
@@ -88,6 +89,14 @@ class ALLFOLD_API Transport {
     return nullptr;
   }
 
+  /// Whether it can carry sends and receives. It is the same on all ranks.
+  virtual bool hasPipes() const { return false; }
+
+  /// Any thread may call it, once. interrupt() and abandon() let the pipes' peers know too.
+  virtual std::unique_ptr<Pipes> makePipes(std::chrono::milliseconds /*timeout*/) {
+    return nullptr;
+  }
+
   /// Whether two ranks must call the next two functions before they can exchange messages. It is
   /// the same on all ranks.
   virtual bool connectsOnDemand() const { return false; }
@@ -123,6 +132,10 @@ class ALLFOLD_API Transport {
   /// The first rank whose connection was seen to close, or Error::kNoRank.
   virtual int firstLost() { return Error::kNoRank; }
 
+  /// Whether a peer is known to have failed, or to have gone without ending its communicator. Any
+  /// thread may ask.
+  virtual bool hasLostPeer() { return false; }
+
   /// The rank that a peer has said is at fault, or Error::kNoRank.
   virtual int reportedCulprit() noexcept { return Error::kNoRank; }
 
@@ -138,8 +151,9 @@ class ALLFOLD_API Transport {
   /// For a transport whose test() blocks. No batch is in flight.
   virtual void setTimeout(std::chrono::milliseconds /*timeout*/) {}
 
-  /// From any thread: ends a test() that is blocked, and lets peers know if it can.
-  virtual void interrupt() noexcept {}
+  /// From any thread: ends a test() that is blocked, and if it can, lets peers know that
+  /// `culprit` is at fault.
+  virtual void interrupt(int /*culprit*/) noexcept {}
 
   /// After a timeout: shows the peers that this rank is alive, and was only waiting. Nothing can be
   /// posted afterwards.

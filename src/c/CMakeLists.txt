@@ -1,4 +1,4 @@
-allfold_library(allfold_c c communicator.cc reducers.cc status.cc)
+allfold_library(allfold_c c communicator.cc reducers.cc send_receive.cc status.cc)
 target_include_directories(allfold_c INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # Installed, it gets MPI for the languages of the project that finds it.

@@ -48,6 +48,9 @@ struct Call {
   const Codec* codec = nullptr;
   std::byte* residual = nullptr;
 
+  /// Set for a reducer of whole buffers. `reducer` then only moves elements.
+  const Custom* bufferReducer = nullptr;
+
   /// A call of the library's own within this one, on blocks of `bytes`.
   Call helper(Collective other, const void* from = nullptr, void* to = nullptr,
               size_t bytes = 0) const {

@@ -129,10 +129,16 @@ void CallChecker::checkCounts(const Counts& counts, Call& call) {
 }
 
 void CallChecker::chooseReducer(const Reduction& reduction, Call& call) {
-  call.reducer = Reducer::of(reduction, static_cast<size_t>(size_));
+  const Custom* custom = Reducer::customOf(reduction);
+  call.bufferReducer = takesWholeBuffers(reduction) ? custom : nullptr;
+  if (call.bufferReducer != nullptr && (call.pattern().scatters() || device_ != nullptr)) {
+    refuse("'", custom->name,
+           "' takes whole buffers, so it is for allreduce and reduce, on host memory");
+  }
+  call.reducer = call.bufferReducer != nullptr ? Reducer::copying(reduction.elementSize())
+                                               : Reducer::of(reduction, static_cast<size_t>(size_));
   call.signature.identify(reduction, call.reducer.elementSize,
                           device_ != nullptr && call.collective != Collective::barrier);
-  const Custom* custom = Reducer::customOf(reduction);
   if (custom != nullptr) {
     call.reducer.thrown = custom->mayThrow ? &thrown_ : nullptr;
   } else if (!call.pattern().folds && call.pattern().givers != Ranks::none) {

@@ -15,6 +15,7 @@ namespace allfold::detail {
 class Engine;
 class FailureState;
 class MailboxLease;
+class Messenger;
 class Topology;
 struct HostLevel;
 struct RankMap;
@@ -58,8 +59,11 @@ struct Adapter {
 
   ALLFOLD_API static const Topology& topologyOf(Communicator& communicator);
 
-  /// See Router::handshakePeers().
-  ALLFOLD_API static std::vector<int> handshakePeersOf(Communicator& communicator);
+  /// Null if the network has no pipes.
+  ALLFOLD_API static std::shared_ptr<Messenger> messengerOf(Communicator& communicator);
+
+  /// See Engine::hasLostPeer().
+  ALLFOLD_API static bool hasLostPeer(Communicator& communicator);
 
   ALLFOLD_API static const Settings& settingsOf(Communicator& communicator);
   ALLFOLD_API static Transport& networkOf(Communicator& communicator);

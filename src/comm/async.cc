@@ -7,10 +7,11 @@ namespace allfold {
 namespace {
 
 /// With copies of all that the arguments point to, but for the buffers.
-struct QueuedCall : detail::Job {
+struct QueuedCall final : detail::Job, detail::Outcome {
+  /// `poller` is null if a thread runs the call.
   QueuedCall(const detail::Arguments& given, std::shared_ptr<detail::StreamMark> mark,
-             detail::Driver::Poll poll)
-      : Job(poll),
+             detail::Driver::Poll poller)
+      : poll(poller),
         arguments(given),
         buffers(given.buffers.begin(), given.buffers.end()),
         after(std::move(mark)) {
@@ -28,6 +29,31 @@ struct QueuedCall : detail::Job {
     }
   }
 
+  void run(detail::Engine& engine) noexcept {
+    try {
+      engine.run(arguments);
+      finish(nullptr);
+    } catch (...) {
+      finish(std::current_exception());
+    }
+    wake();
+  }
+
+  bool test() noexcept override {
+    if (!isDone() && poll != nullptr) {
+      poll(false);
+    }
+    return isDone();
+  }
+
+  const Outcome& wait() noexcept override {
+    while (!isDone()) {
+      poll != nullptr ? poll(true) : sleep();
+    }
+    return *this;
+  }
+
+  detail::Driver::Poll poll;
   detail::Arguments arguments;
   std::vector<Buffer> buffers;
   std::optional<Shape> inShape;
@@ -58,7 +84,7 @@ Request Collectives::State::start(const detail::Arguments& arguments,
              : arguments,
         stream.mark != nullptr && !full ? stream.mark(stream.handle) : nullptr,
         driver ? driver->poller() : nullptr);
-    queue->post([this, job] { job->run([&] { engine.run(job->arguments); }); });
+    queue->post([this, job] { job->run(engine); });
     lastJob = job;
   });
   if (driver) {
@@ -97,9 +123,9 @@ bool Request::test() {
 
 void Request::wait() {
   if (job_) {
-    job_->wait();
+    const detail::Outcome& outcome = job_->wait();
     place_.reset();
-    job_->throwIfFailed();
+    outcome.throwIfFailed();
   }
 }
 

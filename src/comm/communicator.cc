@@ -100,8 +100,13 @@ detail::CallCompression& detail::Adapter::compressionOf(Communicator& communicat
   return engineOf(communicator).compression();
 }
 
-std::vector<int> detail::Adapter::handshakePeersOf(Communicator& communicator) {
-  return engineOf(communicator).router().handshakePeers();
+std::shared_ptr<detail::Messenger> detail::Adapter::messengerOf(Communicator& communicator) {
+  Engine& engine = engineOf(communicator);
+  return engine.hasPipes() ? engine.messenger() : nullptr;
+}
+
+bool detail::Adapter::hasLostPeer(Communicator& communicator) {
+  return engineOf(communicator).hasLostPeer();
 }
 
 const detail::Topology& detail::Adapter::topologyOf(Communicator& communicator) {

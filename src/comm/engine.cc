@@ -6,6 +6,8 @@
 
 #include "base/errors.h"
 #include "comm/unequal.h"
+#include "p2p/messenger.h"
+#include "p2p/routes.h"
 #include "progress/culprit.h"
 
 namespace allfold::detail {
@@ -41,7 +43,8 @@ Engine::Engine(std::shared_ptr<RankMap> map, MailboxLease mailbox,
       router_(*map_, *network_, host(), monitor_, policy_),
       checker_(map_->rank, network_->size(), settings().compression),
       deviceCalls_(map_->topology, map_->rank, settings(), policy_,
-                   [this](const Call& call) { router_.perform(call); }) {
+                   [this](const Call& call) { router_.perform(call); }),
+      firstTimeout_(timeout) {
   if (settings().log) {
     logLine(concat("rank ", map_->rank, ": ", describe()));
   }
@@ -54,6 +57,36 @@ Engine::Engine(std::shared_ptr<RankMap> map, MailboxLease mailbox,
   setTimeout(timeout);
   monitor_.watch(host());
   network_->watchWith(monitor_);
+}
+
+Engine::~Engine() {
+  if (messenger_) {
+    messenger_->drain();
+    messenger_->flush(messenger_->policy());
+    messenger_->close();
+  }
+}
+
+// A collective may be running, so the messenger gets nothing of policy_.
+const std::shared_ptr<Messenger>& Engine::makeMessenger() try {
+  if (const std::scoped_lock lock(messengerMutex_); !messenger_) {
+    if (!hasPipes()) {
+      refuse("between hosts, sends and receives need MPI, or Gloo over TCP or TLS");
+    }
+    WaitPolicy policy = map_->roster->policy;
+    policy.timeout = firstTimeout_;
+    const auto fail = [this](const Error& error) {
+      failure_->abort(error);
+      interrupt(network_->culpritOf(error));
+    };
+    messenger_ =
+        std::make_shared<Messenger>(routePipes(map_->topology, host(), *network_, firstTimeout_),
+                                    Messenger::Owner{*network_, failure_, fail}, policy);
+    hasMessenger_.store(true, std::memory_order_release);  // Publishes messenger_.
+  }
+  return messenger_;
+} catch (...) {
+  throw currentError();
 }
 
 std::string Engine::describe() const {
@@ -128,6 +161,8 @@ std::optional<Agreement> Engine::attempt(const Call& call, const Arguments& argu
   failure_->throwIfAborted();
   if (arguments.after != nullptr && call.signature.kind != CallSignature::refused) {
     deviceCalls_.run(call, arguments);
+  } else if (call.bufferReducer != nullptr) [[unlikely]] {
+    bufferFold_.run(call, arguments.buffers, hasPipes() ? messenger().get() : nullptr);
   } else if (patternOf(call.signature.collective).extra == Extra::bufferList) {
     fusion_.run(call, arguments.buffers, [&](const Call& part) { router_.perform(part); });
   } else if (call.variable != nullptr && sharesOutLongBlocks(call)) {
@@ -195,10 +230,14 @@ Engine::CommonError Engine::together(const std::function<void()>& step) {
 
 void Engine::abort(ErrorCode code) noexcept {
   failure_->abort(code);
+  interrupt(network_->rank());
+}
+
+void Engine::interrupt(int culprit) noexcept {
   if (host_) {
-    host_->markFailed(network_->rank());
+    host_->markFailed(culprit);
   }
-  network_->interrupt();
+  network_->interrupt(culprit);
 }
 
 std::chrono::milliseconds Engine::setTimeout(std::chrono::milliseconds timeout) {
@@ -208,7 +247,7 @@ std::chrono::milliseconds Engine::setTimeout(std::chrono::milliseconds timeout) 
 }
 
 Error Engine::giveUp(Error error) noexcept {
-  if (error.rank() != Error::kNoRank && !failure_->hasFailed()) {
+  if (error.rank() != Error::kNoRank && !failure_->hasFailed() && !failure_->isAborted()) {
     error = error.code() == ErrorCode::timeout ? traceTimeout(error, host(), *network_)
                                                : traceLoss(error, host());
   }
@@ -227,6 +266,7 @@ Error Engine::giveUp(Error error) noexcept {
   }
   deviceCalls_.leakBuffers();
   fusion_.leakBuffers();
+  bufferFold_.leakBuffers();
   return reworded(
       error, "",
       "; the network could not cancel every message, so keep the call's buffers allocated");

@@ -6,12 +6,15 @@
 #include <string>
 
 #include "call/checker.h"
+#include "comm/buffer_fold.h"
 #include "comm/fusion.h"
 #include "comm/router.h"
 #include "device/calls.h"
 #include "progress/failure.h"
 
 namespace allfold::detail {
+
+class Messenger;
 
 class Engine {
  public:
@@ -22,6 +25,10 @@ class Engine {
   Engine(std::shared_ptr<RankMap> map, MailboxLease mailbox, std::unique_ptr<Transport> network,
          std::chrono::milliseconds timeout);
 
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine();
+
   Transport& network() const { return *network_; }
   const std::shared_ptr<RankMap>& map() const { return map_; }
   const Settings& settings() const { return map_->roster->settings; }
@@ -30,6 +37,21 @@ class Engine {
   WaitPolicy& policy() { return policy_; }
   const std::shared_ptr<FailureState>& failure() const { return failure_; }
   std::string describe() const;
+
+  /// From any thread: whether a rank that this one watches has failed or died.
+  bool hasLostPeer() const {
+    return (host_ && (host_->failedRank() != Error::kNoRank || host_->hasDeadMember())) ||
+           network_->hasLostPeer();
+  }
+
+  /// Whether this rank can send to every other. It is the same on all ranks.
+  bool hasPipes() const { return map_->topology.hostCount() == 1 || network_->hasPipes(); }
+
+  /// From any thread. The first call makes it.
+  const std::shared_ptr<Messenger>& messenger() {
+    // Acquire: pairs with makeMessenger().
+    return hasMessenger_.load(std::memory_order_acquire) ? messenger_ : makeMessenger();
+  }
 
   void run(const Arguments& arguments) {
     guard([&] { return call(arguments); });
@@ -84,6 +106,8 @@ class Engine {
   std::optional<Agreement> attemptPairwise(Call call, const Arguments& arguments);
   bool sharesOutLongBlocks(const Call& call) const;
   Error fetchError(int rank);
+  const std::shared_ptr<Messenger>& makeMessenger();
+  void interrupt(int culprit) noexcept;
 
   HostGroup* host() { return host_ ? &*host_ : nullptr; }
 
@@ -96,8 +120,13 @@ class Engine {
   Router router_;
   CallChecker checker_;
   Fusion fusion_;
+  BufferFold bufferFold_{router_, policy_};
   DeviceCalls deviceCalls_;
   Complaint complaint_{};  // This rank's last.
+  std::chrono::milliseconds firstTimeout_;
+  std::mutex messengerMutex_;
+  std::shared_ptr<Messenger> messenger_;
+  std::atomic<bool> hasMessenger_{false};
 };
 
 }  // namespace allfold::detail

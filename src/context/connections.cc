@@ -1,6 +1,9 @@
 #include "context/connections.h"
 
 #include <algorithm>
+#include <optional>
+
+#include "base/network.h"
 
 namespace allfold::detail {
 namespace {
@@ -16,6 +19,18 @@ struct AddressCount {
   uint32_t longest;
 };
 
+// With many network interfaces, an address is too long for one allgather.
+std::vector<PeerAddress> partsOf(std::span<const PeerAddress> addresses) {
+  constexpr size_t kLongest = Network::kMostBlockBytes - sizeof(AddressLabel);
+  std::vector<PeerAddress> parts;
+  for (const auto& [peer, address] : addresses) {
+    for (size_t from = 0; from < address.size(); from += kLongest) {
+      parts.push_back({peer, address.substr(from, kLongest)});
+    }
+  }
+  return parts;
+}
+
 AddressCount greatestCount(std::span<const PeerAddress> own, const AddressExchange& exchange) {
   AddressCount most{static_cast<uint32_t>(own.size()), 0};
   for (const PeerAddress& each : own) {
@@ -29,8 +44,7 @@ AddressCount greatestCount(std::span<const PeerAddress> own, const AddressExchan
   return most;
 }
 
-}  // namespace
-
+/// This rank's addresses for those of `peers` that it has no connection to.
 std::vector<PeerAddress> listenFor(Transport& transport, std::vector<int> peers, bool watches) {
   std::ranges::sort(peers);
   peers.erase(std::ranges::unique(peers).begin(), peers.end());
@@ -43,9 +57,11 @@ std::vector<PeerAddress> listenFor(Transport& transport, std::vector<int> peers,
   return own;
 }
 
+/// Collective: those peers' addresses for this rank. Nothing if no rank is listening for any.
 std::optional<std::vector<PeerAddress>> swapAddresses(std::span<const PeerAddress> own,
                                                       const AddressExchange& exchange) {
-  const auto [rounds, longest] = greatestCount(own, exchange);
+  const std::vector<PeerAddress> parts = partsOf(own);
+  const auto [rounds, longest] = greatestCount(parts, exchange);
   if (rounds == 0) {
     return std::nullopt;
   }
@@ -55,11 +71,14 @@ std::optional<std::vector<PeerAddress>> swapAddresses(std::span<const PeerAddres
     return exchange.members.empty() ? peer : exchange.members[static_cast<size_t>(peer)];
   };
   const auto blockOf = [&](int rank) { return &all[static_cast<size_t>(rank) * pitch]; };
-  std::vector<PeerAddress> theirs(own.begin(), own.end());
+  std::vector<PeerAddress> theirs;
+  for (const PeerAddress& each : own) {
+    theirs.push_back({each.peer, {}});
+  }
   for (size_t round = 0; round < rounds; ++round) {
     AddressLabel label{};
-    if (round < own.size()) {
-      const auto& [peer, address] = own[round];
+    if (round < parts.size()) {
+      const auto& [peer, address] = parts[round];
       label = {numberOf(peer), static_cast<uint32_t>(address.size())};
       std::ranges::copy(address, blockOf(exchange.rank) + sizeof(label));
     }
@@ -69,12 +88,14 @@ std::optional<std::vector<PeerAddress>> swapAddresses(std::span<const PeerAddres
       const char* block = blockOf(numberOf(peer));
       std::memcpy(&label, block, sizeof(label));
       if (label.length > 0 && label.receiver == exchange.rank) {
-        address.assign(block + sizeof(label), std::min(label.length, longest));
+        address.append(block + sizeof(label), std::min(label.length, longest));
       }
     }
   }
   return theirs;
 }
+
+}  // namespace
 
 void connectPeers(Transport& transport, std::vector<int> peers, bool watches,
                   const AddressExchange& exchange, const WaitPolicy& policy) {

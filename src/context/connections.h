@@ -5,7 +5,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <vector>
 
 #include "base/transport.h"
@@ -24,16 +23,8 @@ struct AddressExchange {
   std::span<const int> members{};
 };
 
-/// Local: this rank's addresses for those of `peers` that it has no connection to. They may repeat.
-ALLFOLD_API std::vector<PeerAddress> listenFor(Transport& transport, std::vector<int> peers,
-                                               bool watches);
-
-/// Collective: those peers' addresses for this rank. Each of them must be listening for it too.
-/// Nothing if no rank is listening for any.
-ALLFOLD_API std::optional<std::vector<PeerAddress>> swapAddresses(std::span<const PeerAddress> own,
-                                                                  const AddressExchange& exchange);
-
-/// Collective: those two, and then it returns when all ranks have connected.
+/// Collective. Each of `peers`, which may repeat, must name this rank too. It returns when all
+/// ranks have connected.
 void connectPeers(Transport& transport, std::vector<int> peers, bool watches,
                   const AddressExchange& exchange, const WaitPolicy& policy);
 

@@ -1,13 +1,13 @@
-// fromGloo(): the set-up runs on the caller's context, and the communicators that come of it make
-// connections of their own on the same device, between hosts only.
-#include <allfold/gloo.h>
+// fromGloo(): the set-up runs on the caller's context, and later connections on the same device.
+#include "gloo/connect.h"
 
 #include <gloo/transport/tcp/device.h>
 
 #include "comm/adapter.h"
 #include "gloo/callers_context.h"
 #include "gloo/io_thread.h"
-#include "gloo/pairs.h"
+#include "gloo/network.h"
+#include "gloo/sync_pair.h"
 
 namespace allfold {
 namespace detail {
@@ -23,25 +23,12 @@ bool connectsLazily(::gloo::Context& context) {
   return false;
 }
 
-/// For a communicator whose ranks all share memory, or that has only one.
-class NoConnections final : public Transport {
+class NetworkOnContext final : public GlooNetwork {
  public:
-  using Transport::Transport;
-
-  std::string_view name() const override { return "Gloo"; }
-  bool test() override { return true; }
-  int awaited() override { return Error::kNoRank; }
-  bool abandon(int /*culprit*/) noexcept override { return true; }
-
-  void post(std::span<const Message> /*sends*/, std::span<const Message> /*receives*/) override {
-    throw Error(ErrorCode::system, "the ranks of one host have no connections to each other");
-  }
-};
-
-class GlooNetwork final : public Network {
- public:
-  GlooNetwork(const std::shared_ptr<::gloo::Context>& context, bool allowsSync)
-      : Network(context->rank, context->size),
+  NetworkOnContext(const std::shared_ptr<::gloo::Context>& context, std::vector<GlooDevice> devices,
+                   bool allowsSync)
+      : GlooNetwork(context->rank, context->size),
+        devices_(std::move(devices)),
         allowsSync_(allowsSync),
         callers_(std::make_unique<CallersContext>(context)) {}
 
@@ -50,37 +37,29 @@ class GlooNetwork final : public Network {
   }
 
   void prepareForHosts(const WaitPolicy& policy) override {
-    device_ = callers_->device();
-    const uint64_t own = allowsSync_ ? measureSyncPiece(device_) : 0;
-    pieceBytes_ = std::ranges::min(gatherFromAll(*this, policy, own));
+    if (devices_.empty()) {
+      devices_.push_back(callers_->device());
+    }
+    useDevices(devices_, allowsSync_ ? measureSyncPiece(devices_.front()) : 0, policy);
   }
 
   void checkSetUp() override { callers_->check(); }
   void abandonSetUp(int culprit) noexcept override { callers_->abandon(culprit); }
-  void endSetUp() noexcept override { callers_.reset(); }
-
-  std::unique_ptr<Transport> makeTransport(std::span<const Card> members, int rank,
-                                           bool spansHosts) override {
-    const auto size = static_cast<int>(members.size());
-    if (!spansHosts) {
-      return std::make_unique<NoConnections>(rank, size);
-    }
-    return pieceBytes_ > 0 ? makeSyncTransport(device_, rank, size, pieceBytes_)
-                           : makeStagedTransport(device_, rank, size);
+  void endSetUp() noexcept override {
+    callers_.reset();
+    devices_.clear();
   }
 
  private:
-  GlooDevice device_;  // Null on one host.
+  std::vector<GlooDevice> devices_;
   bool allowsSync_;
-  size_t pieceBytes_ = 0;  // Of sync pairs, or 0 if any rank cannot use them.
   std::unique_ptr<CallersContext> callers_;
 };
 
 }  // namespace
-}  // namespace detail
 
-Communicator fromGloo(const std::shared_ptr<::gloo::Context>& context, const Options& options) {
-  using namespace detail;
+Communicator fromGlooOn(const std::shared_ptr<::gloo::Context>& context,
+                        std::vector<GlooDevice> devices, const Options& options) {
   if (!context) {
     refuse("fromGloo: the context is null");
   }
@@ -93,7 +72,8 @@ Communicator fromGloo(const std::shared_ptr<::gloo::Context>& context, const Opt
     settings.timeout = settings.timeout.value_or(context->getTimeout());
     checkDescriptors(1);
     blockSigpipeOnIoThread(*context);
-    auto network = std::make_shared<GlooNetwork>(context, settings.glooSyncPairs);
+    auto network =
+        std::make_shared<NetworkOnContext>(context, std::move(devices), settings.glooSyncPairs);
     connected = true;
     return network;
   };
@@ -106,6 +86,12 @@ Communicator fromGloo(const std::shared_ptr<::gloo::Context>& context, const Opt
     }
     throw std::move(error);
   }
+}
+
+}  // namespace detail
+
+Communicator fromGloo(const std::shared_ptr<::gloo::Context>& context, const Options& options) {
+  return detail::fromGlooOn(context, {}, options);
 }
 
 }  // namespace allfold

@@ -6,6 +6,7 @@
 #include "base/scratch.h"
 #include "base/text.h"
 #include "comm/adapter.h"
+#include "reduce/reducer.h"
 
 namespace allfold {
 namespace {
@@ -31,6 +32,10 @@ const char* errorIn(const Fields& fields, const Communicator& communicator) {
   }
   if (fields.elementSize == 0 || fields.elementSize > Reduction::kMaxElementSize) {
     return "the options' elements must have 1 to 4096 bytes";
+  }
+  if (const auto* whole = fields.reduce.target<detail::WholeBufferFunction>();
+      whole != nullptr && whole->reduction.elementSize() != fields.elementSize) {
+    return "the options' elements and the reducer's differ in size";
   }
   const size_t bytes = fields.elements * fields.elementSize;
   const auto fits = [&](const auto& buffer) {
@@ -86,7 +91,8 @@ void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& optio
                 .combine = [&](auto... operands) { fields.reduce(operands...); },
                 .keepsFloatModes = true},
       .commutes = true};
-  call.reduction = Reduction(function);
+  const auto* whole = fields.reduce.target<detail::WholeBufferFunction>();
+  call.reduction = whole != nullptr ? whole->reduction : Reduction(function);
 
   // That fold must not reach the output until the ranks agree. A small one goes to a copy, and a
   // large call can afford to ask first.
@@ -104,7 +110,13 @@ void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& optio
   std::string complaint;
   try {
     for (size_t i = 1; i < inputs.size(); ++i) {
-      fields.reduce(folded, call.in, inputs[i]->ptr, fields.elements);
+      if (whole != nullptr) {
+        detail::copyUnlessSame(folded, call.in, bytes);
+        detail::Reducer::customOf(call.reduction)
+            ->combineWholeBuffers(folded, inputs[i]->ptr, fields.elements);
+      } else {
+        fields.reduce(folded, call.in, inputs[i]->ptr, fields.elements);
+      }
       call.in = folded;
     }
   } catch (const std::exception& error) {

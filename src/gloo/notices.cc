@@ -58,6 +58,12 @@ int Notices::firstLost() const noexcept {
   return link != nullptr ? link->peer : Error::kNoRank;
 }
 
+bool Notices::hasDeadPeer() const noexcept {
+  return find([](const Link& each) {
+           return each.isClosed() && readWord(each.heard.leaving) == 0;
+         }) != nullptr;
+}
+
 // A peer that has timed out may take a while to find its culprit, and must see that this rank
 // lives.
 int Notices::awaitCulprit(int peer) noexcept {
@@ -75,7 +81,8 @@ int Notices::awaitCulprit(int peer) noexcept {
   return reported != Error::kNoRank ? reported : peer;
 }
 
-void Notices::close() noexcept {
+void Notices::leave() noexcept {
+  send(&Notice::leaving, 1);
   const std::scoped_lock lock(mutex_);
   for (const Link& link : links_) {
     link.connection->close();

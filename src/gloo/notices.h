@@ -3,7 +3,7 @@
 // A connection for data may be full, or in the middle of a message. So the hosts' first ranks,
 // where the handshake joins them, have a second one, which Gloo's I/O thread serves. A rank that
 // hears of a failure fails too, and passes it on. One whose connection closes without a notice has
-// died, or has destroyed its communicator.
+// died.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +20,7 @@ class Notices {
   Notices() = default;
   Notices(const Notices&) = delete;
   Notices& operator=(const Notices&) = delete;
-  ~Notices() { close(); }
+  ~Notices() { leave(); }
 
   void add(int peer, std::shared_ptr<Connection> connection);
   bool watches(int peer) const;
@@ -28,6 +28,12 @@ class Notices {
   /// Only the first of each is sent.
   void sendCulprit(int rank) noexcept { send(&Notice::culprit, rank + 1); }
   void sendTimeout() noexcept { send(&Notice::timedOut, 1); }
+
+  /// Says that this rank is destroying its communicator, and closes the connections.
+  void leave() noexcept;
+
+  /// Whether a connection has closed without that.
+  bool hasDeadPeer() const noexcept;
 
   /// The rank that a peer has blamed, or Error::kNoRank.
   int culprit() const noexcept;
@@ -40,13 +46,12 @@ class Notices {
   /// has gone without one. Returns the rank at fault.
   int awaitCulprit(int peer) noexcept;
 
-  void close() noexcept;
-
  private:
   /// Each is sent on its own, and is 0 until then.
   struct Notice {
     int32_t culprit = 0;  // Plus one.
     int32_t timedOut = 0;
+    int32_t leaving = 0;
   };
 
   struct Link {

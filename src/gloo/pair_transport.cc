@@ -13,19 +13,22 @@ constexpr std::chrono::milliseconds kTimeToAccept{200};
 
 }  // namespace
 
-// With a connection for notices, the address is two of the same length.
+// The address is those of all its connections, which have the same length.
 std::string PairTransport::listen(int peer, bool watches) {
   if (connections_.contains(peer)) {
     return {};
   }
-  checkDescriptors(2);
-  Listener& listener = listeners_[peer];
-  listener.data = std::make_shared<Connection>(*device_, rank() < peer, timeout_);
-  if (!watches) {
-    return listener.data->address();
+  const std::vector<GlooDevice>& devices = hosts().devices;
+  checkDescriptors(static_cast<int>(devices.size()) + 1);
+  Connections own;
+  std::string address;
+  for (size_t index = 0; index < devices.size() + (watches ? 1 : 0); ++index) {
+    own.push_back(
+        std::make_shared<Connection>(*devices[index % devices.size()], rank() < peer, timeout_));
+    address += own.back()->address();
   }
-  listener.notices = std::make_shared<Connection>(*device_, rank() < peer, timeout_);
-  return listener.data->address() + listener.notices->address();
+  listeners_[peer] = std::move(own);
+  return address;
 }
 
 // Every rank takes its peers in the order of their numbers, so none waits for another in a circle.
@@ -33,18 +36,17 @@ void PairTransport::connect(std::span<const PeerAddress> peers, const WaitPolicy
   if (peers.empty()) {
     return;
   }
-  const std::map<int, Listener> listeners = std::exchange(listeners_, {});
-  checkDescriptors(2 * static_cast<int>(peers.size()));
+  const std::map<int, Connections> listeners = std::exchange(listeners_, {});
+  const size_t devices = hosts().devices.size();
+  checkDescriptors(static_cast<int>((devices + 1) * peers.size()));
   const auto connectAll = [listeners, addresses = std::vector(peers.begin(), peers.end())] {
     for (const PeerAddress& other : addresses) {
-      const Listener& own = listeners.at(other.peer);
-      const size_t length = other.address.size() / (own.notices ? 2 : 1);
-      talkTo(other.peer, [&] {
-        own.data->connect(other.address.substr(0, length));
-        if (own.notices) {
-          own.notices->connect(other.address.substr(length));
-        }
-      });
+      const Connections& own = listeners.at(other.peer);
+      const size_t length = other.address.size() / own.size();
+      for (size_t index = 0; index < own.size(); ++index) {
+        talkTo(other.peer,
+               [&] { own[index]->connect(other.address.substr(index * length, length)); });
+      }
     }
   };
   try {
@@ -56,17 +58,17 @@ void PairTransport::connect(std::span<const PeerAddress> peers, const WaitPolicy
     });
     for (const auto& entry : listeners) {
       const int peer = entry.first;
-      const Listener& own = entry.second;
-      {
-        const std::scoped_lock lock(mutex_);
-        connections_[peer] = own.data;
-      }
-      talkTo(peer, [&] {
-        open(peer, *own.data);
-        if (own.notices) {
-          notices_.add(peer, own.notices);
+      const Connections& own = entry.second;
+      for (const std::shared_ptr<Connection>& connection : std::span(own).first(devices)) {
+        {
+          const std::scoped_lock lock(mutex_);
+          connections_.emplace(peer, connection);
         }
-      });
+        talkTo(peer, [&] { open(peer, *connection); });
+      }
+      if (own.size() > devices) {
+        talkTo(peer, [&] { notices_.add(peer, own.back()); });
+      }
     }
     connectedAt_ = std::chrono::steady_clock::now();
   } catch (...) {
@@ -89,9 +91,21 @@ Error PairTransport::explain(const Error& error) {
   return culprit == error.rank() ? error : failureOf(culprit);
 }
 
-void PairTransport::interrupt() noexcept {
-  notices_.sendCulprit(rank());
+std::unique_ptr<Pipes> PairTransport::makePipes(std::chrono::milliseconds timeout) {
+  return makeGlooPipes(team_, notices_, pipeSockets_, timeout);
+}
+
+void PairTransport::interrupt(int culprit) noexcept {
+  notices_.sendCulprit(culprit);
   shutDown();
+  shutDownPipes();
+}
+
+void PairTransport::shutDownPipes() noexcept {
+  pipeSockets_.shutDown();
+  if (team_.listener) {
+    team_.listener->borrowed().shutDown(SHUT_RDWR);
+  }
 }
 
 // Gloo, or poll(), then finds the end of each stream.
@@ -113,11 +127,12 @@ bool PairTransport::abandon(int culprit) noexcept {
     std::this_thread::sleep_for(3 * PeerMonitor::kInterval);
   }
   std::this_thread::sleep_until(connectedAt_ + kTimeToAccept);
+  shutDownPipes();
   return close();
 }
 
 bool PairTransport::close() noexcept {
-  notices_.close();
+  notices_.leave();
   bool closed = true;
   for (const auto& [peer, connection] : connections_) {
     closed = connection->close() && closed;

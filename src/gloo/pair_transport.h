@@ -6,6 +6,7 @@
 
 #include "gloo/message_queue.h"
 #include "gloo/notices.h"
+#include "gloo/pipes.h"
 
 namespace allfold::detail {
 
@@ -16,22 +17,30 @@ class PairTransport : public Transport {
   void connect(std::span<const PeerAddress> peers, const WaitPolicy& policy) final;
   void confirmConnections() final { connectedAt_ = {}; }
 
+  bool hasPipes() const final { return team_.listener != nullptr; }
+  std::unique_ptr<Pipes> makePipes(std::chrono::milliseconds timeout) final;
+
   int awaited() final { return queue_.awaited(); }
   int firstLost() final { return notices_.firstLost(); }
+  bool hasLostPeer() final { return notices_.hasDeadPeer() || reportedCulprit() != Error::kNoRank; }
   int reportedCulprit() noexcept final { return notices_.culprit(); }
   void progress() override;
   void setTimeout(std::chrono::milliseconds timeout) override { timeout_ = timeout; }
-  void interrupt() noexcept final;
+  void interrupt(int culprit) noexcept final;
   void announceTimeout() noexcept final { notices_.sendTimeout(); }
   bool watches(int peer) noexcept final { return notices_.watches(peer); }
   bool hasAnnouncedTimeout(int peer) noexcept final { return notices_.hasTimedOut(peer); }
   bool abandon(int culprit) noexcept final;
 
  protected:
-  PairTransport(GlooDevice device, int rank, int size)
-      : Transport(rank, size), device_(std::move(device)), queue_(size) {}
+  explicit PairTransport(GlooTeam team)
+      : Transport(team.rank, static_cast<int>(team.members.size())),
+        team_(std::move(team)),
+        queue_(size()) {}
 
-  /// Makes the buffers of a connection that has just been made.
+  const GlooHosts& hosts() const { return *team_.hosts; }
+
+  /// Makes the buffers of a connection that has just been made. A peer has one for each device.
   virtual void open(int peer, Connection& connection) = 0;
 
   MessageQueue& queue() { return queue_; }
@@ -56,15 +65,17 @@ class PairTransport : public Transport {
   bool close() noexcept;
 
  private:
-  struct Listener {
-    std::shared_ptr<Connection> data;
-    std::shared_ptr<Connection> notices;  // Null unless the two ranks watch each other.
-  };
+  using Connections = std::vector<std::shared_ptr<Connection>>;
 
-  GlooDevice device_;
+  /// Lets the peers of sends and receives know that this rank has failed.
+  void shutDownPipes() noexcept;
+
+  GlooTeam team_;
   std::chrono::milliseconds timeout_{};
-  std::map<int, Listener> listeners_;  // These two are by peer.
-  std::map<int, std::shared_ptr<Connection>> connections_;
+  // By peer: one for each device, and one more for notices if the two ranks watch each other.
+  std::map<int, Connections> listeners_;
+  std::multimap<int, std::shared_ptr<Connection>> connections_;  // For data, by peer.
+  PipeSockets pipeSockets_;
   std::mutex mutex_;  // Changing the connections takes it, and so does any other thread.
   std::atomic<bool> isShutDown_{false};  // Sequentially consistent: it is rarely touched.
   bool abandoned_ = false;
@@ -72,5 +83,11 @@ class PairTransport : public Transport {
   Notices notices_;
   MessageQueue queue_;
 };
+
+/// Drives TCP pairs from the calling thread.
+std::unique_ptr<Transport> makeSyncTransport(GlooTeam team);
+
+/// Uses only what every Gloo transport with bound buffers has, ibverbs among them.
+std::unique_ptr<Transport> makeStagedTransport(GlooTeam team);
 
 }  // namespace allfold::detail

@@ -1,4 +1,4 @@
-// Talking over Gloo's pairs, and the transports that do.
+// Talking over Gloo's pairs.
 #pragma once
 
 #include <gloo/common/error.h>
@@ -86,19 +86,5 @@ void runWatched(Step step, Check check) {
 /// Throws unless so many can be opened. Gloo may run out of them on its I/O thread, where that
 /// looks like a lost peer, or ends the process.
 void checkDescriptors(int count);
-
-/// The longest write that a socket of the device takes without blocking once it is writable. 0
-/// unless its pairs are plain TCP, with the members that tcp_members.h expects. To find out, it
-/// connects two pairs to each other.
-size_t measureSyncPiece(const GlooDevice& device);
-
-// These two have no connection yet.
-
-/// Drives TCP pairs from the calling thread. All ranks give the least of their measureSyncPiece().
-std::unique_ptr<Transport> makeSyncTransport(GlooDevice device, int rank, int size,
-                                             size_t pieceBytes);
-
-/// Uses only what every Gloo transport with bound buffers has, ibverbs among them.
-std::unique_ptr<Transport> makeStagedTransport(GlooDevice device, int rank, int size);
 
 }  // namespace allfold::detail

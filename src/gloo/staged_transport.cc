@@ -19,11 +19,11 @@ namespace {
 
 class StagedTransport final : public PairTransport {
  public:
-  StagedTransport(GlooDevice device, int rank, int size)
-      : PairTransport(std::move(device), rank, size),
-        pieceBytes_(std::clamp(kStagingBytes / (2 * kWindow * static_cast<size_t>(size)),
+  explicit StagedTransport(GlooTeam team)
+      : PairTransport(std::move(team)),
+        pieceBytes_(std::clamp(kStagingBytes / (2 * kWindow * static_cast<size_t>(size())),
                                kCacheLineBytes, 256 * kKiB)),
-        links_(static_cast<size_t>(size)) {
+        links_(static_cast<size_t>(size())) {
     watchdog_ = std::jthread([this](const std::stop_token& stop) { keepWatch(stop); });
   }
 
@@ -237,8 +237,8 @@ class StagedTransport final : public PairTransport {
 
 }  // namespace
 
-std::unique_ptr<Transport> makeStagedTransport(GlooDevice device, int rank, int size) {
-  return std::make_unique<StagedTransport>(std::move(device), rank, size);
+std::unique_ptr<Transport> makeStagedTransport(GlooTeam team) {
+  return std::make_unique<StagedTransport>(std::move(team));
 }
 
 }  // namespace allfold::detail

@@ -1,62 +1,25 @@
-// Gloo's TCP pairs in sync mode, which saves two trips through its I/O thread per message.
-//
-// A sync read or write blocks, so this asks poll() first and moves one piece at a time, to or from
-// whichever peer is ready. Two ranks therefore never block writing to each other, however small the
-// socket buffers are, and a long wait sleeps. All data still goes through Gloo.
+// Moves messages over sync pairs, one piece at a time, to or from whichever peer poll() says is
+// ready. Two ranks therefore never block writing to each other, however small the socket buffers
+// are, and a long wait sleeps. With several network interfaces, the pieces take turns among them.
 #include <poll.h>
-#include <sys/socket.h>
 
 #include <algorithm>
-#include <limits>
-#include <typeinfo>
 #include <utility>
 #include <vector>
 
 #include "base/bytes.h"
-#include "base/signals.h"
 #include "gloo/pair_transport.h"
-#include "gloo/tcp_members.h"
+#include "gloo/sync_pair.h"
 
 namespace allfold::detail {
 namespace {
 
-// One for each direction, because destroying a send buffer unregisters its slot for receiving too.
-int slotFrom(int sender, int receiver) {
-  return sender < receiver ? kDataSlot : kReturnSlot;
-}
-
-/// Returns the longest write that the socket takes without blocking once it is writable, or 0.
-size_t enlargeSendBuffer(::gloo::transport::Pair& pair) {
-  const auto members = TcpMembers::of(&pair);
-  int bytes = 2 * kMiB;
-  socklen_t length = sizeof(bytes);
-  if (!members) {
-    return 0;
-  }
-  *members->longestSent = std::numeric_limits<size_t>::max();
-  setsockopt(members->socket, SOL_SOCKET, SO_SNDBUF, &bytes, length);
-  if (getsockopt(members->socket, SOL_SOCKET, SO_SNDBUF, &bytes, &length) != 0) {
-    return 0;
-  }
-  // Linux calls a socket writable when a third of its buffer is free, and its own bookkeeping takes
-  // up to half of that.
-  return std::min(256 * kKiB, static_cast<size_t>(bytes) / 6);
-}
-
-// For a read or write that is held up within a piece. Gloo leaves the timeout to the socket.
-void setSocketTimeout(int socket, std::chrono::milliseconds timeout) {
-  const timeval limit{timeout.count() / 1000, timeout.count() % 1000 * 1000};
-  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-    setsockopt(socket, SOL_SOCKET, option, &limit, sizeof(limit));
-  }
-}
-
 class SyncTransport final : public PairTransport {
  public:
-  SyncTransport(GlooDevice device, int rank, int size, size_t pieceBytes)
-      : PairTransport(std::move(device), rank, size),
-        pieceBytes_(pieceBytes),
-        links_(static_cast<size_t>(size)) {}
+  explicit SyncTransport(GlooTeam team)
+      : PairTransport(std::move(team)),
+        pieceBytes_(hosts().pieceBytes),
+        links_(static_cast<size_t>(size())) {}
 
   std::string_view name() const override { return "Gloo sync pairs"; }
   bool buffersSends() const override { return true; }
@@ -93,43 +56,48 @@ class SyncTransport final : public PairTransport {
 
   void setTimeout(std::chrono::milliseconds timeout) override {
     PairTransport::setTimeout(timeout);
-    for (const Link& each : links_) {
-      if (each.socket >= 0) {
-        setSocketTimeout(each.socket, timeout);
+    for (const std::vector<Link>& links : links_) {
+      for (const Link& link : links) {
+        link.pair.setTimeout(timeout);
       }
     }
   }
 
  protected:
   void open(int peer, Connection& connection) override {
-    ::gloo::transport::Pair& pair = connection.pair();
-    pair.setSync(true, false);
-    if (connection.socket() == nullptr || enlargeSendBuffer(pair) < pieceBytes_) {
-      throw Error(ErrorCode::system, "a new socket of Gloo's is not like the one that was tried");
-    }
-    setSocketTimeout(connection.socket()->fd(), timeout());
-    links_[static_cast<size_t>(peer)] = {connection.socket()->fd(),
-                                         pair.createSendBuffer(slotFrom(rank(), peer), nullptr, 0),
-                                         pair.createRecvBuffer(slotFrom(peer, rank()), nullptr, 0)};
+    links_[static_cast<size_t>(peer)].push_back(
+        {SyncPair(connection, rank() < peer, pieceBytes_, timeout())});
   }
 
  private:
   struct Link {
-    int socket = -1;
-    GlooBuffer out;
-    GlooBuffer in;
+    SyncPair pair;
     size_t room = 0;  // What is left of the room that poll() last found for sending.
+    uint64_t sentBytes = 0;
+    uint64_t receivedBytes = 0;
   };
 
   // More than the kernel's bookkeeping for one write.
   static constexpr size_t kWriteOverhead = 4 * kKiB;
 
-  Link& link(const Message& message) { return links_[static_cast<size_t>(message.peer)]; }
+  // A piece goes where the fewest bytes have gone, which its receiver knows too.
+  Link& linkTo(int peer) {
+    return *std::ranges::min_element(links_[static_cast<size_t>(peer)], {}, &Link::sentBytes);
+  }
+  Link& linkFrom(int peer) {
+    return *std::ranges::min_element(links_[static_cast<size_t>(peer)], {}, &Link::receivedBytes);
+  }
+
+  size_t nextPieceOf(const PendingMessage& message) const {
+    constexpr size_t kLeastShare = 16 * kKiB;
+    const size_t share = std::max(divideUp(message.bytes, hosts().devices.size()), kLeastShare);
+    return std::min({message.left(), pieceBytes_, share});
+  }
 
   // Saves a poll() before most small sends.
   void sendIntoKnownRoom() {
     queue().forEachHead(Direction::send, queue().batches(), true, [&](PendingMessage& message) {
-      if (message.left() + kWriteOverhead <= link(message).room) {
+      if (message.left() + kWriteOverhead <= linkTo(message.peer).room) {
         talk(message.peer, [&] { sendPiece(message); });
       }
     });
@@ -141,7 +109,8 @@ class SyncTransport final : public PairTransport {
     heads_.clear();
     const auto ask = [&](Direction direction, short event) {
       queue().forEachHead(direction, queue().batches(), false, [&](PendingMessage& message) {
-        polls_.push_back({link(message).socket, static_cast<short>(event | POLLRDHUP), 0});
+        const Link& link = event == POLLOUT ? linkTo(message.peer) : linkFrom(message.peer);
+        polls_.push_back({link.pair.socket(), static_cast<short>(event | POLLRDHUP), 0});
         heads_.push_back(&message);
       });
     };
@@ -161,64 +130,41 @@ class SyncTransport final : public PairTransport {
       } else if (closed) {
         throw explain(lostConnection(message.peer));
       } else if (found != 0) {
-        link(message).room = pieceBytes_;
+        linkTo(message.peer).room = pieceBytes_;
         talk(message.peer, [&] { sendPiece(message); });
       }
     }
     return true;
   }
 
-  // A buffer of a sync pair is used only inside our own calls, so it can be pointed at each message
-  // in turn. Making a new one would allocate.
   void sendPiece(PendingMessage& message) {
-    ::gloo::transport::Buffer& out = *link(message).out;
-    aimBuffer(out, message.data, message.bytes);
-    const size_t bytes = std::min(message.left(), pieceBytes_);
-    withoutSigpipe(FailedWrite::throws, [&] { out.send(message.done, bytes, message.done); });
-    out.waitSend();
-    link(message).room -= std::min(link(message).room, bytes + kWriteOverhead);
+    Link& link = linkTo(message.peer);
+    const size_t bytes = nextPieceOf(message);
+    link.pair.send(message.data, message.bytes, message.done, bytes);
+    link.room -= std::min(link.room, bytes + kWriteOverhead);
+    link.sentBytes += bytes;
     message.done += bytes;
   }
 
   void receivePiece(PendingMessage& message) {
-    ::gloo::transport::Buffer& in = *link(message).in;
-    aimBuffer(in, message.data, message.bytes);
-    in.waitRecv();
+    Link& link = linkFrom(message.peer);
+    link.pair.receive(message.data, message.bytes);
     message.readLength();
-    message.done += std::min(message.left(), pieceBytes_);
+    const size_t bytes = nextPieceOf(message);
+    link.receivedBytes += bytes;
+    message.done += bytes;
   }
 
   size_t pieceBytes_;
-  std::vector<Link> links_;
+  std::vector<std::vector<Link>> links_;  // By peer, and then by network interface.
   std::vector<pollfd> polls_;
   std::vector<PendingMessage*> heads_;  // The message behind each of polls_.
 };
 
 }  // namespace
 
-size_t measureSyncPiece(const GlooDevice& device) {
-  constexpr std::chrono::seconds kTimeout{10};
-  checkDescriptors(4);
-  Connection first(*device, true, kTimeout);
-  Connection second(*device, false, kTimeout);
-  // The exact type, since a TLS pair buffers what it reads and poll() cannot see that.
-  if (const ::gloo::transport::Pair& pair = first.pair(); typeid(pair) != typeid(TcpPair)) {
-    return 0;
-  }
-  const std::string ofFirst = first.address();
-  const std::string ofSecond = second.address();
-  auto other = std::async(std::launch::async, [&] {
-    becomeBackgroundThread();
-    second.connect(ofFirst);
-  });
-  first.connect(ofSecond);
-  other.get();
-  return canAimBuffers(first.pair(), kDataSlot) ? enlargeSendBuffer(first.pair()) : 0;
-}
-
-std::unique_ptr<Transport> makeSyncTransport(GlooDevice device, int rank, int size,
-                                             size_t pieceBytes) {
-  return std::make_unique<SyncTransport>(std::move(device), rank, size, pieceBytes);
+std::unique_ptr<Transport> makeSyncTransport(GlooTeam team) {
+  return std::make_unique<SyncTransport>(std::move(team));
 }
 
 }  // namespace allfold::detail

@@ -10,7 +10,8 @@
 
 #include "base/settings.h"
 #include "base/text.h"
-#include "gloo/pairs.h"
+#include "gloo/connect.h"
+#include "gloo/interfaces.h"
 #include "launch/store_client.h"
 #include "launch/store_server.h"
 
@@ -159,19 +160,8 @@ std::chrono::milliseconds timeoutFor(const Options& options) try {
   return kDefaultTimeout;
 }
 
-std::shared_ptr<::gloo::transport::Device> deviceAt(const std::string& address,
-                                                    const std::string& interface) {
-  ::gloo::transport::tcp::attr where;
-  where.hostname = interface.empty() ? address : "";
-  where.iface = interface;
-  try {
-    return ::gloo::transport::tcp::CreateDevice(where);
-  } catch (const ::gloo::EnforceNotMet& error) {
-    if (interface.empty()) {
-      throw;
-    }
-    refuse("GLOO_SOCKET_IFNAME names '", interface, "', which Gloo cannot use: ", error.what());
-  }
+GlooDevice deviceAt(const std::string& address) {
+  return ::gloo::transport::tcp::CreateDevice(address.c_str());
 }
 
 }  // namespace
@@ -183,18 +173,18 @@ Communicator fromEnvironment(const Options& options) try {
   const std::chrono::milliseconds timeout = timeoutFor(options);
   if (launch.size == 1) {
     return fromGloo(connectGloo(0, 1, std::make_shared<::gloo::rendezvous::HashStore>(),
-                                deviceAt("127.0.0.1", ""), timeout),
+                                deviceAt("127.0.0.1"), timeout),
                     options);
   }
   // Before the meeting, so that a rank with a bad interface is named as missing.
-  auto device = launch.interface.empty() ? nullptr : deviceAt("", launch.interface);
+  const std::vector<GlooDevice> named = devicesOn(launch.interfaces);
   std::optional<StoreServer> server;
   if (launch.rank == 0 && !launch.launcherHasStore) {
     server.emplace(launch.address, launch.port);
   }
   auto meeting = std::make_shared<Meeting>(launch, timeout);
-  device = device ? device : deviceAt(meeting->ownAddress(), "");
-  return fromGloo(connectGloo(launch.rank, launch.size, meeting, device, timeout), options);
+  const GlooDevice first = named.empty() ? deviceAt(meeting->ownAddress()) : named.front();
+  return fromGlooOn(connectGloo(launch.rank, launch.size, meeting, first, timeout), named, options);
 } catch (const ::gloo::IoException& error) {
   throw Error(detail::isTimeout(error) ? ErrorCode::timeout : ErrorCode::remote,
               detail::concat("the ranks met, but could not connect: ", error.what()));

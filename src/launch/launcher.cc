@@ -3,8 +3,6 @@
 #include <allfold/communicator.h>
 
 #include <charconv>
-#include <cstdlib>
-#include <optional>
 
 #include "base/text.h"
 
@@ -23,33 +21,20 @@ constexpr RankVariables kSlurm{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"};
 constexpr std::array<RankVariables, 3> kLaunchers{
     {{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"}, {"PMI_RANK", "PMI_SIZE"}, kSlurm}};
 
-std::string trimmed(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-  return std::string(text.substr(0, text.find_last_not_of(kSpace) + 1));
-}
-
-/// Empty if it is not set.
-std::string textOf(const char* variable) {
-  const char* text =
-      std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): nothing here sets one.
-  return trimmed(text != nullptr ? text : "");
-}
-
-std::string requiredText(const char* variable, const char* purpose) {
-  std::string text = textOf(variable);
+std::string requiredText(const char* name, const char* purpose) {
+  std::string text(variable(name).value_or(""));
   if (text.empty()) {
-    refuse(variable, " is not set; it must be ", purpose);
+    refuse(name, " is not set; it must be ", purpose);
   }
   return text;
 }
 
-int numberOf(const char* variable, const char* purpose, int least, int most) {
-  const std::string text = requiredText(variable, purpose);
+int numberOf(const char* name, const char* purpose, int least, int most) {
+  const std::string text = requiredText(name, purpose);
   int number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || *end != 0 || number < least || number > most) {
-    refuse(variable, " is '", text, "'; it must be ", purpose, ", from ", least, " to ", most);
+    refuse(name, " is '", text, "'; it must be ", purpose, ", from ", least, " to ", most);
   }
   return number;
 }
@@ -73,9 +58,10 @@ Place placeFrom(RankVariables variables) {
 // A script that mpirun or srun starts may copy the rank to RANK, or start several ranks itself.
 // Anything else means that RANK is left over from another job.
 Place findPlace() {
-  const auto* launcher = std::ranges::find_if(
-      kLaunchers, [](const RankVariables& variables) { return !textOf(variables.size).empty(); });
-  if (textOf(kOwn.rank).empty() && textOf(kOwn.size).empty()) {
+  const auto* launcher = std::ranges::find_if(kLaunchers, [](const RankVariables& variables) {
+    return variable(variables.size).has_value();
+  });
+  if (!variable(kOwn.rank) && !variable(kOwn.size)) {
     if (launcher == kLaunchers.end()) {
       refuse(
           "RANK and WORLD_SIZE are not set, and neither are OMPI_COMM_WORLD_SIZE, PMI_SIZE or "
@@ -84,7 +70,7 @@ Place findPlace() {
     return placeFrom(*launcher);
   }
   const Place own = placeFrom(kOwn);
-  if (launcher != kLaunchers.end() && textOf("TORCHELASTIC_RUN_ID").empty()) {
+  if (launcher != kLaunchers.end() && !variable("TORCHELASTIC_RUN_ID")) {
     if (const Place outer = placeFrom(*launcher);
         own.size < outer.size || (own.size == outer.size && own.rank != outer.rank)) {
       refuse(own.text(), " contradict ", outer.text());
@@ -108,9 +94,8 @@ Launch Launch::fromEnvironment() {
     launch.address = launch.address.substr(1, launch.address.size() - 2);
   }
   launch.port = concat(numberOf("MASTER_PORT", "a free port on rank 0's host", 1, UINT16_MAX));
-  launch.launcherHasStore = textOf("TORCHELASTIC_USE_AGENT_STORE") == "True";
-  const std::string interfaces = textOf("GLOO_SOCKET_IFNAME");
-  launch.interface = trimmed(std::string_view(interfaces).substr(0, interfaces.find(',')));
+  launch.launcherHasStore = variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
+  launch.interfaces = variable("GLOO_SOCKET_IFNAME").value_or("");
   return launch;
 }
 

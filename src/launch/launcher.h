@@ -13,7 +13,7 @@ struct Launch {
   std::string address;  // These two are where the ranks meet.
   std::string port;
   bool launcherHasStore = false;  // It listens there already. Otherwise rank 0 must.
-  std::string interface;          // For Gloo; empty unless it was given.
+  std::string interfaces;         // For Gloo, with commas between. It may be empty.
 
   /// Throws an error that names the variables, if any is missing or they contradict each other.
   static Launch fromEnvironment();

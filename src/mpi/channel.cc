@@ -88,7 +88,7 @@ std::optional<int> PrivateComm::probe(int from, int tag, int looks) const noexce
 }
 
 void Channel::close() noexcept {
-  if (!failed_.load()) {
+  if (!expectsLateMessages_.load()) {
     comm_->closeChannel(cardOf(rank_).channel);
   }
 }
@@ -107,6 +107,25 @@ void Channel::receive(void* data, size_t bytes, int peer, MessageKind kind,
            "MPI_Irecv");
 }
 
+int Channel::peerAt(int mpiRank) const noexcept {
+  return static_cast<int>(std::ranges::find(members_, mpiRank, &Card::rank) - members_.begin());
+}
+
+bool Channel::hasPacketFrom(int peer) const noexcept {
+  return comm_->probe(cardOf(peer).rank, ownTag(MessageKind::packet), 1).has_value();
+}
+
+int Channel::senderOfAnyPacket() const noexcept {
+  const std::optional<int> sender = comm_->probe(MPI_ANY_SOURCE, ownTag(MessageKind::packet), 1);
+  const int peer = sender ? peerAt(*sender) : Error::kNoRank;
+  return std::cmp_less(peer, members_.size()) ? peer : Error::kNoRank;
+}
+
+void Channel::expectLateMessages() noexcept {
+  comm_->markFailed();
+  expectsLateMessages_.store(true);
+}
+
 void Channel::tellAll(MessageKind kind, int rank) const noexcept {
   for (const Card& member : members_) {
     if (&member != &cardOf(rank_)) {
@@ -117,7 +136,7 @@ void Channel::tellAll(MessageKind kind, int rank) const noexcept {
 
 // Returns whether it had failed before.
 bool Channel::markFailed() noexcept {
-  comm_->markFailed();
+  expectLateMessages();
   return failed_.exchange(true);
 }
 
@@ -129,12 +148,11 @@ void Channel::reportFailure(int culprit) noexcept {
 
 void Channel::checkForFailure() {
   const int tag = ownTag(MessageKind::failure);
+  const std::scoped_lock lock(reportMutex_);
   if (const std::optional<int> sender = comm_->probe(MPI_ANY_SOURCE, tag, 1)) {
     Verdict culprit = -1;
     MPI_Recv(&culprit, sizeof(culprit), MPI_BYTE, *sender, tag, comm_->get(), MPI_STATUS_IGNORE);
-    raiseFailure(
-        static_cast<int>(std::ranges::find(members_, *sender, &Card::rank) - members_.begin()),
-        culprit);
+    raiseFailure(peerAt(*sender), culprit);
   }
 }
 

@@ -18,7 +18,7 @@
 
 namespace allfold::detail {
 
-enum class MessageKind : uint8_t { data, failure, verdict, timeout, card, kinds };
+enum class MessageKind : uint8_t { data, failure, verdict, timeout, card, packet, kinds };
 
 /// An MPI communicator of allfold's own. Thread-safe.
 class PrivateComm {
@@ -75,6 +75,14 @@ class Channel {
   void send(const void* data, size_t bytes, int peer, MessageKind kind, MPI_Request* request) const;
   void receive(void* data, size_t bytes, int peer, MessageKind kind, MPI_Request* request) const;
 
+  bool hasPacketFrom(int peer) const noexcept;
+
+  /// Error::kNoRank if none has come.
+  int senderOfAnyPacket() const noexcept;
+
+  /// Keeps the channel, and the MPI communicator, from being used again.
+  void expectLateMessages() noexcept;
+
   /// Tells the other ranks whom to blame, unless a rank has done so already.
   void reportFailure(int culprit) noexcept;
 
@@ -98,6 +106,7 @@ class Channel {
  private:
   const Card& cardOf(int peer) const { return members_[static_cast<size_t>(peer)]; }
   int ownTag(MessageKind kind) const { return PrivateComm::tagOf(cardOf(rank_).channel, kind); }
+  int peerAt(int mpiRank) const noexcept;
   void tellAll(MessageKind kind, int rank) const noexcept;
   bool markFailed() noexcept;
   [[noreturn]] void raiseFailure(int sender, int culprit);
@@ -105,7 +114,10 @@ class Channel {
   std::shared_ptr<PrivateComm> comm_;
   std::vector<Card> members_;
   int rank_;
-  std::atomic<bool> failed_{false};  // Sequentially consistent: it is rarely touched.
+  // Sequentially consistent: they are rarely touched.
+  std::atomic<bool> failed_{false};
+  std::atomic<bool> expectsLateMessages_{false};
+  std::mutex reportMutex_;  // A collective and a receive may look for a report at once.
 };
 
 }  // namespace allfold::detail

@@ -6,6 +6,7 @@
 
 #include "base/scratch.h"
 #include "mpi/fibers.h"
+#include "mpi/pipes.h"
 #include "mpi/status.h"
 #include "progress/workers.h"
 
@@ -32,8 +33,8 @@ class MpiTransport final : public Transport {
         placement_(placement) {}
 
   ~MpiTransport() override {
-    if (interrupted_.load()) {
-      reportFailure(rank());
+    if (const int culprit = culprit_.load(); culprit != Error::kNoRank) {
+      reportFailure(culprit);
     }
     channel_.close();
   }
@@ -44,6 +45,11 @@ class MpiTransport final : public Transport {
   std::unique_ptr<Driver> makeDriver(WaitPolicy& policy,
                                      const std::function<void()>& work) override {
     return mpiThreadLevel() != MPI_THREAD_MULTIPLE ? makeFiber(policy, work) : nullptr;
+  }
+
+  bool hasPipes() const override { return true; }
+  std::unique_ptr<Pipes> makePipes(std::chrono::milliseconds /*timeout*/) override {
+    return makeMpiPipes(channel_);
   }
 
   void post(std::span<const Message> sends, std::span<const Message> receives) override {
@@ -153,10 +159,10 @@ class MpiTransport final : public Transport {
   }
 
   // Otherwise the next call, or the destructor, tells the others.
-  void interrupt() noexcept override {
-    interrupted_.store(true);
+  void interrupt(int culprit) noexcept override {
+    culprit_.store(culprit);
     if (placement_.spansHosts && mayCallMpi()) {
-      reportFailure(rank());
+      reportFailure(culprit);
     }
   }
 
@@ -301,7 +307,8 @@ class MpiTransport final : public Transport {
   std::array<Batch, kMaxBatches> batches_;
   std::vector<Message> unsized_;          // Receives whose length is not known yet.
   std::vector<Unconfirmed> unconfirmed_;  // In the order of posting.
-  std::atomic<bool> interrupted_{false};  // Sequentially consistent: it is rarely touched.
+  std::atomic<int> culprit_{
+      Error::kNoRank};  // Of interrupt(). Sequentially consistent: it is rare.
   unsigned rests_ = 0;
   size_t posted_ = 0;
   size_t retired_ = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
 #include <optional>
 
 #include "base/errors.h"
@@ -14,6 +15,20 @@ class FailureState {
   void abort(ErrorCode code) noexcept {
     int none = kNone;
     abortCode_.compare_exchange_strong(none, static_cast<int>(code));
+  }
+
+  /// From any thread, for a send or a receive that has failed.
+  void abort(const Error& error) noexcept {
+    if (const std::scoped_lock lock(mutex_); !code()) {
+      cause_ = error;
+    }
+    abort(error.code());
+  }
+
+  /// From any thread, once code() has a value: the error for `rank`'s other calls.
+  Error cause(int rank) const noexcept {
+    const std::scoped_lock lock(mutex_);
+    return cause_ ? *cause_ : errorOfAbort(rank);
   }
 
   /// From any thread. Relaxed: it guards no data.
@@ -44,12 +59,14 @@ class FailureState {
 
   /// Returns what to throw on `rank` for `error`: after an abort, whatever broke, that broke it.
   Error record(Error error, int rank) noexcept {
-    const int aborted = abortCode_.load();
-    if (aborted == static_cast<int>(ErrorCode::aborted)) {
-      error = makeError(ErrorCode::aborted, "the communicator was aborted", rank);
-    } else if (aborted != kNone && error.code() != ErrorCode::system) {
-      error = makeError(ErrorCode::system, "this rank lacked the resources to start a call", rank);
+    const std::scoped_lock lock(mutex_);
+    if (const int aborted = abortCode_.load(); aborted != kNone && cause_) {
+      error = *cause_;
+    } else if (aborted == static_cast<int>(ErrorCode::aborted) ||
+               (aborted != kNone && error.code() != ErrorCode::system)) {
+      error = errorOfAbort(rank);
     }
+    cause_ = cause_.value_or(error);
     error_ = error_.value_or(error);
     recordedCode_.store(static_cast<int>(error_->code()), std::memory_order_relaxed);
     return error;
@@ -58,10 +75,19 @@ class FailureState {
  private:
   static constexpr int kNone = -1;
 
+  Error errorOfAbort(int rank) const noexcept {
+    return abortCode_.load() == static_cast<int>(ErrorCode::aborted)
+               ? makeError(ErrorCode::aborted, "the communicator was aborted", rank)
+               : makeError(ErrorCode::system, "this rank lacked the resources to start a call",
+                           rank);
+  }
+
   // Sequentially consistent, so that record() sees it after the wake-up that follows an abort.
   std::atomic<int> abortCode_{kNone};
   std::atomic<int> recordedCode_{kNone};  // Relaxed: it guards no data.
-  std::optional<Error> error_;
+  std::optional<Error> error_;            // Set once a collective has failed.
+  mutable std::mutex mutex_;
+  std::optional<Error> cause_;  // The first error of any call. It needs the lock.
 };
 
 }  // namespace allfold::detail

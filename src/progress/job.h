@@ -1,49 +1,28 @@
-// The outcome of an asynchronous call, which its Request shares with the queue.
+// The outcome of a call that may end on another thread.
 #pragma once
 
 #include <atomic>
 #include <exception>
 
-#include "base/driver.h"
 #include "base/fork.h"
 #include "base/text.h"
 
 namespace allfold::detail {
 
-class Job {
+class Outcome {
  public:
-  /// `poll` is null if a thread runs the call.
-  explicit Job(Driver::Poll poll) : poll_(poll) {}
-
-  template <typename Call>
-  void run(Call call) noexcept {
-    try {
-      call();
-    } catch (...) {
-      error_ = std::current_exception();
-    }
+  /// Whoever waits may destroy this as soon as it has finished.
+  void finish(std::exception_ptr error) noexcept {
+    error_ = std::move(error);
     done_.store(true, std::memory_order_release);  // Publishes the output and error_.
-    done_.notify_all();
   }
 
-  bool test() {
-    if (!done() && poll_ != nullptr) {
-      poll_(false);
-    }
-    return done();
+  bool isDone() const {
+    // Acquire: pairs with finish().
+    return done_.load(std::memory_order_acquire) || !forkGeneration_.isCurrent();
   }
 
-  void wait() noexcept {
-    while (!done()) {
-      if (poll_ != nullptr) {
-        poll_(true);
-      } else {
-        done_.wait(false, std::memory_order_relaxed);  // done() synchronises.
-      }
-    }
-  }
-
-  /// For a job that has finished.
+  /// For a call that has finished.
   void throwIfFailed() const {
     if (!forkGeneration_.isCurrent()) {
       refuse("the request belongs to the process that this one was forked from");
@@ -53,16 +32,27 @@ class Job {
     }
   }
 
- private:
-  bool done() const {
-    // Acquire: pairs with run().
-    return done_.load(std::memory_order_acquire) || !forkGeneration_.isCurrent();
-  }
+ protected:
+  // These two are for a waiter that sleeps. isDone() synchronises.
+  void sleep() const { done_.wait(false, std::memory_order_relaxed); }
+  void wake() { done_.notify_all(); }
 
+ private:
   ForkGeneration forkGeneration_;
-  Driver::Poll poll_;
   std::exception_ptr error_;
   std::atomic<bool> done_{false};
+};
+
+/// What a Request refers to.
+class Job {
+ public:
+  Job() = default;
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  virtual ~Job() = default;
+
+  virtual bool test() noexcept = 0;
+  virtual const Outcome& wait() noexcept = 0;
 };
 
 }  // namespace allfold::detail

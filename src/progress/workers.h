@@ -15,7 +15,7 @@ namespace allfold::detail {
 ALLFOLD_API bool isWorkerThread() noexcept;
 
 /// Thread-safe. Its idle threads end with it.
-class Workers {
+class ALLFOLD_API Workers {
  public:
   enum class Signals : uint8_t { blocked, leftAlone };
 

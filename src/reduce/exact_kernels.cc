@@ -2,7 +2,9 @@
 #include "reduce/exact_kernels.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <numeric>
 
 #include "reduce/kernels.h"
 #include "reduce/targets.h"
@@ -86,7 +88,10 @@ bool extract(const double* terms, size_t count, const ExactKernels::Bases& bases
   }
 #pragma GCC unroll 8
   for (size_t level = 0; level < kLevels; ++level) {
-    units[level] = static_cast<int64_t>(hn::GetLane(hn::SumOfLanes(words, sums[level])) -
+    // Not SumOfLanes: the sum must wrap, and for AVX-512 GCC adds the lanes as signed numbers.
+    std::array<uint64_t, hn::MaxLanes(words)> lanes{};
+    hn::StoreU(sums[level], words, lanes.data());
+    units[level] = static_cast<int64_t>(std::reduce(lanes.begin(), lanes.end()) -
                                         totalCount * std::bit_cast<uint64_t>(bases[level]));
   }
   // The first level kept its sign and exponent, and the last took all but a zero's sign.

@@ -74,8 +74,17 @@ void Reducer::foldGroups(void* out, Form to, std::span<const void* const> source
   }
 }
 
+bool takesWholeBuffers(const Reduction& reduction) noexcept {
+  const Custom* custom = Reducer::customOf(reduction);
+  return custom != nullptr && custom->combineWholeBuffers;
+}
+
 Reducer Reducer::of(const Reduction& reduction, size_t ranks) {
   const Custom* custom = reduction.custom_;
+  if (takesWholeBuffers(reduction)) {
+    refuse("'", custom->name, "' takes whole buffers, and here it would get parts of them; ",
+           "use a Communicator's allreduce or reduce");
+  }
   Reducer reducer =
       custom != nullptr ? stepped(custom->steps) : builtinReducer(reduction.type_, reduction.op_);
   if (reduction.factor_ != 1) {

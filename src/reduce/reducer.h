@@ -56,7 +56,7 @@ struct Reducer {
   /// If set, the first exception of the steps lands here, and results from then on are zeros.
   std::exception_ptr* thrown = nullptr;
 
-  /// Throws for a reduction that is not valid.
+  /// Throws for a reduction that is not valid, or not elementwise.
   ALLFOLD_API static Reducer of(const Reduction& reduction, size_t ranks);
   static const Custom* customOf(const Reduction& reduction) { return reduction.custom_; }
 

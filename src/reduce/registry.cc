@@ -48,7 +48,7 @@ uint32_t idOf(const Custom& custom) {
   const std::string text =
       concat(normalize(custom.name), ' ', custom.type ? allfold::name(*custom.type) : "", ' ',
              custom.steps.partialSize, ' ', custom.commutes, custom.mayThrow, !custom.steps.load,
-             !custom.launch);
+             !custom.launch, !custom.combineWholeBuffers);
   return shortDigestOf(std::as_bytes(std::span(text))) | 1;  // Even ones are not registered.
 }
 

@@ -15,6 +15,7 @@ void reset(OwnMailbox& own) {
   memory.status.sleepers.store(0, kRelaxed);
   memory.finished.value.store(kFirstCount, kRelaxed);
   memory.stages.value.store(kFirstCount, kRelaxed);
+  memory.rings.value.store(0, kRelaxed);
   for (size_t used = std::exchange(own.entriesUsed, 0); used > 0; --used) {
     memory.ring[(kFirstCount + used) % MailboxMemory::kEntries].stamp.store(
         Entry::stampOf(kFirstCount), kRelaxed);
@@ -111,6 +112,14 @@ void MailboxLease::join(std::span<const Card> cards, std::span<const int> member
     own().members.clear();  // Nobody can tell when the others are done, so it is never used again.
     throw;
   }
+}
+
+MailboxLease MailboxLease::leaseMore() {
+  std::vector<Member> members = own().members;
+  MailboxLease more(arena_);
+  more.own().members = std::move(members);
+  more.own().entriesUsed = MailboxMemory::kEntries;
+  return more;
 }
 
 void MailboxLease::cancel() noexcept {

@@ -99,6 +99,10 @@ class MailboxLease {
   /// `members` are the ranks of the host, and index `cards`.
   void join(std::span<const Card> cards, std::span<const int> members);
 
+  /// After join(): the memory of a further mailbox, for any use. It is kept for as long as this
+  /// one.
+  MailboxLease leaseMore();
+
   /// Ends the lease of a mailbox that no other rank will use.
   void cancel() noexcept;
 

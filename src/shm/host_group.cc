@@ -88,13 +88,17 @@ void HostGroup::raiseGone(int member) const {
 // finished this call before it went is no cause for alarm yet.
 int HostGroup::findLostMember() const noexcept {
   for (int peer = 0; peer < size_; ++peer) {
-    const Member& member = members_[peer];
-    if (peer != index_ && (member.hasLeft() || !arena().file().isAlive(member.place)) &&
-        !hasFinishedThisCall(peer)) {
+    if (peer != index_ && hasLost(peer) && !hasFinishedThisCall(peer)) {
       return peer;
     }
   }
   return -1;
+}
+
+bool HostGroup::hasDeadMember() const noexcept {
+  return std::any_of(members_, members_ + size_, [&](const Member& member) {
+    return !arena().file().isAlive(member.place) && !member.hasLeft();
+  });
 }
 
 void HostGroup::checkMembers() const {

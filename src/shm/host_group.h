@@ -4,6 +4,7 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <span>
 
 #include "base/backoff.h"
@@ -25,10 +26,14 @@ class HostGroup {
   int index() const { return index_; }
   int size() const { return size_; }
   int rankOf(int member) const { return ranks_[static_cast<size_t>(member)]; }
+  int memberOf(int rank) const {
+    return static_cast<int>(std::ranges::find(ranks_, rank) - ranks_.begin());
+  }
   bool oversubscribed() const { return policy_.oversubscribed; }
 
   Arena& arena() const { return *lease_.arena(); }
   OwnMailbox& ownMailbox() { return lease_.own(); }
+  MailboxLease leaseMore() { return lease_.leaseMore(); }
   MailboxMemory& part(int member) const { return *members_[member].mailbox; }
   MailboxMemory& own() const { return own_; }
 
@@ -82,6 +87,14 @@ class HostGroup {
   bool hasFinishedThisCall(int member) const {
     return isBefore(observe(own_.finished.value), observe(part(member).finished.value));
   }
+
+  /// Whether `member` has left the communicator, or died.
+  bool hasLost(int member) const noexcept {
+    return members_[member].hasLeft() || !arena().file().isAlive(members_[member].place);
+  }
+
+  /// From any thread: whether one has died without leaving.
+  bool hasDeadMember() const noexcept;
 
   /// What markFailed() was first given, or Error::kNoRank.
   int failedRank() const { return blamedBy(0); }

@@ -85,6 +85,7 @@ struct MailboxMemory {
   Counter heartbeat;  // Goes up while the rank is in a long wait.
   Counter finished;   // The number of the last entry that the rank has no more use for.
   Counter stages;     // Of programs, that the rank has finished.
+  Counter rings;      // Where in the file the newest pipe to this rank is, or 0. Peers write it.
 
   std::array<Entry, kEntries> ring;
   std::array<WideEntry, 2> wide;  // See Mailbox::noteMeeting().

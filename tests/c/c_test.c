@@ -142,6 +142,39 @@ static void testSplitAndAbort(allfold_comm comm) {
   SUCCEEDS(allfold_comm_free(&part));
 }
 
+static void testMessages(allfold_comm comm) {
+  const int next = (rank + 1) % 3;
+  const int previous = (rank + 2) % 3;
+  const int in[] = {rank, 7};
+  int out[3] = {0};
+  size_t received = 0;
+  SUCCEEDS(allfold_send(comm, in, 2, ALLFOLD_INT32, next, 5));
+  SUCCEEDS(allfold_receive(comm, out, 3, ALLFOLD_INT32, previous, 5, &received));
+  HOLDS(out, previous, 7, 0);
+  EXPECT(received == 2);
+
+  allfold_request send = NULL;
+  allfold_request receive = NULL;
+  SUCCEEDS(allfold_receive_async(comm, out + 2, 1, ALLFOLD_INT32, next, 0, &receive));
+  SUCCEEDS(allfold_test(&receive));
+  EXPECT(receive != NULL);
+  SUCCEEDS(allfold_barrier(comm));
+  SUCCEEDS(allfold_send_async(comm, in, 1, ALLFOLD_INT32, previous, 0, &send));
+  while (receive != NULL) {
+    SUCCEEDS(allfold_test(&receive));
+  }
+  SUCCEEDS(allfold_wait(&send));
+  SUCCEEDS(allfold_wait(&send));
+  HOLDS(out, previous, 7, next);
+
+  SUCCEEDS(allfold_send(comm, in, 2, ALLFOLD_INT32, next, 0));
+  SUCCEEDS(allfold_receive_async(comm, out, 1, ALLFOLD_INT32, previous, 0, &receive));
+  FAILS(allfold_wait(&receive), MISMATCH, "room for 1");
+  EXPECT(receive == NULL);
+  FAILS(allfold_send(comm, in, 2, ALLFOLD_CUSTOM, next, 0), INVALID_ARGUMENT, "type");
+  FAILS(allfold_send_async(comm, in, 2, ALLFOLD_INT32, 3, 0, &send), INVALID_ARGUMENT, "peer");
+}
+
 int main(int argc, char** argv) {
   allfold_comm comm = NULL;
   FAILS(allfold_comm_from_mpi(MPI_COMM_WORLD, &comm), INVALID_ARGUMENT, "MPI");
@@ -154,6 +187,7 @@ int main(int argc, char** argv) {
   testEqualBlocks(comm);
   testUnequalBlocks(comm);
   testReducer(comm);
+  testMessages(comm);
   testExactSums(comm);
   testErrors(comm);
   testSplitAndAbort(comm);

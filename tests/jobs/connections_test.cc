@@ -23,7 +23,7 @@ TEST(Connections, AreMadeOnlyToThePeersOfASchedule) {
   constexpr int kPerHost = 4;
   Job(kHosts * kPerHost, [](Rank& self) {
     const auto context = self.connectContext();
-    const ptrdiff_t before = descriptorCount() + 1;
+    const ptrdiff_t before = descriptorCount() + 2;  // The host's memory, and a listener.
     Options options = Route{"", kPerHost}.optionsOf(self.rank);
     options.algorithm = Algorithm::hierarchical;
     Communicator comm = fromGloo(context, options);

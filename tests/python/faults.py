@@ -8,7 +8,6 @@ import torch
 import torch.distributed as dist
 
 import allfold
-from allfold import _registration
 
 KILLED = -signal.SIGKILL
 PLACEMENTS = {
@@ -24,10 +23,30 @@ def die(job):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def die_once_connected(job):
-    """In the next group's set-up, between Gloo's connections and allfold's first exchange."""
-    connect = _registration.connect_gloo
-    _registration.connect_gloo = lambda *arguments: (connect(*arguments), die(job))
+class FatalStore(dist.Store):
+    """Once it is armed, its rank dies in the middle of the next group's set-up."""
+
+    def __init__(self, job):
+        super().__init__()
+        self.job, self.armed = job, False
+        self.file = dist.FileStore(str(job.folder / "store"), job.size)
+
+    def set(self, key, value):
+        if self.armed and "exchange 1 from" in key:
+            die(self.job)
+        self.file.set(key, value)
+
+    def get(self, key):
+        return self.file.get(key)
+
+    def add(self, key, amount):
+        return self.file.add(key, amount)
+
+    def check(self, keys):
+        return self.file.check(keys)
+
+    def wait(self, keys, *timeout):
+        self.file.wait(keys, *timeout)
 
 
 def fails(code, call=lambda: dist.all_reduce(torch.ones(4))):
@@ -47,6 +66,11 @@ def set_timeout(group, timeout):
 def start_on_gloo(group=None):
     """Several tensors for one rank go to the gloo backend."""
     return (group or dist.group.WORLD).allreduce([torch.ones(2), torch.ones(2)])
+
+
+def make_gloo_backend(group=None):
+    """The first call that needs it waits for all ranks."""
+    start_on_gloo(group).wait()
 
 
 def assert_sums(job):

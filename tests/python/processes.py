@@ -26,8 +26,8 @@ class Job:
     rank: int
     size: int
 
-    def connect(self, timeout=20, name="store", backend="allfold"):
-        store = dist.FileStore(str(self.folder / name), self.size)
+    def connect(self, timeout=20, name="store", backend="allfold", store=None):
+        store = store or dist.FileStore(str(self.folder / name), self.size)
         dist.init_process_group(
             backend,
             store=store,

@@ -100,6 +100,26 @@ def test_lazy_gloo_does_not_hang(run):
     assert run(asking_for_lazy_connections, size=2) == [0, 0]
 
 
+def constructing(job):
+    store = dist.FileStore(str(job.folder / "store"), job.size)
+    with pytest.raises(ValueError, match="0 to 2"):
+        allfold.ProcessGroupAllfold(store, 3, 3)
+    backend = allfold.ProcessGroupAllfold(store, job.rank, job.size, timedelta(seconds=20))
+    tensor = torch.ones(4)
+    backend.allreduce([tensor]).wait()
+    group = dist.ProcessGroup(store, job.rank, job.size)
+    group._register_backend(torch.device("cpu"), dist.ProcessGroup.BackendType.CUSTOM, backend)
+    group._set_default_backend(dist.ProcessGroup.BackendType.CUSTOM)
+    del backend
+    group.allreduce([tensor]).wait()
+    assert tensor.tolist() == [9] * 4
+    assert "3 ranks" in allfold.describe(group)
+
+
+def test_a_program_constructs_its_own_group(run):
+    assert run(constructing) == [0, 0, 0]
+
+
 def crowding(job):
     job.connect(timeout=200)
     assert "71 ranks on 1 host" in allfold.describe()

@@ -9,7 +9,16 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-from faults import KILLED, PLACEMENTS, assert_sums, die, die_once_connected, fails, start_on_gloo
+from faults import (
+    KILLED,
+    PLACEMENTS,
+    FatalStore,
+    assert_sums,
+    die,
+    fails,
+    make_gloo_backend,
+    start_on_gloo,
+)
 from processes import Job, run_ranks
 
 import allfold
@@ -116,12 +125,12 @@ def test_a_stopped_rank_is_named_at_the_timeout(run):
 
 
 def killed_during_set_up(job):
-    job.connect()
-    if job.rank == 2:
-        die_once_connected(job)
-    # Gloo's own error, if the death finds it still connecting.
-    with pytest.raises(RuntimeError):
+    store = FatalStore(job)
+    job.connect(store=store)
+    store.armed = job.rank == 2
+    with pytest.raises(allfold.Error) as raised:
         dist.new_group(timeout=timedelta(seconds=3))
+    assert raised.value.rank == 2
 
 
 def test_a_rank_killed_during_set_up_is_an_error(run):
@@ -130,6 +139,7 @@ def test_a_rank_killed_during_set_up_is_an_error(run):
 
 def refused_alone(job):
     job.connect()
+    make_gloo_backend()
     if job.rank == 0:
         pending = start_on_gloo()
         fails("mismatch")

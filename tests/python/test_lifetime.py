@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from faults import KILLED, PLACEMENTS, assert_sums, die, fails
+from faults import KILLED, PLACEMENTS, assert_sums, die, fails, make_gloo_backend
 from processes import run_ranks
 from torch.utils.data import DataLoader
 
@@ -62,6 +62,7 @@ def connecting_meanwhile(job):
 
     _registration.connect_gloo = connect_both
     job.connect()
+    make_gloo_backend()
     assert ends[0].get_inheritable()
     if (child := os.fork()) == 0:
         try:

@@ -3,11 +3,15 @@
 import ctypes
 import os
 import socket
+import subprocess
+import sys
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
+from faults import fails, start_on_gloo
 from processes import run_ranks
 
 import allfold
@@ -31,18 +35,27 @@ def local_addresses():
 def sums_through(job, expected, obstacle=None):
     if job.rank == 1 and obstacle == "a global Gloo":
         ctypes.CDLL(str(Path(torch.__file__).parent / "lib/libtorch_cpu.so"), os.RTLD_GLOBAL)
-    if job.rank == 1 and obstacle == "no such interface":  # Once torch has its connections.
+    if job.rank == 1 and obstacle == "no such interface":  # But torch's backend finds one.
+        os.environ["GLOO_SOCKET_IFNAME"] = "nowhere0"
         connect = allfold._registration.connect_gloo
         allfold._registration.connect_gloo = lambda *arguments: (
+            os.environ.update(GLOO_SOCKET_IFNAME="lo"),
             connect(*arguments),
-            os.environ.update(GLOO_SOCKET_IFNAME="nowhere0"),
-        )[0]
+        )[1]
     job.connect()
     assert expected in allfold.describe()
     assert set(local_addresses()) <= {"127.0.0.1", "::1"}
     tensor = torch.ones(1 << 20)
     dist.all_reduce(tensor)
     assert tensor.eq(job.size).all()
+
+    sending = dist.isend(torch.tensor([job.rank]), (job.rank + 1) % job.size)
+    received = torch.tensor([-1])
+    assert dist.recv(received) == received.item() == (job.rank - 1) % job.size
+    sending.wait()
+    dist.group.WORLD.monitored_barrier(timedelta(seconds=20))
+    if expected == TORCHS:
+        fails("invalid_argument", lambda: dist.isend(received, received.item(), tag=2978 * 720720))
 
 
 def apart(**on_rank_1):
@@ -63,13 +76,32 @@ def test_all_stay_with_torchs_if_one_must(tmp_path, obstacle):
 
 
 def with_another_transport(job):
-    job.connect()  # Torch reads the variable once.
+    job.connect()
+    start_on_gloo().wait()  # Torch reads the variable once.
     os.environ["GLOO_DEVICE_TRANSPORT"] = "TCP_TLS"
     assert TORCHS in allfold.describe(dist.new_group())
 
 
 def test_it_never_takes_the_place_of_tls(tmp_path):
     assert run_ranks(with_another_transport, 2, tmp_path, apart()) == [0, 0]
+
+
+def threads():
+    return [path.read_text().strip() for path in Path("/proc/self/task").glob("*/comm")]
+
+
+def needing_torchs_late(job):
+    job.connect()
+    assert "pt_gloo_runloop" not in threads()
+    assert dist.group.WORLD._get_backend(torch.device("cpu")).options._timeout.seconds == 20
+    fails("mismatch", start_on_gloo if job.rank == 0 else dist.barrier)
+    assert start_on_gloo().get_future().wait()[0].tolist() == [2 * job.size] * 2
+    assert "pt_gloo_runloop" in threads()
+
+
+@pytest.mark.parametrize("shm", ["on", "off"])
+def test_torchs_backend_is_made_by_the_first_call_that_needs_it(tmp_path, shm):
+    assert run_ranks(needing_torchs_late, 2, tmp_path, lambda rank: {"ALLFOLD_SHM": shm}) == [0, 0]
 
 
 def on_one_host(job):
@@ -79,3 +111,27 @@ def on_one_host(job):
 
 def test_one_host_loads_no_second_gloo(tmp_path):
     assert run_ranks(on_one_host, 2, tmp_path, lambda rank: {}) == [0, 0]
+
+
+ON_ALL_LINKS = """
+import os, pathlib, torch, torch.distributed as dist, allfold
+os.environ["GLOO_SOCKET_IFNAME"] = os.environ["INTERFACE"]
+rank = int(os.environ["RANK"])
+dist.init_process_group("allfold", f"file://{os.environ['STORE']}/store", rank=rank, world_size=3)
+for count in 1, 5000, 3_000_001:
+    tensor = torch.arange(count) * (rank + 1)
+    dist.all_reduce(tensor)
+    assert tensor.equal(torch.arange(count) * 6)
+lines = pathlib.Path("/proc/net/dev").read_text().splitlines()
+received = [int(line.split()[1]) for line in lines if "eth" in line]
+assert len(received) == 8 and min(received) > 0.8 * max(received), received
+dist.barrier()
+"""
+
+
+def test_a_call_uses_every_named_interface():
+    run = [Path(__file__).parents[2] / "scripts/run-ranks", "--links", "8", "2+1"]
+    status = subprocess.run([*run, sys.executable, "-c", ON_ALL_LINKS], timeout=120).returncode
+    if status == 77:
+        pytest.skip("this machine does not allow network namespaces")
+    assert status == 0

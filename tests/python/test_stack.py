@@ -3,6 +3,7 @@
 import json
 import math
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -232,3 +233,27 @@ def test_the_tensor_parallel_example_with_its_real_model():
     output = subprocess.check_output(command, text=True, timeout=900)
     assert "blue" in output
     assert output.endswith("the tokens are the same\n")
+
+
+def pipelining(job):
+    import pipeline as example
+
+    job.connect()
+    assert example.train()
+
+
+def test_a_pipeline_trains_as_the_whole_model_does(run):
+    run(pipelining, size=3)
+
+
+@pytest.mark.full
+def test_torchft_goes_on_after_a_lost_replica():
+    isolate = ["unshare", "--net", "--map-root-user", "sh", "-c"]  # It listens on all addresses.
+    if subprocess.run([*isolate, "ip link set lo up"]).returncode != 0:
+        pytest.skip("this machine does not allow network namespaces")
+    example = [sys.executable, ROOT / "python/examples/lost_replica.py"]
+    command = [*isolate, 'ip link set lo up && exec "$@"', "sh", *example]
+    lines = subprocess.check_output(command, text=True, timeout=300).splitlines()
+    assert lines[0] == "step 0 on 3 replicas is done"
+    assert "step 3 on 3 replicas has failed" in lines
+    assert lines[-1] == "step 5 on 2 replicas is done"

@@ -11,7 +11,7 @@ import any_ranks
 import pytest
 import torch
 import torch.distributed as dist
-from faults import KILLED, assert_sums, die, die_once_connected, fails
+from faults import KILLED, FatalStore, assert_sums, die, fails
 from processes import Job, run_ranks
 from torch.nn.parallel import DistributedDataParallel
 
@@ -62,18 +62,17 @@ def test_they_need_not_abort_it(tmp_path):
 
 
 def losing_another(job, connects):
-    job.connect(timeout=3)
+    store = FatalStore(job)
+    job.connect(timeout=3, store=store)
     assert_sums(job)
     if job.rank == 0:
         return
-    if job.rank == 3:
-        die_once_connected(job) if connects else die(job)
-    with pytest.raises(RuntimeError) as raised:
+    if job.rank == 3 and not connects:
+        die(job)
+    store.armed = job.rank == 3
+    with pytest.raises(allfold.Error, match="failed at rank 3") as raised:
         dist.shrink_group([0])
-    # The error is Gloo's own if the death finds it still connecting.
-    if not connects or isinstance(raised.value, allfold.Error):
-        assert raised.value.rank == 3, raised.value
-        assert "failed at rank 3" in str(raised.value)
+    assert raised.value.rank == 3
 
 
 @shrinks

@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-from faults import PLACEMENTS, assert_sums, fails, set_timeout, start_on_gloo
+from faults import PLACEMENTS, assert_sums, fails, make_gloo_backend, set_timeout, start_on_gloo
 from processes import run_ranks
 from torch.nn.parallel import DistributedDataParallel
 
@@ -116,6 +116,7 @@ def test_abort_wakes_all_waiters(run):
 
 def aborted_while_waiting(job, waiting_for):
     job.connect()
+    make_gloo_backend()
     released = threading.Event()
     if job.rank == 1:
         job.await_note("added")
@@ -152,6 +153,7 @@ def test_abort_ends_a_wait_for_earlier_work(tmp_path, waiting_for):
 def interrupted(job, waiting_in):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     job.connect()
+    make_gloo_backend()
     model = DistributedDataParallel(torch.nn.Linear(4, 4))
     if job.rank == 1:
         job.await_note("done")
@@ -159,6 +161,8 @@ def interrupted(job, waiting_in):
     calls = {
         "a call": dist.barrier,
         "a wait": lambda: dist.barrier(async_op=True).wait(),
+        "recv": lambda: dist.recv(torch.ones(4), 1),
+        "send": lambda: dist.send(torch.ones(1 << 20), 1),
         "backward": model(torch.ones(4)).sum().backward,
         "a barrier behind gloo": lambda: (
             start_on_gloo(),
@@ -177,7 +181,9 @@ def interrupted(job, waiting_in):
     job.note("done")
 
 
-@pytest.mark.parametrize("waiting_in", ["a call", "a wait", "backward", "a barrier behind gloo"])
+@pytest.mark.parametrize(
+    "waiting_in", ["a call", "a wait", "recv", "send", "backward", "a barrier behind gloo"]
+)
 def test_ctrl_c_ends_a_wait(tmp_path, waiting_in):
     for name in "one host", "network":
         (tmp_path / name).mkdir()

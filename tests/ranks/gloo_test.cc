@@ -234,6 +234,27 @@ TEST(GlooDropIn, TakesSeveralInputsAndOutputs) {
   }
 }
 
+// The function is right only if it sees the whole buffer, with the lower ranks on its left.
+TEST(GlooDropIn, TakesAReducerOfWholeBuffers) {
+  static const Reduction addLast = registerBufferReducer<int>(
+      "add the last", Commutes::no, [](std::span<int> left, std::span<const int> right) {
+        std::ranges::for_each(left, [&](int& value) { value += right.back(); });
+      });
+  const auto context = connectContext();
+  Communicator comm = fromGloo(context);
+  std::vector<int> first(300'000, worldRank() == 0 ? 5 : 0);
+  std::vector<int> second(first.size());
+  second.back() = 1;
+  ::gloo::AllreduceOptions options(context);
+  options.setOutputs(std::vector{first.data(), second.data()}, first.size());
+  options.setReduceFunction(glooReduceFunction(addLast));
+  allreduce(comm, options);
+  EXPECT_TRUE(first == second && first == std::vector(first.size(), 5 + worldSize()));
+  EXPECT_TRUE(refuses({"whole buffers"}, [&] {
+    glooReduceFunction(addLast)(first.data(), first.data(), second.data(), 1);
+  }));
+}
+
 TEST(GlooDropIn, RefusesOnEveryRankAndWritesNothing) {
   ALLFOLD_NEED_RANKS(2);
   const auto context = connectContext();

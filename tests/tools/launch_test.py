@@ -83,7 +83,11 @@ class Launch(unittest.TestCase):
         self.expect_sum([self.start(RANK=0, WORLD_SIZE=1, MASTER_ADDR=None, MASTER_PORT=None)], 1)
 
     def test_spaces_do_not_matter(self):
-        spaced = {"MASTER_ADDR": " LocalHost\n", "WORLD_SIZE": "2\r", "GLOO_SOCKET_IFNAME": "lo, x"}
+        spaced = {
+            "MASTER_ADDR": " LocalHost\n",
+            "WORLD_SIZE": "2\r",
+            "GLOO_SOCKET_IFNAME": "lo, lo,",
+        }
         self.expect_sum([self.start(RANK=f" {n} ", **spaced) for n in range(2)], 2)
 
     def test_an_inner_launcher_counts(self):

@@ -13,6 +13,7 @@
 #include <functional>
 #include <limits>
 #include <optional>
+#include <span>
 #include <string>
 #include <type_traits>
 #include <typeinfo>
@@ -49,6 +50,8 @@ struct Custom {
   void (*bare)() = nullptr;  // For a stateless one: void(T* inOut, const T* in, size_t count).
   std::function<int(const DeviceFold&)> launch{};  // Starts its CUDA kernel, if it has one.
   void (*bareOnDevice)() = nullptr;                // As `bare`, with a cudaStream_t.
+  // If this is set, `steps` has only its sizes.
+  std::function<void(void* left, const void* right, size_t count)> combineWholeBuffers{};
   std::string name{};
   uint32_t id = 0;  // What ranks compare.
 };
@@ -56,9 +59,12 @@ struct Custom {
 /// What a library of reducers has compiled in. Raise the first number when Custom, Steps, Reduction
 /// or DeviceFold change. The sizes tell another standard library, or another mode of it.
 inline constexpr uint64_t kReducerLayout =
-    uint64_t{2} << 48 | sizeof(Custom) << 32 | sizeof(Steps) << 16 | sizeof(std::string);
+    uint64_t{3} << 48 | sizeof(Custom) << 32 | sizeof(Steps) << 16 | sizeof(std::string);
 
 ALLFOLD_API Reduction addReducer(std::string_view name, Custom custom);
+
+/// Whether it comes from registerBufferReducer().
+ALLFOLD_API bool takesWholeBuffers(const Reduction& reduction) noexcept;
 
 /// Whether the CPU has AVX2 and ALLFOLD_ISA allows it.
 ALLFOLD_API bool usesAvx2();
@@ -271,6 +277,22 @@ Custom makeCustom(Commutes commutes, Combine combine) {
     custom.bare = reinterpret_cast<void (*)()>(&combineStateless<T, Combine>);
   }
   custom.steps = makeSteps<T>(std::move(combine));
+  return custom;
+}
+
+template <typename T, typename Combine>
+Custom makeBufferCustom(Commutes commutes, Combine combine) {
+  static_assert(std::is_invocable_v<const Combine&, std::span<T>, std::span<const T>>,
+                "combine must be callable as const, with (std::span<T>, std::span<const T>)");
+  Custom custom =
+      describe<T, T, void (*)(T*, const T*, const T*, size_t)>(commutes == Commutes::yes);
+  custom.mayThrow = !std::is_nothrow_invocable_v<const Combine&, std::span<T>, std::span<const T>>;
+  custom.steps.elementSize = custom.steps.partialSize = sizeof(T);
+  custom.combineWholeBuffers = [function = std::move(combine)](void* left, const void* right,
+                                                               size_t count) {
+    function(std::span<T>(static_cast<T*>(left), count),
+             std::span<const T>(static_cast<const T*>(right), count));
+  };
   return custom;
 }
 

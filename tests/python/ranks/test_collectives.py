@@ -2,7 +2,6 @@
 
 import threading
 import time
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -259,14 +258,6 @@ def test_torch_is_not_sent_to_a_missing_gpu(rank, size):
 
 
 def test_what_the_gloo_backend_runs(group, rank, size):
-    following, previous = (rank + 1) % size, (rank - 1) % size
-    sending = dist.isend(sample(rank, 9), following, group)
-    received = torch.empty(9)
-    dist.barrier(group)  # allfold's own messages must not be taken for it.
-    assert dist.recv(received, group=group) == previous
-    sending.wait()
-    assert same_bits(received, sample(previous, 9))
-
     several = [torch.eye(size)[rank], torch.zeros(size)]
     pending = group.allreduce(several)
     dist.barrier(group)
@@ -276,7 +267,3 @@ def test_what_the_gloo_backend_runs(group, rank, size):
     objects = [None] * size
     dist.all_gather_object(objects, {"rank": rank}, group)
     assert objects == [{"rank": other} for other in range(size)]
-
-    group.monitored_barrier(timedelta(seconds=30))
-    with pytest.raises(allfold.Error, match="reserved"):
-        dist.isend(received, following, group, tag=2978 * 720720)

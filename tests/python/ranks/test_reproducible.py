@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import pytest
 import torch
+import torch.distributed as dist
 from reference import DTYPES, reduced, same_bits, sample
 
 import allfold
@@ -103,12 +104,15 @@ def test_a_wrong_shard_is_an_error_on_all_ranks(rank, size, adds, words):
     assert total.all_reduce().eq(2 * size).all()
 
 
-def test_gradients_are_summed_over_shards():
+@pytest.mark.parametrize("overlap", [False, True])
+def test_gradients_are_summed_over_shards(overlap):
     shards = 5
     weight = torch.ones(2, 3).t().requires_grad_()
     narrow = torch.ones(4, dtype=torch.bfloat16, requires_grad=True)
     rare, unused = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True)
-    gradients = allfold.GradientSum([weight, narrow, rare, unused, torch.ones(1)], shards)
+    gradients = allfold.GradientSum(
+        [weight, narrow, rare, unused, torch.ones(1)], shards, overlap=overlap
+    )
     factors = [sample(shard, (3, 2)) for shard in range(shards)]
     for _ in range(2):
         for shard in gradients:
@@ -159,6 +163,44 @@ def test_the_gradients_keep_their_memory_and_an_unfinished_step_leaves_nothing(s
 
 
 @pytest.mark.skipif(not hasattr(torch.Tensor, "grad_dtype"), reason="no grad_dtype in torch")
+@pytest.mark.parametrize("shards", [1, 3, 7])
+def test_overlap_starts_sums_within_the_backward_pass_and_keeps_the_bits(group, shards):
+    first, rare, last = (torch.ones(1 << 21, requires_grad=True) for _ in range(3))
+    gradients = allfold.GradientSum([first, rare, last], shards, group, overlap=True)
+    factors = [sample(shard, first.shape) for shard in range(shards)]
+    calls = []  # The group's, when the backward pass gets to the first layer.
+    first.register_hook(lambda _: calls.append(group._get_sequence_number_for_group()))
+    for _ in range(2):
+        before = group._get_sequence_number_for_group()
+        for shard in gradients:
+            hidden = first * rare if shard == 0 else first + 0
+            (hidden * last * factors[shard]).sum().backward()
+        dist.barrier(group)  # It comes after all the sums, on every rank.
+        gradients.all_reduce()
+        assert not calls or calls[-1] > before
+        assert same_bits(first.grad, reduced("SUM", factors))
+        assert same_bits(last.grad, first.grad)
+        assert same_bits(
+            rare.grad, reduced("SUM", [factors[0]] + [0 * first.detach()] * (shards - 1))
+        )
+
+
+def test_overlap_refuses_a_second_backward_pass(size):
+    weight = torch.ones(1 << 16, requires_grad=True)
+    gradients = allfold.GradientSum([weight], size, overlap=True)
+
+    def step(passes):
+        for _ in gradients:
+            for _ in range(passes):
+                weight.sum().backward()
+        gradients.all_reduce()
+
+    with pytest.raises(RuntimeError, match="one backward pass"):
+        step(2)
+    step(1)
+    assert weight.grad.eq(size).all()
+
+
 def test_gradients_are_summed_in_their_own_dtype():
     weight, plain, unused = (
         torch.ones(2, 3, dtype=torch.bfloat16).t().requires_grad_() for _ in range(3)

@@ -156,7 +156,12 @@ def test_marking_complex_views_leaves_them_as_they_were():
 
 
 def test_custom_reducers(group, rank, size):
-    assert allfold.load_reducers(os.environ["REDUCERS"]) == ["lambda-sum", "arg-max"]
+    assert allfold.load_reducers(os.environ["REDUCERS"]) == [
+        "lambda-sum",
+        "arg-max",
+        "adasum",
+        "top-k",
+    ]
     tensor = sample(rank, 100)
     dist.all_reduce(tensor, allfold.op("lambda-sum"), group)
     assert same_bits(tensor, total(size, 100))
@@ -178,6 +183,30 @@ def test_custom_reducers(group, rank, size):
         dist.all_reduce(torch.ones(3), allfold.op("arg-max"), group)
     with pytest.raises(allfold.Error, match=r"one of: sum.*registered: lambda-sum, arg-max"):
         allfold.op("median")
+
+
+@pytest.mark.parametrize("count", [10, 100_000, pytest.param(10_000_000, marks=pytest.mark.full)])
+def test_reducers_of_whole_buffers(call, rank, size, count):
+    def gradient(owner):
+        return torch.randn(count, generator=torch.Generator().manual_seed(owner)) + 1
+
+    def adasum(left, right):
+        a, b = left.double(), right.double()
+        return ((1 - a @ b / (2 * a @ a)) * a + (1 - a @ b / (2 * b @ b)) * b).float()
+
+    def best(owner):
+        scores = gradient(owner).sort(descending=True).values
+        return torch.stack([scores.view(torch.int32), torch.full((count,), owner).int()], 1)
+
+    allfold.load_reducers(os.environ["REDUCERS"])
+    tensor = gradient(rank)
+    call(dist.all_reduce, tensor, allfold.op("adasum"))
+    torch.testing.assert_close(tensor, fold(adasum, [gradient(other) for other in range(size)]))
+
+    tensor, everyones = best(rank), torch.cat([best(other) for other in range(size)])
+    call(dist.all_reduce, tensor, allfold.op("top-k"))
+    order = everyones[:, 0].view(torch.float32).argsort(descending=True, stable=True)
+    assert tensor.equal(everyones[order[:count]])
 
 
 def test_the_gloo_backend_refuses_a_named_operation(gloo):

@@ -1,0 +1,64 @@
+// A group's sends and receives of tensors. They take no turn among its collectives.
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <memory>
+#include <mutex>
+
+#include "operand.h"
+#include "p2p/messenger.h"
+#include "work.h"
+
+namespace allfold::pytorch {
+
+/// Thread-safe. Its errors are Failures.
+class PeerCalls : public std::enable_shared_from_this<PeerCalls> {
+ public:
+  using Milliseconds = std::chrono::milliseconds;
+
+  explicit PeerCalls(std::shared_ptr<detail::Messenger> messenger)
+      : messenger_(std::move(messenger)) {}
+
+  void setTimeout(Milliseconds timeout) { timeout_.store(timeout, std::memory_order_relaxed); }
+
+  /// `type` is SEND, RECV or RECVANYSOURCE. The last has no `peer`.
+  c10::intrusive_ptr<c10d::Work> start(c10d::OpType type, at::TensorList tensors, int rank,
+                                       int peer, int tag);
+
+  /// Rank 0 waits for the others until `timeout`, and names the first that has not come, or all.
+  void monitoredBarrier(int rank, int size, Milliseconds timeout, bool namesAll);
+
+  /// Waits until the sends that have been started would outlive this process.
+  void flush() { messenger_->flush(policy()); }
+
+  /// Does that, and ends the receives that are still open.
+  void close();
+
+ private:
+  friend class PeerWork;
+
+  /// With the memory that it uses.
+  struct TensorCall {
+    TensorCall(Operand memory, const detail::PeerCall::Arguments& arguments)
+        : operand(std::move(memory)), call(arguments) {}
+
+    Operand operand;
+    detail::PeerCall call;
+  };
+
+  /// For a wait that begins now.
+  detail::WaitPolicy policy() const;
+
+  /// Keeps a call whose Work has been dropped, until it has ended.
+  void adopt(std::list<TensorCall>& call);
+  void freeEndedCalls();
+
+  std::shared_ptr<detail::Messenger> messenger_;
+  std::shared_ptr<detail::Workers> workers_ = detail::Workers::ofThisProcess();
+  std::atomic<Milliseconds> timeout_{};  // Relaxed: it guards no data.
+  std::mutex mutex_;
+  std::list<TensorCall> adopted_;
+};
+
+}  // namespace allfold::pytorch

@@ -1,0 +1,69 @@
+// Communicator's sends and receives.
+#include "base/buffer_checks.h"
+#include "comm/state.h"
+#include "p2p/messenger.h"
+
+namespace allfold {
+namespace {
+
+using detail::Messenger;
+using detail::PeerCall;
+
+class OpenPeerCall final : public detail::Job {
+ public:
+  OpenPeerCall(std::shared_ptr<Messenger> messenger, const PeerCall::Arguments& arguments)
+      : messenger_(std::move(messenger)), call_(arguments) {
+    messenger_->post(call_, false);
+  }
+
+  // Under MPI, asynchronous collectives may run only inside of tests and waits.
+  bool test() noexcept override {
+    if (const auto assist = messenger_->policy().assist; assist != nullptr && !call_.isDone()) {
+      assist();
+    }
+    return messenger_->test(call_);
+  }
+
+  const detail::Outcome& wait() noexcept override {
+    messenger_->wait(call_, messenger_->policy());
+    return call_;
+  }
+
+ private:
+  std::shared_ptr<Messenger> messenger_;
+  PeerCall call_;
+};
+
+PeerCall::Arguments checked(const Messenger& messenger, const detail::PeerArguments& given) {
+  const char* what = given.isSend ? "send" : "receive";
+  if (const char* conflict = detail::typeConflict(given.buffer.pointee, {}, given.type)) {
+    detail::refuse(what, ": ", conflict);
+  }
+  const PeerCall::Arguments arguments{
+      given.isSend,
+      const_cast<void*>(given.buffer.data),  // Only a receive writes to it.
+      detail::checkedBytes(given.count, sizeOf(given.type)),
+      given.type,
+      given.peer,
+      given.tag};
+  messenger.check(arguments, what);
+  return arguments;
+}
+
+}  // namespace
+
+size_t Communicator::runWithPeer(const detail::PeerArguments& arguments) {
+  Messenger& messenger = *state().engine.messenger();
+  PeerCall call(checked(messenger, arguments));
+  messenger.run(call, messenger.policy());
+  return call.receivedBytes / sizeOf(arguments.type);
+}
+
+Request Communicator::startWithPeer(const detail::PeerArguments& arguments) try {
+  const std::shared_ptr<Messenger>& messenger = state().engine.messenger();
+  return {std::make_shared<OpenPeerCall>(messenger, checked(*messenger, arguments)), nullptr};
+} catch (...) {
+  throw detail::currentError();
+}
+
+}  // namespace allfold

@@ -1,0 +1,113 @@
+// A packet is one write with its header and a short payload, or else two writes. A sync pair
+// blocks, so a packet is begun only when poll() says that all of it fits, or that it has begun to
+// arrive.
+#include <linux/sockios.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "base/scratch.h"
+#include "gloo/pair_pipes.h"
+#include "gloo/sync_pair.h"
+
+namespace allfold::detail {
+namespace {
+
+class SyncPipe final : public Pipe {
+ public:
+  SyncPipe(std::shared_ptr<Connection> connection, bool isLower, size_t pieceBytes,
+           std::chrono::milliseconds timeout)
+      : connection_(std::move(connection)),
+        pair_(*connection_, isLower, pieceBytes, timeout),
+        payloadBytes_(pieceBytes) {}
+
+  size_t packetBytes(size_t /*messageBytes*/) const override { return payloadBytes_; }
+
+  // A failed write makes Gloo close the socket, with all that is still to be read. So nothing is
+  // written to a peer that has gone.
+  bool trySend(const PacketHeader& header, const std::byte* payload) override {
+    if (poll(POLLOUT | POLLRDHUP) != POLLOUT) {
+      return false;
+    }
+    const size_t bytes = header.payloadBytes;
+    const size_t within = bytes <= kShortBytes ? bytes : 0;
+    out_.header = header;
+    std::copy_n(payload, within, out_.payload.data());
+    return succeeds([&] {
+      pair_.send(&out_, sizeof(header) + within, 0, sizeof(header) + within);
+      if (bytes > within) {
+        pair_.send(const_cast<std::byte*>(payload), bytes, 0, bytes);
+      }
+    });
+  }
+
+  const PacketHeader* peek() override {
+    hasHeader_ = hasHeader_ || ((poll(POLLIN) & POLLIN) != 0 &&
+                                succeeds([&] { pair_.receive(&in_, sizeof(in_)); }));
+    return hasHeader_ ? &in_.header : nullptr;
+  }
+
+  void take(std::byte* to) override {
+    hasHeader_ = false;
+    const size_t bytes = in_.header.payloadBytes;
+    if (bytes > kShortBytes) {
+      pair_.receive(to != nullptr ? to : dropped_.reserve(bytes), bytes);
+    } else if (to != nullptr) {
+      std::copy_n(in_.payload.data(), bytes, to);
+    }
+  }
+
+  bool isLost() override { return isBroken_ || poll(POLLRDHUP) != 0; }
+
+  // Closing a socket that has something to read drops what the peer has not acknowledged.
+  bool needsFlush() override {
+    int unacknowledged = 0;
+    return !isBroken_ && ioctl(pair_.socket(), SIOCOUTQ, &unacknowledged) == 0 &&
+           unacknowledged > 0;
+  }
+
+ private:
+  // Copying this much twice takes less time than a second write.
+  static constexpr size_t kShortBytes = 32 * kKiB;
+
+  struct Packet {
+    PacketHeader header;
+    std::array<std::byte, kShortBytes> payload;
+  };
+
+  int poll(short events) const {
+    pollfd polled{pair_.socket(), events, 0};
+    return !isBroken_ && ::poll(&polled, 1, 0) > 0 ? polled.revents : 0;
+  }
+
+  template <typename Action>
+  bool succeeds(Action action) {
+    try {
+      action();
+    } catch (const ::gloo::Exception&) {
+      isBroken_ = true;
+    }
+    return !isBroken_;
+  }
+
+  std::shared_ptr<Connection> connection_;
+  SyncPair pair_;
+  size_t payloadBytes_;
+  bool hasHeader_ = false;
+  bool isBroken_ = false;  // Gloo has then closed the socket.
+  Packet out_;
+  Packet in_;
+  Scratch dropped_;
+};
+
+}  // namespace
+
+std::unique_ptr<Pipe> makeSyncPipe(std::shared_ptr<Connection> connection, bool isLower,
+                                   size_t pieceBytes, std::chrono::milliseconds timeout) {
+  return std::make_unique<SyncPipe>(std::move(connection), isLower, pieceBytes, timeout);
+}
+
+}  // namespace allfold::detail

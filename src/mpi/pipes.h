@@ -1,0 +1,11 @@
+#pragma once
+
+#include "base/pipe.h"
+#include "mpi/channel.h"
+
+namespace allfold::detail {
+
+/// `channel` must outlive them.
+std::unique_ptr<Pipes> makeMpiPipes(Channel& channel);
+
+}  // namespace allfold::detail

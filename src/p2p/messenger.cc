@@ -1,0 +1,267 @@
+// Nothing here waits inside a catch block, since it may be running on a fiber.
+#include "p2p/messenger.h"
+
+#include "base/buffer_checks.h"
+#include "progress/peer_monitor.h"
+
+namespace allfold::detail {
+namespace {
+
+using namespace std::chrono_literals;
+using SteadyClock = std::chrono::steady_clock;
+
+// A wait polls its own peer, and every so often the others.
+constexpr unsigned kPollsPerRound = 16;
+
+// A send that has been stuck for so many polls may be crossing its peer's. Taking in the peer's
+// message any sooner would often cost a copy for nothing.
+constexpr unsigned kPollsUntilStuck = 512;
+
+// The caller of an asynchronous call often waits for it at once, and waking a thread would cost
+// more than the call. So while calls keep coming, the background thread looks for them by itself.
+constexpr auto kLookEvery = 1ms;
+constexpr auto kLookFor = 20ms;
+
+// A send of this length is worth a wake-up.
+constexpr size_t kLongSendBytes = kMiB;
+
+// No peer can end a sleep, so this is the most that one adds to a wait.
+constexpr Nanoseconds kLongestSleep = 1ms;
+
+}  // namespace
+
+Messenger::Messenger(std::unique_ptr<Pipes> pipes, Owner owner, WaitPolicy policy)
+    : owner_(std::move(owner)),
+      rank_(owner_.network.rank()),
+      size_(owner_.network.size()),
+      policy_(std::move(policy)),
+      backgroundPolicy_{.throttled = true},  // Polling would take the core from the program.
+      pipes_(std::move(pipes)),
+      matcher_(std::in_place, *pipes_, rank_, size_) {}
+
+void Messenger::check(const PeerCall::Arguments& arguments, std::string_view what,
+                      bool isFromAnyPeer) const {
+  const int peer = arguments.peer;
+  if (peer == rank_) {
+    refuse(what, ": the peer is this rank itself, ", peer);
+  }
+  if ((peer < 0 || peer >= size_) && !isFromAnyPeer) {
+    refuse(what, ": the peer must be from 0 to ", size_ - 1, ", not ", peer);
+  }
+  if (arguments.tag < 0) {
+    refuse(what, ": the tag must not be negative, as ", arguments.tag, " is");
+  }
+  checkBuffer(arguments.data, arguments.bytes, "buffer");
+}
+
+template <typename Step>
+void Messenger::attempt(Step step) noexcept {
+  if (!matcher_) {
+    return;
+  }
+  try {
+    if (!owner_.failure->code()) [[likely]] {
+      step(*matcher_);
+      return;
+    }
+  } catch (...) {
+    owner_.fail(currentError(rank_));
+  }
+  end(owner_.failure->cause(rank_));
+}
+
+void Messenger::end(const Error& error) noexcept {
+  if (matcher_) {
+    matcher_->failAll(std::make_exception_ptr(error));
+    matcher_.reset();
+    error_ = error;
+  }
+}
+
+void Messenger::post(PeerCall& call, bool waitsNext) noexcept {
+  Lock lock(mutex_);
+  bool isPosted = false;
+  attempt([&](Matcher& matcher) {
+    isPosted = true;
+    matcher.post(call);
+    if (!waitsNext && !call.isDone()) {
+      startBackground(call.arguments.isSend && call.arguments.bytes >= kLongSendBytes);
+    }
+  });
+  if (error_ && !call.isDone()) {
+    call.finish(std::make_exception_ptr(
+        isPosted ? *error_ : reworded(*error_, "the communicator has failed: ")));
+  }
+  const bool hasFiber = driver_ && isServing_ && !waitsNext;
+  lock.unlock();
+  if (hasFiber) {
+    driver_->start();
+  }
+}
+
+bool Messenger::advanceAll(Matcher& matcher) {
+  const bool moved = matcher.advanceAll();
+  if (const auto now = SteadyClock::now(); !moved && now >= nextCheck_) {
+    nextCheck_ = now + PeerMonitor::kInterval;
+    std::exception_ptr loss;
+    try {
+      matcher.checkPeers();
+    } catch (const Error&) {
+      loss = std::current_exception();
+    }
+    // A peer that has given up because of another rank is not the one to blame.
+    if (matcher.openCalls() > 0) {
+      pipes_->check();
+    }
+    if (loss) {
+      std::rethrow_exception(loss);
+    }
+  }
+  return moved;
+}
+
+bool Messenger::test(PeerCall& call) noexcept {
+  if (!call.isDone()) {
+    const Lock lock(mutex_);
+    attempt([&](Matcher& matcher) { advanceAll(matcher); });
+  }
+  return call.isDone();
+}
+
+template <typename Condition>
+void Messenger::waitUntil(Condition isOver, int peer, bool isSend,
+                          const WaitPolicy& policy) noexcept {
+  waiters_.fetch_add(1, std::memory_order_relaxed);
+  std::optional<Backoff> backoff(std::in_place, policy, Backoff::kSpinsOnMemory);
+  bool hasSlept = false;
+  for (unsigned polls = 1; !isOver(); ++polls) {
+    bool moved = false;
+    bool othersMoved = false;
+    Lock lock(mutex_);
+    attempt([&](Matcher& matcher) {
+      moved = peer == PeerCall::kAnyPeer ? advanceAll(matcher) : matcher.advance(peer);
+      if (!moved && (hasSlept || polls % kPollsPerRound == 0)) {
+        if (isSend && (hasSlept || polls >= kPollsUntilStuck)) {
+          matcher.grantEarly();
+        }
+        othersMoved = advanceAll(matcher);
+      }
+    });
+    lock.unlock();
+    if (moved) {
+      backoff.emplace(policy, Backoff::kSpinsOnMemory);
+      hasSlept = false;
+      polls %= kPollsPerRound;
+    } else if (!isOver() && !backoff->spin()) {
+      try {
+        const Nanoseconds sleep = backoff->rest(std::max(peer, Error::kNoRank));
+        hasSlept = sleep > 0ns;
+        std::this_thread::sleep_for(othersMoved ? 0ns : std::min(sleep, kLongestSleep));
+      } catch (...) {
+        lock.lock();
+        attempt([](Matcher& /*matcher*/) { throw; });
+      }
+    }
+  }
+  waiters_.fetch_sub(1, std::memory_order_relaxed);
+}
+
+void Messenger::wait(PeerCall& call, const WaitPolicy& policy, Deadline deadline) noexcept {
+  const auto isOver = [&] { return call.isDone() || (deadline && SteadyClock::now() > *deadline); };
+  if (!call.isDone()) {
+    waitUntil(isOver, call.arguments.peer, call.arguments.isSend, policy);
+  }
+}
+
+void Messenger::fail(const Error& error) noexcept {
+  const Lock lock(mutex_);
+  attempt([&](Matcher& /*matcher*/) { throw Error(error); });
+}
+
+void Messenger::run(PeerCall& call, const WaitPolicy& policy) {
+  post(call, true);
+  wait(call, policy);
+  call.throwIfFailed();
+}
+
+void Messenger::drain() noexcept {
+  const auto isOver = [&] {
+    const Lock lock(mutex_);
+    return !matcher_ || matcher_->openCalls() == 0;
+  };
+  waitUntil(isOver, PeerCall::kAnyPeer, true, policy_);
+}
+
+void Messenger::flush(const WaitPolicy& policy) noexcept {
+  const auto isOver = [&] {
+    const Lock lock(mutex_);
+    return !matcher_ || !matcher_->needsFlush();
+  };
+  waitUntil(isOver, PeerCall::kAnyPeer, true, policy);
+}
+
+void Messenger::close() noexcept {
+  Lock lock(mutex_);
+  if (matcher_ && matcher_->openCalls() == 0) {
+    matcher_.reset();
+  }
+  error_ = makeError(ErrorCode::aborted, "the communicator has been destroyed", rank_);
+  end(*error_);
+  pipes_.reset();
+  wanted_.notify_one();
+  while (driver_ && isServing_) {
+    lock.unlock();
+    driver_->poller()(false);
+    lock.lock();
+  }
+}
+
+void Messenger::startBackground(bool atOnce) {
+  ++backgroundCalls_;
+  if (isServing_) {
+    if (atOnce) {
+      wanted_.notify_one();
+    }
+    return;
+  }
+  if (!driver_) {
+    driver_ = owner_.network.makeDriver(backgroundPolicy_, [this] { serve(); });
+  }
+  if (!driver_) {
+    workers_->run(Workers::Signals::blocked, [self = shared_from_this()] { self->serve(); });
+  }
+  isServing_ = true;
+}
+
+// A fiber cannot sleep or stand aside, since it runs only inside of other waits.
+void Messenger::serve() {
+  std::optional<Backoff> backoff;
+  Lock lock(mutex_);
+  for (int idleLooks = 0; matcher_ && idleLooks < kLookFor / kLookEvery;) {
+    const bool isIdle = matcher_->openCalls() == 0;
+    if (driver_ && isIdle) {
+      break;
+    }
+    if (!driver_ && (isIdle || waiters_.load(std::memory_order_relaxed) > 0)) {
+      const uint64_t before = backgroundCalls_;
+      wanted_.wait_for(lock, kLookEvery);
+      const bool isWanted = backgroundCalls_ != before || (matcher_ && matcher_->openCalls() > 0);
+      idleLooks = isWanted ? 0 : idleLooks + 1;
+      backoff.reset();
+      continue;
+    }
+    bool moved = false;
+    attempt([&](Matcher& matcher) { moved = advanceAll(matcher); });
+    if (moved || !backoff) {
+      backoff.emplace(backgroundPolicy_, 0);
+    }
+    lock.unlock();
+    if (!moved) {
+      std::this_thread::sleep_for(std::min(backoff->rest(Error::kNoRank), kLongestSleep));
+    }
+    lock.lock();
+  }
+  isServing_ = false;
+}
+
+}  // namespace allfold::detail

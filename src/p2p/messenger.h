@@ -1,0 +1,98 @@
+// A communicator's sends and receives. They share nothing with its collectives but its failure.
+//
+// A thread that waits for one of them moves the packets of all. While some are open and nobody
+// waits, a background thread does, or a fiber where MPI allows no thread.
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "base/transport.h"
+#include "p2p/matcher.h"
+#include "progress/failure.h"
+#include "progress/workers.h"
+
+namespace allfold::detail {
+
+/// Thread-safe.
+class ALLFOLD_API Messenger : public std::enable_shared_from_this<Messenger> {
+ public:
+  /// All that it refers to must live until close().
+  struct Owner {
+    Transport& network;
+    std::shared_ptr<const FailureState> failure;
+    std::function<void(const Error&)> fail;  // Ends the communicator. It does not throw.
+  };
+
+  Messenger(std::unique_ptr<Pipes> pipes, Owner owner, WaitPolicy policy);
+
+  /// For waits that have no reason to differ from the communicator's.
+  const WaitPolicy& policy() const { return policy_; }
+
+  /// Refuses a peer or a buffer that is wrong. `what` names the call.
+  void check(const PeerCall::Arguments& arguments, std::string_view what,
+             bool isFromAnyPeer = false) const;
+
+  /// From here on, errors are the call's own. Unless the caller `waitsNext`, the call makes
+  /// progress in the background.
+  void post(PeerCall& call, bool waitsNext) noexcept;
+
+  bool test(PeerCall& call) noexcept;
+
+  /// The policy's timeout starts again whenever a packet of the call's peer moves, and ends the
+  /// communicator. The deadline only ends this wait.
+  using Deadline = std::optional<std::chrono::steady_clock::time_point>;
+  void wait(PeerCall& call, const WaitPolicy& policy, Deadline deadline = {}) noexcept;
+
+  /// Ends the communicator.
+  void fail(const Error& error) noexcept;
+
+  /// Posts, waits, and throws the call's error.
+  void run(PeerCall& call, const WaitPolicy& policy);
+
+  /// Waits for the open calls.
+  void drain() noexcept;
+
+  /// Waits for the open sends, and until all that was sent would outlive this process.
+  void flush(const WaitPolicy& policy) noexcept;
+
+  /// Ends the open calls with an error, and lets go of the owner. Later calls are refused.
+  void close() noexcept;
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  /// Runs `step` on the matcher, unless that has ended. If it throws, the communicator fails.
+  template <typename Step>
+  void attempt(Step step) noexcept;
+  void end(const Error& error) noexcept;
+
+  /// Waits until `isOver`, which runs without the lock.
+  template <typename Condition>
+  void waitUntil(Condition isOver, int peer, bool isSend, const WaitPolicy& policy) noexcept;
+  bool advanceAll(Matcher& matcher);
+  void startBackground(bool atOnce);
+  void serve();
+
+  Owner owner_;
+  int rank_;
+  int size_;
+  WaitPolicy policy_;
+  WaitPolicy backgroundPolicy_;
+  std::shared_ptr<Workers> workers_ = Workers::ofThisProcess();
+  std::unique_ptr<Driver> driver_;
+  std::atomic<int> waiters_{0};  // Relaxed: it only tells the background thread to stand aside.
+
+  std::mutex mutex_;  // For the rest.
+  std::condition_variable wanted_;
+  std::unique_ptr<Pipes> pipes_;
+  std::optional<Matcher> matcher_;  // Empty after a failure, and after close().
+  std::optional<Error> error_;      // Then the reason.
+  std::chrono::steady_clock::time_point nextCheck_;
+  uint64_t backgroundCalls_ = 0;
+  bool isServing_ = false;
+};
+
+}  // namespace allfold::detail

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "base/transport.h"
+#include "shm/host_group.h"
+#include "topology/topology.h"
+
+namespace allfold::detail {
+
+/// Pipes to every rank: in shared memory to those on this host, and on the network to the others.
+/// `host` is null if this rank shares no memory.
+std::unique_ptr<Pipes> routePipes(const Topology& topology, HostGroup* host, Transport& network,
+                                  std::chrono::milliseconds timeout);
+
+}  // namespace allfold::detail

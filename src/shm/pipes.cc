@@ -1,0 +1,200 @@
+// Each direction of a pipe is a ring in its sender's memory, which takes the place of one more
+// mailbox. A sender makes it at its first packet, and links it into a list that starts in the
+// receiver's mailbox.
+#include "shm/pipes.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "reduce/copy.h"
+
+namespace allfold::detail {
+namespace {
+
+/// The smallest payloads lie beside their header, which the receiver is polling.
+struct alignas(kApart) Slot {
+  std::atomic<uint64_t> number;  // Of the packet that it has, from 1.
+  PacketHeader header;
+  std::array<std::byte, kApart - sizeof(uint64_t) - sizeof(PacketHeader)> payload;
+};
+
+struct Ring {
+  static constexpr size_t kSlots = 64;
+  static constexpr size_t kDataBytes = 116 * kKiB;
+
+  uint64_t next;  // As MailboxMemory::rings.
+  int sender;     // Its index on the host.
+
+  // How far the receiver has got.
+  alignas(kApart) std::atomic<uint64_t> packetsTaken;
+  std::atomic<uint64_t> bytesTaken;
+
+  std::array<Slot, kSlots> slots;
+  std::array<std::byte, kDataBytes> data;
+};
+
+// A ring leaves alone the part of a mailbox that says who has it.
+constexpr size_t kRingOffset = offsetof(MailboxMemory, ring);
+static_assert(kRingOffset + sizeof(Ring) <= kMailboxBytes);
+
+/// A position in a ring. Both ends move theirs in the same way.
+struct Cursor {
+  uint64_t packets = 0;
+  uint64_t bytes = 0;
+
+  /// Moves past a packet, and returns where its payload is. No payload wraps around.
+  std::byte* pass(Ring& ring, size_t payloadBytes) {
+    Slot& slot = ring.slots[packets++ % Ring::kSlots];
+    if (payloadBytes <= slot.payload.size()) {
+      return slot.payload.data();
+    }
+    if (bytes % Ring::kDataBytes + payloadBytes > Ring::kDataBytes) {
+      bytes = roundUp(bytes, Ring::kDataBytes);
+    }
+    return &ring.data[std::exchange(bytes, bytes + roundUp(payloadBytes, kApart)) %
+                      Ring::kDataBytes];
+  }
+};
+
+class HostPipes final : public Pipes {
+ public:
+  explicit HostPipes(HostGroup& group) : group_(group) {}
+
+  std::unique_ptr<Pipe> open(int peer) override;
+
+  int accept() override {
+    findRings();
+    if (callers_.empty()) {
+      return Error::kNoRank;
+    }
+    const int caller = callers_.back();
+    callers_.pop_back();
+    return group_.rankOf(caller);
+  }
+
+  void check() override { group_.throwIfFailed(); }
+
+  HostGroup& group() const { return group_; }
+
+  /// Null until `member` has sent something.
+  Ring* ringFrom(int member) {
+    findRings();
+    const auto found = rings_.find(member);
+    return found != rings_.end() ? found->second : nullptr;
+  }
+
+ private:
+  void findRings() {
+    // Acquire: pairs with HostPipe::makeRing(), for all rings of the list.
+    const uint64_t newest = group_.own().rings.value.load(std::memory_order_acquire);
+    for (uint64_t offset = newest; offset != seen_;) {
+      auto* ring = reinterpret_cast<Ring*>(group_.arena().file().at(offset));
+      rings_[ring->sender] = ring;
+      callers_.push_back(ring->sender);
+      offset = ring->next;
+    }
+    seen_ = newest;
+  }
+
+  HostGroup& group_;
+  uint64_t seen_ = 0;
+  std::map<int, Ring*> rings_;  // By sender.
+  std::vector<int> callers_;    // Those that accept() has yet to name.
+};
+
+class HostPipe final : public Pipe {
+ public:
+  HostPipe(HostPipes& pipes, int member) : pipes_(pipes), member_(member) {}
+
+  // With several packets in a message, the receiver copies one while the sender copies the next.
+  size_t packetBytes(size_t messageBytes) const override {
+    return std::clamp(roundUp(messageBytes / 4, kApart), 4 * kKiB, Ring::kDataBytes / 4);
+  }
+
+  bool trySend(const PacketHeader& header, const std::byte* payload) override {
+    Ring& ring = out_ != nullptr ? *out_ : makeRing();
+    Cursor end = sent_;
+    std::byte* place = end.pass(ring, header.payloadBytes);
+    if (!hasRoomUpTo(end)) {
+      // Acquire: pairs with take().
+      taken_ = {ring.packetsTaken.load(std::memory_order_acquire),
+                ring.bytesTaken.load(std::memory_order_acquire)};
+      if (!hasRoomUpTo(end)) {
+        return false;
+      }
+    }
+    Slot& slot = ring.slots[sent_.packets % Ring::kSlots];
+    copyBytes(place, payload, header.payloadBytes);
+    slot.header = header;
+    slot.number.store(end.packets, std::memory_order_release);  // Publishes the packet.
+    sent_ = end;
+    return true;
+  }
+
+  const PacketHeader* peek() override {
+    if (in_ == nullptr && (in_ = pipes_.ringFrom(member_)) == nullptr) {
+      return nullptr;
+    }
+    const Slot& slot = in_->slots[received_.packets % Ring::kSlots];
+    // Acquire: pairs with trySend().
+    return slot.number.load(std::memory_order_acquire) == received_.packets + 1 ? &slot.header
+                                                                                : nullptr;
+  }
+
+  void take(std::byte* to) override {
+    const size_t bytes = in_->slots[received_.packets % Ring::kSlots].header.payloadBytes;
+    if (const std::byte* payload = received_.pass(*in_, bytes); to != nullptr) {
+      copyBytes(to, payload, bytes);
+    }
+    // Release: the sender may then write there again.
+    in_->bytesTaken.store(received_.bytes, std::memory_order_release);
+    in_->packetsTaken.store(received_.packets, std::memory_order_release);
+  }
+
+  bool isLost() override { return pipes_.group().hasLost(member_); }
+
+ private:
+  bool hasRoomUpTo(const Cursor& end) const {
+    return end.packets - taken_.packets <= Ring::kSlots &&
+           end.bytes - taken_.bytes <= Ring::kDataBytes;
+  }
+
+  Ring& makeRing() {
+    HostGroup& group = pipes_.group();
+    OwnMailbox& memory = lease_.emplace(group.leaseMore()).own();
+    const uint64_t offset = memory.offset + kRingOffset;
+    group.arena().file().commit(offset, sizeof(Ring));
+    out_ = new (group.arena().file().at(offset)) Ring;  // It clears the atomics, and not the data.
+    out_->sender = group.index();
+    std::atomic<uint64_t>& list = group.part(member_).rings.value;
+    // Release: publishes the ring. The load only makes a guess.
+    uint64_t newest = list.load(std::memory_order_relaxed);
+    do {
+      out_->next = newest;
+    } while (!list.compare_exchange_weak(newest, offset, std::memory_order_release,
+                                         std::memory_order_relaxed));
+    return *out_;
+  }
+
+  HostPipes& pipes_;
+  int member_;
+  std::optional<MailboxLease> lease_;
+  Ring* out_ = nullptr;
+  Ring* in_ = nullptr;
+  Cursor sent_;
+  Cursor taken_;  // Of those, as far as this rank has seen.
+  Cursor received_;
+};
+
+std::unique_ptr<Pipe> HostPipes::open(int peer) {
+  return std::make_unique<HostPipe>(*this, group_.memberOf(peer));
+}
+
+}  // namespace
+
+std::unique_ptr<Pipes> makeHostPipes(HostGroup& group) {
+  return std::make_unique<HostPipes>(group);
+}
+
+}  // namespace allfold::detail
