@@ -28,7 +28,8 @@ add_library(allfold_objects OBJECT
   shm/peer_buffers.cc shm/pipes.cc shm/shared_memory.cc shm/single_copy.cc shm/staging.cc
   context/connections.cc context/context.cc context/cores.cc context/rank_map.cc
   context/rendezvous.cc context/roster.cc
-  progress/culprit.cc progress/peer_monitor.cc progress/queue.cc progress/workers.cc
+  progress/culprit.cc progress/loss_relay.cc progress/peer_monitor.cc progress/queue.cc
+  progress/workers.cc
   p2p/matcher.cc p2p/messenger.cc p2p/routes.cc
   run/compressed_step.cc run/executor.cc run/executor_steps.cc run/handshake.cc
   run/host_handshake.cc run/host_memory.cc run/link_probe.cc run/parcels.cc

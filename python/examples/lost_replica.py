@@ -1,6 +1,6 @@
 """Trains three replicas under torchft. One is killed, and the other two go on with equal weights.
 
-    pip install torchft
+    pip install torchft 'opentelemetry-sdk==1.39.*'
     python python/examples/lost_replica.py
 
 torchft listens on all of the host's addresses.
@@ -58,18 +58,20 @@ def train(replica: int, lighthouse: str, start: Any, results: Any) -> None:
         hostname="localhost",
         init_sync=False,
     )
-    replicated = torchft.DistributedDataParallel(manager, model)
     optimizer = torchft.Optimizer(manager, torch.optim.SGD(model.parameters(), lr=0.1))
     torch.manual_seed(1 + replica)
     start.wait()  # So that all are in the first quorum.
     while (step := manager.current_step()) < STEPS:
         optimizer.zero_grad()
         inputs = torch.randn(32, 16)
-        loss = torch.nn.functional.mse_loss(replicated(inputs), inputs.sum(1, keepdim=True))
+        loss = torch.nn.functional.mse_loss(model(inputs), inputs.sum(1, keepdim=True))
         if replica == 2 and step == FATAL_STEP:
             manager.wait_quorum()
             os.kill(os.getpid(), signal.SIGKILL)
         torch.autograd.backward(loss)
+        # Not torchft 0.2's DistributedDataParallel, whose hook asserts when a call's wait raises.
+        for parameter in model.parameters():
+            manager.allreduce(parameter.grad).wait()
         optimizer.step()
         if replica == 0:
             outcome = "is done" if manager.current_step() > step else "has failed"

@@ -192,11 +192,12 @@ class GlooTransport final : public detail::Transport {
 
   int firstLost() override { return firstLost_; }
 
-  bool hasLostPeer() override {
-    return std::ranges::any_of(notices_, [&](CloseNotice& notice) {
+  int knownLoss() noexcept override {
+    const auto found = std::ranges::find_if(notices_, [&](CloseNotice& notice) {
       const bool connected = !notice.arrival || isConnected(notice);  // This rank has none.
       return notice.word() >= 0 || (!connected && notice.word() != kClosedNormally);
     });
+    return found != notices_.end() ? static_cast<int>(found - notices_.begin()) : Error::kNoRank;
   }
 
   // Gloo delivers a message only once its receive is posted, so only ranks that have both timed out

@@ -132,9 +132,10 @@ class ALLFOLD_API Transport {
   /// The first rank whose connection was seen to close, or Error::kNoRank.
   virtual int firstLost() { return Error::kNoRank; }
 
-  /// Whether a peer is known to have failed, or to have gone without ending its communicator. Any
-  /// thread may ask.
-  virtual bool hasLostPeer() { return false; }
+  /// A rank that is known to have failed, or to have gone without ending its communicator, or
+  /// Error::kNoRank. Any thread may ask, and may tell the ranks that watch this one.
+  virtual int knownLoss() noexcept { return Error::kNoRank; }
+  virtual void passOnLoss(int /*rank*/) noexcept {}
 
   /// The rank that a peer has said is at fault, or Error::kNoRank.
   virtual int reportedCulprit() noexcept { return Error::kNoRank; }

@@ -57,6 +57,9 @@ Engine::Engine(std::shared_ptr<RankMap> map, MailboxLease mailbox,
   setTimeout(timeout);
   monitor_.watch(host());
   network_->watchWith(monitor_);
+  if (network_->connectsOnDemand() && map_->members().front() == map_->rank) {
+    relay_.emplace(*network_, host());
+  }
 }
 
 Engine::~Engine() {

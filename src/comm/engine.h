@@ -11,6 +11,7 @@
 #include "comm/router.h"
 #include "device/calls.h"
 #include "progress/failure.h"
+#include "progress/loss_relay.h"
 
 namespace allfold::detail {
 
@@ -38,10 +39,10 @@ class Engine {
   const std::shared_ptr<FailureState>& failure() const { return failure_; }
   std::string describe() const;
 
-  /// From any thread: whether a rank that this one watches has failed or died.
+  /// From any thread: whether a rank is known to have failed or died.
   bool hasLostPeer() const {
-    return (host_ && (host_->failedRank() != Error::kNoRank || host_->hasDeadMember())) ||
-           network_->hasLostPeer();
+    return (host_ && host_->knownLoss() != Error::kNoRank) ||
+           network_->knownLoss() != Error::kNoRank;
   }
 
   /// Whether this rank can send to every other. It is the same on all ranks.
@@ -117,6 +118,7 @@ class Engine {
   PeerMonitor monitor_;  // These two come before the network, whose threads may use them.
   std::optional<HostGroup> host_;
   std::unique_ptr<Transport> network_;
+  std::optional<LossRelay> relay_;
   Router router_;
   CallChecker checker_;
   Fusion fusion_;

@@ -53,15 +53,22 @@ bool Notices::hasTimedOut(int peer) const noexcept {
          }) != nullptr;
 }
 
-int Notices::firstLost() const noexcept {
-  const Link* link = find([](const Link& each) { return each.isClosed(); });
-  return link != nullptr ? link->peer : Error::kNoRank;
+int Notices::knownLoss() const noexcept {
+  const Link* dead =
+      find([](const Link& each) { return each.isClosed() && readWord(each.heard.leaving) == 0; });
+  if (const int blamed = culprit(); blamed != Error::kNoRank) {
+    return blamed;
+  }
+  if (const Link* link = find([](const Link& each) { return readWord(each.heard.lost) != 0; })) {
+    return readWord(link->heard.lost) - 1;
+  }
+  return dead != nullptr ? dead->peer : Error::kNoRank;
 }
 
-bool Notices::hasDeadPeer() const noexcept {
-  return find([](const Link& each) {
-           return each.isClosed() && readWord(each.heard.leaving) == 0;
-         }) != nullptr;
+int Notices::firstLost() const noexcept {
+  const Link* closed = find([](const Link& each) { return each.isClosed(); });
+  const int known = knownLoss();
+  return known == Error::kNoRank && closed != nullptr ? closed->peer : known;
 }
 
 // A peer that has timed out may take a while to find its culprit, and must see that this rank

@@ -27,19 +27,21 @@ class Notices {
 
   /// Only the first of each is sent.
   void sendCulprit(int rank) noexcept { send(&Notice::culprit, rank + 1); }
+  void sendLoss(int rank) noexcept { send(&Notice::lost, rank + 1); }
   void sendTimeout() noexcept { send(&Notice::timedOut, 1); }
 
   /// Says that this rank is destroying its communicator, and closes the connections.
   void leave() noexcept;
 
-  /// Whether a connection has closed without that.
-  bool hasDeadPeer() const noexcept;
+  /// A rank that a peer has blamed or named as lost, or a peer that has closed without leave().
+  int knownLoss() const noexcept;
 
   /// The rank that a peer has blamed, or Error::kNoRank.
   int culprit() const noexcept;
   bool hasTimedOut(int peer) const noexcept;
 
-  /// A peer whose connection has closed, or Error::kNoRank. Any notice of its has arrived by then.
+  /// knownLoss(), or else a peer whose connection has closed, or Error::kNoRank. Any notice of such
+  /// a peer's has arrived by then.
   int firstLost() const noexcept;
 
   /// For a peer that has closed its connection for data: waits a while for its notice, unless it
@@ -49,7 +51,8 @@ class Notices {
  private:
   /// Each is sent on its own, and is 0 until then.
   struct Notice {
-    int32_t culprit = 0;  // Plus one.
+    int32_t culprit = 0;  // These two are ranks, plus one.
+    int32_t lost = 0;
     int32_t timedOut = 0;
     int32_t leaving = 0;
   };

@@ -22,7 +22,8 @@ class PairTransport : public Transport {
 
   int awaited() final { return queue_.awaited(); }
   int firstLost() final { return notices_.firstLost(); }
-  bool hasLostPeer() final { return notices_.hasDeadPeer() || reportedCulprit() != Error::kNoRank; }
+  int knownLoss() noexcept final { return notices_.knownLoss(); }
+  void passOnLoss(int rank) noexcept final { notices_.sendLoss(rank); }
   int reportedCulprit() noexcept final { return notices_.culprit(); }
   void progress() override;
   void setTimeout(std::chrono::milliseconds timeout) override { timeout_ = timeout; }

@@ -20,7 +20,7 @@ void PeerMonitor::check(Transport& network) {
   if (host_ != nullptr) {
     host_->checkMembers();
   }
-  if (const int lost = network.firstLost(); isFatal(lost)) {
+  if (const int lost = firstLost(network); isFatal(lost)) {
     throw lostConnection(lost);
   }
 }
@@ -31,8 +31,13 @@ int PeerMonitor::checkFromOutside(Transport& network) {
     host_->beat();
     culprit = culprit != Error::kNoRank ? culprit : host_->culprit();
   }
-  const int lost = network.firstLost();
+  const int lost = firstLost(network);
   return culprit == Error::kNoRank && isFatal(lost) ? lost : culprit;
+}
+
+int PeerMonitor::firstLost(Transport& network) const {
+  const int noted = host_ != nullptr ? host_->notedLoss() : Error::kNoRank;
+  return noted != Error::kNoRank ? noted : network.firstLost();
 }
 
 // A rank may finish its last call and exit while others are still in it. But then all have entered

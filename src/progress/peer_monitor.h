@@ -36,7 +36,9 @@ class ALLFOLD_API PeerMonitor {
  private:
   using Clock = std::chrono::steady_clock;
 
-  /// Whether to give up, if `lost` is Transport::firstLost().
+  int firstLost(Transport& network) const;
+
+  /// Whether to give up, if `lost` is from that.
   bool isFatal(int lost);
 
   const HostGroup* host_ = nullptr;

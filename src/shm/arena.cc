@@ -12,6 +12,7 @@ void reset(OwnMailbox& own) {
   constexpr auto kRelaxed = std::memory_order_relaxed;
   MailboxMemory& memory = *own.memory;
   memory.status.culprit.store(0, kRelaxed);
+  memory.status.lost.store(0, kRelaxed);
   memory.status.sleepers.store(0, kRelaxed);
   memory.finished.value.store(kFirstCount, kRelaxed);
   memory.stages.value.store(kFirstCount, kRelaxed);

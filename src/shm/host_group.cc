@@ -95,10 +95,14 @@ int HostGroup::findLostMember() const noexcept {
   return -1;
 }
 
-bool HostGroup::hasDeadMember() const noexcept {
-  return std::any_of(members_, members_ + size_, [&](const Member& member) {
-    return !arena().file().isAlive(member.place) && !member.hasLeft();
-  });
+int HostGroup::knownLoss() const noexcept {
+  int lost = notedLoss() != Error::kNoRank ? notedLoss() : failedRank();
+  for (int peer = 0; peer < size_ && lost == Error::kNoRank; ++peer) {
+    if (!arena().file().isAlive(members_[peer].place) && !members_[peer].hasLeft()) {
+      lost = rankOf(peer);
+    }
+  }
+  return lost;
 }
 
 void HostGroup::checkMembers() const {

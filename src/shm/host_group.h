@@ -93,8 +93,16 @@ class HostGroup {
     return members_[member].hasLeft() || !arena().file().isAlive(members_[member].place);
   }
 
-  /// From any thread: whether one has died without leaving.
-  bool hasDeadMember() const noexcept;
+  /// From any thread: a rank that has failed, or has died without leaving, or Error::kNoRank.
+  int knownLoss() const noexcept;
+
+  /// For a rank of any host. Relaxed, in both: the number guards no data.
+  void noteLoss(int rank) const noexcept {
+    part(0).status.lost.store(static_cast<uint32_t>(rank) + 1, std::memory_order_relaxed);
+  }
+  int notedLoss() const noexcept {
+    return static_cast<int>(part(0).status.lost.load(std::memory_order_relaxed)) - 1;
+  }
 
   /// What markFailed() was first given, or Error::kNoRank.
   int failedRank() const { return blamedBy(0); }

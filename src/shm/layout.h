@@ -58,6 +58,9 @@ struct alignas(kApart) Status {
   /// The rank at fault, plus one. The first member's holds for the whole communicator.
   std::atomic<uint32_t> culprit;
 
+  /// A rank that LossRelay has heard of, plus one. Only the first member's is used.
+  std::atomic<uint32_t> lost;
+
   std::atomic<uint32_t> sleepers;  // Those that wait for this rank.
   std::atomic<uint32_t> doorbell;  // The futex that they wait on.
 

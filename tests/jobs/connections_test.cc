@@ -66,6 +66,24 @@ TEST(Connections, ADeathOrAStopIsPassedOnToAll) {
   }
 }
 
+// Only rank 1 is in a call, and it has no connection to any other host.
+TEST(Connections, ADeathIsPassedOnByRanksThatAreNotInACall) {
+  constexpr int kSize = 20;
+  Job job(kSize, [&](Rank& self) {
+    Communicator comm = self.connect(Route{"", 2}.optionsOf(self.rank));
+    self.reach(1);
+    self.rank == 1 ? comm.barrier() : static_cast<void>(pause());
+  });
+  job.awaitAll(1);
+  job.signal(11, SIGKILL);
+  EXPECT_EQ(job.wait(1, 10s).blamed, 11);
+  for (int rank = 0; rank < kSize; ++rank) {
+    if (rank != 1 && rank != 11) {
+      job.signal(rank, SIGKILL);
+    }
+  }
+}
+
 // The stopped rank writes its results over their operands, in the other's staging memory.
 TEST(Stops, ARankThatWakesLateHarmsNoOtherCommunicator) {
   Job job(3, [](Rank& self) {

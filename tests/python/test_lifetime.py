@@ -92,9 +92,14 @@ def connections():
 
 def forking_with_groups(job):
     job.connect()
-    dist.new_group(timeout=timedelta(days=1000, milliseconds=1))
-    # In each group torch has one to each peer, and allfold one for data and one for failures.
-    assert connections() == 2 * 3 * (job.size - 1)
+    for group in dist.group.WORLD, dist.new_group(timeout=timedelta(days=1000, milliseconds=1)):
+        make_gloo_backend(group)
+        dist.send(torch.ones(1), (job.rank + 1) % job.size, group)
+        dist.recv(torch.ones(1), group=group)
+    dist.barrier()
+    # In each group torch has one to each peer, and allfold one each for collectives, sends and
+    # failures.
+    assert connections() == 2 * 4 * (job.size - 1)
     if (child := os.fork()) == 0:
         os._exit(connections())
     assert os.waitpid(child, 0)[1] == 0

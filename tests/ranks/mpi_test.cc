@@ -140,6 +140,23 @@ TEST(MpiTransport, KeepsTheCallersMessagesMovingWhileItWaits) {
   EXPECT_EQ(data.back(), std::max(comm.rank(), 1));
 }
 
+TEST(MpiTransport, KeepsTheCallersMessagesMovingWhileItReceives) {
+  ALLFOLD_NEED_RANKS(2);
+  Communicator comm = connect();
+  std::vector<int> data(1'000'000, comm.rank());
+  int value = comm.rank();
+  if (comm.rank() == 0) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Irecv(data.data(), 1'000'000, MPI_INT, 1, 0, MPI_COMM_WORLD, &request);
+    comm.receive(&value, 1, 1);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+  } else if (comm.rank() == 1) {
+    MPI_Ssend(data.data(), 1'000'000, MPI_INT, 0, 0, MPI_COMM_WORLD);
+    comm.send(&value, 1, 0);
+  }
+  EXPECT_EQ(data.back() + value, 2 * std::max(comm.rank(), 1));
+}
+
 // The receiver must not take what the buffer holds by then for the message.
 void expectThatASendGivenUpFailsItsReceiver(bool tellsAllRanks, bool isReceivedFirst = false) {
   if (worldSize() < 2) {

@@ -1,0 +1,61 @@
+#include "progress/loss_relay.h"
+
+#include <condition_variable>
+#include <set>
+#include <thread>
+
+#include "base/process_wide.h"
+#include "base/signals.h"
+#include "shm/host_group.h"
+
+namespace allfold::detail {
+
+class LossRelay::Thread {
+ public:
+  void add(const LossRelay* relay) {
+    const std::scoped_lock lock(mutex_);
+    relays_.insert(relay);
+  }
+
+  void remove(const LossRelay* relay) {
+    const std::scoped_lock lock(mutex_);
+    relays_.erase(relay);
+  }
+
+ private:
+  void run(const std::stop_token& stop) {
+    constexpr std::chrono::milliseconds kLookEvery{100};
+    becomeBackgroundThread();
+    std::unique_lock lock(mutex_);
+    while (!stopped_.wait_for(lock, stop, kLookEvery, [&] { return stop.stop_requested(); })) {
+      std::ranges::for_each(relays_, &LossRelay::passOn);
+    }
+  }
+
+  std::mutex mutex_;
+  std::set<const LossRelay*> relays_;
+  std::condition_variable_any stopped_;
+  std::jthread thread_{[this](const std::stop_token& stop) { run(stop); }};
+};
+
+LossRelay::LossRelay(Transport& network, const HostGroup* host)
+    : network_(network), host_(host), thread_(processWide<Thread>()) {
+  thread_->add(this);
+}
+
+LossRelay::~LossRelay() {
+  thread_->remove(this);
+}
+
+void LossRelay::passOn() const noexcept {
+  int lost = host_ != nullptr ? host_->knownLoss() : Error::kNoRank;
+  lost = lost != Error::kNoRank ? lost : network_.knownLoss();
+  if (lost != Error::kNoRank) {
+    network_.passOnLoss(lost);
+    if (host_ != nullptr) {
+      host_->noteLoss(lost);
+    }
+  }
+}
+
+}  // namespace allfold::detail
