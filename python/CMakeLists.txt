@@ -82,7 +82,7 @@ endif()
 find_package(Gloo CONFIG QUIET)
 if(Gloo_FOUND)
   file(GLOB adapter CONFIGURE_DEPENDS ../src/gloo/*.cc)
-  list(FILTER adapter EXCLUDE REGEX "(callers_context|connect|drop_in|io_thread|peer_watch)[.]cc")
+  list(FILTER adapter EXCLUDE REGEX "(callers_context|connect|drop_in|peer_watch)[.]cc")
   add_library(allfold_own_gloo MODULE own_gloo/connect.cc ${adapter})
   # A command of its own, for clang-tidy.
   set_source_files_properties(own_gloo/connect.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -77,10 +77,10 @@ class GradientSum:
         self._is_midway = True
         if self._overlap:
             self._start_sums(len(self._folds))
-            for work in self._works:
+            for work, _ in self._started:
                 work.wait()
-            results = [work.result()[0] for work in self._works]
-            self._works.clear()
+            results = [result for _, result in self._started]
+            self._started.clear()
         else:
             results = [fold.all_reduce() for fold in self._folds]
         for bucket, result in zip(self._buckets, results, strict=True):
@@ -93,7 +93,7 @@ class GradientSum:
         place = backend, backend.rank(), backend.size()
         if self._is_midway or place != self._place:
             self._folds = [make_fold(backend, b.like, self._shards) for b in self._buckets]
-            self._works: list[_native.Work] = []
+            self._started: list[tuple[_native.Work, torch.Tensor]] = []
         self._place, self._is_midway = place, False
 
     def _take_complete(self, shard: int, is_last: bool) -> None:
@@ -108,7 +108,7 @@ class GradientSum:
         self._taken += 1
 
     def _start_sums(self, count: int) -> None:
-        self._works.extend(fold.start() for fold in self._folds[len(self._works) : count])
+        self._started.extend(fold.start() for fold in self._folds[len(self._started) : count])
 
 
 def _runs_of(parameters: list[torch.Tensor], most_bytes: float) -> list[list[torch.Tensor]]:

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import ProcessGroupGloo, Store, _DistributedBackendOptions
 
 from . import _native, _shrink
+from ._groups import backend_of
 
 
 def register() -> None:
@@ -29,9 +30,18 @@ def _create(group: _DistributedBackendOptions, pg_options: object) -> _native.Ba
     _watch_interrupts()
     ranks = list(group.global_ranks_in_group or range(group.group_size))
     connects = not getattr(group, "enable_reconfigure", False)
+    # Without ranks, it is the default group itself, or one that reaches beyond that.
+    world = _default_backend() if group.global_ranks_in_group else None
     return _native.Backend(
-        group.store, group.group_rank, ranks, group.group_id, group.timeout, connects
+        group.store, group.group_rank, ranks, group.group_id, group.timeout, connects, world
     )
+
+
+def _default_backend() -> _native.Backend | None:
+    try:
+        return backend_of(None)
+    except (ValueError, RuntimeError):  # There is none, or it is another's, or not for the CPU.
+        return None
 
 
 class ProcessGroupAllfold(_native.Backend):
@@ -46,7 +56,7 @@ class ProcessGroupAllfold(_native.Backend):
         if not 0 <= rank < size:
             raise ValueError(f"allfold: the rank is {rank}; it must be 0 to {size - 1}")
         _watch_interrupts()
-        super().__init__(store, rank, list(range(size)), "", timeout, True)
+        super().__init__(store, rank, list(range(size)), "", timeout, True, None)
 
 
 def _watch_interrupts() -> None:

@@ -20,12 +20,14 @@ namespace {
 void defineBackend(py::module_& module) {
   const auto create = [](c10::intrusive_ptr<c10d::Store> store, int rank,
                          std::vector<uint64_t> globalRanks, std::string name,
-                         std::chrono::milliseconds timeout, bool connects) {
+                         std::chrono::milliseconds timeout, bool connects, const Backend* world) {
     const py::gil_scoped_release released;
     const Origin origin{std::move(store), std::move(name), std::move(globalRanks)};
-    return c10::make_intrusive<Backend>(rank, origin,
-                                        connects ? origin.connect(rank, timeout, origin.globalRanks)
-                                                 : Session::unconnected(timeout));
+    const auto setUp = world != nullptr ? world->session()->worldSetUp() : nullptr;
+    return c10::make_intrusive<Backend>(
+        rank, origin,
+        connects ? origin.connect(rank, timeout, origin.globalRanks, setUp.get())
+                 : Session::unconnected(timeout));
   };
   // For code that takes the backend for the gloo backend.
   const auto options = [](Backend& backend) {

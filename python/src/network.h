@@ -16,9 +16,9 @@ class GroupNetwork final : public detail::Network {
   /// Collective: makes torch's gloo backend, and a transport over it.
   using ConnectTorchs = std::function<std::unique_ptr<detail::Transport>()>;
 
-  /// `store` comes from rendezvous().
-  GroupNetwork(c10::intrusive_ptr<c10d::Store> store, int rank, int size, detail::Settings settings,
-               ConnectTorchs connectTorchs)
+  /// Nobody has used `store`. The last two are for prepareForHosts().
+  GroupNetwork(c10::intrusive_ptr<c10d::Store> store, int rank, int size,
+               detail::Settings settings = {}, ConnectTorchs connectTorchs = {})
       : Network(rank, size),
         exchange_(std::in_place, std::move(store), rank, size),
         settings_(std::move(settings)),
@@ -33,7 +33,7 @@ class GroupNetwork final : public detail::Network {
   uint32_t openChannel() override { return own_ ? own_->openChannel() : 0; }
   void closeChannel(uint32_t channel) noexcept override;
 
-  /// A group has one communicator.
+  /// Over torch's gloo backend there can be only one.
   std::unique_ptr<detail::Transport> makeTransport(std::span<const detail::Card> members, int rank,
                                                    bool spansHosts) override;
 

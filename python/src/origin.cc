@@ -14,19 +14,27 @@ Origin Origin::within(const std::string& prefix, std::vector<uint64_t> members) 
   return {c10::make_intrusive<c10d::PrefixStore>(prefix, store), name, std::move(members)};
 }
 
-// In Python, because the C++ class of the gloo backend needs the headers of torch's own Gloo.
 std::shared_ptr<Session> Origin::connect(int rank, Session::Milliseconds timeout,
-                                         const std::vector<uint64_t>& callersRanks) const try {
+                                         const std::vector<uint64_t>& callersRanks,
+                                         WorldSetUp* world) const try {
   const auto size = static_cast<int>(globalRanks.size());
-  const auto unused = rendezvous(store, rank, size, timeout);
-  const auto connectGloo = [unused, rank, ranks = globalRanks,
-                            group = name](Session::Milliseconds limit) {
-    const py::gil_scoped_acquire held;
-    return py::module_::import("allfold._registration")
-        .attr("connect_gloo")(unused, rank, ranks, group, limit)
-        .cast<GlooGroup>();
+  // In Python, because the C++ class of the gloo backend needs the headers of torch's own Gloo.
+  const auto glooOn = [&](const c10::intrusive_ptr<c10d::Store>& unused) {
+    return [unused, rank, ranks = globalRanks, group = name](Session::Milliseconds limit) {
+      const py::gil_scoped_acquire held;
+      return py::module_::import("allfold._registration")
+          .attr("connect_gloo")(unused, rank, ranks, group, limit)
+          .cast<GlooGroup>();
+    };
   };
-  return Session::open(unused, rank, size, connectGloo, timeout);
+  if (world != nullptr) {
+    const auto unused = world->unusedPartOf(store, name);
+    if (auto derived = Session::derive(*world, unused, rank, size, glooOn(unused), timeout)) {
+      return derived;
+    }
+  }
+  const auto unused = rendezvous(store, rank, size, timeout);
+  return Session::open(unused, rank, size, glooOn(unused), timeout);
 } catch (const Failure& failure) {
   if (callersRanks.empty() || failure.rank() == Error::kNoRank ||
       std::cmp_equal(callersRanks.at(failure.rank()), failure.rank())) {

@@ -19,9 +19,10 @@ struct Origin {
   Origin within(const std::string& prefix, std::vector<uint64_t> members) const;
 
   /// Collective. Without the GIL. `callersRanks` has each member's rank in the group that the
-  /// caller holds, by which an error names it.
+  /// caller holds, by which an error names it. `world` is null on all ranks, or on none.
   std::shared_ptr<Session> connect(int rank, Session::Milliseconds timeout,
-                                   const std::vector<uint64_t>& callersRanks = {}) const;
+                                   const std::vector<uint64_t>& callersRanks = {},
+                                   WorldSetUp* world = nullptr) const;
 };
 
 }  // namespace allfold::pytorch

@@ -31,7 +31,7 @@ class StoreWait {
   }
 
   bool pause() const {
-    constexpr std::chrono::microseconds kShortest{100};
+    constexpr std::chrono::microseconds kShortest{500};  // Polling takes cores from late ranks.
     constexpr std::chrono::milliseconds kLongest{200};
     const Clock::duration waited = Clock::now() - start_;
     std::this_thread::sleep_for(std::clamp<Clock::duration>(waited / 4, kShortest, kLongest));

@@ -56,40 +56,73 @@ GlooGroup withBatchThreads(const std::function<GlooGroup()>& connect) {
 }  // namespace
 
 std::shared_ptr<Session> Session::open(const c10::intrusive_ptr<c10d::Store>& store, int rank,
-                                       int size, ConnectGloo connectGloo, Milliseconds timeout) {
+                                       int size, ConnectGloo connectGloo,
+                                       Milliseconds timeout) try {
   auto self = std::make_shared<Session>();
   self->connectGloo_ = std::move(connectGloo);
   const auto makeNetwork = [&](detail::Settings& settings) {
     self->storeTimeout(settings.timeout.value_or(timeout));
-    self->watch_ = self->makeWatch(c10d::kUnsetTimeout);
-    settings.timeout = self->watch_.timeout;
+    settings.timeout = self->timeout();
     return std::make_shared<GroupNetwork>(store, rank, size, settings,
                                           [raw = self.get()] { return raw->connectGloo(); });
   };
-  try {
-    Communicator& made = self->communicator_.emplace(detail::Adapter::create(makeNetwork, {}));
-    self->failure_ = detail::Adapter::failureOf(made);
-    detail::Adapter::setInterrupt(made, [raw = self.get()] { return raw->wasInterrupted(); });
-    if (auto messenger = detail::Adapter::messengerOf(made)) {
-      self->peerCalls_ = std::make_shared<PeerCalls>(std::move(messenger));
-      self->peerCalls_->setTimeout(self->timeout());
-    }
-    // Whether the kernels run is left until there is a CUDA tensor: asking starts the driver.
-    uint8_t builtForCuda = Placement::builtForCuda() ? 1 : 0;
-    made.allreduce(&builtForCuda, &builtForCuda, 1, Op::min);
-    if (builtForCuda == 0) {
-      self->gpuRoute_.chooseGloo();
-    }
-    self->spansHosts_ = detail::Adapter::topologyOf(made).hostCount() > 1;
-    self->description_ = made.describe();
-  } catch (const Error& error) {
-    throw Failure(error);
+  Communicator& made = self->adopt(detail::Adapter::create(makeNetwork, {}));
+  // Whether the kernels run is left until there is a CUDA tensor: asking starts the driver.
+  uint8_t builtForCuda = Placement::builtForCuda() ? 1 : 0;
+  made.allreduce(&builtForCuda, &builtForCuda, 1, Op::min);
+  if (builtForCuda == 0) {
+    self->gpuRoute_.chooseGloo();
   }
+  if (!self->gloo_) {
+    self->worldSetUp_ = std::make_shared<WorldSetUp>(made, builtForCuda == 1);
+  }
+  return self;
+} catch (const Error& error) {
+  throw Failure(error);
+}
+
+std::shared_ptr<Session> Session::derive(const WorldSetUp& world,
+                                         const c10::intrusive_ptr<c10d::Store>& store, int rank,
+                                         int size, ConnectGloo connectGloo,
+                                         Milliseconds timeout) try {
+  auto self = std::make_shared<Session>();
+  self->connectGloo_ = std::move(connectGloo);
+  self->storeTimeout(world.timeoutFor(timeout));
+  std::optional<Communicator> made = world.derive(store, rank, size, self->timeout());
+  if (!made) {
+    return nullptr;
+  }
+  self->adopt(std::move(*made));
+  if (!world.isBuiltForCuda()) {
+    self->gpuRoute_.chooseGloo();
+  }
+  return self;
+} catch (const Error& error) {
+  throw Failure(error);
+}
+
+Communicator& Session::adopt(Communicator communicator) {
+  Communicator& made = communicator_.emplace(std::move(communicator));
+  watch_ = makeWatch(c10d::kUnsetTimeout);
+  failure_ = detail::Adapter::failureOf(made);
+  detail::Adapter::setInterrupt(made, [this] { return wasInterrupted(); });
+  if (auto messenger = detail::Adapter::messengerOf(made)) {
+    peerCalls_ = std::make_shared<PeerCalls>(std::move(messenger));
+    peerCalls_->setTimeout(timeout());
+  }
+  spansHosts_ = detail::Adapter::topologyOf(made).hostCount() > 1;
+  description_ = made.describe();
 
   const std::scoped_lock lock(openSessions().mutex);
   std::erase_if(openSessions().list, [](const auto& session) { return session.expired(); });
-  openSessions().list.push_back(self);
-  return self;
+  openSessions().list.push_back(weak_from_this());
+  return made;
+}
+
+std::shared_ptr<WorldSetUp> Session::worldSetUp() const {
+  checkProcess();
+  const std::scoped_lock lock(mutex_);
+  return worldSetUp_;
 }
 
 std::unique_ptr<detail::Transport> Session::connectGloo() {
@@ -407,6 +440,7 @@ void Session::close() {
     communicator.swap(communicator_);
     overGloo.swap(ownedOverGloo_);
     connectGloo.swap(connectGloo_);
+    worldSetUp_.reset();
     overGloo_ = nullptr;
   }
   queue_->drain();

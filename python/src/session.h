@@ -22,6 +22,7 @@
 #include "progress/failure.h"
 #include "progress/queue.h"
 #include "work.h"
+#include "world_set_up.h"
 
 namespace allfold::pytorch {
 
@@ -49,6 +50,14 @@ class Session : public std::enable_shared_from_this<Session> {
   /// Collective. `store` comes from rendezvous(). `connectGloo` is called once that is needed.
   static std::shared_ptr<Session> open(const c10::intrusive_ptr<c10d::Store>& store, int rank,
                                        int size, ConnectGloo connectGloo, Milliseconds timeout);
+
+  /// The same for a subgroup, on a store from `world`. Null on all ranks if they must use open().
+  static std::shared_ptr<Session> derive(const WorldSetUp& world,
+                                         const c10::intrusive_ptr<c10d::Store>& store, int rank,
+                                         int size, ConnectGloo connectGloo, Milliseconds timeout);
+
+  /// Null unless subgroups can take over this group's set-up.
+  std::shared_ptr<WorldSetUp> worldSetUp() const;
 
   /// For a group that gets its ranks from reconfigure(). Its calls throw.
   static std::shared_ptr<Session> unconnected(Milliseconds timeout);
@@ -117,6 +126,7 @@ class Session : public std::enable_shared_from_this<Session> {
     Milliseconds timeout{0};
   };
 
+  Communicator& adopt(Communicator communicator);
   std::unique_ptr<detail::Transport> connectGloo();
   void closeGloo() noexcept;
   bool takesGpu(c10::Device device);
@@ -149,6 +159,7 @@ class Session : public std::enable_shared_from_this<Session> {
   mutable std::mutex mutex_;  // Changing the following takes both this and a turn.
   GlooGroup gloo_;
   std::optional<Communicator> communicator_;
+  std::shared_ptr<WorldSetUp> worldSetUp_;
   ConnectGloo connectGloo_;
   // A transport over gloo_, which can close its connections. The communicator owns it if it runs on
   // it.

@@ -72,14 +72,14 @@ class TensorShards : public std::enable_shared_from_this<TensorShards> {
     return result;
   }
 
-  /// The Work's result is the sum. Nothing else may be called until it has ended.
-  Backend::Handle start() {
+  /// The tensor has the sum once the Work has ended. Nothing else may be called until then.
+  std::pair<Backend::Handle, at::Tensor> start() {
     const at::Tensor result =
         last_.defined() ? std::exchange(last_, {}) : at::empty(shape_, dtype_);
-    return backend_->start(detail::Collective::shardSum, result,
-                           [self = shared_from_this(), result](TensorCollectives& all) {
-                             self->fold_.allreduce(all.communicator(), result.data_ptr());
-                           });
+    const auto sum = [self = shared_from_this(), result](TensorCollectives& all) {
+      self->fold_.allreduce(all.communicator(), result.data_ptr());
+    };
+    return {backend_->start(detail::Collective::shardSum, result, sum), result};
   }
 
  private:

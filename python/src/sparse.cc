@@ -4,16 +4,19 @@
 // union of their rows, and then make an ordinary allreduce of just those. So the bits are those of
 // the dense call, and a row that several ranks have travels once.
 #include <ATen/SparseTensorImpl.h>
-#include <ATen/ops/_sparse_coo_tensor_unsafe.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/view_as_complex.h>
+#include <c10/util/accumulate.h>
 
 #include <algorithm>
 #include <numeric>
 
+#include "base/bytes.h"
 #include "base/digest.h"
 #include "base/text.h"
 #include "collectives.h"
+#include "reduce/reducer.h"
+#include "reduction.h"
 
 namespace allfold::pytorch {
 namespace {
@@ -47,23 +50,76 @@ at::Tensor indicesOf(RowNumbers rows, const at::Tensor& like) {
   return indices;
 }
 
-RowNumbers sortedOnce(RowNumbers rows) {
-  std::ranges::sort(rows);
-  rows.erase(std::ranges::unique(rows).begin(), rows.end());
-  return rows;
+/// A stable radix sort, for rows that are not negative. Comparing takes five times as long.
+template <typename T, typename RowOf>
+void sortByRow(std::vector<T>& items, RowOf rowOf) {
+  constexpr int kDigitBits = 9;
+  const int64_t greatest = items.empty() ? 0 : rowOf(std::ranges::max(items, {}, rowOf));
+  std::vector<T> sorted(items.size());
+  for (int shift = 0; shift < 63 && greatest >> shift > 0; shift += kDigitBits) {
+    std::array<size_t, 1 << kDigitBits> places{};
+    const auto placeOf = [&](const T& item) -> size_t& {
+      return places[(rowOf(item) >> shift) % places.size()];
+    };
+    std::ranges::for_each(items, [&](const T& item) { ++placeOf(item); });
+    std::exclusive_scan(places.begin(), places.end(), places.begin(), size_t{0});
+    std::ranges::for_each(items, [&](const T& item) { sorted[placeOf(item)++] = item; });
+    items.swap(sorted);
+  }
 }
 
-/// The rows `all` of tensor.to_dense(). It is left to torch, which so adds repeated rows up just as
-/// it would there.
-at::Tensor denseRows(const at::Tensor& tensor, const RowNumbers& own, const RowNumbers& all) {
-  const at::Tensor places = at::empty({1, std::ssize(own)}, at::kLong);
-  std::ranges::transform(own, places.data_ptr<int64_t>(), [&](int64_t row) {
-    return std::ranges::lower_bound(all, row) - all.begin();
-  });
-  const at::Tensor values = tensor._values();
+RowNumbers withoutRepeats(RowNumbers sorted) {
+  sorted.erase(std::ranges::unique(sorted).begin(), sorted.end());
+  return sorted;
+}
+
+struct StoredValue {
+  int64_t row;
+  size_t position;  // Among the tensor's values.
+};
+
+std::vector<StoredValue> inOrderOfRows(const RowNumbers& rows) {
+  std::vector<StoredValue> stored(rows.size());
+  for (size_t position = 0; position < rows.size(); ++position) {
+    stored[position] = {rows[position], position};
+  }
+  sortByRow(stored, [](const StoredValue& value) { return value.row; });
+  return stored;
+}
+
+// The values are read out of their order, so the hardware cannot guess which comes next.
+constexpr size_t kValuesAhead = 8;
+
+void prefetchStartOf(const void* value, size_t bytes) {
+  for (size_t done = 0; done < std::min<size_t>(bytes, 512); done += kCacheLineBytes) {
+    __builtin_prefetch(detail::advanced(value, done));
+  }
+}
+
+/// The rows `all` of tensor.to_dense(), which adds a row's values to zero in the order in which
+/// they are stored. Here each row is written once, while it is in the cache.
+at::Tensor denseRows(const at::Tensor& tensor, std::span<const StoredValue> stored,
+                     const RowNumbers& all) {
+  const at::Tensor values = tensor._values().resolve_conj().resolve_neg().contiguous();
   at::DimVector shape(values.sizes());
   shape.front() = std::ssize(all);
-  return at::_sparse_coo_tensor_unsafe(places, values, shape, tensor.options()).to_dense();
+  at::Tensor dense = at::empty(shape, values.options());
+  const auto width = static_cast<size_t>(c10::multiply_integers(values.sizes().slice(1)));
+  const size_t bytes = width * values.itemsize();
+  const auto sum = detail::Reducer::of({typeOf(values.scalar_type()), Op::sum}, 2);
+  const auto valueAt = [&](size_t index) {
+    return detail::advanced(values.const_data_ptr(), stored[index].position * bytes);
+  };
+  auto* out = static_cast<std::byte*>(dense.data_ptr());
+  for (size_t next = 0; const int64_t row : all) {
+    std::fill_n(out, bytes, std::byte{0});
+    for (; next < stored.size() && stored[next].row == row; ++next) {
+      prefetchStartOf(valueAt(std::min(next + kValuesAhead, stored.size() - 1)), bytes);
+      sum.fold(out, std::array<const void*, 2>{out, valueAt(next)}, width);
+    }
+    out += bytes;
+  }
+  return dense;
 }
 
 void replaceContents(const at::Tensor& tensor, const at::Tensor& indices,
@@ -99,15 +155,18 @@ void TensorCollectives::agreeOnSparseShape(const at::Tensor& tensor) {
 
 void TensorCollectives::allreduceSparse(const at::Tensor& tensor, const c10d::ReduceOp& op) {
   agreeOnSparseShape(tensor);
-  const RowNumbers rows = rowsOf(tensor);
-  const RowNumbers own = sortedOnce(rows);
+  const std::vector<StoredValue> stored = inOrderOfRows(rowsOf(tensor));
+  RowNumbers own(stored.size());
+  std::ranges::transform(stored, own.begin(), &StoredValue::row);
+  own = withoutRepeats(std::move(own));
   std::vector counts(static_cast<size_t>(communicator_.size()), own.size());
   communicator_.allgather(&counts[communicator_.rank()], counts.data(), 1);
   RowNumbers all(std::reduce(counts.begin(), counts.end()));
   communicator_.allgatherv(own.data(), all.data(), counts);
-  all = sortedOnce(std::move(all));
+  sortByRow(all, std::identity());
+  all = withoutRepeats(std::move(all));
 
-  const at::Tensor values = denseRows(tensor, rows, all);
+  const at::Tensor values = denseRows(tensor, stored, all);
   allreduce(values, op);
   const at::Tensor indices = indicesOf(std::move(all), tensor);
   replaceContents(tensor, indices, values);

@@ -19,6 +19,7 @@ class Messenger;
 class Topology;
 struct HostLevel;
 struct RankMap;
+struct Roster;
 
 /// Gives the network that a set-up runs on, and fills in the default timeout. Collective.
 using Connector = std::function<std::shared_ptr<Network>(Settings& settings)>;
@@ -32,6 +33,14 @@ inline void checkRankCount(int size) {
 struct Adapter {
   /// Collective.
   ALLFOLD_API static Communicator create(const Connector& connect, const Options& options);
+
+  /// Collective: a communicator of ranks that have all been through the set-up of `roster`. Only
+  /// the set-up's calls of `meeting` are used. It gives nothing on all ranks if any has another
+  /// roster, or null.
+  ALLFOLD_API static std::optional<Communicator> derive(const std::shared_ptr<const Roster>& roster,
+                                                        std::shared_ptr<Network> meeting,
+                                                        std::chrono::milliseconds timeout);
+  ALLFOLD_API static std::shared_ptr<const Roster> rosterOf(Communicator& communicator);
 
   // These two are for within the library.
   static Communicator assemble(std::shared_ptr<RankMap> map, MailboxLease&& mailbox,

@@ -105,6 +105,10 @@ std::shared_ptr<detail::Messenger> detail::Adapter::messengerOf(Communicator& co
   return engine.hasPipes() ? engine.messenger() : nullptr;
 }
 
+std::shared_ptr<const detail::Roster> detail::Adapter::rosterOf(Communicator& communicator) {
+  return engineOf(communicator).map()->roster;
+}
+
 bool detail::Adapter::hasLostPeer(Communicator& communicator) {
   return engineOf(communicator).hasLostPeer();
 }

@@ -5,17 +5,17 @@
 
 namespace allfold::detail {
 
-NewTeam::NewTeam(std::shared_ptr<const Roster> roster)
+NewTeam::NewTeam(std::shared_ptr<const Roster> roster, std::chrono::milliseconds timeout)
     : roster_(std::move(roster)),
-      timeout_(roster_->policy.timeout),
+      timeout_(timeout),
       mailbox_(roster_->arena),
       card_{roster_->id, roster_->network->rank(), roster_->network->openChannel(), 0, 0} {
   mailbox_.describe(card_);
 }
 
-NewTeam::NewTeam(Communicator& relative) : NewTeam(Adapter::engineOf(relative).map()->roster) {
+NewTeam::NewTeam(Communicator& relative)
+    : NewTeam(Adapter::rosterOf(relative), Adapter::engineOf(relative).policy().timeout) {
   relative_ = Adapter::engineOf(relative).map();
-  timeout_ = Adapter::engineOf(relative).policy().timeout;
 }
 
 NewTeam::~NewTeam() {

@@ -12,8 +12,7 @@ namespace allfold::detail {
 
 class ALLFOLD_API NewTeam {
  public:
-  /// For the first communicator of a set-up.
-  explicit NewTeam(std::shared_ptr<const Roster> roster);
+  NewTeam(std::shared_ptr<const Roster> roster, std::chrono::milliseconds timeout);
 
   /// For one whose ranks are all from the same set-up as `relative`. It gets that one's timeout.
   /// Another thread may be in a call of `relative`, and it may end before join().

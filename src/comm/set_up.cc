@@ -1,4 +1,5 @@
-// Adapter::create(): a set-up, and the first communicator of its ranks.
+// Adapter::create(): a set-up, and the first communicator of its ranks. Adapter::derive(): a
+// further one, of ranks that meet on something else than a communicator.
 #include <allfold/reduce.h>
 
 #include "comm/adapter.h"
@@ -29,13 +30,46 @@ class SetUp {
 
   Communicator run(Settings settings, const ErrorText& refusal) {
     const auto roster = std::make_shared<const Roster>(network_, std::move(settings), refusal);
-    WaitPolicy policy = roster->policy;
     if (std::ranges::count(roster->hostLabels, 0) < network_->size()) {
-      network_->prepareForHosts(policy);
+      network_->prepareForHosts(roster->policy);
     }
-    NewTeam& team = team_.emplace(roster);
-    Communicator& made =
-        made_.emplace(team.join(gatherFromAll(*network_, policy, team.card()), network_->rank()));
+    const Card own = team_.emplace(roster, roster->policy.timeout).card();
+    return join(gatherFromAll(*network_, roster->policy, own), roster->policy);
+  }
+
+  std::optional<Communicator> derive(const std::shared_ptr<const Roster>& roster,
+                                     std::chrono::milliseconds timeout) {
+    const WaitPolicy policy{.timeout = timeout};
+    const Card own = roster ? team_.emplace(roster, timeout).card() : Card{};
+    const std::vector<Card> cards = gatherFromAll(*network_, policy, own);
+    if (roster &&
+        std::cmp_equal(std::ranges::count(cards, own.roster, &Card::roster), cards.size())) {
+      return join(cards, policy);
+    }
+    if (team_) {
+      team_->cancel();
+    }
+    return std::nullopt;
+  }
+
+  /// Runs one of those two, and tells the other ranks if it fails.
+  template <typename Step>
+  auto attempt(Step step) {
+    std::optional<Error> error;
+    try {
+      auto made = step();
+      network_->endSetUp();
+      return made;
+    } catch (...) {
+      error = currentError(network_->rank());
+    }
+    throw giveUp(*error);  // Outside the catch block, since it may run fibers.
+  }
+
+ private:
+  Communicator join(std::span<const Card> cards, WaitPolicy policy) {
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): this rank's card is from it.
+    Communicator& made = made_.emplace(team_->join(cards, network_->rank()));
     engine_ = &Adapter::engineOf(made);
     if (engine_->network().connectsOnDemand()) {
       policy.check = [&](bool /*sleeps*/) { network_->checkSetUp(); };
@@ -66,7 +100,6 @@ class SetUp {
     return error;
   }
 
- private:
   // All ranks find the same fault in the settings. A slow one must not see this rank leave first,
   // and report that instead.
   void awaitOthers() noexcept try {
@@ -90,17 +123,16 @@ Communicator Adapter::create(const Connector& connect, const Options& options) t
   const std::shared_ptr<Network> network = connect(settings);
   checkRankCount(network->size());
   SetUp setUp(network);
-  std::optional<Error> error;
-  try {
-    Communicator made = setUp.run(std::move(settings), refusal);
-    network->endSetUp();
-    return made;
-  } catch (...) {
-    error = currentError(network->rank());
-  }
-  throw setUp.giveUp(*error);  // Outside the catch block, since it may run fibers.
+  return setUp.attempt([&] { return setUp.run(std::move(settings), refusal); });
 } catch (...) {
   throw currentError();
+}
+
+std::optional<Communicator> Adapter::derive(const std::shared_ptr<const Roster>& roster,
+                                            std::shared_ptr<Network> meeting,
+                                            std::chrono::milliseconds timeout) {
+  SetUp setUp(std::move(meeting));
+  return setUp.attempt([&] { return setUp.derive(roster, timeout); });
 }
 
 }  // namespace allfold::detail

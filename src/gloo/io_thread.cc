@@ -3,20 +3,35 @@
 #include <gloo/transport/tcp/device.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
 
+#include <condition_variable>
 #include <future>
 #include <memory>
 
 #include "base/descriptor.h"
 #include "base/signals.h"
+#include "base/system_call.h"
 
 namespace allfold::detail {
-namespace {
 
 namespace tcp = ::gloo::transport::tcp;
 
+class EventHandler : public tcp::Handler {
+ public:
+  // NOLINTBEGIN(modernize-use-override): one overrides in Debian's Gloo, the other in upstream's.
+  void handleEvents(int /*events*/) { run(); }
+  void handleEvents(tcp::Loop& /*loop*/, int /*events*/) { run(); }
+  // NOLINTEND(modernize-use-override)
+
+ private:
+  virtual void run() = 0;
+};
+
+namespace {
+
 /// An event that is ready from the start, so the I/O thread runs its handler. That deletes it.
-class Visit final : public tcp::Handler {
+class Visit final : public EventHandler {
  public:
   static std::future<void> start(tcp::Device& device) {
     auto visit = std::make_unique<Visit>();
@@ -26,13 +41,8 @@ class Visit final : public tcp::Handler {
     return done;
   }
 
-  // NOLINTBEGIN(modernize-use-override): one overrides in Debian's Gloo, the other in upstream's.
-  void handleEvents(int /*events*/) { run(); }
-  void handleEvents(tcp::Loop& /*loop*/, int /*events*/) { run(); }
-  // NOLINTEND(modernize-use-override)
-
  private:
-  void run() {
+  void run() override {
     blockSigpipe();
     std::promise<void> done = std::move(done_);
     delete this;
@@ -44,6 +54,56 @@ class Visit final : public tcp::Handler {
 };
 
 }  // namespace
+
+/// The I/O thread itself stops the timer, so no event is left for a handler that has gone.
+class FrequentTicks::Timer final : public EventHandler {
+ public:
+  void start(tcp::Device& device) {
+    constexpr timespec kPeriod{0, 200'000};
+    constexpr itimerspec kTicks{kPeriod, kPeriod};
+    systemCall("start a timer", [&] { return timerfd_settime(timer_.get(), 0, &kTicks, nullptr); });
+    device.registerDescriptor(timer_.get(), EPOLLIN, this);
+  }
+
+  void stop() {
+    std::unique_lock lock(mutex_);
+    isEnding_ = true;
+    stopped_.wait(lock, [&] { return hasStopped_; });
+  }
+
+ private:
+  void run() override {
+    const std::scoped_lock lock(mutex_);
+    uint64_t ticks = 0;
+    std::ignore = read(timer_.get(), &ticks, sizeof(ticks));
+    if (isEnding_) {
+      constexpr itimerspec kNever{};
+      timerfd_settime(timer_.get(), 0, &kNever, nullptr);
+      hasStopped_ = true;
+      stopped_.notify_one();
+    }
+  }
+
+  Descriptor timer_{systemCall(
+      "open a timer", [] { return timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK); })};
+  std::mutex mutex_;
+  std::condition_variable stopped_;
+  bool isEnding_ = false;
+  bool hasStopped_ = false;
+};
+
+void FrequentTicks::Stop::operator()(Timer* timer) const {
+  timer->stop();
+  delete timer;
+}
+
+FrequentTicks::FrequentTicks(::gloo::transport::Device& device) {
+  if (auto* known = dynamic_cast<tcp::Device*>(&device)) {
+    auto timer = std::make_unique<Timer>();
+    timer->start(*known);
+    timer_.reset(timer.release());
+  }
+}
 
 void blockSigpipeOnIoThread(::gloo::Context& context) {
   if (auto* device = dynamic_cast<tcp::Device*>(context.getDevice().get())) {

@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include "gloo/io_thread.h"
 #include "progress/peer_monitor.h"
 
 namespace allfold::detail {
@@ -38,7 +39,7 @@ void PairTransport::connect(std::span<const PeerAddress> peers, const WaitPolicy
   }
   const std::map<int, Connections> listeners = std::exchange(listeners_, {});
   const size_t devices = hosts().devices.size();
-  checkDescriptors(static_cast<int>((devices + 1) * peers.size()));
+  checkDescriptors(static_cast<int>((devices + 1) * peers.size() + devices));
   const auto connectAll = [listeners, addresses = std::vector(peers.begin(), peers.end())] {
     for (const PeerAddress& other : addresses) {
       const Connections& own = listeners.at(other.peer);
@@ -50,6 +51,10 @@ void PairTransport::connect(std::span<const PeerAddress> peers, const WaitPolicy
     }
   };
   try {
+    std::vector<FrequentTicks> ticks;
+    for (const GlooDevice& device : hosts().devices) {
+      ticks.emplace_back(*device);
+    }
     runWatched(connectAll, [&] {
       progress();
       if (policy.check) {

@@ -74,9 +74,7 @@ class ConnectingPipe final : public Pipe {
 
   const PacketHeader* peek() override { return isConnected() ? pipe_->peek() : nullptr; }
 
-  void take(std::byte* to) override {
-    talkTo(peer_, [&] { pipe_->take(to); });
-  }
+  void take(std::byte* to) override { pipe_->take(to); }
 
   bool isLost() override {
     if (isConnected()) {

@@ -7,6 +7,7 @@
 #include <typeinfo>
 
 #include "base/bytes.h"
+#include "gloo/io_thread.h"
 #include "gloo/tcp_members.h"
 
 namespace allfold::detail {
@@ -70,7 +71,8 @@ void SyncPair::receive(void* message, size_t bytes) {
 
 size_t measureSyncPiece(const GlooDevice& device) {
   constexpr std::chrono::seconds kTimeout{10};
-  checkDescriptors(4);
+  checkDescriptors(5);
+  const FrequentTicks ticks(*device);
   Connection first(*device, true, kTimeout);
   Connection second(*device, false, kTimeout);
   // The exact type, since a TLS pair buffers what it reads and poll() cannot see that.

@@ -1,15 +1,13 @@
-// A packet is one write with its header and a short payload, or else two writes. A sync pair
-// blocks, so a packet is begun only when poll() says that all of it fits, or that it has begun to
-// arrive.
+// A packet is one write. A sync pair blocks, so that is begun only when poll() says that all of it
+// fits, and a read only when the packet has begun to arrive.
 #include <linux/sockios.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 
-#include "base/scratch.h"
+#include "base/bytes.h"
 #include "gloo/pair_pipes.h"
 #include "gloo/sync_pair.h"
 
@@ -22,7 +20,7 @@ class SyncPipe final : public Pipe {
            std::chrono::milliseconds timeout)
       : connection_(std::move(connection)),
         pair_(*connection_, isLower, pieceBytes, timeout),
-        payloadBytes_(pieceBytes) {}
+        payloadBytes_(std::min(kMostPayloadBytes, pieceBytes - sizeof(PacketHeader))) {}
 
   size_t packetBytes(size_t /*messageBytes*/) const override { return payloadBytes_; }
 
@@ -32,16 +30,10 @@ class SyncPipe final : public Pipe {
     if (poll(POLLOUT | POLLRDHUP) != POLLOUT) {
       return false;
     }
-    const size_t bytes = header.payloadBytes;
-    const size_t within = bytes <= kShortBytes ? bytes : 0;
     out_.header = header;
-    std::copy_n(payload, within, out_.payload.data());
-    return succeeds([&] {
-      pair_.send(&out_, sizeof(header) + within, 0, sizeof(header) + within);
-      if (bytes > within) {
-        pair_.send(const_cast<std::byte*>(payload), bytes, 0, bytes);
-      }
-    });
+    std::copy_n(payload, header.payloadBytes, out_.payload.data());
+    const size_t bytes = sizeof(header) + header.payloadBytes;
+    return succeeds([&] { pair_.send(&out_, bytes, 0, bytes); });
   }
 
   const PacketHeader* peek() override {
@@ -52,11 +44,8 @@ class SyncPipe final : public Pipe {
 
   void take(std::byte* to) override {
     hasHeader_ = false;
-    const size_t bytes = in_.header.payloadBytes;
-    if (bytes > kShortBytes) {
-      pair_.receive(to != nullptr ? to : dropped_.reserve(bytes), bytes);
-    } else if (to != nullptr) {
-      std::copy_n(in_.payload.data(), bytes, to);
+    if (to != nullptr) {
+      std::copy_n(in_.payload.data(), in_.header.payloadBytes, to);
     }
   }
 
@@ -70,12 +59,13 @@ class SyncPipe final : public Pipe {
   }
 
  private:
-  // Copying this much twice takes less time than a second write.
-  static constexpr size_t kShortBytes = 32 * kKiB;
+  // Between network namespaces, a long message went twice as fast with these copies as with a write
+  // of its own for each payload, or with packets of 256 KiB.
+  static constexpr size_t kMostPayloadBytes = 124 * kKiB;
 
   struct Packet {
     PacketHeader header;
-    std::array<std::byte, kShortBytes> payload;
+    std::array<std::byte, kMostPayloadBytes> payload;
   };
 
   int poll(short events) const {
@@ -100,7 +90,6 @@ class SyncPipe final : public Pipe {
   bool isBroken_ = false;  // Gloo has then closed the socket.
   Packet out_;
   Packet in_;
-  Scratch dropped_;
 };
 
 }  // namespace

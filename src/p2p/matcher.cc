@@ -188,6 +188,9 @@ bool Matcher::receivePackets(int rank, Peer& peer) {
       break;
     }
     const PacketHeader header = *next;
+    if (header.payloadBytes > peer.pipe->packetBytes(header.messageBytes)) {
+      throw strayPacket(rank);
+    }
     peer.creditRegained = header.freedCredit;
     if (header.kind == PacketHeader::eagerMessage || header.kind == PacketHeader::announcement) {
       noteMessage(rank, peer, header);

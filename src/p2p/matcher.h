@@ -14,6 +14,7 @@
 #include "base/bytes.h"
 #include "base/pipe.h"
 #include "base/scratch.h"
+#include "p2p/node_pool.h"
 #include "p2p/peer_call.h"
 
 namespace allfold::detail {
@@ -70,6 +71,7 @@ class Matcher {
     Scratch early{};                // Has the data until there is a call.
   };
   using IncomingList = std::pmr::list<Incoming>;
+  static_assert(sizeof(Incoming) + 2 * sizeof(void*) <= NodePool::kNodeBytes);
 
   struct Peer {
     Peer(std::unique_ptr<Pipe> made, std::pmr::memory_resource* nodes)
@@ -116,7 +118,7 @@ class Matcher {
   size_t credit_;
   size_t openCalls_ = 0;
   size_t grantedEarlyBytes_ = 0;
-  std::pmr::unsynchronized_pool_resource nodes_;  // So that a warm call allocates nothing.
+  NodePool nodes_;  // So that a warm call allocates nothing.
   std::map<int, Peer> peers_;
   std::pmr::list<PeerCall*> receives_{&nodes_};  // Those without a message, oldest first.
   IncomingList unmatched_{&nodes_};              // Oldest first.

@@ -7,7 +7,7 @@
 #include <map>
 #include <optional>
 
-#include "reduce/copy.h"
+#include "shm/store_choice.h"
 
 namespace allfold::detail {
 namespace {
@@ -125,7 +125,7 @@ class HostPipe final : public Pipe {
       }
     }
     Slot& slot = ring.slots[sent_.packets % Ring::kSlots];
-    copyBytes(place, payload, header.payloadBytes);
+    copy(place, payload, header.payloadBytes);
     slot.header = header;
     slot.number.store(end.packets, std::memory_order_release);  // Publishes the packet.
     sent_ = end;
@@ -145,7 +145,7 @@ class HostPipe final : public Pipe {
   void take(std::byte* to) override {
     const size_t bytes = in_->slots[received_.packets % Ring::kSlots].header.payloadBytes;
     if (const std::byte* payload = received_.pass(*in_, bytes); to != nullptr) {
-      copyBytes(to, payload, bytes);
+      copy(to, payload, bytes);
     }
     // Release: the sender may then write there again.
     in_->bytesTaken.store(received_.bytes, std::memory_order_release);
@@ -155,6 +155,15 @@ class HostPipe final : public Pipe {
   bool isLost() override { return pipes_.group().hasLost(member_); }
 
  private:
+  // On Zen 5, string stores carry a long message 1.7 times as fast as ordinary ones.
+  void copy(std::byte* to, const std::byte* from, size_t bytes) const {
+    if (bytes >= StoreChoice::kLeastBytes && pipes_.group().arena().hasFastStringStores()) {
+      copyWith(Stores::string, to, from, bytes);
+    } else {
+      copyBytes(to, from, bytes);
+    }
+  }
+
   bool hasRoomUpTo(const Cursor& end) const {
     return end.packets - taken_.packets <= Ring::kSlots &&
            end.bytes - taken_.bytes <= Ring::kDataBytes;

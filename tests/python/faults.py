@@ -32,7 +32,7 @@ class FatalStore(dist.Store):
         self.file = dist.FileStore(str(job.folder / "store"), job.size)
 
     def set(self, key, value):
-        if self.armed and "exchange 1 from" in key:
+        if self.armed and "exchange 0 from" in key:
             die(self.job)
         self.file.set(key, value)
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-from faults import KILLED, PLACEMENTS, assert_sums, die, fails
+from faults import KILLED, PLACEMENTS, assert_sums, die, fails, start_on_gloo
 from processes import Job, run_ranks
 
 import allfold
@@ -71,6 +71,39 @@ def making_a_subgroup(job):
 
 def test_a_new_groups_error_has_the_worlds_numbering(tmp_path):
     assert run_ranks(making_a_subgroup, 3, tmp_path, ONE_HOST) == [0, 0, KILLED]
+
+
+def reusing_names_and_changing_settings(job):
+    job.connect()
+    for turn in range(3):  # Each group has the name of the one before.
+        group = dist.new_group([0, 1, 2], use_local_synchronization=True)
+        time.sleep(0.05 * (job.rank == turn))
+        start_on_gloo(group).wait()
+        dist.barrier(group)
+        dist.destroy_process_group(group)
+    if job.rank == 1:
+        os.environ["ALLFOLD_HOST_ID"] = "elsewhere"
+    assert "on 2 hosts" in allfold.describe(dist.new_group())
+
+
+def test_subgroups_share_the_worlds_set_up_while_the_settings_stay(tmp_path):
+    assert run_ranks(reusing_names_and_changing_settings, 3, tmp_path, ONE_HOST) == [0, 0, 0]
+
+
+def outliving_the_world(job):
+    job.connect()
+    if job.rank == 2:
+        time.sleep(0.2)
+        die(job)
+    fails("remote")
+    survivors = dist.new_group([0, 1], use_local_synchronization=True)
+    tensor = torch.ones(1 << 18)
+    dist.all_reduce(tensor, group=survivors)
+    assert tensor.eq(2).all()
+
+
+def test_survivors_make_a_subgroup_of_a_failed_world(run):
+    assert run(outliving_the_world) == [0, 0, KILLED]
 
 
 def merging(job):

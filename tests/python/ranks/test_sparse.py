@@ -33,6 +33,8 @@ def sparse_of(rank, shape=(40, 3), sparse_dim=1, dtype=torch.float32, stored=30)
         {"shape": (3,), "sparse_dim": 0, "dtype": torch.float64},
         {"shape": (7, 0)},
         {"dtype": torch.int64},
+        {"shape": (3, 40), "dtype": torch.float16},
+        {"shape": (1 << 20,), "stored": 5000},
     ],
     ids=str,
 )

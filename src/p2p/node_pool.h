@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <memory_resource>
+#include <new>
+#include <utility>
+
+namespace allfold::detail {
+
+/// Memory for the nodes of lists, which it keeps for the next ones. It is several times as fast as
+/// std::pmr::unsynchronized_pool_resource, which would take a third of a short message's time.
+class NodePool final : public std::pmr::memory_resource {
+ public:
+  /// Every node gets this much.
+  static constexpr size_t kNodeBytes = 128;
+
+  NodePool() = default;
+  NodePool(const NodePool&) = delete;
+  NodePool& operator=(const NodePool&) = delete;
+
+  ~NodePool() override {
+    while (free_ != nullptr) {
+      ::operator delete(std::exchange(free_, free_->next));
+    }
+  }
+
+ private:
+  struct Free {
+    Free* next;
+  };
+
+  void* do_allocate(size_t /*bytes*/, size_t /*alignment*/) override {
+    return free_ != nullptr ? std::exchange(free_, free_->next) : ::operator new(kNodeBytes);
+  }
+  void do_deallocate(void* node, size_t /*bytes*/, size_t /*alignment*/) override {
+    free_ = new (node) Free{free_};
+  }
+  bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
+
+  Free* free_ = nullptr;
+};
+
+}  // namespace allfold::detail
