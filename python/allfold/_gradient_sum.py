@@ -13,9 +13,6 @@ from . import _native
 from ._groups import backend_of
 from ._reproducible import make_fold
 
-# For a gradient with fewer elements, a hook costs more than it saves.
-_LEAST_HOOKED = 32 << 10
-
 # With overlap, a bucket is closed at this size. The last one's sum overlaps with nothing.
 _BUCKET_BYTES = 8 << 20
 
@@ -147,9 +144,8 @@ class _Bucket:
             parameter.grad = None
             if parameter.requires_grad:
                 self._awaited.add(index)
-            moves = parameter.is_contiguous() and parameter.numel() >= _LEAST_HOOKED
-            if parameter.is_leaf and parameter.requires_grad and (moves or on_complete):
-                hook = partial(self._note_gradient, index, moves, on_complete)
+            if parameter.is_leaf and parameter.requires_grad:
+                hook = partial(self._note_gradient, index, on_complete)
                 handle = parameter.register_post_accumulate_grad_hook(hook)  # type: ignore[no-untyped-call]
                 hooks.enter_context(handle)
         # The program may have kept an earlier gradient, which must not change.
@@ -194,20 +190,19 @@ class _Bucket:
         return gradient is not None
 
     def _note_gradient(
-        self,
-        index: int,
-        moves: bool,
-        on_complete: Callable[[], None] | None,
-        parameter: torch.Tensor,
+        self, index: int, on_complete: Callable[[], None] | None, parameter: torch.Tensor
     ) -> None:
-        if moves and self._is_open:
+        if self._is_open and parameter.is_contiguous():
             self._move_to_buffer(index, parameter)
         self._awaited.discard(index)
         if on_complete and self.is_complete():
             on_complete()
 
     def _move_to_buffer(self, index: int, parameter: torch.Tensor) -> None:
-        """Copies a gradient while it is in the cache, and lets the next one have its memory."""
+        """Copies a gradient while it is in the cache, and lets the next one have its memory.
+
+        Even a small one must go: it may lie in the block that the next large one would reuse.
+        """
         place, gradient = self._place_of(index, self._buffer), parameter.grad
         if gradient is None or gradient.requires_grad or gradient.layout != torch.strided:
             return

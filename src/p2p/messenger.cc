@@ -13,6 +13,9 @@ using SteadyClock = std::chrono::steady_clock;
 // A wait polls its own peer, and every so often the others.
 constexpr unsigned kPollsPerRound = 16;
 
+// A short message is seen sooner if the lock is not taken for each poll.
+constexpr int kSpinsWithLock = 16;
+
 // A send that has been stuck for so many polls may be crossing its peer's. Taking in the peer's
 // message any sooner would often cost a copy for nothing.
 constexpr unsigned kPollsUntilStuck = 512;
@@ -140,6 +143,11 @@ void Messenger::waitUntil(Condition isOver, int peer, bool isSend,
     Lock lock(mutex_);
     attempt([&](Matcher& matcher) {
       moved = peer == PeerCall::kAnyPeer ? advanceAll(matcher) : matcher.advance(peer);
+      for (int spins = 0;
+           !moved && peer != PeerCall::kAnyPeer && spins < kSpinsWithLock && backoff->spin();
+           ++spins) {
+        moved = matcher.advance(peer);
+      }
       if (!moved && (hasSlept || polls % kPollsPerRound == 0)) {
         if (isSend && (hasSlept || polls >= kPollsUntilStuck)) {
           matcher.grantEarly();

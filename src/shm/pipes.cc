@@ -109,7 +109,7 @@ class HostPipe final : public Pipe {
 
   // With several packets in a message, the receiver copies one while the sender copies the next.
   size_t packetBytes(size_t messageBytes) const override {
-    return std::clamp(roundUp(messageBytes / 4, kApart), 4 * kKiB, Ring::kDataBytes / 4);
+    return std::clamp(roundUp(messageBytes / 4, kApart), 8 * kKiB, Ring::kDataBytes / 4);
   }
 
   bool trySend(const PacketHeader& header, const std::byte* payload) override {
