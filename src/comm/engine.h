@@ -41,7 +41,7 @@ class Engine {
 
   /// From any thread: whether a rank is known to have failed or died.
   bool hasLostPeer() const {
-    return (host_ && host_->knownLoss() != Error::kNoRank) ||
+    return (host_ && host_->knownLoss(0, host_->size()) != Error::kNoRank) ||
            network_->knownLoss() != Error::kNoRank;
   }
 

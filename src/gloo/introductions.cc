@@ -88,7 +88,7 @@ int Introductions::accept() {
 }
 
 // An introduction is so short that a new socket takes all of it or nothing.
-std::optional<std::string> Introductions::swap(int peer, const std::string& address) {
+std::optional<std::string> Introductions::exchangeAddress(int peer, const std::string& address) {
   readIntroductions();
   Exchange& exchange = exchanges_[peer];
   if (!exchange.out) {

@@ -46,7 +46,7 @@ class Introductions {
   int accept();
 
   /// Goes on with giving `address` to `peer`. Returns the peer's, once both have been written.
-  std::optional<std::string> swap(int peer, const std::string& address);
+  std::optional<std::string> exchangeAddress(int peer, const std::string& address);
 
   /// Whether the peer has refused or closed the socket of that. It also does so once it has
   /// connected.

@@ -17,6 +17,7 @@ namespace allfold::detail {
 
 namespace tcp = ::gloo::transport::tcp;
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): a member of FrequentTicks derives from it.
 class EventHandler : public tcp::Handler {
  public:
   // NOLINTBEGIN(modernize-use-override): one overrides in Debian's Gloo, the other in upstream's.
@@ -73,9 +74,9 @@ class FrequentTicks::Timer final : public EventHandler {
 
  private:
   void run() override {
-    const std::scoped_lock lock(mutex_);
     uint64_t ticks = 0;
     std::ignore = read(timer_.get(), &ticks, sizeof(ticks));
+    const std::scoped_lock lock(mutex_);
     if (isEnding_) {
       constexpr itimerspec kNever{};
       timerfd_settime(timer_.get(), 0, &kNever, nullptr);

@@ -98,7 +98,7 @@ class ConnectingPipe final : public Pipe {
       return !hasFailed_;
     }
     if (!connecting_.valid()) {
-      if (auto other = pipes_.introductions_.swap(peer_, connection_->address())) {
+      if (auto other = pipes_.introductions_.exchangeAddress(peer_, connection_->address())) {
         startConnecting(std::move(*other));
       }
     } else if (connecting_.wait_for(0s) == std::future_status::ready) {

@@ -34,7 +34,7 @@ class Matcher {
   void post(PeerCall& call);
 
   /// These two move packets, and say whether there were any.
-  bool advance(int peer);
+  bool advance(int rank);
   bool advanceAll();
 
   /// Takes in announced messages that have no receive yet. A rank does so while it waits for a send

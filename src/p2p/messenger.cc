@@ -13,6 +13,9 @@ using SteadyClock = std::chrono::steady_clock;
 // A wait polls its own peer, and every so often the others.
 constexpr unsigned kPollsPerRound = 16;
 
+// While other calls are moving, a wait does not sleep at once when their pipes are full or empty.
+constexpr int kPollsAwakeForOthers = 256;
+
 // A short message is seen sooner if the lock is not taken for each poll.
 constexpr int kSpinsWithLock = 16;
 
@@ -104,7 +107,7 @@ void Messenger::post(PeerCall& call, bool waitsNext) noexcept {
 
 bool Messenger::advanceAll(Matcher& matcher) {
   const bool moved = matcher.advanceAll();
-  if (const auto now = SteadyClock::now(); !moved && now >= nextCheck_) {
+  if (const auto now = SteadyClock::now(); now >= nextCheck_) {
     nextCheck_ = now + PeerMonitor::kInterval;
     std::exception_ptr loss;
     try {
@@ -131,44 +134,77 @@ bool Messenger::test(PeerCall& call) noexcept {
   return call.isDone();
 }
 
+struct Messenger::Wait {
+  void restart() {
+    backoff.emplace(policy, Backoff::kSpinsOnMemory);
+    isLong = false;
+    polls %= kPollsPerRound;
+  }
+
+  // NOLINTBEGIN(bugprone-unchecked-optional-access): it is never empty.
+  bool spin() { return backoff->spin(); }
+
+  void rest() {
+    const Nanoseconds sleep = backoff->rest(std::max(peer, Error::kNoRank));
+    isLong = sleep > 0ns;
+    if (isLong && awakePolls > 0) {
+      yieldIfHarmless();
+    } else {
+      std::this_thread::sleep_for(std::min(sleep, kLongestSleep));
+    }
+  }
+  // NOLINTEND(bugprone-unchecked-optional-access)
+
+  int peer;
+  bool isSend;
+  const WaitPolicy& policy;
+  std::optional<Backoff> backoff{std::in_place, policy, Backoff::kSpinsOnMemory};
+  unsigned polls = 0;
+  bool isLong = false;  // Whether it has lasted long enough to sleep.
+  int awakePolls = 0;
+};
+
+bool Messenger::poll(Matcher& matcher, Wait& wait) {
+  const bool hasPeer = wait.peer != PeerCall::kAnyPeer;
+  for (int spins = 1; hasPeer; ++spins) {
+    if (matcher.advance(wait.peer)) {
+      return true;
+    }
+    if (spins == kSpinsWithLock || !wait.spin()) {
+      break;
+    }
+  }
+  ++wait.polls;
+  if (wait.isSend && (wait.isLong || wait.polls >= kPollsUntilStuck)) {
+    matcher.grantEarly();
+  }
+  if (!hasPeer) {
+    return advanceAll(matcher);
+  }
+  if (wait.isLong || wait.polls % kPollsPerRound == 0) {
+    wait.awakePolls = advanceAll(matcher) ? kPollsAwakeForOthers : std::max(wait.awakePolls - 1, 0);
+  }
+  return false;
+}
+
 template <typename Condition>
 void Messenger::waitUntil(Condition isOver, int peer, bool isSend,
                           const WaitPolicy& policy) noexcept {
   waiters_.fetch_add(1, std::memory_order_relaxed);
-  std::optional<Backoff> backoff(std::in_place, policy, Backoff::kSpinsOnMemory);
-  bool hasSlept = false;
-  for (unsigned polls = 1; !isOver(); ++polls) {
+  for (Wait wait{peer, isSend, policy}; !isOver();) {
     bool moved = false;
-    bool othersMoved = false;
     Lock lock(mutex_);
-    attempt([&](Matcher& matcher) {
-      moved = peer == PeerCall::kAnyPeer ? advanceAll(matcher) : matcher.advance(peer);
-      for (int spins = 0;
-           !moved && peer != PeerCall::kAnyPeer && spins < kSpinsWithLock && backoff->spin();
-           ++spins) {
-        moved = matcher.advance(peer);
-      }
-      if (!moved && (hasSlept || polls % kPollsPerRound == 0)) {
-        if (isSend && (hasSlept || polls >= kPollsUntilStuck)) {
-          matcher.grantEarly();
-        }
-        othersMoved = advanceAll(matcher);
-      }
-    });
+    attempt([&](Matcher& matcher) { moved = poll(matcher, wait); });
     lock.unlock();
-    if (moved) {
-      backoff.emplace(policy, Backoff::kSpinsOnMemory);
-      hasSlept = false;
-      polls %= kPollsPerRound;
-    } else if (!isOver() && !backoff->spin()) {
-      try {
-        const Nanoseconds sleep = backoff->rest(std::max(peer, Error::kNoRank));
-        hasSlept = sleep > 0ns;
-        std::this_thread::sleep_for(othersMoved ? 0ns : std::min(sleep, kLongestSleep));
-      } catch (...) {
-        lock.lock();
-        attempt([](Matcher& /*matcher*/) { throw; });
+    try {
+      if (moved) {
+        wait.restart();
+      } else if (!isOver() && !wait.spin()) {
+        wait.rest();
       }
+    } catch (...) {
+      lock.lock();
+      attempt([](Matcher& /*matcher*/) { throw; });
     }
   }
   waiters_.fetch_sub(1, std::memory_order_relaxed);

@@ -63,6 +63,7 @@ class ALLFOLD_API Messenger : public std::enable_shared_from_this<Messenger> {
 
  private:
   using Lock = std::unique_lock<std::mutex>;
+  struct Wait;
 
   /// Runs `step` on the matcher, unless that has ended. If it throws, the communicator fails.
   template <typename Step>
@@ -72,7 +73,11 @@ class ALLFOLD_API Messenger : public std::enable_shared_from_this<Messenger> {
   /// Waits until `isOver`, which runs without the lock.
   template <typename Condition>
   void waitUntil(Condition isOver, int peer, bool isSend, const WaitPolicy& policy) noexcept;
+
+  /// These two say whether a packet has moved: of the awaited peer, or of any.
+  bool poll(Matcher& matcher, Wait& wait);
   bool advanceAll(Matcher& matcher);
+
   void startBackground(bool atOnce);
   void serve();
 

@@ -12,28 +12,28 @@ namespace allfold::detail {
 
 class LossRelay::Thread {
  public:
-  void add(const LossRelay* relay) {
+  void add(LossRelay* relay) {
     const std::scoped_lock lock(mutex_);
     relays_.insert(relay);
   }
 
-  void remove(const LossRelay* relay) {
+  void remove(LossRelay* relay) {
     const std::scoped_lock lock(mutex_);
     relays_.erase(relay);
   }
 
  private:
   void run(const std::stop_token& stop) {
-    constexpr std::chrono::milliseconds kLookEvery{100};
+    constexpr std::chrono::milliseconds kPeriod{100};
     becomeBackgroundThread();
     std::unique_lock lock(mutex_);
-    while (!stopped_.wait_for(lock, stop, kLookEvery, [&] { return stop.stop_requested(); })) {
+    while (!stopped_.wait_for(lock, stop, kPeriod, [&] { return stop.stop_requested(); })) {
       std::ranges::for_each(relays_, &LossRelay::passOn);
     }
   }
 
   std::mutex mutex_;
-  std::set<const LossRelay*> relays_;
+  std::set<LossRelay*> relays_;
   std::condition_variable_any stopped_;
   std::jthread thread_{[this](const std::stop_token& stop) { run(stop); }};
 };
@@ -47,8 +47,13 @@ LossRelay::~LossRelay() {
   thread_->remove(this);
 }
 
-void LossRelay::passOn() const noexcept {
-  int lost = host_ != nullptr ? host_->knownLoss() : Error::kNoRank;
+void LossRelay::passOn() noexcept {
+  constexpr int kMembersInOneLook = 8;  // A host may have hundreds, in each of many communicators.
+  int lost = Error::kNoRank;
+  if (host_ != nullptr) {
+    lost = host_->knownLoss(nextMember_, kMembersInOneLook);
+    nextMember_ = (nextMember_ + kMembersInOneLook) % host_->size();
+  }
   lost = lost != Error::kNoRank ? lost : network_.knownLoss();
   if (lost != Error::kNoRank) {
     network_.passOnLoss(lost);

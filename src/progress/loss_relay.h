@@ -24,10 +24,11 @@ class LossRelay {
  private:
   class Thread;
 
-  void passOn() const noexcept;
+  void passOn() noexcept;
 
   Transport& network_;
   const HostGroup* host_;
+  int nextMember_ = 0;
   std::shared_ptr<Thread> thread_;
 };
 

@@ -95,9 +95,10 @@ int HostGroup::findLostMember() const noexcept {
   return -1;
 }
 
-int HostGroup::knownLoss() const noexcept {
+int HostGroup::knownLoss(int first, int count) const noexcept {
   int lost = notedLoss() != Error::kNoRank ? notedLoss() : failedRank();
-  for (int peer = 0; peer < size_ && lost == Error::kNoRank; ++peer) {
+  for (int look = 0; look < std::min(count, size_) && lost == Error::kNoRank; ++look) {
+    const int peer = (first + look) % size_;
     if (!arena().file().isAlive(members_[peer].place) && !members_[peer].hasLeft()) {
       lost = rankOf(peer);
     }

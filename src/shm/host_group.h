@@ -94,7 +94,8 @@ class HostGroup {
   }
 
   /// From any thread: a rank that has failed, or has died without leaving, or Error::kNoRank.
-  int knownLoss() const noexcept;
+  /// Each member costs a system call, so it can look at only `count` of them, from `first` on.
+  int knownLoss(int first, int count) const noexcept;
 
   /// For a rank of any host. Relaxed, in both: the number guards no data.
   void noteLoss(int rank) const noexcept {

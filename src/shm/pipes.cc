@@ -23,12 +23,12 @@ struct Ring {
   static constexpr size_t kSlots = 64;
   static constexpr size_t kDataBytes = 116 * kKiB;
 
+  // How far the receiver has got.
+  std::atomic<uint64_t> packetsTaken;
+  std::atomic<uint64_t> bytesTaken;
+
   uint64_t next;  // As MailboxMemory::rings.
   int sender;     // Its index on the host.
-
-  // How far the receiver has got.
-  alignas(kApart) std::atomic<uint64_t> packetsTaken;
-  std::atomic<uint64_t> bytesTaken;
 
   std::array<Slot, kSlots> slots;
   std::array<std::byte, kDataBytes> data;
@@ -133,7 +133,8 @@ class HostPipe final : public Pipe {
   }
 
   const PacketHeader* peek() override {
-    if (in_ == nullptr && (in_ = pipes_.ringFrom(member_)) == nullptr) {
+    in_ = in_ != nullptr ? in_ : pipes_.ringFrom(member_);
+    if (in_ == nullptr) {
       return nullptr;
     }
     const Slot& slot = in_->slots[received_.packets % Ring::kSlots];
@@ -171,7 +172,7 @@ class HostPipe final : public Pipe {
 
   Ring& makeRing() {
     HostGroup& group = pipes_.group();
-    OwnMailbox& memory = lease_.emplace(group.leaseMore()).own();
+    const OwnMailbox& memory = lease_.emplace(group.leaseMore()).own();
     const uint64_t offset = memory.offset + kRingOffset;
     group.arena().file().commit(offset, sizeof(Ring));
     out_ = new (group.arena().file().at(offset)) Ring;  // It clears the atomics, and not the data.

@@ -35,7 +35,7 @@ Floats plainAdasum(int first, int ranks, size_t count) {
   const Floats b = plainAdasum(first + half, ranks - half, count);
   const auto dot = [](const Floats& x, const Floats& y) {
     return std::inner_product(x.begin(), x.end(), y.begin(), 0.0, std::plus<>(),
-                              std::multiplies<double>());
+                              [](double p, double q) { return p * q; });
   };
   const double ofA = 1 - dot(a, b) / (2 * dot(a, a));
   const double ofB = 1 - dot(a, b) / (2 * dot(b, b));
