@@ -160,8 +160,13 @@ c10::intrusive_ptr<c10d::Work> PeerCalls::start(c10d::OpType type, at::TensorLis
   const WorkInfo info{detail::Collective::barrier, type, isSend ? "allfold:send" : "allfold:recv",
                       tensors, tensors};
   return c10::make_intrusive<PeerWork>(shared_from_this(), rank, info, std::move(call));
-} catch (const Error& error) {
-  throw Failure(error);
+} catch (...) {
+  // If this rank went on after a lack of memory, its next message would take this one's place.
+  const Error error = detail::currentError(rank);
+  if (error.code() == ErrorCode::system) {
+    messenger_->fail(error);
+  }
+  throw currentFailure();
 }
 
 void PeerCalls::monitoredBarrier(int rank, int size, Milliseconds timeout, bool namesAll) try {

@@ -71,7 +71,7 @@ Engine::~Engine() {
 }
 
 // A collective may be running, so the messenger gets nothing of policy_.
-const std::shared_ptr<Messenger>& Engine::makeMessenger() try {
+const std::shared_ptr<Messenger>& Engine::makeMessenger() {
   if (const std::scoped_lock lock(messengerMutex_); !messenger_) {
     if (!hasPipes()) {
       refuse("between hosts, sends and receives need MPI, or Gloo over TCP or TLS");
@@ -88,8 +88,6 @@ const std::shared_ptr<Messenger>& Engine::makeMessenger() try {
     hasMessenger_.store(true, std::memory_order_release);  // Publishes messenger_.
   }
   return messenger_;
-} catch (...) {
-  throw currentError();
 }
 
 std::string Engine::describe() const {

@@ -50,20 +50,34 @@ PeerCall::Arguments checked(const Messenger& messenger, const detail::PeerArgume
   return arguments;
 }
 
+// If this rank went on after a lack of memory, its next message would take this one's place.
+template <typename Prepare>
+auto orFail(detail::Engine& engine, Prepare prepare) try {
+  return prepare(engine.messenger());
+} catch (...) {
+  const Error error = detail::currentError(engine.network().rank());
+  if (error.code() == ErrorCode::system) {
+    engine.abort(error.code());
+  }
+  throw Error(error);
+}
+
 }  // namespace
 
 size_t Communicator::runWithPeer(const detail::PeerArguments& arguments) {
-  Messenger& messenger = *state().engine.messenger();
-  PeerCall call(checked(messenger, arguments));
+  detail::Engine& engine = state().engine;
+  PeerCall call(
+      orFail(engine, [&](const auto& messenger) { return checked(*messenger, arguments); }));
+  Messenger& messenger = *engine.messenger();
   messenger.run(call, messenger.policy());
   return call.receivedBytes / sizeOf(arguments.type);
 }
 
-Request Communicator::startWithPeer(const detail::PeerArguments& arguments) try {
-  const std::shared_ptr<Messenger>& messenger = state().engine.messenger();
-  return {std::make_shared<OpenPeerCall>(messenger, checked(*messenger, arguments)), nullptr};
-} catch (...) {
-  throw detail::currentError();
+Request Communicator::startWithPeer(const detail::PeerArguments& arguments) {
+  const auto start = [&](const std::shared_ptr<Messenger>& messenger) {
+    return std::make_shared<OpenPeerCall>(messenger, checked(*messenger, arguments));
+  };
+  return {orFail(state().engine, start), nullptr};
 }
 
 }  // namespace allfold

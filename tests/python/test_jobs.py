@@ -44,6 +44,11 @@ def test_on_two_hosts(run_suite):
     assert status == 0
 
 
+def test_whole_buffers_are_folded_over_torchs_gloo_too(run_suite, monkeypatch):
+    monkeypatch.setenv("ALLFOLD_GLOO_SYNC", "0")
+    assert run_suite(torchrun(3), "-k", "whole_buffers and shm-off") == 0
+
+
 def test_a_cpp_job_starts_under_torchrun_and_again_after_a_crash(tmp_path):
     """The store that torchrun serves keeps what the first attempt wrote."""
     program = Path(__file__).parents[2] / "build/bin/example_any_launcher"

@@ -164,6 +164,29 @@ TEST(Allocations, ViewsAndCustomReducers) {
   });
 }
 
+// The barrier shows every rank a failure that came after its own messages.
+TEST(Allocations, SendsAndReceives) {
+  failInEachPlacement([](Communicator& comm, int value) {
+    Request send = comm.sendAsync(give(value), 5, (comm.rank() + 1) % comm.size());
+    comm.receive(gotValues.data(), 5, (comm.rank() + comm.size() - 1) % comm.size());
+    send.wait();
+    comm.barrier();
+    return got(value, 5);
+  });
+}
+
+TEST(Allocations, WholeBuffers) {
+  static const Reduction sum =
+      registerBufferReducer<int>("sum of buffers", Commutes::yes,
+                                 [](std::span<int> left, std::span<const int> right) noexcept {
+                                   std::ranges::transform(left, right, left.begin(), std::plus<>());
+                                 });
+  failInEachPlacement([](Communicator& comm, int value) {
+    comm.allreduce(give(value), gotValues.data(), 5, sum);
+    return got(value * comm.size(), 5);
+  });
+}
+
 TEST(Allocations, ExactSums) {
   failInEachPlacement([](Communicator& comm, int value) {
     const double term = value;
