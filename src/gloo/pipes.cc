@@ -118,8 +118,10 @@ class ConnectingPipe final : public Pipe {
           return pieceBytes > 0 ? makeSyncPipe(connection, isLower, pieceBytes, timeout)
                                 : makeStagedPipe(connection);
         });
-    connecting_ = task.get_future();
+    // If no thread starts, the future must end first. Otherwise the task's destructor allocates.
+    std::future<std::unique_ptr<Pipe>> pipe = task.get_future();
     std::thread(std::move(task)).detach();
+    connecting_ = std::move(pipe);
   }
 
   void finishConnecting() {
