@@ -201,7 +201,7 @@ void PeerCalls::monitoredBarrier(int rank, int size, Milliseconds timeout, bool 
 
 void PeerCalls::close() {
   flush();
-  messenger_->close();
+  cancel();
   freeEndedCalls();
 }
 

@@ -32,7 +32,10 @@ class PeerCalls : public std::enable_shared_from_this<PeerCalls> {
   /// Waits until the sends that have been started would outlive this process.
   void flush() { messenger_->flush(policy()); }
 
-  /// Does that, and ends the receives that are still open.
+  /// Ends the open calls with an error, and refuses later ones.
+  void cancel() { messenger_->close(); }
+
+  /// Both of those, in that order.
   void close();
 
  private:

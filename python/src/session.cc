@@ -173,8 +173,8 @@ void Session::settleAll(bool abort) {
       session->abort();
     }
     session->queue_->drain();
-    if (!abort && session->peerCalls_) {
-      session->peerCalls_->flush();
+    if (session->peerCalls_) {
+      abort ? session->peerCalls_->cancel() : session->peerCalls_->flush();
     }
   }
 }

@@ -208,3 +208,15 @@ dist.recv(tensor, 0)
     assert (status, other_status) == (1, 1)
     assert first.endswith("ValueError: a bug\n")
     assert "dist.recv" in second or "in recv" in second
+
+
+def test_a_crash_does_not_wait_for_an_open_send(tmp_path):
+    ending = """
+if rank == 0:
+    dist.isend(torch.ones(1 << 20), 1, tag=1)
+    raise ValueError("a bug")
+dist.recv(tensor, 0)
+"""
+    (first, _), (second, _) = run_program(ending, tmp_path)
+    assert first.endswith("ValueError: a bug\n")
+    assert "rank 0 has failed, died or destroyed" in second
