@@ -6,6 +6,7 @@ scripts/run-ranks 8+8 python python/bench/new_group.py
 
 import sys
 from functools import partial
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -13,7 +14,7 @@ from race import join_job, median_seconds, report
 
 import allfold
 
-made = []
+made: list[Any] = []
 
 
 def make(backend: str) -> None:

@@ -29,7 +29,9 @@ def round_trips(tensor: torch.Tensor, group: dist.ProcessGroup | None, trips: in
 if __name__ == "__main__":
     torch.set_num_threads(1)
     join_job()
-    groups = {"gloo": dist.new_group(backend="gloo"), "allfold": None}
+    gloos = dist.new_group(backend="gloo")
+    assert isinstance(gloos, dist.ProcessGroup)
+    groups = {"gloo": gloos, "allfold": None}
     report(f"{allfold.describe()}\n     bytes  gloo (us)  allfold (us)  speed-up")
     ratios = []
     for size in (64 * 4**power for power in range(10)):

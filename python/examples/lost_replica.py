@@ -16,6 +16,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 import torchft
+from torch._C._distributed_c10d import Store, TCPStore
 from torchft.coordination import LighthouseServer
 from torchft.process_group import ProcessGroupWrapper
 
@@ -29,7 +30,7 @@ FATAL_STEP = 3
 class AllfoldGroup(ProcessGroupWrapper):  # type: ignore[misc]
     """In the place of torchft.ProcessGroupGloo."""
 
-    def _create_pg(self, store: dist.Store, rank: int, world_size: int) -> dist.ProcessGroup:
+    def _create_pg(self, store: Store, rank: int, world_size: int) -> dist.ProcessGroup:
         group = dist.ProcessGroup(store, rank, world_size)
         backend = allfold.ProcessGroupAllfold(store, rank, world_size, self._timeout)
         group._register_backend(torch.device("cpu"), dist.ProcessGroup.BackendType.CUSTOM, backend)
@@ -43,7 +44,7 @@ class AllfoldGroup(ProcessGroupWrapper):  # type: ignore[misc]
 def train(replica: int, lighthouse: str, start: Any, results: Any) -> None:
     torch.manual_seed(0)
     model = torch.nn.Linear(16, 1)
-    store = dist.TCPStore("localhost", 0, is_master=True, wait_for_workers=False)
+    store = TCPStore("localhost", 0, is_master=True, wait_for_workers=False)
     manager = torchft.Manager(
         AllfoldGroup(timeout=timedelta(seconds=20)),
         model.load_state_dict,
