@@ -44,6 +44,7 @@ def test_on_two_hosts(run_suite):
     assert status == 0
 
 
+@pytest.mark.full
 def test_whole_buffers_are_folded_over_torchs_gloo_too(run_suite, monkeypatch):
     monkeypatch.setenv("ALLFOLD_GLOO_SYNC", "0")
     assert run_suite(torchrun(3), "-k", "whole_buffers and shm-off") == 0

@@ -163,7 +163,7 @@ def test_the_gradients_keep_their_memory_and_an_unfinished_step_leaves_nothing(s
 
 
 @pytest.mark.skipif(not hasattr(torch.Tensor, "grad_dtype"), reason="no grad_dtype in torch")
-@pytest.mark.parametrize("shards", [1, 3, 7])
+@pytest.mark.parametrize("shards", [2, *(pytest.param(n, marks=pytest.mark.full) for n in (3, 7))])
 def test_overlap_starts_sums_within_the_backward_pass_and_keeps_the_bits(group, shards):
     first, rare, last = (torch.ones(1 << 21, requires_grad=True) for _ in range(3))
     gradients = allfold.GradientSum([first, rare, last], shards, group, overlap=True)
