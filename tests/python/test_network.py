@@ -7,6 +7,7 @@ import subprocess
 import sys
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -86,17 +87,16 @@ def test_it_never_takes_the_place_of_tls(tmp_path):
     assert run_ranks(with_another_transport, 2, tmp_path, apart()) == [0, 0]
 
 
-def threads():
-    return [path.read_text().strip() for path in Path("/proc/self/task").glob("*/comm")]
-
-
 def needing_torchs_late(job):
+    connect = mock.Mock(wraps=allfold._registration.connect_gloo)
+    allfold._registration.connect_gloo = connect
     job.connect()
-    assert "pt_gloo_runloop" not in threads()
     assert dist.group.WORLD._get_backend(torch.device("cpu")).options._timeout.seconds == 20
     fails("mismatch", start_on_gloo if job.rank == 0 else dist.barrier)
+    assert connect.call_count == 0
     assert start_on_gloo().get_future().wait()[0].tolist() == [2 * job.size] * 2
-    assert "pt_gloo_runloop" in threads()
+    start_on_gloo().wait()
+    assert connect.call_count == 1
 
 
 @pytest.mark.parametrize("shm", ["on", "off"])

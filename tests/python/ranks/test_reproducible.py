@@ -162,7 +162,6 @@ def test_the_gradients_keep_their_memory_and_an_unfinished_step_leaves_nothing(s
     assert len(places) == 1
 
 
-@pytest.mark.skipif(not hasattr(torch.Tensor, "grad_dtype"), reason="no grad_dtype in torch")
 @pytest.mark.parametrize("shards", [2, *(pytest.param(n, marks=pytest.mark.full) for n in (3, 7))])
 def test_overlap_starts_sums_within_the_backward_pass_and_keeps_the_bits(group, shards):
     first, rare, last = (torch.ones(1 << 21, requires_grad=True) for _ in range(3))
@@ -201,6 +200,7 @@ def test_overlap_refuses_a_second_backward_pass(size):
     assert weight.grad.eq(size).all()
 
 
+@pytest.mark.skipif(not hasattr(torch.Tensor, "grad_dtype"), reason="no grad_dtype in torch")
 def test_gradients_are_summed_in_their_own_dtype():
     weight, plain, unused = (
         torch.ones(2, 3, dtype=torch.bfloat16).t().requires_grad_() for _ in range(3)
