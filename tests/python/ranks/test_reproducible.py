@@ -167,10 +167,11 @@ def test_overlap_starts_sums_within_the_backward_pass_and_keeps_the_bits(group, 
     first, rare, last = (torch.ones(1 << 21, requires_grad=True) for _ in range(3))
     gradients = allfold.GradientSum([first, rare, last], shards, group, overlap=True)
     factors = [sample(shard, first.shape) for shard in range(shards)]
+    backend = group._get_backend(torch.device("cpu"))
     calls = []  # The group's, when the backward pass gets to the first layer.
-    first.register_hook(lambda _: calls.append(group._get_sequence_number_for_group()))
+    first.register_hook(lambda _: calls.append(backend._get_sequence_number_for_group()))
     for _ in range(2):
-        before = group._get_sequence_number_for_group()
+        before = backend._get_sequence_number_for_group()
         for shard in gradients:
             hidden = first * rare if shard == 0 else first + 0
             (hidden * last * factors[shard]).sum().backward()
