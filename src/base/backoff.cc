@@ -101,7 +101,8 @@ Nanoseconds Backoff::rest(int awaited, bool sharesCore) {
                                                                  : kYieldFor;
   Nanoseconds nap = waited < awake ? 0ns : std::min(waited / 8, kLongestNap);
   if (policy_.check) {
-    policy_.check(nap > 0ns);
+    // A rank may wait for its GPU after the call's last exchange, when its peers are free to leave.
+    policy_.check(nap > 0ns && awaited != kOwnDevice);
   }
   if (nap > 0ns && policy_.interrupted && policy_.interrupted()) {
     throw Error(ErrorCode::aborted, "the call was interrupted");
