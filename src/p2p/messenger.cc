@@ -2,6 +2,7 @@
 #include "p2p/messenger.h"
 
 #include "base/buffer_checks.h"
+#include "base/device_pointer.h"
 #include "progress/peer_monitor.h"
 
 namespace allfold::detail {
@@ -58,6 +59,9 @@ void Messenger::check(const PeerCall::Arguments& arguments, std::string_view wha
     refuse(what, ": the tag must not be negative, as ", arguments.tag, " is");
   }
   checkBuffer(arguments.data, arguments.bytes, "buffer");
+  if (arguments.bytes > 0) {
+    checkOnHost(arguments.data, "buffer");
+  }
 }
 
 template <typename Step>

@@ -196,6 +196,19 @@ TEST_F(GpuCollectives, ACallStartsAfterTheWorkInItsStream) {
   });
 }
 
+TEST_F(GpuCollectives, SendAndReceiveRefuseGpuMemory) {
+  Communicator comm = connect();
+  if (comm.size() == 1) {
+    GTEST_SKIP() << "it needs a peer";
+  }
+  const DeviceBytes device(Bytes(400, std::byte{1}));
+  const int peer = (comm.rank() + 1) % comm.size();
+  EXPECT_TRUE(
+      refuses({"GPU memory"}, [&] { comm.send(device.data(), 100, DataType::int32, peer); }));
+  EXPECT_TRUE(
+      refuses({"GPU memory"}, [&] { comm.receive(device.data(), 100, DataType::int32, peer); }));
+}
+
 TEST_F(GpuCollectives, TheWrongKindOfMemoryIsAnErrorOnEveryRank) {
   Communicator comm = connect();
   Collectives gpu = cuda::on(comm, stream());
