@@ -33,6 +33,7 @@ add_library(allfold_objects OBJECT
   p2p/matcher.cc p2p/messenger.cc p2p/routes.cc
   run/compressed_step.cc run/executor.cc run/executor_steps.cc run/handshake.cc
   run/host_handshake.cc run/host_memory.cc run/link_probe.cc run/parcels.cc
+  report/call_times.cc report/report.cc report/table.cc
   device/calls.cc device/peer_memory.cc device/probe.cc device/staging.cc
   comm/allocate.cc comm/async.cc comm/buffer_fold.cc comm/communicator.cc comm/engine.cc
   comm/exact.cc comm/in_process.cc

@@ -36,8 +36,8 @@ target_compile_definitions(other_layout PRIVATE _GLIBCXX_USE_CXX11_ABI=0)
 add_executable(unit_tests
   unit/codec_test.cc unit/custom_test.cc unit/exact_test.cc unit/half_test.cc unit/index_test.cc
   unit/late_driver_test.cc unit/planner_test.cc unit/queue_test.cc unit/reduce_test.cc
-  unit/settings_test.cc unit/shards_test.cc unit/stores_test.cc unit/threads_test.cc
-  unit/view_test.cc
+  unit/report_test.cc unit/settings_test.cc unit/shards_test.cc unit/stores_test.cc
+  unit/threads_test.cc unit/view_test.cc
   verifier/levels_test.cc verifier/schedules_test.cc verifier/verifier.cc verifier/verifier_test.cc)
 target_link_libraries(unit_tests PRIVATE allfold_objects allfold_test_support GTest::gtest_main)
 target_compile_definitions(unit_tests PRIVATE ALLFOLD_SOURCE_DIR="${PROJECT_SOURCE_DIR}"

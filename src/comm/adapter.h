@@ -68,6 +68,9 @@ struct Adapter {
 
   ALLFOLD_API static const Topology& topologyOf(Communicator& communicator);
 
+  /// The same for all communicators of these ranks that come from one set-up. It is never 0.
+  ALLFOLD_API static uint64_t membersOf(Communicator& communicator);
+
   /// Null if the network has no pipes.
   ALLFOLD_API static std::shared_ptr<Messenger> messengerOf(Communicator& communicator);
 

@@ -117,6 +117,10 @@ const detail::Topology& detail::Adapter::topologyOf(Communicator& communicator) 
   return engineOf(communicator).map()->topology;
 }
 
+uint64_t detail::Adapter::membersOf(Communicator& communicator) {
+  return engineOf(communicator).map()->identity | 1;
+}
+
 const detail::Settings& detail::Adapter::settingsOf(Communicator& communicator) {
   return engineOf(communicator).settings();
 }

@@ -1,5 +1,7 @@
 #include "context/rank_map.h"
 
+#include "base/digest.h"
+
 namespace allfold::detail {
 namespace {
 
@@ -22,6 +24,7 @@ std::vector<T> pick(const std::vector<T>& all, std::span<const int> indices) {
 RankMap::RankMap(std::shared_ptr<const Roster> of, std::span<const Card> cards, int own)
     : roster(std::move(of)),
       ranks(ranksOn(cards)),
+      identity(digestOf(std::as_bytes(std::span(ranks)), roster->id)),
       rank(own),
       topology(pick(roster->hostLabels, ranks)),
       planner(std::make_shared<Planner>(topology, roster->settings)),

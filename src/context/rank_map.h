@@ -34,6 +34,7 @@ struct RankMap {
 
   std::shared_ptr<const Roster> roster;
   std::vector<int> ranks;  // In the roster.
+  uint64_t identity = 0;   // A digest of the roster and those, which is the same on all of them.
   int rank;
   Topology topology;
   std::vector<ProcessHandle> processes;  // By member. Empty unless all can read each other.

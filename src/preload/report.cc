@@ -3,10 +3,7 @@
 #include <unistd.h>
 
 #include <array>
-#include <atomic>
-#include <iomanip>
 #include <mutex>
-#include <sstream>
 #include <unordered_map>
 
 #include "mpi/status.h"
@@ -39,28 +36,12 @@ constexpr auto kReasons = std::to_array<std::string_view>({
 });
 static_assert(kReasons.size() == static_cast<size_t>(Reason::tooLarge) + 1);
 
-template <typename Number>
-struct Totals {
-  Number calls;
-  Number bytes;
-  Number nanoseconds;
-};
-
-constexpr size_t kForms = static_cast<size_t>(CallForm::persistent) + 1;
-
-/// By function, then form, then reason.
-template <typename Number>
-using Table = std::array<Totals<Number>, kFunctions.size() * kForms * kReasons.size()>;
-
-constinit Table<std::atomic<uint64_t>> counters{};  // Relaxed: they guard no data.
-
 // NOLINTBEGIN(bugprone-throwing-static-initialization): made at load, so no call can fail.
-const Timer sinceLoading;
 const pid_t loadedBy = getpid();
 
-/// The requests of collectives, with where the time of their waits goes. Never destroyed:
-/// destructors may still call MPI at exit.
-auto& openRequests = *new std::unordered_map<MPI_Request, std::atomic<uint64_t>*>;
+// These two are never destroyed: destructors may still call MPI at exit.
+detail::Report& report = *new detail::Report;
+auto& openRequests = *new std::unordered_map<MPI_Request, detail::CallKind>;  // Of collectives.
 // NOLINTEND(bugprone-throwing-static-initialization)
 std::mutex openRequestsMutex;
 bool hasReported = false;
@@ -109,57 +90,43 @@ std::string nameOf(size_t function, CallForm form) {
   return detail::concat(name, form == CallForm::persistent ? "_init" : "");
 }
 
-/// The counters, and the time that the process has run. Ranks add all of it up.
-struct Snapshot {
-  Snapshot() {
-    std::ranges::transform(counters, table.begin(), [](const auto& own) {
-      return Totals<uint64_t>{own.calls, own.bytes, own.nanoseconds};
-    });
+// The times of a call show who was late only if all other ranks had to wait for that one. Those
+// that give to a root need not wait, and neither does a rank that takes a request.
+uint64_t membersIfAllWait(const MpiCall& call, CallForm form) {
+  if (form != CallForm::plain || call.request != nullptr || call.function > Function::alltoallw ||
+      call.pattern().getters == detail::Ranks::root) {
+    return 0;
   }
-
-  Table<uint64_t> table{};
-  uint64_t wallNanoseconds = sinceLoading.nanoseconds();
-};
-
-double percentOf(uint64_t part, uint64_t whole) {
-  return whole > 0 ? 100 * static_cast<double>(part) / static_cast<double>(whole) : 0;
+  CommState* state = stateOf(call.comm);
+  return state != nullptr && !state->error() ? detail::Adapter::membersOf(state->team()) : 0;
 }
 
-std::string format(const Snapshot& snapshot, int ranks) {
-  const std::string whose =
-      ranks > 1 ? detail::concat("summed over ", ranks, " ranks") : "of rank 0";
-  if (std::ranges::all_of(snapshot.table, [](const auto& row) { return row.calls == 0; })) {
-    return "no collective call was seen. The program made none, or it finds MPI's functions with "
-           "dlopen and dlsym, which goes past any preload.";
-  }
-  std::ostringstream rows;
-  rows.imbue(std::locale::classic());
-  const auto addRow = [&](const auto& name, const auto& calls, const auto& bytes,
-                          const auto& seconds, const auto& share, std::string_view route,
-                          std::string_view reason) {
-    rows << "\n"
-         << std::left << std::setw(30) << name << std::right << std::setw(11) << calls
-         << std::setw(16) << bytes << std::fixed << std::setprecision(6) << std::setw(13) << seconds
-         << std::setprecision(1) << std::setw(8) << share << "  " << route << reason;
+void print(const detail::CallCounts& counts, int size) {
+  detail::logLine(counts.kinds.empty()
+                      ? "no collective call was seen. The program made none, or it finds MPI's "
+                        "functions with dlopen and dlsym, which goes past any preload."
+                      : counts.table(size));
+}
+
+// On a communicator of its own, where no receive of the program's can take a message.
+void collectOverMpi(detail::CallCounts& counts, const ProgramComm& world) {
+  MPI_Comm own = MPI_COMM_NULL;
+  detail::checkMpi(ALLFOLD_MPIS(Comm_split)(world.handle, 0, world.rank, &own), "MPI_Comm_split");
+  const auto send = [&](const std::string& message, int receiver) {
+    PMPI_Send(message.data(), static_cast<int>(message.size()), MPI_CHAR, receiver, 0, own);
   };
-  addRow("collective", "calls", "bytes", "seconds", "% wall", "route", "");
-  uint64_t all = 0;
-  uint64_t taken = 0;
-  for (size_t index = 0; index < snapshot.table.size(); ++index) {
-    if (const auto& [calls, bytes, nanoseconds] = snapshot.table[index]; calls > 0) {
-      const size_t reason = index % kReasons.size();
-      const size_t name = index / kReasons.size();
-      addRow(nameOf(name / kForms, static_cast<CallForm>(name % kForms)), calls, bytes,
-             static_cast<double>(nanoseconds) * 1e-9,
-             percentOf(nanoseconds, snapshot.wallNanoseconds),
-             reason == 0 ? "taken" : "passed on: ", kReasons[reason]);
-      all += nanoseconds;
-      taken += reason == 0 ? nanoseconds : 0;
-    }
-  }
-  rows << "\ntaken: " << percentOf(taken, all) << "% of the time in collectives, which is "
-       << percentOf(all, snapshot.wallNanoseconds) << "% of the wall time";
-  return detail::concat("collective calls, ", whose, rows.str());
+  const auto receive = [&](int sender) {
+    MPI_Status status{};
+    int length = 0;
+    detail::checkMpi(PMPI_Probe(sender, 0, own, &status), "MPI_Probe");
+    PMPI_Get_count(&status, MPI_CHAR, &length);
+    std::string message(static_cast<size_t>(length), '\0');
+    detail::checkMpi(PMPI_Recv(message.data(), length, MPI_CHAR, sender, 0, own, &status),
+                     "MPI_Recv");
+    return message;
+  };
+  counts.collect(world.rank, world.size, {send, receive});
+  ALLFOLD_MPIS(Comm_free)(&own);
 }
 
 // For a program whose MPI_Finalize the preload has not seen. MPI can no longer say which rank this
@@ -175,10 +142,10 @@ std::string format(const Snapshot& snapshot, int ranks) {
   };
   int initialized = 0;
   PMPI_Initialized(&initialized);
-  const Snapshot own;
-  if ((initialized != 0 || std::ranges::any_of(own.table, &Totals<uint64_t>::calls)) &&
+  const detail::CallCounts own = report.take();
+  if ((initialized != 0 || !own.kinds.empty()) &&
       std::ranges::none_of(std::array{"PMIX_RANK", "PMI_RANK"}, isLaterRank)) {
-    detail::logLine(format(own, 1));
+    print(own, 1);
   }
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the process is ending.
 }
@@ -192,18 +159,24 @@ bool readReportSetting() noexcept try { return detail::reportSetting(); } catch 
 
 void Timer::addCall(const MpiCall& call, CallForm form, Reason passedOn, int status) const noexcept
     try {
-  const size_t name = static_cast<size_t>(call.function) * kForms + static_cast<size_t>(form);
-  auto& totals = counters[name * kReasons.size() + static_cast<size_t>(passedOn)];
-  totals.nanoseconds.fetch_add(nanoseconds(), std::memory_order_relaxed);
-  totals.calls.fetch_add(1, std::memory_order_relaxed);
-  if (status == MPI_SUCCESS) {
-    totals.bytes.fetch_add(bytesOf(call), std::memory_order_relaxed);
-    if (call.request != nullptr) {
-      const std::scoped_lock lock(openRequestsMutex);
-      openRequests[*call.request] = &totals.nanoseconds;
-    }
+  const Clock::duration time = Clock::now() - start_;
+  const bool succeeded = status == MPI_SUCCESS;
+  const detail::CallKind kind(
+      nameOf(static_cast<size_t>(call.function), form),
+      passedOn == Reason::none
+          ? std::string(detail::CallKind::kTaken)
+          : detail::concat("passed on: ", kReasons[static_cast<size_t>(passedOn)]),
+      succeeded ? membersIfAllWait(call, form) : 0);
+  report.addCall(kind, succeeded ? bytesOf(call) : 0, time);
+  if (succeeded && call.request != nullptr) {
+    const std::scoped_lock lock(openRequestsMutex);
+    openRequests[*call.request] = kind;
   }
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): only the report loses by it.
+}
+
+void Timer::addTime(const detail::CallKind& kind) const noexcept {
+  report.addTime(kind, Clock::now() - start_);
 }
 
 WaitTimer::WaitTimer(std::span<const MPI_Request> requests) noexcept {
@@ -213,7 +186,7 @@ WaitTimer::WaitTimer(std::span<const MPI_Request> requests) noexcept {
   const std::scoped_lock lock(openRequestsMutex);
   for (const MPI_Request& request : requests) {
     if (const auto found = openRequests.find(request); found != openRequests.end()) {
-      total_ = total_ != nullptr ? total_ : found->second;
+      kind_ = kind_.value_or(found->second);
       try {
         collectives_.emplace_back(&request, request);
       } catch (const std::bad_alloc&) {
@@ -225,8 +198,8 @@ WaitTimer::WaitTimer(std::span<const MPI_Request> requests) noexcept {
 
 // MPI gives the handle of a request that has ended to a later one, of any kind.
 WaitTimer::~WaitTimer() {
-  if (total_ != nullptr) {
-    total_->fetch_add(timer_.nanoseconds(), std::memory_order_relaxed);
+  if (kind_) {
+    timer_.addTime(*kind_);
   }
   for (const auto& [place, request] : collectives_) {
     if (*place != request) {
@@ -247,14 +220,12 @@ void printReport() noexcept try {
   }
   hasReported = true;
   const ProgramComm world(MPI_COMM_WORLD);
-  Snapshot snapshot;
-  const bool sums = allRanksReport() && !isRevoked(world.handle);
-  if (sums) {
-    constexpr int kCount = sizeof(snapshot) / sizeof(uint64_t);
-    ALLFOLD_MPIS(Allreduce)(MPI_IN_PLACE, &snapshot, kCount, MPI_UINT64_T, MPI_SUM, world.handle);
+  detail::CallCounts counts = report.take();
+  if (allRanksReport() && !isRevoked(world.handle)) {
+    collectOverMpi(counts, world);
   }
   if (world.rank == 0) {
-    detail::logLine(format(snapshot, sums ? world.size : 1));
+    print(counts, world.size);
   }
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): MPI must still be finalised.
 }

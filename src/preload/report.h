@@ -1,13 +1,13 @@
 // ALLFOLD_REPORT: what became of the program's collective calls.
 #pragma once
 
-#include <atomic>
-#include <chrono>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "preload/call.h"
+#include "report/report.h"
 
 namespace allfold::preload {
 
@@ -29,12 +29,11 @@ class Timer {
   /// For a call that has ended with `status`. The waits for its request will count for it too.
   void addCall(const MpiCall& call, CallForm form, Reason passedOn, int status) const noexcept;
 
-  uint64_t nanoseconds() const {
-    return static_cast<uint64_t>(std::chrono::nanoseconds(Clock::now() - start_).count());
-  }
+  /// For a wait, of a call that has been added.
+  void addTime(const detail::CallKind& kind) const noexcept;
 
  private:
-  using Clock = std::chrono::steady_clock;
+  using Clock = detail::Report::Clock;
 
   Clock::time_point start_;
 };
@@ -50,7 +49,7 @@ class WaitTimer {
 
  private:
   Timer timer_;
-  std::atomic<uint64_t>* total_ = nullptr;
+  std::optional<detail::CallKind> kind_;
   std::vector<std::pair<const MPI_Request*, MPI_Request>>
       collectives_;  // Each place, and its value.
 };

@@ -12,17 +12,19 @@ has() { [[ $(grep -cE "$1" <<<"$output") == "${2-1}" ]] || { echo "wrong count o
 run ALLFOLD_REPORT=' Yes ' "$program"
 has '^result 16$' 2
 has 'summed over 2 ranks'
-has '^MPI_Allreduce +6 +480 +[0-9.]+ +[0-9.]+  taken$'
-has '^MPI_Allreduce +2 +32 +[0-9.]+ +[0-9.]+  passed on: no kernel'
-has '^MPI_Iallreduce +2 +16 +[0-9.]+ +[0-9.]+  taken$'
-has '^MPI_Bcast +2 +80 +[0-9.]+ +[0-9.]+  taken$'
-has '^MPI_Barrier +2 +0 +[0-9.]+ +[0-9.]+  passed on: a single rank'
-has '^MPI_Scan +2 +16 +[0-9.]+ +[0-9.]+  passed on: allfold does not have'
+has '^MPI_Allreduce +6 +480 +[0-9.]+ +[0-9.]+ +[0-9.]+ +rank [01]  taken$'
+has '^MPI_Allreduce +2 +32 +[0-9.]+ +[0-9.]+ +[0-9.]+ +rank [01]  passed on: no kernel'
+has '^MPI_Iallreduce +2 +16 +[0-9.]+ +[0-9.]+ +- +-  taken$'
+has '^MPI_Bcast +2 +80 +[0-9.]+ +[0-9.]+ +[0-9.]+ +rank [01]  taken$'
+has '^MPI_Barrier +2 +0 +[0-9.]+ +[0-9.]+ +- +-  passed on: a single rank'
+has '^MPI_Scan +2 +16 +[0-9.]+ +[0-9.]+ +- +-  passed on: allfold does not have'
 has '^taken: [0-9.]+% of the time in collectives, which is [0-9.]+% of the wall time'
 
 # One rank sleeps for a second, while the other waits.
 run ALLFOLD_REPORT=1 "$program" late
-has '^MPI_Ialltoall +2 +16 +(0\.[5-9]|[1-9])[0-9.]+ +[1-9][0-9.]+  passed on: allfold does not have'
+has '^MPI_Ialltoall +2 +16 +(0\.[5-9]|[1-9])[0-9.]+ +[1-9][0-9.]+ +- +-  passed on: allfold does not have'
+has '^MPI_Barrier +2 +0 +[0-9.]+ +[0-9.]+ +(9[0-9]|100)[.][0-9] +rank 1  taken$'
+has '^waiting for a late rank: [0-9.]+% of the time in collectives, most of all for rank 1$'
 has '^taken: 100' 0
 
 run ALLFOLD_REPORT=1 "$3" -c 'import ctypes, sys

@@ -6,7 +6,7 @@
 
 int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
-  if (argc > 1 && strcmp(argv[1], "late") == 0) { /* Rank 0 waits in a call that is passed on. */
+  if (argc > 1 && strcmp(argv[1], "late") == 0) { /* Rank 0 waits in two calls; one is passed on. */
     int rank = 0;
     int received[2];
     MPI_Request exchange = MPI_REQUEST_NULL;
@@ -15,6 +15,8 @@ int main(int argc, char** argv) {
     sleep((unsigned)rank);
     MPI_Ialltoall((int[]){1, 2}, 1, MPI_INT, received, 1, MPI_INT, MPI_COMM_WORLD, &exchange);
     MPI_Wait(&exchange, MPI_STATUS_IGNORE);
+    sleep((unsigned)rank);
+    MPI_Barrier(MPI_COMM_WORLD);
     return MPI_Finalize();
   }
   if (argc > 1) { /* The ranks never meet. */
