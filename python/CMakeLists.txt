@@ -2,7 +2,10 @@
 cmake_minimum_required(VERSION 3.25)
 project(allfold_python LANGUAGES CXX)
 
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python REQUIRED COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
+if(NOT Python_Development.Module_FOUND)
+  message(FATAL_ERROR "allfold needs Python's headers: python3-dev on Debian")
+endif()
 
 # Torch's own CMake package would demand the CUDA toolkit that it was built with.
 execute_process(COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/find_torch.py
@@ -56,12 +59,17 @@ set_target_properties(_native PROPERTIES CXX_VISIBILITY_PRESET hidden INSTALL_RP
                                          CXX_STANDARD 20 EXPORT_COMPILE_COMMANDS ON)
 install(TARGETS _native DESTINATION allfold COMPONENT python)
 
+# Only the kernels tie the package to one build of a version, such as "2.16.0+cu132".
+if(NOT TARGET allfold_cuda)
+  string(REGEX REPLACE "[+].*" "" torch_version ${torch_version})
+endif()
 file(CONFIGURE OUTPUT torch_version.txt CONTENT "${torch_version}\n")
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/torch_version.txt DESTINATION allfold COMPONENT python)
+install(FILES _allfold_switch.py DESTINATION . COMPONENT python)
 
 # Libraries keep their sonames, so a library of reducers that links liballfold gets this one.
 function(bundle target)
-  set_target_properties(${target} PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH OFF)
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH $ORIGIN)
   install(FILES $<TARGET_FILE:${target}> RENAME $<TARGET_SONAME_FILE_NAME:${target}>
           DESTINATION allfold/lib COMPONENT python)
 endfunction()
@@ -100,17 +108,3 @@ else()
 endif()
 
 install(DIRECTORY ../include/allfold DESTINATION allfold/include COMPONENT python)
-
-pkg_get_variable(hwloc_folder hwloc libdir)
-file(REAL_PATH ${hwloc_folder}/libhwloc.so hwloc_file)
-string(REGEX MATCH "libhwloc[.]so[.][0-9]+" hwloc_soname ${hwloc_file})
-install(FILES ${hwloc_file} RENAME ${hwloc_soname} DESTINATION allfold/lib COMPONENT python)
-
-find_package(hwy CONFIG REQUIRED)
-get_target_property(hwy_type hwy::hwy TYPE)
-if(hwy_type STREQUAL SHARED_LIBRARY)
-  get_target_property(hwy_file hwy::hwy LOCATION)
-  file(REAL_PATH ${hwy_file} hwy_file)
-  install(FILES ${hwy_file} RENAME $<TARGET_SONAME_FILE_NAME:hwy::hwy>
-          DESTINATION allfold/lib COMPONENT python)
-endif()

@@ -225,7 +225,7 @@ foreach(preset asan tsan clang)
                COMMAND ${CMAKE_COMMAND} -E chdir ${PROJECT_SOURCE_DIR}
                        sh -c "scripts/setup clang-16 && cmake --workflow --preset ${preset}")
 endforeach()
-foreach(variant analyser separate engines compilers)
+foreach(variant analyser separate engines compilers wheel)
   allfold_test(build.${variant} FULL PROCESSORS 2
                COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/builds/${variant}.sh)
 endforeach()

@@ -29,10 +29,15 @@ def _reduce_scatter(
     return tensor.new_empty([rows // group_size, *rest])
 
 
+def _shard_sum(parts: torch.Tensor, shards: int, group: str | None = None) -> torch.Tensor:
+    return parts.new_empty(parts.shape[1:])
+
+
 torch.library.register_fake("allfold::all_reduce_", _all_reduce_)
 torch.library.register_fake("allfold::all_reduce", _all_reduce)
 torch.library.register_fake("allfold::all_gather", _all_gather)
 torch.library.register_fake("allfold::reduce_scatter", _reduce_scatter)
+torch.library.register_fake("allfold::shard_sum", _shard_sum)
 
 
 def _without_mutation(
@@ -48,7 +53,7 @@ def _without_mutation(
 torch.library.register_torch_dispatch(
     "allfold::all_reduce_", FunctionalTensorMode, _without_mutation
 )
-for _name in "all_reduce", "all_gather", "reduce_scatter":
+for _name in "all_reduce", "all_gather", "reduce_scatter", "shard_sum":
     _register_effectful_op(getattr(torch.ops.allfold, _name).default, _EffectType.ORDERED)
 # Without this, torch 2.7's Inductor drops a call whose result is unused.
 torch.fx.node.has_side_effect(torch.ops.higher_order.with_effects)

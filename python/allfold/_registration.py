@@ -32,9 +32,12 @@ def _create(group: _DistributedBackendOptions, pg_options: object) -> _native.Ba
     connects = not getattr(group, "enable_reconfigure", False)
     # Without ranks, it is the default group itself, or one that reaches beyond that.
     world = _default_backend() if group.global_ranks_in_group else None
-    return _native.Backend(
+    backend = _native.Backend(
         group.store, group.group_rank, ranks, group.group_id, group.timeout, connects, world
     )
+    if not dist.is_initialized():
+        backend.mark_as_default()
+    return backend
 
 
 def _default_backend() -> _native.Backend | None:
@@ -99,3 +102,6 @@ def _settle() -> None:
     """Calls must end while Python can still run their callbacks and free their tensors."""
     crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
     _native.settle(abort=crashed)
+    if default := _default_backend():
+        default.print_report(waits=not crashed)
+    _native.print_remaining_report()

@@ -9,10 +9,11 @@ def check() -> None:
     record = Path(__file__).with_name("torch_version.txt")
     if not record.exists():
         raise ImportError(f"{record.parent} holds allfold's sources; install them with pip first")
+    # What follows a plus names the build, such as "cpu". It is recorded only if it matters.
     built = record.read_text().strip()
-    if built != str(torch.__version__):
+    if built not in (str(torch.__version__), torch.__version__.partition("+")[0]):
         raise ImportError(
             f"allfold was built against torch {built}, but this is torch {torch.__version__}. "
-            "Build it again: pip install --no-build-isolation --no-cache-dir --force-reinstall "
-            "--no-deps SOURCE"
+            "Install the wheel for this torch, or build it again: pip install --no-build-isolation "
+            "--no-cache-dir --force-reinstall --no-deps SOURCE"
         )

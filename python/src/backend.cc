@@ -21,12 +21,20 @@ using Kind = detail::Collective;
 using Checks = ArgumentChecks;
 using Calls = TensorCollectives;
 
-size_t bytesOf(at::TensorList tensors) {
-  size_t bytes = 0;
-  for (const at::Tensor& tensor : tensors) {
-    bytes += (tensor.is_sparse() ? tensor._values() : tensor).nbytes();
+/// The tensors in an argument of a call.
+template <typename Argument>
+Tensors tensorsIn(const Argument& argument) {
+  if constexpr (std::is_same_v<Argument, std::vector<Tensors>>) {
+    Tensors all;
+    for (const Tensors& list : argument) {
+      all.insert(all.end(), list.begin(), list.end());
+    }
+    return all;
+  } else if constexpr (std::is_convertible_v<Argument, at::TensorList>) {
+    return at::TensorList(argument).vec();
+  } else {
+    return {};
   }
-  return bytes;
 }
 
 bool isOneSparse(const Tensors& tensors) {
@@ -112,8 +120,20 @@ void Backend::shutdown() {
   const WithoutGil released;
   session()->close();
   if (!session()->inForkedChild()) {
+    printReport(true);
     const std::scoped_lock lock(mutex_);
     origin_.store.reset();
+  }
+}
+
+void Backend::printReport(bool waits) noexcept {
+  const std::shared_ptr<Session> current = session();
+  if (current->report() && !current->inForkedChild() && printsReport_.exchange(false)) {
+    std::unique_lock lock(mutex_);
+    const c10::intrusive_ptr<c10d::Store> store = origin_.store;
+    lock.unlock();
+    printJobsReport(*current->report(), *store, current->members(), rank_, size_,
+                    waits && !current->hasFailed());
   }
 }
 
@@ -200,14 +220,14 @@ void Backend::checkArguments(Kind collective, bool blocks,
   throw Failure(failure);
 }
 
-void Backend::run(Kind collective, c10::Device device,
+void Backend::run(Kind collective, const Session::CallOptions& options,
                   c10::function_ref<void(const ArgumentChecks&)> check,
                   c10::function_ref<Session::Body> body) {
   orFailGroup([&] {
     checkArguments(collective, true, check);
-    const auto guard = onOwnDevice(device);
+    const auto guard = onOwnDevice(options.device);
     ++calls_;
-    session()->run(body, {device});
+    session()->run(body, options);
   });
 }
 
@@ -220,13 +240,15 @@ Handle Backend::submit(const WorkInfo& info, const CallOptions& options, Check c
     if (changesVersions(info.type, options)) {
       bumpVersions(info.outputs);
     }
-    Session::CallOptions how{deviceOf(info), options.timeout};
+    Session::CallOptions how{.device = deviceOf(info),
+                             .timeout = options.timeout,
+                             .bytes = std::max(bytesOf(info.inputs), bytesOf(info.outputs)),
+                             .name = info.title + std::string_view("allfold:").size()};
     if (info.type == OpType::BARRIER) {
       how.completion = CallQueue::Completion::afterEarlier;
     }
     const auto guard = onOwnDevice(how.device);
     if (isAsync(options)) {
-      how.bytes = std::max(bytesOf(info.inputs), bytesOf(info.outputs));
       auto work = c10::make_intrusive<AsyncWork>(rank_, ++calls_, info, session()->queue(),
                                                  session()->idleWait());
       session()->start([=](Calls& all) { std::invoke(collective, all, arguments...); }, how, work);
@@ -242,7 +264,7 @@ Handle Backend::submit(const WorkInfo& info, const CallOptions& options, Check c
 }
 
 template <typename Collective, typename... Arguments>
-Handle Backend::passOn(Collective collective, Arguments&... arguments) {
+Handle Backend::passOn(std::string_view name, Collective collective, Arguments&... arguments) {
   const GlooGroup gloo = orFailGroup([&] {
     const WithoutGil released;
     checkRefusalWasShared();
@@ -259,6 +281,9 @@ Handle Backend::passOn(Collective collective, Arguments&... arguments) {
   }
   ++calls_;
   orFailGroup([&] {
+    if (const std::shared_ptr<detail::Report> report = session()->report()) {
+      reportPassedOn(report, name, {tensorsIn(arguments)...}, *work);
+    }
     coalesces(work);
     const std::scoped_lock lock(mutex_);
     std::erase_if(passed_, [](const auto& entry) { return entry.expired(); });
@@ -281,7 +306,7 @@ Handle Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& option
         options, &Checks::allreduceSparse, &Calls::allreduceSparse, tensors[0], options.reduceOp);
   }
   if (!isOneOfOurs(tensors)) {
-    return passOn(&Gloo::allreduce, tensors, options);
+    return passOn("all_reduce", &Gloo::allreduce, tensors, options);
   }
   return submit({Kind::allreduce, OpType::ALLREDUCE, "allfold:all_reduce", tensors, tensors},
                 options, &Checks::allreduce, &Calls::allreduce, tensors[0], options.reduceOp);
@@ -297,7 +322,7 @@ Handle Backend::averageCompressed(const at::Tensor& tensor, std::string_view com
 Handle Backend::allreduce_coalesced(Tensors& tensors,
                                     const c10d::AllreduceCoalescedOptions& options) {
   if (!areOurs(tensors)) {
-    return passOn(&Gloo::allreduce_coalesced, tensors, options);
+    return passOn("all_reduce_coalesced", &Gloo::allreduce_coalesced, tensors, options);
   }
   return submit({Kind::fusedAllreduce, OpType::ALLREDUCE_COALESCED, "allfold:all_reduce_coalesced",
                  tensors, tensors},
@@ -307,7 +332,7 @@ Handle Backend::allreduce_coalesced(Tensors& tensors,
 
 Handle Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
   if (!isOneOfOurs(tensors)) {
-    return passOn(&Gloo::reduce, tensors, options);
+    return passOn("reduce", &Gloo::reduce, tensors, options);
   }
   return submit({Kind::reduce, OpType::REDUCE, "allfold:reduce", tensors, tensors}, options,
                 &Checks::reduce, &Calls::reduce, tensors[0], options.reduceOp,
@@ -316,7 +341,7 @@ Handle Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
 
 Handle Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) {
   if (!isOneOfOurs(tensors)) {
-    return passOn(&Gloo::broadcast, tensors, options);
+    return passOn("broadcast", &Gloo::broadcast, tensors, options);
   }
   return submit({Kind::broadcast, OpType::BROADCAST, "allfold:broadcast", tensors, tensors},
                 options, &Checks::broadcast, &Calls::broadcast, tensors[0],
@@ -326,7 +351,7 @@ Handle Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& option
 Handle Backend::allgather(std::vector<Tensors>& outputs, Tensors& inputs,
                           const c10d::AllgatherOptions& options) {
   if (!isOneOfOurs(inputs) || outputs.size() != 1 || !areOurs(outputs[0])) {
-    return passOn(&Gloo::allgather, outputs, inputs, options);
+    return passOn("all_gather", &Gloo::allgather, outputs, inputs, options);
   }
   return submit({Kind::allgather, OpType::ALLGATHER, "allfold:all_gather", inputs, outputs[0]},
                 options, &Checks::allgatherList, &Calls::allgatherList, outputs[0], inputs[0]);
@@ -335,7 +360,7 @@ Handle Backend::allgather(std::vector<Tensors>& outputs, Tensors& inputs,
 Handle Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
                                 const c10d::AllgatherOptions& options) {
   if (!areOurs(output) || !areOurs(input)) {
-    return passOn(&Gloo::_allgather_base, output, input, options);
+    return passOn("all_gather", &Gloo::_allgather_base, output, input, options);
   }
   return submit({Kind::allgather, OpType::_ALLGATHER_BASE, "allfold:all_gather", input, output},
                 options, &Checks::allgather, &Calls::allgather, output, input);
@@ -344,7 +369,8 @@ Handle Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
 Handle Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                                 const c10d::AllgatherOptions& options) {
   if (!areOurs(outputs) || !areOurs(inputs)) {
-    return passOn(&Gloo::allgather_into_tensor_coalesced, outputs, inputs, options);
+    return passOn("all_gather_coalesced", &Gloo::allgather_into_tensor_coalesced, outputs, inputs,
+                  options);
   }
   return submit(
       {Kind::allgather, OpType::COALESCED, "allfold:all_gather_coalesced", inputs, outputs},
@@ -354,7 +380,7 @@ Handle Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& input
 Handle Backend::reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
                                const c10d::ReduceScatterOptions& options) {
   if (!isOneOfOurs(outputs) || inputs.size() != 1 || !areOurs(inputs[0])) {
-    return passOn(&Gloo::reduce_scatter, outputs, inputs, options);
+    return passOn("reduce_scatter", &Gloo::reduce_scatter, outputs, inputs, options);
   }
   return submit(
       {Kind::reduceScatter, OpType::REDUCE_SCATTER, "allfold:reduce_scatter", inputs[0], outputs},
@@ -365,7 +391,7 @@ Handle Backend::reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
 Handle Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input,
                                      const c10d::ReduceScatterOptions& options) {
   if (!areOurs(output) || !areOurs(input)) {
-    return passOn(&Gloo::_reduce_scatter_base, output, input, options);
+    return passOn("reduce_scatter", &Gloo::_reduce_scatter_base, output, input, options);
   }
   return submit(
       {Kind::reduceScatter, OpType::_REDUCE_SCATTER_BASE, "allfold:reduce_scatter", input, output},
@@ -375,7 +401,8 @@ Handle Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input,
 Handle Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                                 const c10d::ReduceScatterOptions& options) {
   if (!areOurs(outputs) || !areOurs(inputs)) {
-    return passOn(&Gloo::reduce_scatter_tensor_coalesced, outputs, inputs, options);
+    return passOn("reduce_scatter_coalesced", &Gloo::reduce_scatter_tensor_coalesced, outputs,
+                  inputs, options);
   }
   return submit(
       {Kind::reduceScatter, OpType::COALESCED, "allfold:reduce_scatter_coalesced", inputs, outputs},
@@ -386,7 +413,7 @@ Handle Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& input
 Handle Backend::gather(std::vector<Tensors>& outputs, Tensors& inputs,
                        const c10d::GatherOptions& options) {
   if (!isOneOfOurs(inputs) || !areOurs(outputs)) {
-    return passOn(&Gloo::gather, outputs, inputs, options);
+    return passOn("gather", &Gloo::gather, outputs, inputs, options);
   }
   return submit({Kind::gather, OpType::GATHER, "allfold:gather", inputs, firstOf(outputs)}, options,
                 &Checks::gatherList, &Calls::gatherList, outputs, inputs[0],
@@ -397,7 +424,7 @@ Handle Backend::gather(std::vector<Tensors>& outputs, Tensors& inputs,
 Handle Backend::gather_into_tensor(at::Tensor& output, at::Tensor& input,
                                    const c10d::GatherOptions& options) {
   if (!areOurs(input)) {
-    return passOn(&Gloo::gather_into_tensor, output, input, options);
+    return passOn("gather", &Gloo::gather_into_tensor, output, input, options);
   }
   return submit({Kind::gather, OpType::GATHER, "allfold:gather", input, output}, options,
                 &Checks::gather, &Calls::gather, output, input, Root{options.rootRank});
@@ -407,7 +434,7 @@ Handle Backend::gather_into_tensor(at::Tensor& output, at::Tensor& input,
 Handle Backend::scatter(Tensors& outputs, std::vector<Tensors>& inputs,
                         const c10d::ScatterOptions& options) {
   if (!isOneOfOurs(outputs) || !areOurs(inputs)) {
-    return passOn(&Gloo::scatter, outputs, inputs, options);
+    return passOn("scatter", &Gloo::scatter, outputs, inputs, options);
   }
   return submit({Kind::scatter, OpType::SCATTER, "allfold:scatter", firstOf(inputs), outputs},
                 options, &Checks::scatterList, &Calls::scatterList, outputs[0], inputs,
@@ -416,7 +443,7 @@ Handle Backend::scatter(Tensors& outputs, std::vector<Tensors>& inputs,
 
 Handle Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) {
   if (!areOurs(outputs) || !areOurs(inputs)) {
-    return passOn(&Gloo::alltoall, outputs, inputs, options);
+    return passOn("all_to_all", &Gloo::alltoall, outputs, inputs, options);
   }
   return submit({Kind::alltoall, OpType::ALLTOALL, "allfold:all_to_all", inputs, outputs}, options,
                 &Checks::alltoallList, &Calls::alltoallList, outputs, inputs);
@@ -425,7 +452,8 @@ Handle Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAll
 Handle Backend::alltoall_base(at::Tensor& output, at::Tensor& input, Rows& outputRows,
                               Rows& inputRows, const c10d::AllToAllOptions& options) {
   if (!areOurs(output) || !areOurs(input)) {
-    return passOn(&Gloo::alltoall_base, output, input, outputRows, inputRows, options);
+    return passOn("all_to_all", &Gloo::alltoall_base, output, input, outputRows, inputRows,
+                  options);
   }
   return submit({Kind::alltoall, OpType::ALLTOALL_BASE, "allfold:all_to_all", input, output},
                 options, &Checks::alltoall, &Calls::alltoall, output, input, outputRows, inputRows);
@@ -469,13 +497,14 @@ void Backend::refuseAllocation(const std::string& reason) {
 }
 
 Handle Backend::allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) {
-  return isOneSparse(tensors) ? allreduce(tensors, options)
-                              : passOn(&Gloo::allreduce_sparse, tensors, options);
+  return isOneSparse(tensors)
+             ? allreduce(tensors, options)
+             : passOn("sparse_all_reduce", &Gloo::allreduce_sparse, tensors, options);
 }
 
 Handle Backend::allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inputs,
                                     const c10d::AllgatherOptions& options) {
-  return passOn(&Gloo::allgather_coalesced, outputs, inputs, options);
+  return passOn("all_gather_coalesced", &Gloo::allgather_coalesced, outputs, inputs, options);
 }
 
 #ifdef ALLFOLD_TORCH_HAS_getBackendOptions

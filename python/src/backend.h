@@ -25,8 +25,14 @@ class Backend final : public c10d::Backend {
   std::string describe() const { return session()->description(); }
   std::shared_ptr<Session> session() const { return session_; }
 
+  /// Makes it the backend whose end prints the job's report, if there is to be one.
+  void markAsDefault() { printsReport_ = true; }
+
+  /// Collective, but it waits for other ranks only briefly. It does nothing the second time.
+  void printReport(bool waits) noexcept;
+
   /// A blocking call with no Work, for the operators.
-  void run(detail::Collective collective, c10::Device device,
+  void run(detail::Collective collective, const Session::CallOptions& options,
            c10::function_ref<void(const ArgumentChecks&)> check,
            c10::function_ref<Session::Body> body);
 
@@ -152,7 +158,7 @@ class Backend final : public c10d::Backend {
 
   /// Starts a collective of the gloo backend, and notes it for the next barrier to wait for.
   template <typename Collective, typename... Arguments>
-  Handle passOn(Collective collective, Arguments&... arguments);
+  Handle passOn(std::string_view name, Collective collective, Arguments&... arguments);
 
   /// Notes the work if calls are being coalesced, and says whether they are.
   bool coalesces(const Handle& work);
@@ -173,7 +179,8 @@ class Backend final : public c10d::Backend {
   std::atomic<uint64_t> calls_ = 0;
   std::atomic<bool> refusedByGloo_ = false;  // Relaxed: it guards no data.
   std::atomic<bool> coalescing_ = false;     // Relaxed: likewise.
-  mutable std::mutex mutex_;                 // For the following.
+  std::atomic<bool> printsReport_ = false;
+  mutable std::mutex mutex_;  // For the following.
   Origin origin_;
   PassedWorks passed_;
   std::vector<Handle> coalesced_;

@@ -49,7 +49,7 @@ double exactSumOf(Backend& backend, const py::handle& argument) {
   const py::gil_scoped_release released;
   ExactSum sum;
   backend.run(
-      detail::Collective::allreduce, at::kCPU,
+      detail::Collective::allreduce, {.bytes = bytesOf(tensor), .name = "exact_sum"},
       [&](const ArgumentChecks& /*checks*/) {
         if (!tensor.defined() || !tensor.is_floating_point()) {
           detail::refuse("exact_sum takes a tensor of a real floating dtype");

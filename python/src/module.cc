@@ -53,6 +53,8 @@ void defineBackend(py::module_& module) {
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def(py::init(create))
       .def("describe", &Backend::describe)
+      .def("mark_as_default", &Backend::markAsDefault)
+      .def("print_report", &Backend::printReport, py::kw_only(), py::arg("waits"), withoutGil)
       .def("exact_sum", exactSumOf)
       .def(
           "takes",
@@ -94,6 +96,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("compression_named",
              [](std::string_view text) { return name(detail::parseCompression(text)); });
   module.def("unboxed_all_reduce", unboxedAllreduce);
+  module.def("print_remaining_report", printRemainingReport);
   module.def("watch_interrupts", watchInterrupts);
   module.def("settle", Session::settleAll, py::kw_only(), py::arg("abort"),
              py::call_guard<py::gil_scoped_release>());

@@ -9,6 +9,7 @@
 
 #include "backend.h"
 #include "base/text.h"
+#include "comm/shard_fold.h"
 #include "group_lookup.h"
 #include "python_error.h"
 #include "reduction.h"
@@ -44,6 +45,11 @@ at::Tensor emptyWithRows(const at::Tensor& like, int64_t rows) {
   return at::empty(shape, like.options());
 }
 
+/// For a call whose larger side has `blocks` such tensors.
+Session::CallOptions callOn(const at::Tensor& tensor, std::string_view name, size_t blocks = 1) {
+  return {.device = tensor.device(), .bytes = bytesOf(tensor) * blocks, .name = name};
+}
+
 void checkSize(int64_t size, const FoundGroup& group) {
   if (size != group.backend->getSize()) {
     detail::refuse("group_size is ", size, ", but the group has ", group.backend->getSize(),
@@ -76,7 +82,7 @@ at::Tensor& allreduceInPlace(at::Tensor& tensor, std::string_view name, GroupNam
   }
   c10d::ReduceOp op;
   group.ours->run(
-      Collective::allreduce, tensor.device(),
+      Collective::allreduce, callOn(tensor, "all_reduce"),
       [&](const ArgumentChecks& checks) {
         op = cachedOperation(name);
         checks.allreduce(asReduced(tensor, op), op);
@@ -99,7 +105,7 @@ at::Tensor allreduce(const at::Tensor& input, std::string_view name, GroupName g
   }
   c10d::ReduceOp op;
   group.ours->run(
-      Collective::allreduce, input.device(),
+      Collective::allreduce, callOn(input, "all_reduce"),
       [&](const ArgumentChecks& checks) {
         op = cachedOperation(name);
         checks.reducible(asReduced(input, op), op);
@@ -127,9 +133,9 @@ at::Tensor allgather(const at::Tensor& input, int64_t size, GroupName groupName)
     at::Tensor block = asMoved(input.contiguous()).view(-1);
     group.backend->_allgather_base(whole, block)->wait();
   } else {
-    group.ours->run(Collective::allgather, input.device(), prepare, [&](TensorCollectives& all) {
-      all.allgather(asMoved(output), asMoved(input));
-    });
+    group.ours->run(
+        Collective::allgather, callOn(input, "all_gather", size), prepare,
+        [&](TensorCollectives& all) { all.allgather(asMoved(output), asMoved(input)); });
   }
   return output;
 } catch (...) {
@@ -155,12 +161,63 @@ at::Tensor reduceScatter(const at::Tensor& input, int64_t size, std::string_view
     group.backend->_reduce_scatter_base(block, whole, optionsFor<c10d::ReduceScatterOptions>(name))
         ->wait();
   } else {
-    group.ours->run(Collective::reduceScatter, input.device(), prepare,
+    group.ours->run(Collective::reduceScatter, callOn(input, "reduce_scatter"), prepare,
                     [&](TensorCollectives& all) {
                       all.reduceScatter(asReduced(output, op), asReduced(input, op), op);
                     });
   }
   return output;
+} catch (...) {
+  rethrowForPython();
+}
+
+struct KeptFold {
+  using Key = std::tuple<size_t, size_t, DataType, int, int>;  // The arguments of a ShardFold.
+
+  explicit KeptFold(const Key& of) : key(of), fold(std::make_from_tuple<detail::ShardFold>(of)) {}
+
+  Key key;
+  detail::ShardFold fold;
+};
+
+at::Tensor shardSum(const at::Tensor& parts, int64_t shards, GroupName groupName) try {
+  const FoundGroup group = findGroup(groupName, at::kCPU);
+  if (group.ours == nullptr) {
+    detail::refuse("shard_sum needs a group on allfold, not on ", group.backend->getBackendName());
+  }
+  // A model makes the same sum in every layer, so the thread keeps the last one's memory. The call
+  // takes it out meanwhile, because a callback that runs within the call may make a sum too.
+  thread_local std::unique_ptr<KeptFold> last;
+  std::unique_ptr<KeptFold> kept = std::move(last);
+  at::Tensor dense;
+  at::Tensor sum;
+  const auto addShards = [&](const ArgumentChecks& /*checks*/) {
+    ArgumentChecks::holdsValues(parts);
+    if (parts.dim() == 0 || shards < 1) {
+      detail::refuse("it takes a positive number of shards, along the first dimension of `parts`");
+    }
+    dense = parts.cpu().resolve_conj().resolve_neg().contiguous();
+    sum = at::empty(parts.sizes().slice(1), dense.options());
+    const KeptFold::Key key(shards, sum.numel(), typeOf(sum.scalar_type()), group.ours->getRank(),
+                            group.ours->getSize());
+    if (!kept || kept->key != key) {
+      kept = std::make_unique<KeptFold>(key);
+    }
+    const detail::ShardRun own = kept->fold.own();
+    if (std::cmp_not_equal(parts.size(0), own.size())) {
+      detail::refuse("`parts` has ", parts.size(0), " shards, but this rank's share of ", shards,
+                     " is ", own.size());
+    }
+    for (size_t index = 0; index < own.size(); ++index) {
+      const void* shard = detail::advanced(dense.const_data_ptr(), index * sum.nbytes());
+      kept->fold.add(own.first + index, shard, true);
+    }
+  };
+  group.ours->run(
+      Collective::shardSum, {.bytes = bytesOf(parts), .name = "shard_sum"}, addShards,
+      [&](TensorCollectives& all) { kept->fold.allreduce(all.communicator(), sum.data_ptr()); });
+  last = std::move(kept);
+  return sum.to(parts.device());
 } catch (...) {
   rethrowForPython();
 }
@@ -180,16 +237,18 @@ TORCH_LIBRARY(allfold, library) {
   library.def(
       "reduce_scatter(Tensor tensor, int group_size, str op='sum', str? group=None) -> Tensor",
       tags);
+  library.def("shard_sum(Tensor parts, int shards, str? group=None) -> Tensor", tags);
   for (const c10::DispatchKey key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA}) {
     library.impl("all_reduce_", torch::dispatch(key, TORCH_FN(allreduceInPlace)));
     library.impl("all_reduce", torch::dispatch(key, TORCH_FN(allreduce)));
     library.impl("all_gather", torch::dispatch(key, TORCH_FN(allgather)));
     library.impl("reduce_scatter", torch::dispatch(key, TORCH_FN(reduceScatter)));
+    library.impl("shard_sum", torch::dispatch(key, TORCH_FN(shardSum)));
   }
   // Autograd does not see dist.all_reduce either.
   library.impl("all_reduce_",
                torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
-  for (const char* name : {"all_reduce", "all_gather", "reduce_scatter"}) {
+  for (const char* name : {"all_reduce", "all_gather", "reduce_scatter", "shard_sum"}) {
     library.impl(name, torch::dispatch(c10::DispatchKey::Autograd,
                                        torch::autograd::autogradNotImplementedFallback()));
   }

@@ -66,6 +66,8 @@ class PeerWork final : public Work {
 
   /// A timeout of the caller's takes the place of the group's, and leaves the call open.
   bool wait(std::chrono::milliseconds timeout) override {
+    const ReportedCall reported(owner_->report_.get(), call().arguments.isSend ? "send" : "recv", 0,
+                                std::nullopt);
     detail::WaitPolicy policy = owner_->policy();
     detail::Messenger::Deadline deadline;
     if (timeout != kNoTimeout && timeout < std::chrono::years(100)) {
@@ -155,6 +157,7 @@ c10::intrusive_ptr<c10d::Work> PeerCalls::start(c10d::OpType type, at::TensorLis
                                       isFromAny ? PeerCall::kAnyPeer : peer,
                                       tag};
   messenger_->check(arguments, what, isFromAny);
+  const ReportedCall reported(report_.get(), isSend ? "send" : "recv", 0, arguments.bytes);
   std::list<TensorCall> call;
   call.emplace_back(std::move(operand), arguments);
   const WorkInfo info{detail::Collective::barrier, type, isSend ? "allfold:send" : "allfold:recv",

@@ -8,6 +8,7 @@
 
 #include "operand.h"
 #include "p2p/messenger.h"
+#include "report.h"
 #include "work.h"
 
 namespace allfold::pytorch {
@@ -17,8 +18,9 @@ class PeerCalls : public std::enable_shared_from_this<PeerCalls> {
  public:
   using Milliseconds = std::chrono::milliseconds;
 
-  explicit PeerCalls(std::shared_ptr<detail::Messenger> messenger)
-      : messenger_(std::move(messenger)) {}
+  /// `report` may be null.
+  PeerCalls(std::shared_ptr<detail::Messenger> messenger, std::shared_ptr<detail::Report> report)
+      : messenger_(std::move(messenger)), report_(std::move(report)) {}
 
   void setTimeout(Milliseconds timeout) { timeout_.store(timeout, std::memory_order_relaxed); }
 
@@ -58,6 +60,7 @@ class PeerCalls : public std::enable_shared_from_this<PeerCalls> {
   void freeEndedCalls();
 
   std::shared_ptr<detail::Messenger> messenger_;
+  std::shared_ptr<detail::Report> report_;
   std::shared_ptr<detail::Workers> workers_ = detail::Workers::ofThisProcess();
   std::atomic<Milliseconds> timeout_{};  // Relaxed: it guards no data.
   std::mutex mutex_;

@@ -40,6 +40,8 @@ class StoreWait {
            std::chrono::floor<std::chrono::milliseconds>(waited) < timeout_;
   }
 
+  bool hasWaited(std::chrono::seconds time) const { return Clock::now() - start_ > time; }
+
   Error absence(int rank) const {
     return {ErrorCode::timeout,
             detail::concat("timed out after ", timeout_.count(), " ms waiting for rank ", rank,
@@ -67,8 +69,8 @@ class StoreWait {
 // until then, since a question may also be left from an earlier attempt.
 class Rendezvous : StoreWait {
  public:
-  Rendezvous(c10d::Store& store, int size, std::chrono::milliseconds timeout)
-      : StoreWait(store, timeout, interruptCount()), store_(store), size_(size) {}
+  Rendezvous(c10d::Store& store, int rank, int size, std::chrono::milliseconds timeout)
+      : StoreWait(store, timeout, interruptCount()), store_(store), rank_(rank), size_(size) {}
 
   std::string lead() {
     const std::string attempt = detail::concat("attempt ", store_.add("attempts", 1));
@@ -84,7 +86,7 @@ class Rendezvous : StoreWait {
         }
       }
       std::erase_if(answered, [&](const auto& entry) { return isPresent(attempt, entry.first); });
-      if (!answered.empty() && !pause()) {
+      if (!answered.empty() && !pauseUnlessMixed()) {
         throw absence(answered.begin()->first);
       }
     }
@@ -92,14 +94,14 @@ class Rendezvous : StoreWait {
     return attempt;
   }
 
-  std::string follow(int rank) {
-    const std::string answer = answerTo(rank, store_.add(questionsOf(rank), 1));
-    if (!await(answer)) {
+  std::string follow() {
+    const std::string answer = answerTo(rank_, store_.add(questionsOf(rank_), 1));
+    if (!awaitUnlessMixed(answer)) {
       throw absence(0);
     }
     const std::string attempt = store_.get_to_str(answer);
-    store_.set(presenceOf(attempt, rank), attempt);
-    if (!await(completionOf(attempt))) {
+    store_.set(presenceOf(attempt, rank_), attempt);
+    if (!awaitUnlessMixed(completionOf(attempt))) {
       for (int other = 1; other < size_; ++other) {
         if (!isPresent(attempt, other)) {
           throw absence(other);
@@ -124,8 +126,39 @@ class Rendezvous : StoreWait {
     return store_.check({presenceOf(attempt, rank)});
   }
 
+  /// Where the gloo backend of that rank has put its address.
+  bool hasGlooAddress(int rank) { return store_.check({detail::concat("0/", rank)}); }
+
+  // A rank that makes the gloo backend instead will never come. Each pause looks for one such rank.
+  // If this rank has an address too, they are all left from an earlier group on the same store.
+  bool pauseUnlessMixed() {
+    if (hasWaited(std::chrono::seconds(2))) {
+      suspect_ = (suspect_ + 1) % size_;
+      if (hasGlooAddress(suspect_) && !hasGlooAddress(rank_) &&
+          !store_.check({questionsOf(suspect_)})) {
+        throw Error(ErrorCode::mismatch,
+                    detail::concat("rank ", suspect_, " uses the gloo backend, and rank ", rank_,
+                                   " uses allfold. Either all ranks have allfold and "
+                                   "ALLFOLD_REPLACE_GLOO=1, or none may"),
+                    suspect_);
+      }
+    }
+    return pause();
+  }
+
+  bool awaitUnlessMixed(const std::string& key) {
+    while (!store_.check({key})) {
+      if (!pauseUnlessMixed()) {
+        return false;
+      }
+    }
+    return true;
+  }
+
   c10d::Store& store_;
+  int rank_;
   int size_;
+  int suspect_ = rank_;
 };
 
 std::string blockKey(int round, int rank) {
@@ -143,8 +176,8 @@ enum Outcome : uint8_t { kComplete, kAbandoned };
 
 c10::intrusive_ptr<c10d::Store> rendezvous(const c10::intrusive_ptr<c10d::Store>& store, int rank,
                                            int size, std::chrono::milliseconds timeout) try {
-  Rendezvous own(*store, size, timeout);
-  return c10::make_intrusive<c10d::PrefixStore>(rank == 0 ? own.lead() : own.follow(rank), store);
+  Rendezvous own(*store, rank, size, timeout);
+  return c10::make_intrusive<c10d::PrefixStore>(rank == 0 ? own.lead() : own.follow(), store);
 } catch (const Error& error) {
   throw Failure(error);
 }

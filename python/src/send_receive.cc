@@ -40,6 +40,11 @@ Backend::Handle Backend::startWithPeer(c10d::OpType type, Tensors& tensors, int 
   const Handle work = type == c10d::OpType::SEND   ? gloo->send(tensors, peer, tag)
                       : type == c10d::OpType::RECV ? gloo->recv(tensors, peer, tag)
                                                    : gloo->recvAnysource(tensors, tag);
+  if (current->report()) {
+    current->report()->addCall({type == c10d::OpType::SEND ? "send" : "recv",
+                                "passed on to gloo, which is the network; not timed"},
+                               bytesOf(tensors), {});
+  }
   // Gloo's work can be waited for only once, so while calls are coalesced the caller gets none, as
   // from NCCL.
   return coalesces(work) ? Handle() : work;

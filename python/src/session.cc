@@ -106,8 +106,10 @@ Communicator& Session::adopt(Communicator communicator) {
   watch_ = makeWatch(c10d::kUnsetTimeout);
   failure_ = detail::Adapter::failureOf(made);
   detail::Adapter::setInterrupt(made, [this] { return wasInterrupted(); });
+  report_ = reportIfAsked();
+  members_ = detail::Adapter::membersOf(made);
   if (auto messenger = detail::Adapter::messengerOf(made)) {
-    peerCalls_ = std::make_shared<PeerCalls>(std::move(messenger));
+    peerCalls_ = std::make_shared<PeerCalls>(std::move(messenger), report_);
     peerCalls_->setTimeout(timeout());
   }
   spansHosts_ = detail::Adapter::topologyOf(made).hostCount() > 1;
@@ -229,7 +231,7 @@ void Session::run(c10::function_ref<Body> body, const CallOptions& options) {
   while (queue_->runDeferred()) {
   }
   const CallQueue::Turn turn(*queue_, options.completion);
-  perform(body, watch, placement);
+  perform(body, options, watch, placement);
 }
 
 void Session::start(std::function<Body> body, const CallOptions& options,
@@ -243,13 +245,13 @@ void Session::start(std::function<Body> body, const CallOptions& options,
   }
   queue_->post(
       [self = shared_from_this(), body = std::move(body), watch = makeWatch(options.timeout),
-       placement = place(options.device), error, caller] {
+       placement = place(options.device), options, error, caller] {
         if (caller) {
           self->idleWait_->wait(*caller);
         }
         try {
           placement.bindThread();  // Only calls on the CPU are ever deferred to the caller.
-          self->perform(body, watch, placement);
+          self->perform(body, options, watch, placement);
         } catch (const Failure&) {
           *error = std::current_exception();
         } catch (...) {
@@ -335,7 +337,7 @@ Placement Session::place(c10::Device device) const {
   return {device, gpu ? c10::Device(at::kCUDA, static_cast<c10::DeviceIndex>(*gpu)) : device};
 }
 
-void Session::perform(c10::function_ref<Body> body, const Watch& watch,
+void Session::perform(c10::function_ref<Body> body, const CallOptions& options, const Watch& watch,
                       const Placement& placement) {
   if (!communicator_) {
     refuseCall();
@@ -351,6 +353,7 @@ void Session::perform(c10::function_ref<Body> body, const Watch& watch,
       detail::Adapter::setTimeout(communicator, watch.timeout);
     }
     watch_ = watch;
+    const ReportedCall reported(report_.get(), options.name, members_, options.bytes);
     // Collectives write parameters and inference tensors alike, unseen by autograd.
     const at::AutoDispatchBelowADInplaceOrView unseen;
     placement.run(communicator, [&](Collectives& device) {

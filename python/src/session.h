@@ -21,6 +21,7 @@
 #include "placement.h"
 #include "progress/failure.h"
 #include "progress/queue.h"
+#include "report.h"
 #include "work.h"
 #include "world_set_up.h"
 
@@ -39,7 +40,8 @@ class Session : public std::enable_shared_from_this<Session> {
     c10::Device device = at::kCPU;
     Milliseconds timeout = c10d::kUnsetTimeout;
     CallQueue::Completion completion = CallQueue::Completion::independent;
-    size_t bytes = 0;  // Of its larger side, for an asynchronous call.
+    size_t bytes = 0;         // Of its larger side.
+    std::string_view name{};  // For the report, which leaves out a call that has none.
   };
 
   static constexpr const char* kClosed = "the process group has been destroyed";
@@ -91,12 +93,16 @@ class Session : public std::enable_shared_from_this<Session> {
 
   const std::shared_ptr<CallQueue>& queue() const { return queue_; }
   const std::shared_ptr<IdleWait>& idleWait() const { return idleWait_; }
+  const std::shared_ptr<detail::Report>& report() const { return report_; }
+  uint64_t members() const { return members_; }
   const std::string& description() const { return description_; }
   bool spansHosts() const { return spansHosts_; }
   bool inForkedChild() const { return !forkGeneration_.isCurrent(); }
 
   /// Whether it has been closed or aborted.
   bool hasEnded() const { return closed_.load(std::memory_order_relaxed) || failure_->isAborted(); }
+
+  bool hasFailed() const { return failure_->code().has_value(); }
 
   /// Why the group has failed, or its next call will. Any thread may ask, and it does not wait.
   std::optional<ErrorCode> error();
@@ -135,7 +141,8 @@ class Session : public std::enable_shared_from_this<Session> {
   void storeTimeout(Milliseconds timeout);
   Watch makeWatch(Milliseconds timeout) const;
   Placement place(c10::Device device) const;
-  void perform(c10::function_ref<Body> body, const Watch& watch, const Placement& placement);
+  void perform(c10::function_ref<Body> body, const CallOptions& options, const Watch& watch,
+               const Placement& placement);
   bool wasInterrupted() const;
   void stop(void (*how)(Communicator&));
   void failInTurn();
@@ -152,6 +159,8 @@ class Session : public std::enable_shared_from_this<Session> {
       std::make_shared<CallQueue>(CallQueue::Worker::callbackThread);
   std::shared_ptr<IdleWait> idleWait_ = std::make_shared<IdleWait>();
   std::shared_ptr<PeerCalls> peerCalls_;
+  std::shared_ptr<detail::Report> report_;  // Null unless there is to be one.
+  uint64_t members_ = 0;
   bool spansHosts_ = false;
   GpuRoute gpuRoute_;
   Watch watch_;  // Of the call that has the turn. Its timeout is the communicator's.

@@ -62,7 +62,8 @@ class TensorShards : public std::enable_shared_from_this<TensorShards> {
     at::Tensor result = std::exchange(last_, {});
     const auto restart = c10::make_scope_exit([&] { fold_.restart(); });
     backend_->run(
-        detail::Collective::shardSum, at::kCPU,
+        detail::Collective::shardSum,
+        {.bytes = c10::multiply_integers(shape_) * c10::elementSize(dtype_), .name = "shard_sum"},
         [&](const ArgumentChecks& /*checks*/) {
           if (!result.defined()) {
             result = at::empty(shape_, dtype_);

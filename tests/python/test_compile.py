@@ -32,6 +32,8 @@ def opcheck(job):
         for operator in ops.all_gather, ops.reduce_scatter:
             torch.library.opcheck(operator, (tensor, job.size))
             torch.library.opcheck(operator, (tensor, job.size), {"group": name})
+        torch.library.opcheck(ops.shard_sum, (tensor, len(tensor) * job.size))
+        torch.library.opcheck(ops.shard_sum, (tensor[job.rank :], 7), {"group": name})
 
 
 def test_the_operators_pass_opcheck(run):
@@ -46,7 +48,9 @@ def compiled_operators(job, backend):
         ops.all_reduce_(doubled)
         ops.all_reduce_(tensor)
         part = ops.reduce_scatter(ops.all_reduce(tensor, "max"), job.size, "min")
-        return doubled, ops.all_gather(part, job.size)
+        # The first of the shards is the only one that is not zero.
+        shards = torch.stack([doubled * (job.rank == 0), doubled * 0])
+        return ops.shard_sum(shards, 2 * job.size), ops.all_gather(part, job.size)
 
     expected = total(job.size, (6, 5))
     for mode in torch.enable_grad, torch.inference_mode:

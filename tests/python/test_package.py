@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -30,9 +31,9 @@ def output_of(program, **environment):
     return subprocess.check_output(command, env={**os.environ, **environment}, text=True)
 
 
-def test_it_brings_its_own_libraries():
+def test_it_brings_its_own_library():
     mapped = {Path(line.split()[-1]) for line in Path("/proc/self/maps").read_text().splitlines()}
-    ours = [path for path in mapped if path.name.startswith(("liballfold", "libhwy.", "libgloo"))]
+    ours = [path for path in mapped if path.name.startswith(("liballfold", "libgloo"))]
     assert {path.parent for path in ours} == {PACKAGE.resolve() / "lib"}
 
 
@@ -44,11 +45,15 @@ def test_it_is_typed():
 
 
 def test_another_torch_is_an_import_error(monkeypatch):
-    built = torch.__version__
+    built = (PACKAGE / "torch_version.txt").read_text().strip()
     monkeypatch.setattr(torch, "__version__", "2.99.0")
     with pytest.raises(ImportError) as raised:
         importlib.reload(allfold)
     assert f"built against torch {built}, but this is torch 2.99.0" in str(raised.value)
+
+
+def test_it_requires_the_torch_that_it_was_built_for():
+    assert metadata.requires("allfold") == [f"torch=={torch.__version__.partition('+')[0]}"]
 
 
 def test_helpers_need_a_process_group():

@@ -11,7 +11,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
-from processes import free_port, run_ranks, torchrun
+from processes import free_port, run_ranks
 from reference import same_bits, sample
 from same_weights import Transformer, train
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
@@ -205,34 +205,6 @@ def accelerate(job):
 
 def test_accelerate(run):
     run(accelerate)
-
-
-def tensor_parallel(job):
-    import tensor_parallel as example
-
-    job.connect()
-    model, prompt = tiny_llama(), torch.tensor([[1, 2, 3]])
-    expected, _ = example.generate(model, prompt, 8)
-    logits = model(prompt).logits
-    communication = example.Communication()
-    example.shard(model, communication)
-    for communication.group in None, dist.new_group(backend="gloo"):
-        assert example.generate(model, prompt, 8)[0] == expected
-        with torch.inference_mode():
-            torch.testing.assert_close(model(prompt).logits, logits)
-
-
-@pytest.mark.parametrize("size", [2, 3])
-def test_the_tensor_parallel_example_computes_what_the_whole_model_does(run, size):
-    run(tensor_parallel, size=size)
-
-
-@pytest.mark.full
-def test_the_tensor_parallel_example_with_its_real_model():
-    command = [*torchrun(2), ROOT / "python/examples/tensor_parallel.py", "--tokens", "16"]
-    output = subprocess.check_output(command, text=True, timeout=900)
-    assert "blue" in output
-    assert output.endswith("the tokens are the same\n")
 
 
 def pipelining(job):

@@ -33,6 +33,29 @@ def test_operations_by_name(rank, size, name):
     assert same_bits(ops.all_reduce(inputs[rank], name), reduced(op, inputs))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int32], ids=str)
+@pytest.mark.parametrize("shards", [1, 3, 6, 7])
+def test_shard_sum_has_the_bits_of_as_many_ranks_as_shards(group, dtype, shards):
+    for shape in (5, 3), (5, 3), (0, 2), (), (70_001,):
+        every = torch.stack([sample(shard, shape, dtype) for shard in range(shards)])
+        mine = allfold.ShardSum(every[0], shards, group).mine
+        parts = every[mine.start : mine.stop].movedim(0, -1).contiguous().movedim(-1, 0)
+        summed = ops.shard_sum(parts, shards, group.group_name)
+        assert same_bits(summed.flatten(), reduced("SUM", list(every.view(shards, -1))))
+        assert summed.shape == shape
+        assert same_bits(parts, every[mine.start : mine.stop])
+
+
+def test_one_ranks_wrong_shards_are_an_error_on_all(rank, size):
+    with pytest.raises(allfold.Error, match=f"rank 1.* has 3 shards.* share of {2 * size} is 2"):
+        ops.shard_sum(torch.ones(3 if rank == 1 else 2, 4), 2 * size)
+    with pytest.raises(allfold.Error, match="positive number of shards"):
+        ops.shard_sum(torch.ones(2, 4), -1)
+    with pytest.raises(allfold.Error, match="same shards"):
+        ops.shard_sum(torch.ones(2, 4 + rank), 2 * size)
+    assert ops.shard_sum(torch.ones(2, 4), 2 * size).tolist() == [2 * size] * 4
+
+
 def test_an_operation_of_allfolds_own(rank):
     expected = sample(rank, 9)
     dist.all_reduce(expected, allfold.op("norm2"))
