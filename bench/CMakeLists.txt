@@ -37,7 +37,15 @@ if(ALLFOLD_BENCH_CUDA)
 endif()
 install(TARGETS allfold-bench)
 
-# It times the library's insides, which the shared library hides.
+# These two time the library's insides, which the shared library hides.
+add_executable(allfold-codec-bench codec.cc)
+target_link_libraries(allfold-codec-bench PRIVATE allfold_objects fmt::fmt)
+pkg_check_modules(blosc2 QUIET IMPORTED_TARGET blosc2)
+if(blosc2_FOUND)
+  target_compile_definitions(allfold-codec-bench PRIVATE ALLFOLD_BENCH_BLOSC)
+  target_link_libraries(allfold-codec-bench PRIVATE PkgConfig::blosc2)
+endif()
+
 add_executable(allfold-plan-bench plan.cc)
 target_link_libraries(allfold-plan-bench PRIVATE allfold_objects fmt::fmt)
 

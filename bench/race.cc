@@ -44,6 +44,7 @@ class Race {
     const bool inBlocks = workload.hasBlocks();
     const size_t unit = std::max<size_t>(inBlocks ? comm_.size() : rowCount, 1);
     workload.count = wanted / unit * unit;
+    workload.data = settings_.data;
     workload.variable = inBlocks && settings_.variable;
     workload.root = root;
     Workload plain = workload;

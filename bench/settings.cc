@@ -287,6 +287,11 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
   app.add_option("--skew", settings.skew,
                  "Microseconds by which the last rank is late for each call; they are not counted")
       ->transform(wholeNumber(0, 1'000'000));
+  const std::map<std::string, Data> kinds{
+      {"normal", Data::normal}, {"rows", Data::rows}, {"bits", Data::bits}};
+  app.add_option("--data", settings.data,
+                 "Normal values; one row of them in 50, among zeros; or random bits (normal)")
+      ->transform(CLI::CheckedTransformer(kinds, CLI::ignore_case).description("normal|rows|bits"));
   app.add_flag("--variable", settings.variable,
                "Give the ranks blocks of unequal lengths, in the collectives that have blocks");
   app.add_flag("--out-of-place", settings.outOfPlace, "Use separate input and output buffers");
@@ -307,8 +312,8 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
       ->check(CLI::ExistingDirectory);
   app.add_option("--interface", settings.interface, "The network interface for Gloo");
   CLI::Option* hosts = addClusterFlags(app, settings.cluster);
-  for (const char* real : {"--view", "--peers", "--busy", "--skew", "--shared-buffers", "--device",
-                           "--accuracy", "--store", "--interface"}) {
+  for (const char* real : {"--view", "--peers", "--busy", "--skew", "--data", "--shared-buffers",
+                           "--device", "--accuracy", "--store", "--interface"}) {
     hosts->excludes(real);
   }
   refuseEmptyValues(app);

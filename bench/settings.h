@@ -30,6 +30,7 @@ struct Settings {
   int turns = 0;  // 0 chooses by time.
   int skew = 0;   // In microseconds.
   int root = 0;
+  Data data = Data::normal;
   bool busy = false;
   bool variable = false;
   bool check = true;

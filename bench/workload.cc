@@ -22,21 +22,42 @@ constexpr size_t kPeriod = 65521;
 template <typename T>
 using Wide = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
 
-/// Of the values of a floating type, but for a product.
+/// Of the values of a floating type, but for a product. Normal ones have it as their deviation.
 template <typename T>
 constexpr double kLeastMagnitude = sizeof(T) == 1 ? 0x1p-5 : 0x1p-12;
 constexpr double kMagnitudeRange = 4;
 
+// A sum of nine uniform values is as good as normal, at a tenth of the cost. The last of them fills
+// the low bits, which would otherwise be zeros that packing leaves out.
+double normalFrom(uint64_t bits) {
+  constexpr uint64_t kEvenBytes = 0x00ff00ff00ff00ff;
+  const uint64_t sum = ((bits & kEvenBytes) + (bits >> 8 & kEvenBytes)) * 0x0001000100010001 >> 48;
+  const double fraction = static_cast<double>(bits * 0xd1342543de82ef95 >> 11) * 0x1p-53;
+  return std::clamp((static_cast<double>(sum) + fraction - 1020.5) / 209, -kMagnitudeRange,
+                    kMagnitudeRange);
+}
+
 template <typename T>
-T valueAt(size_t index, int rank, Op op) {
+T valueAt(size_t index, int rank, Op op, Data data) {
+  constexpr size_t kRow = 256;
+  if (data == Data::rows && (index / kRow + 13 * static_cast<size_t>(rank)) % 50 != 0) {
+    return T{};
+  }
   uint64_t bits = (index + 1 + (static_cast<uint64_t>(rank) << 32)) * 0x9e3779b97f4a7c15;
   bits = (bits ^ (bits >> 29)) * 0x9e3779b97f4a7c15;
+  bits ^= bits >> 32;
+  if (data == Data::bits) {
+    return std::bit_cast<std::array<T, sizeof(bits) / sizeof(T)>>(bits).front();
+  }
   if constexpr (std::is_integral_v<T>) {
     // Odd, so that products never reach 0. Logical operations need some zeros.
     const bool logical = op >= Op::logicalAnd && op <= Op::logicalXor;
     return static_cast<T>(logical ? (bits >> 32) % 4 : (bits >> 32) % 8 * 2 + 1);
   } else {
     // Sums start small and products near 1, so that a turn of calls in place stays finite.
+    if (op != Op::product && sizeof(T) > 1) {
+      return static_cast<T>(static_cast<Wide<T>>(normalFrom(bits) * kLeastMagnitude<T>));
+    }
     const double unit = static_cast<double>(bits >> 11) * 0x1p-53;
     const double magnitude = op == Op::product
                                  ? 1 + unit * 0x1p-6
@@ -46,14 +67,14 @@ T valueAt(size_t index, int rank, Op op) {
 }
 
 template <typename T>
-Wide<T> reference(size_t index, int first, int end, Op op) {
+Wide<T> reference(size_t index, int first, int end, Op op, Data data) {
   if (end - first == 1) {
-    return static_cast<Wide<T>>(valueAt<T>(index, first, op));
+    return static_cast<Wide<T>>(valueAt<T>(index, first, op, data));
   }
   const int middle =
       first + static_cast<int>(std::bit_floor(static_cast<unsigned>(end - first - 1)));
-  const Wide<T> a = reference<T>(index, first, middle, op);
-  const Wide<T> b = reference<T>(index, middle, end, op);
+  const Wide<T> a = reference<T>(index, first, middle, op, data);
+  const Wide<T> b = reference<T>(index, middle, end, op, data);
   if (op == Op::max || op == Op::min) {
     return op == Op::max ? std::max(a, b) : std::min(a, b);
   }
@@ -75,7 +96,8 @@ bool matches(T actual, T expected, int ranks, Op op, bool exact) {
     const auto x = static_cast<double>(static_cast<Wide<T>>(actual));
     const auto y = static_cast<double>(static_cast<Wide<T>>(expected));
     const double scale = std::max(std::abs(y), op == Op::product ? 1 : ranks * 0x1p-10);
-    return x == y || std::abs(x - y) <= (exact ? 0 : ranks * epsilon * scale);
+    return x == y || (std::isnan(x) && std::isnan(y)) ||
+           std::abs(x - y) <= (exact ? 0 : ranks * epsilon * scale);
   }
 }
 
@@ -170,7 +192,7 @@ void Workload::fill(void* buffer, int owner) const {
     T* values = static_cast<T*>(buffer);
     const size_t period = kPeriod * reduction.elementSize() / sizeof(T);
     for (size_t i = 0, end = bytes() / sizeof(T); i < end; ++i) {
-      values[i] = i < period ? valueAt<T>(i, owner, op) : values[i - period];
+      values[i] = i < period ? valueAt<T>(i, owner, op, data) : values[i - period];
     }
   });
 }
@@ -186,12 +208,12 @@ size_t Workload::countWrong(const void* result, int sources, Promise promise) co
                                                                         : count;
   const Op op = reduction.op().value_or(Op::sum);
   const bool compressed = promise == Promise::compressed && canBeCompressed(*this);
-  const Workload period{reduction, std::min(count, kPeriod)};
+  const Workload period{.reduction = reduction, .count = std::min(count, kPeriod), .data = data};
   return withType(partType(), [&]<typename T>(T /*tag*/) {
     std::vector<T> expected(period.bytes() / sizeof(T));
     if (isClassic()) {
       for (size_t i = 0; i < expected.size(); ++i) {
-        expected[i] = static_cast<T>(reference<T>(i, 0, sources, op));
+        expected[i] = static_cast<T>(reference<T>(i, 0, sources, op, data));
       }
     } else {
       std::vector inputs(static_cast<size_t>(sources), expected);

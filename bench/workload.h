@@ -40,10 +40,20 @@ enum class Promise : uint8_t {
 };
 
 inline Promise promiseOf(const allfold::Communicator& comm) {
-  return comm.compression() != allfold::Compression::none ? Promise::compressed
-         : comm.mode() == allfold::Mode::exact            ? Promise::oneOrder
-                                                          : Promise::anyOrder;
+  const bool isLossy = comm.compression() == allfold::Compression::bfloat16 ||
+                       comm.compression() == allfold::Compression::int8;
+  return isLossy                               ? Promise::compressed
+         : comm.mode() == allfold::Mode::exact ? Promise::oneOrder
+                                               : Promise::anyOrder;
 }
+
+/// What the buffers hold, which decides how much packing saves.
+enum class Data : uint8_t {
+  normal,
+  rows,  // As an embedding's gradient: one row of 256 values in 50 is normal, and the rest are
+         // zeros.
+  bits,
+};
 
 /// As in nccl-tests, the count is that of the larger buffer. A smaller one is this rank's block of
 /// a buffer as large.
@@ -59,6 +69,7 @@ struct Workload {
   /// With `variable`: blocks have one element, but for rank 1's, which has the rest. In an
   /// alltoall, that is the block between ranks 0 and 1.
   bool oneLongBlock = false;
+  Data data = Data::normal;
 
   size_t bytes() const { return count * reduction.elementSize(); }
   size_t blockCount() const { return count / static_cast<size_t>(ranks); }
@@ -102,7 +113,7 @@ struct Workload {
   /// Whether it is a sum, product, max or min of real numbers.
   bool isClassic() const;
 
-  /// Non-zero pseudo-random values, which any rank can compute for any other.
+  /// Pseudo-random values, which any rank can compute for any other.
   void fill(void* buffer, int owner) const;
 
   /// Compares with a fold of `sources` ranks' values, which is scalar code here if isClassic(), or

@@ -16,21 +16,22 @@ add_library(allfold_objects OBJECT
   base/libraries.cc base/limits.cc base/link.cc base/mapping.cc base/network.cc base/settings.cc
   base/text.cc base/thread_pool.cc base/types.cc
   reduce/codecs.cc reduce/composed.cc reduce/copy.cc reduce/dispatch.cc reduce/exact_arrays.cc
-  reduce/exact_kernels.cc reduce/exact_sum.cc reduce/float8.cc reduce/reduce.cc reduce/reducer.cc
+  reduce/exact_kernels.cc reduce/exact_sum.cc reduce/float8.cc reduce/lossless.cc
+  reduce/lossless_kernels.cc reduce/reduce.cc reduce/reducer.cc
   reduce/registry.cc reduce/steps.cc reduce/stream.cc reduce/type_conflict.cc
   view/fold.cc view/layout.cc view/overlap.cc
   call/call.cc call/checker.cc call/counts.cc call/signature.cc
   topology/host_tree.cc topology/topology.cc
   schedule/algorithms.cc schedule/butterfly.cc schedule/cost.cc schedule/handshake_pattern.cc
-  schedule/host_levels.cc schedule/lower.cc schedule/pairwise.cc schedule/planner.cc
-  schedule/program_cache.cc schedule/ring.cc schedule/through_butterfly.cc
+  schedule/host_levels.cc schedule/lower.cc schedule/packing.cc schedule/pairwise.cc
+  schedule/planner.cc schedule/program_cache.cc schedule/ring.cc schedule/through_butterfly.cc
   shm/arena.cc shm/arena_file.cc shm/descriptor_socket.cc shm/host_group.cc shm/mailbox.cc
   shm/peer_buffers.cc shm/pipes.cc shm/shared_memory.cc shm/single_copy.cc shm/staging.cc
   context/connections.cc context/context.cc context/cores.cc context/rank_map.cc
   context/rendezvous.cc context/roster.cc
   progress/culprit.cc progress/loss_relay.cc progress/peer_monitor.cc progress/queue.cc
   progress/workers.cc
-  p2p/matcher.cc p2p/messenger.cc p2p/routes.cc
+  p2p/matcher.cc p2p/messenger.cc p2p/packed_pipe.cc p2p/routes.cc
   run/compressed_step.cc run/executor.cc run/executor_steps.cc run/handshake.cc
   run/host_handshake.cc run/host_memory.cc run/link_probe.cc run/parcels.cc
   report/call_times.cc report/report.cc report/table.cc
@@ -46,7 +47,8 @@ set_source_files_properties(reduce/kernels.cc PROPERTIES COMPILE_OPTIONS
                             "$<$<CONFIG:Release>:-O2;-falign-loops=32>")
 # They include themselves once for each instruction set.
 set_source_files_properties(reduce/codecs.cc reduce/copy.cc reduce/exact_kernels.cc reduce/float8.cc
-                            reduce/kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+                            reduce/kernels.cc reduce/lossless_kernels.cc
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Neither changes a result, and both let square roots and selections vectorise.
 set_source_files_properties(reduce/composed.cc PROPERTIES COMPILE_OPTIONS
                             "-fno-math-errno;-fno-trapping-math")

@@ -35,7 +35,8 @@ target_compile_definitions(other_layout PRIVATE _GLIBCXX_USE_CXX11_ABI=0)
 
 add_executable(unit_tests
   unit/codec_test.cc unit/custom_test.cc unit/exact_test.cc unit/half_test.cc unit/index_test.cc
-  unit/late_driver_test.cc unit/planner_test.cc unit/queue_test.cc unit/reduce_test.cc
+  unit/late_driver_test.cc unit/lossless_test.cc unit/packed_pipe_test.cc
+  unit/planner_test.cc unit/queue_test.cc unit/reduce_test.cc
   unit/report_test.cc unit/settings_test.cc unit/shards_test.cc unit/stores_test.cc
   unit/threads_test.cc unit/view_test.cc
   verifier/levels_test.cc verifier/schedules_test.cc verifier/verifier.cc verifier/verifier_test.cc)
@@ -57,7 +58,9 @@ foreach(isa portable neon avx2 avx512 avx512fp16)
                COMMAND unit_tests --gtest_filter=Reducers.*)
   allfold_test(reducers.${isa}.every_pair FULL ENVIRONMENT ALLFOLD_ISA=${isa}
                COMMAND unit_tests --gtest_filter=FullReducers.*)
-  set_tests_properties(reducers.${isa} reducers.${isa}.every_pair PROPERTIES
+  allfold_test(reducers.${isa}.fuzz FULL ENVIRONMENT ALLFOLD_ISA=${isa}
+               COMMAND unit_tests --gtest_filter=FullFuzz.*)
+  set_tests_properties(reducers.${isa} reducers.${isa}.every_pair reducers.${isa}.fuzz PROPERTIES
                        SKIP_REGULAR_EXPRESSION "this CPU has no")
 endforeach()
 
@@ -77,7 +80,8 @@ add_library(allfold_rank_tests OBJECT
   ranks/agreement_test.cc ranks/allocation_test.cc ranks/allreduce_test.cc ranks/async_test.cc
   ranks/blocks_test.cc ranks/exact_test.cc ranks/shards_test.cc ranks/split_test.cc ranks/threads_test.cc
   ranks/collectives_test.cc ranks/custom_test.cc ranks/faults_test.cc ranks/resources_test.cc
-  ranks/compression_test.cc ranks/link_test.cc ranks/machine_test.cc ranks/types_test.cc
+  ranks/compression_test.cc ranks/link_test.cc ranks/lossless_test.cc
+  ranks/machine_test.cc ranks/types_test.cc
   ranks/buffer_reducers_test.cc ranks/send_receive_test.cc ranks/views_test.cc support/allocations.cc)
 target_link_libraries(allfold_rank_tests PUBLIC allfold_world PRIVATE allfold_private)
 
@@ -125,6 +129,7 @@ if(ALLFOLD_GLOO)
   foreach(layout 5 2+2)
     allfold_ranks_test(gloo.bound_buffers gloo ${layout} FULL ENVIRONMENT ALLFOLD_GLOO_SYNC=0)
   endforeach()
+  allfold_ranks_test(gloo.lossless gloo 5 FULL ENVIRONMENT ALLFOLD_COMPRESS=lossless)
   allfold_ranks_test(gloo.allocations gloo 2 FULL FILTER Allocations.*)
   allfold_ranks_test(gloo.bound_buffers.allocations gloo 2 FULL FILTER Allocations.*
                      ENVIRONMENT ALLFOLD_GLOO_SYNC=0)

@@ -28,11 +28,14 @@ enum class Algorithm : uint8_t {
   hierarchical,
 };
 
-/// The form in which large floating sums travel between hosts; see docs/compression.md.
+/// The form in which floats travel between hosts; see docs/compression.md. `bfloat16` and `int8`
+/// are lossy, and apply to large sums. The others change no bit.
 enum class Compression : uint8_t {
   none,
   bfloat16,
-  int8,  ///< With a scale for every 32 values.
+  int8,       ///< With a scale for every 32 values.
+  lossless,   ///< Packed on any link that is not encrypted.
+  automatic,  ///< Packed where the link is slow enough for that to pay.
 };
 
 ALLFOLD_API std::string_view name(Mode mode) noexcept;
@@ -40,7 +43,7 @@ ALLFOLD_API std::string_view name(Algorithm algorithm) noexcept;
 ALLFOLD_API std::string_view name(Compression compression) noexcept;
 
 /// An option that is not set comes from its environment variable, or else has its default.
-/// Mode, algorithm, base and compression must be the same on all ranks.
+/// Mode, algorithm, base and lossy compression must be the same on all ranks.
 struct Options {
   /// ALLFOLD_MODE. Default: exact.
   std::optional<Mode> mode{};
@@ -68,7 +71,7 @@ struct Options {
   /// ALLFOLD_LOG: whether choices are reported on standard error. Default: false.
   std::optional<bool> log{};
 
-  /// ALLFOLD_COMPRESS. Default: none.
+  /// ALLFOLD_COMPRESS. If any rank has none, all have. Default: automatic.
   std::optional<Compression> compression{};
 };
 

@@ -90,7 +90,7 @@ def compression_hook(
     assert isinstance(group, dist.ProcessGroup)
     buffer = _reals_of(bucket)
     result = bucket.buffer()
-    feeds_back = backend.spans_hosts() and state._compression != "none"
+    feeds_back = backend.spans_hosts() and state._compression in ("bfloat16", "int8")
     state._enter(bucket)
     if backend.takes(buffer):
         residual = state._residual_of(bucket, group) if feeds_back else None

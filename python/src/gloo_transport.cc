@@ -134,6 +134,7 @@ class GlooTransport final : public detail::Transport {
   }
 
   std::string_view name() const override { return "PyTorch's Gloo"; }
+  bool isEncrypted() const override { return isEncrypted_; }
 
   // Gloo takes a message that is shorter than its receive, so a self-sized one is like any other.
   void post(std::span<const Message> sends, std::span<const Message> receives) override {
@@ -337,6 +338,7 @@ class GlooTransport final : public detail::Transport {
   Clock::time_point nextCheck_;
   int firstLost_ = Error::kNoRank;
   bool abandoned_ = false;
+  bool isEncrypted_ = detail::variable("GLOO_DEVICE_TRANSPORT") == "TCP_TLS";
   std::deque<Batch> batches_;
   BriefWaiter waiter_;
 };

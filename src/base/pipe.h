@@ -21,8 +21,8 @@ struct PacketHeader {
   int32_t tag = 0;
   Kind kind = credit;
   DataType type = DataType::uint8;
-  uint16_t unused = 0;  // These two keep uninitialised padding off the wire.
-  uint32_t reserved = 0;
+  uint16_t unused = 0;         // It keeps uninitialised padding off the wire.
+  uint32_t unpackedBytes = 0;  // Of a payload that travels packed, and otherwise 0.
 };
 
 /// One rank's end. It does not throw because the peer has gone, since that may be no fault.

@@ -43,9 +43,12 @@ constexpr auto kAlgorithms = std::to_array<Named<Algorithm>>({
 });
 
 constexpr auto kCompressions = std::to_array<Named<Compression>>({
+    {"auto", Compression::automatic},
+    {"lossless", Compression::lossless},
     {"none", Compression::none},
     {"bfloat16", Compression::bfloat16},
     {"int8", Compression::int8},
+    {"automatic", Compression::automatic},
     {"bf16", Compression::bfloat16},
     {"off", Compression::none},
     {"0", Compression::none},
@@ -189,7 +192,7 @@ Settings resolveSettings(const Options& options) {
   resolveAlgorithm(options, settings);
   settings.compression =
       choose(options.compression, "ALLFOLD_COMPRESS", kCompressions, settings.compression);
-  if (settings.compression > Compression::int8) {
+  if (settings.compression > Compression::automatic) {
     refuse("the compression is outside its enumeration");
   }
   if (const auto text = unlessAutomatic("ALLFOLD_LATENCY")) {

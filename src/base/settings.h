@@ -36,7 +36,7 @@ struct Settings {
   Mode mode = Mode::exact;
   Algorithm algorithm = Algorithm::automatic;
   int bcubeBase = 4;
-  Compression compression = Compression::none;
+  Compression compression = Compression::automatic;
   PinnedLink pinnedLink;
   bool sharedMemory = true;
   std::string hostId;
@@ -48,6 +48,10 @@ struct Settings {
   bool cudaIpc = true;
   bool log = false;
 };
+
+inline bool isLossy(Compression compression) {
+  return compression == Compression::bfloat16 || compression == Compression::int8;
+}
 
 /// Reads a value of ALLFOLD_COMPRESS.
 ALLFOLD_API Compression parseCompression(std::string_view text);

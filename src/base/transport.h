@@ -28,8 +28,8 @@ struct Message {
   size_t bytes;
 
   /// For a receive: `bytes` is only the capacity, and the message starts with its own length as a
-  /// uint64_t. It is `stable`. Its batch is the only one in flight, and has no other kind of
-  /// receive.
+  /// uint64_t. It is `stable`. Unless it has a `capacity`, its batch is the only one in flight, and
+  /// has no other kind of receive.
   bool selfSized = false;
 
   /// The same at both ends: one of so many that keeping the link full matters most.
@@ -46,6 +46,9 @@ struct Message {
   /// The same at both ends: copying it takes less time than a further message would, and a batch
   /// has few such bytes. So a sender may send a copy, instead of vouching for it.
   bool cheapToCopy = false;
+
+  /// If it is not 0, it is the same at both ends: the `bytes` of the receive, which is self-sized.
+  size_t capacity = 0;
 
   /// For a receive whose first bytes have landed: takes on the length that it announces.
   void readLength() {
@@ -116,6 +119,10 @@ class ALLFOLD_API Transport {
 
   /// Whether a send ends once the kernel has the data, which then keeps the link full by itself.
   virtual bool buffersSends() const { return false; }
+
+  /// Whether its messages are encrypted, so that their lengths must not tell what they hold. It is
+  /// the same on all ranks.
+  virtual bool isEncrypted() const { return false; }
 
   /// False for a simulation that only takes the time. Programs then touch no memory.
   virtual bool movesData() const { return true; }

@@ -51,6 +51,9 @@ struct Call {
   /// Set for a reducer of whole buffers. `reducer` then only moves elements.
   const Custom* bufferReducer = nullptr;
 
+  /// Of the elements, as far as it is known. It is the same on all ranks.
+  DataType type = DataType::uint8;
+
   /// A call of the library's own within this one, on blocks of `bytes`.
   Call helper(Collective other, const void* from = nullptr, void* to = nullptr,
               size_t bytes = 0) const {

@@ -5,6 +5,7 @@
 #include "base/buffer_checks.h"
 #include "base/device_pointer.h"
 #include "base/digest.h"
+#include "base/settings.h"
 #include "reduce/registry.h"
 
 namespace allfold::detail {
@@ -62,7 +63,7 @@ const Call& CallChecker::check(const Arguments& arguments, const Device* device)
     call.collective = Collective::barrier;
     call.count = 0;
   }
-  if (compression_.format != Compression::none) [[unlikely]] {
+  if (isLossy(compression_.format)) [[unlikely]] {
     chooseCodec(arguments, call);
   }
   return call;
@@ -99,6 +100,7 @@ void CallChecker::checkKind(const Arguments& arguments) {
   call_.size = size_;
   call_.converter = nullptr;
   call_.residual = nullptr;
+  call_.type = arguments.reduction.type().value_or(DataType::uint8);
   chooseReducer(arguments.reduction, call_);
   reduction_ = arguments.reduction;
 }

@@ -38,7 +38,7 @@ void BufferFold::fold(const Call& call, Messenger* messenger) {
     }
   }
   if (call.collective == Collective::allreduce) {
-    router_.perform(call.helper(Collective::broadcast, result, result, bytes));
+    broadcast(call, result, 0);
   } else if (call.root != 0) {
     move(call, 0, call.root, messenger);
     result = other_.data();
@@ -56,14 +56,19 @@ void BufferFold::move(const Call& call, int from, int to, Messenger* messenger) 
   }
   std::byte* data = sends ? own_.data() : other_.reserve(bytes);
   if (messenger != nullptr) {
-    PeerCall message(
-        {sends, data, bytes, DataType::uint8, sends ? to : from, PeerCall::kBufferFoldTag});
+    PeerCall message({sends, data, bytes, call.type, sends ? to : from, PeerCall::kBufferFoldTag});
     messenger->run(message, policy_);
   } else {
-    Call broadcast = call.helper(Collective::broadcast, data, data, bytes);
-    broadcast.root = from;
-    router_.perform(broadcast);
+    broadcast(call, data, from);
   }
+}
+
+void BufferFold::broadcast(const Call& call, std::byte* data, int root) {
+  Call part = call.helper(Collective::broadcast, data, data, call.count);
+  part.reducer = call.reducer;
+  part.type = call.type;
+  part.root = root;
+  router_.perform(part);
 }
 
 // Reducer::thrown is null only for a function that cannot throw.

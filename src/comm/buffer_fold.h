@@ -29,6 +29,7 @@ class BufferFold {
 
   /// From the sender's own_ to the receiver's other_.
   void move(const Call& call, int from, int to, Messenger* messenger);
+  void broadcast(const Call& call, std::byte* data, int root);
   void combine(const Call& call) const;
 
   Router& router_;

@@ -82,9 +82,13 @@ const std::shared_ptr<Messenger>& Engine::makeMessenger() {
       failure_->abort(error);
       interrupt(network_->culpritOf(error));
     };
-    messenger_ =
-        std::make_shared<Messenger>(routePipes(map_->topology, host(), *network_, firstTimeout_),
-                                    Messenger::Owner{*network_, failure_, fail}, policy);
+    // A send cannot measure the link, since that takes all ranks.
+    const auto packs = [this] {
+      return router_.packsOn(LinkProbe::lastKnown(*network_, settings().pinnedLink));
+    };
+    messenger_ = std::make_shared<Messenger>(
+        routePipes(map_->topology, host(), *network_, firstTimeout_, packs),
+        Messenger::Owner{*network_, failure_, fail}, policy);
     hasMessenger_.store(true, std::memory_order_release);  // Publishes messenger_.
   }
   return messenger_;
@@ -93,13 +97,17 @@ const std::shared_ptr<Messenger>& Engine::makeMessenger() {
 std::string Engine::describe() const {
   const Settings& settings = map_->roster->settings;
   const int hosts = map_->topology.hostCount();
-  return concat(network_->size(), network_->size() == 1 ? " rank on " : " ranks on ", hosts,
-                hosts == 1 ? " host, " : " hosts, ", router_.route(), ", ", instructionSet(), ", ",
-                allfold::name(settings.mode), " mode, algorithm ",
-                algorithmText(settings.algorithm, settings.bcubeBase),
-                settings.compression != Compression::none
-                    ? concat(", ", allfold::name(settings.compression), " compression")
-                    : "");
+  return concat(
+      network_->size(), network_->size() == 1 ? " rank on " : " ranks on ", hosts,
+      hosts == 1 ? " host, " : " hosts, ", router_.route(), ", ", instructionSet(), ", ",
+      allfold::name(settings.mode), " mode, algorithm ",
+      algorithmText(settings.algorithm, settings.bcubeBase),
+      settings.compression != Compression::automatic
+          ? concat(", ",
+                   settings.compression == Compression::none ? "no"
+                                                             : allfold::name(settings.compression),
+                   " compression")
+          : "");
 }
 
 // A rank whose check fails still takes part in the handshake, to say so.

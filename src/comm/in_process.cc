@@ -13,6 +13,9 @@ std::vector<Communicator> makeRanksInProcess(
   Topology topology(hostLabels);
   checkRankCount(topology.size());
   const auto roster = std::make_shared<Roster>(resolveSettings({}));
+  if (roster->settings.compression == Compression::automatic) {
+    roster->settings.compression = Compression::none;  // The time must not depend on the data.
+  }
   roster->policy = policy;
   roster->link = link;
 

@@ -7,6 +7,12 @@ namespace {
 
 constexpr size_t kMostMessageBytes = 1024 * kMiB;
 
+// What travels in the handshake is not packed. A program packs, which saves an eighth of the bytes
+// or more, but it starts about two latencies later.
+bool isWorthPacking(size_t blockBytes, const Link& link) {
+  return blockBytes / 8 * link.byteTime / 1000 > 2 * uint64_t{link.latency};
+}
+
 std::vector<int> peersOf(const Program& program) {
   std::vector<int> peers;
   for (const Stage& stage : program.stages) {
@@ -62,9 +68,13 @@ std::string Router::describeLastCall() const {
     return kNames.at(last_.kind);
   }
   const Problem& problem = last_.problem;
-  return concat(describeAlgorithm(problem, topology_),
-                problem.compressed ? concat(" as ", allfold::name(last_.compression)) : "",
-                " in segments of up to ", divideUp(last_.segmentBytes, kKiB), " KiB");
+  const auto [plain, sent] = last_.packed;
+  return concat(
+      describeAlgorithm(problem, topology_),
+      problem.compressed ? concat(" as ", allfold::name(last_.compression)) : "",
+      " in segments of up to ", divideUp(last_.segmentBytes, kKiB), " KiB",
+      plain > 0 ? concat("; packing saved ", plain - std::min(sent, plain), " of ", plain, " bytes")
+                : "");
 }
 
 void Router::perform(const Call& call) try {
@@ -182,11 +192,16 @@ void Router::runAsPlanned(const Call& call) {
                         reducer.partialSize,
                         network_.buffersSends()};
   const Plan plan = planner_.plan(kind, call.count, link());
-  if (plan.inlines && handshake_.carries(call, reducer, mode)) {
+  const bool lossless = !compressed && topology_.hostCount() > 1 && packsOn(link()) &&
+                        floatWidthOf(call.type, reducer.partialSize) > 0;
+  const bool inlines =
+      plan.inlines && !(lossless && isWorthPacking(call.count * reducer.elementSize, link()));
+  if (inlines && handshake_.carries(call, reducer, mode)) {
     handshake_.complete(call, reducer, mode);
   } else {
     ProgramKey key = kind;
     key.problem = {call.collective, plan.algorithm, plan.shape, mode, call.root, compressed};
+    key.lossless = lossless;
     runProgram(call, reducer, key, plan.segmentCount);
   }
   if (settings_.log && call.rank == 0) {
@@ -226,7 +241,7 @@ void Router::runProgram(const Call& call, const Reducer& reducer, const ProgramK
   executor_.prepare(call, reducer, program, unitLimit);
   executor_.run();
   last_ = {Choice::planned, key.problem, call.signature.compression,
-           unitLimit * program.units * reducer.elementSize};
+           unitLimit * program.units * reducer.elementSize, executor_.packed()};
 }
 
 void Router::connect(const Call& call, std::vector<int> peers) {
@@ -274,6 +289,12 @@ void Router::adaptToLink() {
   if (Planner::isBottleneck(link())) {
     executor_.streamAll();
   }
+}
+
+bool Router::packsOn(const Link& link) const {
+  const Compression setting = settings_.compression;
+  return setting != Compression::none && (setting == Compression::lossless || link.isSlow()) &&
+         network_.movesData() && !network_.isEncrypted();
 }
 
 // A host's sum travels as partial results, and a lone rank's input as elements.

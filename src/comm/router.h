@@ -42,6 +42,9 @@ class Router {
            onlyHost_->handshake.postEarly(call);
   }
 
+  /// From any thread: whether floats are packed without loss on such a link.
+  bool packsOn(const Link& link) const;
+
   /// Collective, on several hosts. Does nothing if the link is known.
   void findLink(const CallSignature& signature);
 
@@ -57,6 +60,7 @@ class Router {
     Problem problem{};  // This and the rest are for `planned`.
     Compression compression{};
     size_t segmentBytes = 0;
+    Executor::Packed packed{};
   };
 
   bool runsOnHost(const Call& call) const {

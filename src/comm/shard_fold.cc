@@ -259,12 +259,13 @@ void ShardFold::exchangeSegment(Communicator& comm, std::byte* out, size_t first
     for (size_t held = 0; held < all.held[rank_]; ++held, packed += slice.count * size) {
       copyBytes(packed, sums_[held].data() + slice.offset * size, slice.count * size);
     }
-    all.sendCounts[rank] = all.held[rank_] * slice.count * size;
-    all.receiveCounts[rank] = all.held[rank] * mine.count * size;
+    all.sendCounts[rank] = all.held[rank_] * slice.count;
+    all.receiveCounts[rank] = all.held[rank] * mine.count;
     all.resultCounts[rank] = slice.count;
   }
-  comm.alltoallv(all.packed.data(), all.received.data(), all.sendCounts, all.receiveCounts,
-                 DataType::uint8);
+  comm.alltoallv(static_cast<void*>(all.packed.data()), static_cast<void*>(all.received.data()),
+                 all.sendCounts, all.receiveCounts,
+                 size == reducer_.elementSize ? type_ : DataType::float32);
   std::byte* const result = out + mine.offset * reducer_.elementSize;
   foldReceived(result, mine.count);
   comm.allgatherv(result, out + first * reducer_.elementSize, all.resultCounts, type_);

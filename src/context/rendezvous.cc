@@ -82,8 +82,10 @@ void checkAgreement(const std::vector<Hello>& hellos) {
     differ("mode", allfold::name(hellos[0].mode), rank, allfold::name(hello.mode));
     differ("algorithm", algorithmText(hellos[0].algorithm, hellos[0].bcubeBase), rank,
            algorithmText(hello.algorithm, hello.bcubeBase));
-    differ("compression", allfold::name(hellos[0].compression), rank,
-           allfold::name(hello.compression));
+    if (isLossy(hellos[0].compression) || isLossy(hello.compression)) {
+      differ("compression", allfold::name(hellos[0].compression), rank,
+             allfold::name(hello.compression));
+    }
     if (const PinnedLink first = hellos[0].pinnedLink, own = hello.pinnedLink; first != own) {
       differ("value of ALLFOLD_LATENCY", latencyText(first.latency), rank,
              latencyText(own.latency));

@@ -14,7 +14,7 @@
 namespace allfold::detail {
 
 /// Raise it when anything that ranks exchange or share changes: layouts, schedules or the model.
-inline constexpr uint16_t kProtocol = 9;
+inline constexpr uint16_t kProtocol = 10;
 
 /// The first message between ranks. To find that their protocols differ, ranks of two versions must
 /// agree on its size and its first member.

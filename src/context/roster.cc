@@ -156,6 +156,8 @@ Roster::Roster(std::shared_ptr<Network> connected, Settings chosen, const ErrorT
   checkAgreement(hellos);
   id = static_cast<uint32_t>(hellos.front().token) | 1;
   settings.pinnedLink = hellos.front().pinnedLink;  // Only its leading digits were compared.
+  // Of those that change no bit, none goes before lossless, and that before automatic.
+  settings.compression = std::ranges::min(hellos, {}, &Hello::compression).compression;
   const MachineShare share(hellos, gatherCpus(*network, policy, hellos),
                            static_cast<size_t>(network->rank()));
   share.fit(policy);

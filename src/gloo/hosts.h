@@ -18,7 +18,8 @@ struct Contact {
 struct GlooHosts {
   std::vector<GlooDevice> devices;  // One for each network interface, and as many on all ranks.
   size_t pieceBytes = 0;            // Of sync pairs, or 0 if any rank cannot use them.
-  std::vector<Contact> contacts;    // By rank.
+  bool isEncrypted = false;
+  std::vector<Contact> contacts;  // By rank.
 };
 
 }  // namespace allfold::detail

@@ -3,10 +3,12 @@
 #include <gloo/transport/tcp/address.h>
 
 #include <cstring>
+#include <typeinfo>
 
 #include "base/no_connections.h"
 #include "base/system_call.h"
 #include "gloo/pair_transport.h"
+#include "gloo/tcp_members.h"
 
 namespace allfold::detail {
 namespace {
@@ -23,6 +25,13 @@ Contact contactOn(::gloo::transport::Device& device) {
   return contact;
 }
 
+// Gloo's TLS pair is the only one that derives from its TCP pair.
+bool usesTls(::gloo::transport::Device& device) {
+  const Connection connection(device, true, {});
+  const ::gloo::transport::Pair& pair = connection.pair();
+  return dynamic_cast<const TcpPair*>(&pair) != nullptr && typeid(pair) != typeid(TcpPair);
+}
+
 }  // namespace
 
 void GlooNetwork::useDevices(std::vector<GlooDevice> devices, size_t pieceBytes,
@@ -31,14 +40,17 @@ void GlooNetwork::useDevices(std::vector<GlooDevice> devices, size_t pieceBytes,
     Contact contact;
     uint32_t devices;
     uint32_t pieceBytes;
+    uint64_t isEncrypted;
   };
   const Offer own{contactOn(*devices.front()), static_cast<uint32_t>(devices.size()),
-                  static_cast<uint32_t>(pieceBytes)};
-  GlooHosts hosts{std::move(devices), pieceBytes, {}};
+                  static_cast<uint32_t>(pieceBytes),
+                  pieceBytes == 0 && usesTls(*devices.front()) ? 1U : 0U};
+  GlooHosts hosts{std::move(devices), pieceBytes, false, {}};
   for (const Offer& offer : gatherFromAll(*this, policy, own)) {
     hosts.pieceBytes = std::min<size_t>(hosts.pieceBytes, offer.pieceBytes);
     hosts.devices.resize(
         hosts.pieceBytes > 0 ? std::min<size_t>(hosts.devices.size(), offer.devices) : 1);
+    hosts.isEncrypted = hosts.isEncrypted || offer.isEncrypted != 0;
     hosts.contacts.push_back(offer.contact);
   }
   hosts_ = std::make_shared<GlooHosts>(std::move(hosts));

@@ -29,6 +29,8 @@ std::string PairTransport::listen(int peer, bool watches) {
     address += own.back()->address();
   }
   listeners_[peer] = std::move(own);
+  connectedAt_ =
+      std::chrono::steady_clock::now();  // The peer may connect, even if this rank fails.
   return address;
 }
 
@@ -39,18 +41,18 @@ void PairTransport::connect(std::span<const PeerAddress> peers, const WaitPolicy
   }
   const std::map<int, Connections> listeners = std::exchange(listeners_, {});
   const size_t devices = hosts().devices.size();
-  checkDescriptors(static_cast<int>((devices + 1) * peers.size() + devices));
-  const auto connectAll = [listeners, addresses = std::vector(peers.begin(), peers.end())] {
-    for (const PeerAddress& other : addresses) {
-      const Connections& own = listeners.at(other.peer);
-      const size_t length = other.address.size() / own.size();
-      for (size_t index = 0; index < own.size(); ++index) {
-        talkTo(other.peer,
-               [&] { own[index]->connect(other.address.substr(index * length, length)); });
-      }
-    }
-  };
   try {
+    checkDescriptors(static_cast<int>((devices + 1) * peers.size() + devices));
+    const auto connectAll = [listeners, addresses = std::vector(peers.begin(), peers.end())] {
+      for (const PeerAddress& other : addresses) {
+        const Connections& own = listeners.at(other.peer);
+        const size_t length = other.address.size() / own.size();
+        for (size_t index = 0; index < own.size(); ++index) {
+          talkTo(other.peer,
+                 [&] { own[index]->connect(other.address.substr(index * length, length)); });
+        }
+      }
+    };
     std::vector<FrequentTicks> ticks;
     for (const GlooDevice& device : hosts().devices) {
       ticks.emplace_back(*device);

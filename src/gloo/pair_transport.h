@@ -17,6 +17,7 @@ class PairTransport : public Transport {
   void connect(std::span<const PeerAddress> peers, const WaitPolicy& policy) final;
   void confirmConnections() final { connectedAt_ = {}; }
 
+  bool isEncrypted() const final { return hosts().isEncrypted; }
   bool hasPipes() const final { return team_.listener != nullptr; }
   std::unique_ptr<Pipes> makePipes(std::chrono::milliseconds timeout) final;
 

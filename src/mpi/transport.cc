@@ -64,9 +64,9 @@ class MpiTransport final : public Transport {
     batch.verdictsFrom.clear();
     batch.verdictMemory.reserve(receives.size() * sizeof(Verdict));
     for (const Message& message : receives) {
-      if (message.selfSized) {
+      if (message.selfSized && message.capacity == 0) {
         unsized_.push_back(message);
-        start(&Channel::receive, batch, message, 0, message.bytes);
+        startReceive(batch, message, 0);
       } else {
         startInParts(&Channel::receive, batch, message);
       }
@@ -114,7 +114,7 @@ class MpiTransport final : public Transport {
       for (const Message& message : unsized_) {
         Message whole = message;
         whole.readLength();
-        start(&Channel::receive, batch, message, partSizeOf(whole), whole.bytes);
+        startReceive(batch, whole, partSizeOf(whole));
       }
       unsized_.clear();
     }
@@ -273,24 +273,24 @@ class MpiTransport final : public Transport {
   // the time.
   size_t partSizeOf(const Message& message) const {
     constexpr size_t kEager = 63 * kKiB;
-    return (message.streamed && placement_.spansNodes) || message.bytes <= 2 * kEager
-               ? kEager
-               : message.bytes;
+    const size_t bytes = std::max(message.bytes, message.capacity);
+    return (message.streamed && placement_.spansNodes) || bytes <= 2 * kEager ? kEager : bytes;
   }
 
-  template <typename Function>
-  void start(Function function, Batch& batch, const Message& message, size_t from, size_t to) {
-    if (from < to) {
-      (channel_.*function)(message.data + from, to - from, message.peer, MessageKind::data,
-                           batch.addRequest(message.peer));
+  void startReceive(Batch& batch, const Message& message, size_t from) {
+    if (from < message.bytes) {
+      channel_.receive(message.data + from, message.bytes - from, message.peer, MessageKind::data,
+                       batch.addRequest(message.peer));
     }
   }
 
+  // The receiver has asked for all parts of a capacity, so those beyond the end are sent empty.
   template <typename Function>
   void startInParts(Function function, Batch& batch, const Message& message) {
     const size_t step = partSizeOf(message);
-    for (size_t from = 0; from < message.bytes; from += step) {
-      start(function, batch, message, from, std::min(from + step, message.bytes));
+    for (size_t from = 0; from < std::max(message.bytes, message.capacity); from += step) {
+      (channel_.*function)(message.data + from, std::clamp(message.bytes, from, from + step) - from,
+                           message.peer, MessageKind::data, batch.addRequest(message.peer));
     }
   }
 

@@ -1,5 +1,6 @@
 #include "p2p/routes.h"
 
+#include "p2p/packed_pipe.h"
 #include "shm/pipes.h"
 
 namespace allfold::detail {
@@ -8,15 +9,16 @@ namespace {
 class RoutedPipes final : public Pipes {
  public:
   RoutedPipes(const Topology& topology, HostGroup* host, Transport& network,
-              std::chrono::milliseconds timeout)
+              std::chrono::milliseconds timeout, std::function<bool()> packs)
       : topology_(topology),
+        packs_(std::move(packs)),
         rank_(network.rank()),
         near_(host != nullptr ? makeHostPipes(*host) : nullptr),
         far_(network.hasPipes() ? network.makePipes(timeout) : nullptr) {}
 
   std::unique_ptr<Pipe> open(int peer) override {
     const bool isNear = topology_.hostOf(peer) == topology_.hostOf(rank_);
-    return (isNear ? near_ : far_)->open(peer);
+    return isNear ? near_->open(peer) : withPacking(far_->open(peer), peer, packs_);
   }
 
   // On one host too this asks MPI, which so keeps the program's own messages moving.
@@ -36,6 +38,7 @@ class RoutedPipes final : public Pipes {
 
  private:
   const Topology& topology_;
+  std::function<bool()> packs_;
   int rank_;
   std::unique_ptr<Pipes> near_;
   std::unique_ptr<Pipes> far_;
@@ -44,8 +47,8 @@ class RoutedPipes final : public Pipes {
 }  // namespace
 
 std::unique_ptr<Pipes> routePipes(const Topology& topology, HostGroup* host, Transport& network,
-                                  std::chrono::milliseconds timeout) {
-  return std::make_unique<RoutedPipes>(topology, host, network, timeout);
+                                  std::chrono::milliseconds timeout, std::function<bool()> packs) {
+  return std::make_unique<RoutedPipes>(topology, host, network, timeout, std::move(packs));
 }
 
 }  // namespace allfold::detail

@@ -7,8 +7,8 @@
 namespace allfold::detail {
 
 /// Pipes to every rank: in shared memory to those on this host, and on the network to the others.
-/// `host` is null if this rank shares no memory.
+/// `host` is null if this rank shares no memory. `packs` says whether packing pays on the network.
 std::unique_ptr<Pipes> routePipes(const Topology& topology, HostGroup* host, Transport& network,
-                                  std::chrono::milliseconds timeout);
+                                  std::chrono::milliseconds timeout, std::function<bool()> packs);
 
 }  // namespace allfold::detail

@@ -1,9 +1,10 @@
-// The compressed forms of partial sums. docs/compression.md has their layout and their error.
+// The codecs of what travels between hosts. docs/compression.md has their layout and their error.
 #pragma once
 
 #include <allfold/options.h>
 
 #include <cstddef>
+#include <span>
 
 namespace allfold::detail {
 
@@ -32,7 +33,16 @@ struct Codec {
   }
 };
 
-/// `compression` is not none, and `partialSize` is 4 or 8.
+/// Packs floats of one width, and gives back every bit of any bytes. See reduce/lossless.h.
+struct LosslessCodec {
+  /// Returns the length, or 0 if `out` is too short.
+  size_t (*encode)(std::span<std::byte> out, std::span<const std::byte> values) = nullptr;
+
+  /// False unless `in` is exactly the code of so many bytes.
+  bool (*decode)(std::span<std::byte> values, std::span<const std::byte> in) = nullptr;
+};
+
+/// `compression` is lossy, and `partialSize` is 4 or 8.
 const Codec& codecFor(Compression compression, size_t partialSize);
 
 }  // namespace allfold::detail

@@ -49,6 +49,7 @@ const KernelTable* chooseKernels() {
   addFloat8Kernels(*table);
   addExactKernels(*table);
   addCodecs(*table);
+  addLosslessCodecs(*table);
   addComposedReducers(*table);
 #ifdef ALLFOLD_NATIVE_FLOAT16
   if (table->isa == Isa::avx512 && cap >= Isa::avx512fp16 && hasNativeFloat16()) {

@@ -32,6 +32,7 @@ struct KernelTable {
   ExactKernels exact{};
   std::array<Codec, 2> bfloat16Codecs{};  // For float32, and for float64.
   std::array<Codec, 2> int8Codecs{};
+  std::array<LosslessCodec, 3> losslessCodecs{};  // For floats of 2, 4 and 8 bytes.
   CopyKernel copy = nullptr;
   RowsKernel copyRows = nullptr;
   Isa isa = Isa::portable;
@@ -50,6 +51,7 @@ void addFoldKernels(KernelTable& table);
 void addFloat8Kernels(KernelTable& table);
 void addExactKernels(KernelTable& table);
 void addCodecs(KernelTable& table);
+void addLosslessCodecs(KernelTable& table);
 void addComposedReducers(KernelTable& table);
 
 /// Throws if ALLFOLD_ISA is bad. The table is never freed.

@@ -78,11 +78,27 @@ class CompressedFold {
   std::span<const void*> compressed_;
 };
 
+void runPacking(const Call& call, const Reducer& reducer, const Operands& operands) {
+  const size_t valueBytes = reducer.sizeOf(operands.step.from);
+  const size_t bytes = operands.count * valueBytes;
+  if (operands.step.packing.kind == Step::Packing::pack) {
+    operands.writer->add({static_cast<const std::byte*>(operands.sources.front()), bytes},
+                         floatWidthOf(call.type, valueBytes));
+  } else if (operands.step.packing.kind == Step::Packing::unpack) {
+    operands.reader->read({operands.outs.front(), bytes});
+  } else {
+    operands.writer->addPacked(operands.reader->next(bytes));
+  }
+}
+
 }  // namespace
 
 void runCompressedStep(const Call& call, const Reducer& reducer, const Operands& operands) {
-  if (operands.step.folds) {
+  const Step& step = operands.step;
+  if (step.folds) {
     CompressedFold(call, reducer, operands).run();
+  } else if (step.packing.kind != Step::Packing::none) {
+    runPacking(call, reducer, operands);
   } else {
     copyBytes(operands.outs.front(), operands.sources.front(), call.codec->bytesOf(operands.count));
   }

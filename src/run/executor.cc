@@ -28,7 +28,7 @@ void Executor::chooseUnit(size_t unitLimit) {
   const size_t even = perUnit <= limit ? perUnit : divideUp(perUnit, divideUp(perUnit, limit));
   room_ = (even + line - 1) & ~(line - 1);
   unit_ = even < leastRounded ? even : std::min(room_, limit);
-  room_ = room_ <= program.unitCapacity ? room_ : unit_;
+  room_ = (room_ <= program.unitCapacity ? room_ : unit_) + program.key.slack();
   // Which rank compresses a value decides its bits, so that must not depend on the unit.
   stride_ = call_->pattern().hasBlocks() ? 0 : compressed ? roundUp(perUnit, line) : unit_;
   segmentCount_ = compressed ? unit_ : unit_ * program.units;
@@ -41,6 +41,7 @@ void Executor::prepare(const Call& call, const Reducer& reducer, const Program& 
   reducer_ = &reducer;
   program_ = &program;
   stagedAhead_ = false;
+  packed_ = {};
   chooseUnit(unitLimit);
   packs_ = !memory_.reaches(call, program);
   blockBytes_ = segmentCount_ * reducer.elementSize;

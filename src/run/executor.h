@@ -50,6 +50,13 @@ class Executor {
   /// From now on, the messages of calls of any size are Message::streamed.
   void streamAll() { leastStreamedBytes_ = 0; }
 
+  /// What this rank has sent in packed messages since prepare().
+  struct Packed {
+    size_t plainBytes = 0;
+    size_t bytes = 0;
+  };
+  Packed packed() const { return packed_; }
+
  private:
   struct Lane {
     size_t offset = 0;  // Of the segment, in every block.
@@ -76,10 +83,13 @@ class Executor {
   size_t runSteps(const Lane& lane, const Stage& stage, Stores stores);
   size_t runUnitByUnit(const Lane& lane, const Step& step, Stores stores);
 
+  void runPacking(const Lane& lane, const Step& step);
+
   /// For the part of the step's piece that starts so many units and elements into it.
   void runStep(const Lane& lane, const Step& step, Stores stores, size_t count, uint32_t units = 0,
                size_t elements = 0);
   bool post(const Lane& lane, const Stage& stage);
+  size_t capacityOf(const Lane& lane, const Piece& piece, Form form) const;
   bool isFollowed(const Lane& lane, const Piece& piece) const;
 
   /// The number in VariableCounts of the block at a position.
@@ -132,6 +142,10 @@ class Executor {
   bool packs_ = false;  // Whether segments are copied in and out, the buffers being out of reach.
   bool stagedAhead_ = false;
   std::vector<Lane> lanes_;
+  Packed packed_;
+
+  PackedReader reader_;
+  PackedWriter writer_;  // It remembers from call to call whether values have shrunk.
 
   std::vector<Message> sends_;
   std::vector<Message> receives_;

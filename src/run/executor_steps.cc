@@ -14,7 +14,10 @@ constexpr size_t kMostCopiedBytes = 64 * kKiB;
 size_t Executor::runSteps(const Lane& lane, const Stage& stage, Stores stores) {
   size_t moved = 0;
   for (const Step& step : movesData_ ? std::span(stage.steps) : std::span<const Step>()) {
-    if (step.piece.units > 1 && !isDense_ && (step.usesBuffers || step.usesCodec())) [[unlikely]] {
+    if (step.packing.kind != Step::Packing::none) [[unlikely]] {
+      runPacking(lane, step);
+    } else if (step.piece.units > 1 && !isDense_ && (step.usesBuffers || step.usesCodec()))
+        [[unlikely]] {
       moved += runUnitByUnit(lane, step, stores);
     } else if (const size_t count = countOf(lane, step.piece); count > 0) {
       moved += count;
@@ -37,6 +40,39 @@ size_t Executor::runSteps(const Lane& lane, const Stage& stage, Stores stores) {
   return elements;
 }
 
+// A unit without elements has no part in a message, and a message without any is never sent.
+[[gnu::noinline]] void Executor::runPacking(const Lane& lane, const Step& step) {
+  const auto startOf = [&](Place place) {
+    place.skipped = 0;
+    return addressOf(lane, place, {}, step.from);
+  };
+  const auto [kind, sourceUnits, sender] = step.packing;
+  if (kind != Step::Packing::unpack) {
+    writer_.open(startOf(step.outs.front()), step.outs.front().skipped > 0);
+  }
+  if (countOf(lane, step.piece) == 0) {
+    return;
+  }
+  if (const Place& source = step.sources.front(); kind != Step::Packing::pack) {
+    const Piece whole{step.piece.ofOutput, step.piece.first - source.skipped, sourceUnits};
+    reader_ = {{startOf(source), capacityOf(lane, whole, step.from)},
+               sender != Step::kOwnMessage ? sender : call_->rank};
+    for (uint32_t unit = whole.first; unit < step.piece.first; ++unit) {
+      if (const size_t count = countOf(lane, whole.ofOutput, unit); count > 0) {
+        reader_.next(bytesOf(step.from, count));
+      }
+    }
+  }
+  runUnitByUnit(lane, step, Stores::ordinary);
+  if (kind == Step::Packing::unpack) {
+    reader_.finish();
+  }
+}
+
+size_t Executor::capacityOf(const Lane& lane, const Piece& piece, Form form) const {
+  return PackedWriter::capacityFor(bytesOf(form, countOf(lane, piece)), piece.units);
+}
+
 [[gnu::always_inline]] inline void Executor::runStep(const Lane& lane, const Step& step,
                                                      Stores stores, size_t count, uint32_t units,
                                                      size_t elements) {
@@ -46,6 +82,8 @@ size_t Executor::runSteps(const Lane& lane, const Stage& stage, Stores stores) {
                     {outs_.data(), step.outs.size()},
                     stores,
                     lane.offset + (step.piece.first + units) * stride_};
+  operands.reader = &reader_;
+  operands.writer = &writer_;
   const auto find = [&](Place place, Form form) {
     const bool isCallers = place.space <= Space::output;
     place.offset += isCallers ? units : 0;
@@ -110,7 +148,20 @@ bool Executor::post(const Lane& lane, const Stage& stage) {
       if (piece.units == 0 && needsReceipts) {
         std::byte* byte = movesData_ ? &(*addressOf(lane, place, piece, form) = {}) : nullptr;
         messages.push_back({.peer = peer, .data = byte, .bytes = 1, .stable = true});
-      } else if (const size_t count = countOf(lane, piece); count > 0) {
+      } else if (const size_t count = countOf(lane, piece); count > 0 && program_->key.lossless) {
+        std::byte* data = addressOf(lane, place, piece, form);
+        const size_t capacity = capacityOf(lane, piece, form);
+        const bool isSend = &messages == &sends_;
+        messages.push_back({.peer = peer,
+                            .data = data,
+                            .bytes = isSend ? PackedWriter::lengthOf(data) : capacity,
+                            .selfSized = !isSend,
+                            .streamed = streamed,
+                            .stable = true,
+                            .capacity = capacity});
+        packed_.plainBytes += isSend ? bytesOf(form, count) : 0;
+        packed_.bytes += isSend ? messages.back().bytes : 0;
+      } else if (count > 0) {
         messages.push_back({.peer = peer,
                             .data = movesData_ ? addressOf(lane, place, piece, form) : nullptr,
                             .bytes = bytesOf(form, count),

@@ -52,6 +52,11 @@ LinkProbe::LinkProbe(const Topology& topology, Transport& network, const WaitPol
   }
 }
 
+Link LinkProbe::lastKnown(const Transport& network, PinnedLink pinned) {
+  return pinned.byteTime != 0 ? Link::typical(pinned.latency, pinned.byteTime)
+                              : Measurements::all().get(network.name());
+}
+
 std::string LinkProbe::describe() const {
   if (!link_) {
     return "";

@@ -28,6 +28,9 @@ class LinkProbe {
   const std::optional<Link>& link() const { return link_; }
   std::string describe() const;
 
+  /// From any thread: what is pinned, or else this process's last measurement on such a network.
+  static Link lastKnown(const Transport& network, PinnedLink pinned);
+
   /// The ranks that this one measures with: those in its place on the next host and the one before.
   std::vector<int> peers() const;
 

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "call/call.h"
+#include "reduce/lossless.h"
 #include "reduce/stream.h"
 #include "schedule/program.h"
 
@@ -25,6 +26,10 @@ struct Operands {
   size_t inputOffset = 0;
   size_t nextInputOffset = 0;            // In the next segment.
   std::optional<size_t> outputOffset{};  // Of the first out.
+
+  // These take the place of an address in a packed message.
+  PackedReader* reader = nullptr;
+  PackedWriter* writer = nullptr;
 };
 
 class MemorySpace {

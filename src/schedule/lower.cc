@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 
+#include "schedule/packing.h"
 #include "schedule/program.h"
 
 namespace allfold::detail {
@@ -44,6 +45,9 @@ class Lowering {
     schedule_ = scheduleOf(rank_);
     places_.resize(schedule_.allocations.size());
     countSends();
+    if (key_.lossless) {
+      packing_.emplace(schedule_, [&](int peer) { return isLocal(peer); });
+    }
     program_.key = key_;
     program_.units = schedule_.units;
     if (pattern_.hasBlocks() && !topology_.isContiguous()) {
@@ -130,6 +134,8 @@ class Lowering {
     return region.space <= Space::output && region.piece.units > 1 && key_.isStrided();
   }
 
+  bool isPacked(const Region& region) const { return key_.lossless && region.piece.units > 0; }
+
   /// In the peers' slots, with their sizes.
   using Operands = std::map<std::pair<int, Piece>, size_t>;
 
@@ -165,13 +171,15 @@ class Lowering {
     Operands operands;
     for (const Round& round : schedule.rounds) {
       const size_t first = routes.size();
-      std::set<Piece> packed;
+      std::set<std::tuple<Space, uint32_t, Piece>> copied;
       for (const Transfer& send : round.sends) {
+        const Region& sent = send.region;
         if (isLocal(send.peer)) {
           const Route* last = routes.size() > first ? &routes.back() : nullptr;
           routes.push_back(routeOf(send, last, operands, traffic.slotBytes));
-        } else if (isScattered(send.region) && packed.insert(send.region.piece).second) {
-          traffic.scratchBytes += bytesOf(send.region);
+        } else if ((isScattered(sent) || isPacked(sent)) &&
+                   copied.emplace(sent.space, sent.allocation, sent.piece).second) {
+          traffic.scratchBytes += bytesOf(sent);
         }
       }
       const auto count = [&](Route::Kind kind) {
@@ -186,7 +194,7 @@ class Lowering {
         if (isLocal(peer) && readsInPlace(schedule, region)) {
           operands[{peer, region.piece}] = bytesOf(region);
           traffic.scratchBytes -= bytesOf(region);
-        } else if (!isLocal(peer) && isScattered(region)) {
+        } else if (!isLocal(peer) && (isScattered(region) || isPacked(region))) {
           traffic.scratchBytes += bytesOf(region);
         }
       }
@@ -213,11 +221,16 @@ class Lowering {
     for (const auto& [peer, region] : round.receives) {
       if (isLocal(peer)) {
         receiveLocally(after, peer, region);
+        noteWrite(region);
         continue;
       }
-      const Place place = isScattered(region) ? takeScratch(region) : placeFor(region);
+      const Place place =
+          isScattered(region) || isPacked(region) ? takeScratch(region) : placeFor(region);
       before.receives.push_back(overNetwork(peer, region, place));
-      if (isScattered(region)) {
+      if (packing_ && isPacked(region)) {
+        packing_->receive(after, {peer, region}, place,
+                          [&](const Region& plain) { return withPlainBuffers(placeFor(plain)); });
+      } else if (isScattered(region)) {
         copy(after, region, place, placeFor(region));
       }
     }
@@ -230,20 +243,34 @@ class Lowering {
       }
       step.outs.push_back(placeFor(out));
       after.steps.push_back(std::move(step));
+      noteWrite(out, folds ? nullptr : &sources.front());
+    }
+  }
+
+  void noteWrite(const Region& out, const Region* copied = nullptr) {
+    if (packing_) {
+      packing_->overwrite(out, copied);
     }
   }
 
   void sendToOtherHosts(Stage& stage, const Round& round) {
-    std::map<Piece, Place> packed;
+    std::map<Piece, Place> joined;
     for (const auto& [peer, region] : round.sends) {
       if (isLocal(peer)) {
         continue;
       }
-      if (isScattered(region) && !packed.contains(region.piece)) {
-        copy(stage, region, placeOf(region), packed[region.piece] = takeScratch(region));
+      if (packing_ && isPacked(region)) {
+        const Place message = packing_->send(
+            stage, region, [&](const Region& plain) { return withPlainBuffers(placeOf(plain)); },
+            [&](const Region& plain) { return takeScratch(plain); });
+        stage.sends.push_back(overNetwork(peer, region, message));
+        continue;
+      }
+      if (isScattered(region) && !joined.contains(region.piece)) {
+        copy(stage, region, placeOf(region), joined[region.piece] = takeScratch(region));
         program_.needsPlain = program_.needsPlain || region.space == Space::output;
       }
-      const Place place = isScattered(region)       ? packed.at(region.piece)
+      const Place place = isScattered(region)       ? joined.at(region.piece)
                           : region.piece.units == 0 ? takeScratch(region)
                                                     : placeOf(region);
       stage.sends.push_back(overNetwork(peer, region, place));
@@ -258,8 +285,13 @@ class Lowering {
   }
 
   NetworkTransfer overNetwork(int peer, const Region& region, const Place& place) {
+    return {peer, region.piece, region.form, withPlainBuffers(place)};
+  }
+
+  /// For a place that is used in a way that a view does not allow.
+  Place withPlainBuffers(const Place& place) {
     program_.needsPlain = program_.needsPlain || place.space <= Space::output;
-    return {peer, region.piece, region.form, place};
+    return place;
   }
 
   static void copy(Stage& stage, const Region& region, const Place& from, const Place& to) {
@@ -357,6 +389,7 @@ class Lowering {
   int rank_;
   Schedule schedule_;
   Program program_;
+  std::optional<Packing> packing_;
   std::map<int, std::vector<Route>> routes_;  // By sender: this rank's, and those that lead to it.
   std::vector<std::optional<Place>> places_;  // These two are by allocation.
   std::vector<int> sends_;

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "base/bytes.h"
 #include "reduce/codec.h"
 #include "schedule/algorithms.h"
 
@@ -35,6 +36,18 @@ struct Place {
 
 /// A fold writes its result to every output. A copy has one source and one output.
 struct Step {
+  static constexpr int kOwnMessage = -1;
+
+  /// For a copy to or from a message that is packed without loss. A place in such a message is its
+  /// start and the units before, whose bytes only the message tells.
+  struct Packing {
+    enum Kind : uint8_t { none, pack, unpack, passOn };
+
+    Kind kind = none;
+    uint32_t sourceUnits = 0;  // These two are of the message that is read.
+    int sender = kOwnMessage;
+  };
+
   Piece piece;
   Form from;
   Form to;
@@ -43,9 +56,11 @@ struct Step {
   std::vector<Place> outs;
   size_t compressedSources = 0;  // The last ones.
   bool usesBuffers = false;      // The caller's.
+  Packing packing{};
 
   bool usesCodec() const {
-    return compressedSources > 0 || from == Form::compressed || to == Form::compressed;
+    return packing.kind != Packing::none || compressedSources > 0 || from == Form::compressed ||
+           to == Form::compressed;
   }
 };
 
@@ -71,6 +86,7 @@ struct ProgramKey {
   size_t elementSize = 1;
   size_t partialSize = 1;
   bool buffered = false;  // Transport::buffersSends().
+  bool lossless = false;  // Whether the messages between hosts are packed.
 
   size_t sizeOf(Form form) const {
     return form == Form::element   ? elementSize
@@ -84,6 +100,9 @@ struct ProgramKey {
 
   /// A unit has a multiple of so many elements.
   size_t granule() const { return problem.compressed ? Codec::kBlockCount : 1; }
+
+  /// The elements that a unit has room for beyond its own: a cache line, for a message's headers.
+  size_t slack() const { return lossless ? divideUp(kCacheLineBytes, elementSize) : 0; }
 
   auto operator<=>(const ProgramKey&) const = default;
 };

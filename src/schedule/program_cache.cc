@@ -87,13 +87,14 @@ std::shared_ptr<const Program> ProgramCache::get(const ProgramKey& key) {
 Program ProgramCache::make(const ProgramKey& key) const {
   Program program = lower(key, topology_, rank_);
   // A slot must hold at least one element for each rank. With very large elements it may not.
-  const size_t leastSlot = program.slotBytes * key.granule();
+  const size_t leastSlot = program.slotBytes * (key.granule() + key.slack());
   program.lockstep = program.usesHost && (!topology_.hostTree().isFlat() || leastSlot > kSlotBytes);
   program.lanes = std::min(lanesOf(program, topology_), mostLanes_);
   const size_t slot = slotBytesOf(program, topology_.members(topology_.hostOf(rank_)).size());
   // The ranks of the host then use the network. That takes thousands of ranks on many hosts.
   if (leastSlot > slot) {
-    Program apart = make({key.problem, Access::network, key.elementSize, key.partialSize});
+    Program apart =
+        make({key.problem, Access::network, key.elementSize, key.partialSize, false, key.lossless});
     apart.key = key;
     return apart;
   }
@@ -104,7 +105,8 @@ Program ProgramCache::make(const ProgramKey& key) const {
   const auto capacityFor = [&](size_t laneBytes) {
     return std::max(std::min(program.slotBytes > 0 ? slot / program.slotBytes : SIZE_MAX,
                              laneBytes > 0 ? kScratchLimit / program.lanes / laneBytes : SIZE_MAX),
-                    key.granule());
+                    key.granule() + key.slack()) -
+           key.slack();
   };
   program.unitCapacity = capacityFor(program.scratchBytes);
   program.unitLimit = std::clamp(bestUnitBytes(program) / key.elementSize, key.granule(),

@@ -87,6 +87,37 @@ def test_it_never_takes_the_place_of_tls(tmp_path):
     assert run_ranks(with_another_transport, 2, tmp_path, apart()) == [0, 0]
 
 
+def bytes_on_loopback():
+    return int(Path("/proc/net/dev").read_text().split("lo:")[1].split()[0])
+
+
+def summing_zeros(job, is_packed):
+    job.connect()
+    tensor = torch.zeros(1 << 22)
+    dist.all_reduce(tensor)
+    before = bytes_on_loopback()
+    dist.barrier()
+    dist.all_reduce(tensor)
+    dist.barrier()
+    assert (bytes_on_loopback() - before < tensor.nbytes) == is_packed
+
+
+@pytest.mark.parametrize("transport", ["TCP", "TCP_TLS"])
+def test_torchs_gloo_carries_packed_messages_but_not_under_tls(tmp_path, transport):
+    key, certificate = str(tmp_path / "key"), str(tmp_path / "certificate")
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    subprocess.run([*request, "-keyout", key, "-out", certificate], check=True)
+    files = {"PKEY": key, "CERT": certificate, "CA_FILE": certificate}
+    variables = {
+        "ALLFOLD_SHM": "0",
+        "ALLFOLD_GLOO_SYNC": "0",
+        "ALLFOLD_COMPRESS": "lossless",
+        "GLOO_DEVICE_TRANSPORT": transport,
+        **{f"GLOO_DEVICE_TRANSPORT_TCP_TLS_{name}": file for name, file in files.items()},
+    }
+    assert run_ranks(summing_zeros, 2, tmp_path, lambda _: variables, transport == "TCP") == [0, 0]
+
+
 def needing_torchs_late(job):
     connect = mock.Mock(wraps=allfold._registration.connect_gloo)
     allfold._registration.connect_gloo = connect

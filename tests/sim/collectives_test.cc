@@ -7,6 +7,7 @@
 #include <random>
 
 #include "sim/clusters.h"
+#include "support/variable.h"
 
 namespace allfold::test {
 namespace {
@@ -39,6 +40,13 @@ TEST(Simulated, ResultsAreRightOnOddAndUnevenHosts) {
     expectRight(cluster, {8, 3 * kKiB, 150 * kKiB});
   }
   expectRight(at100Gbit(9, 2), {3 * kMiB});
+}
+
+TEST(Simulated, ResultsAreRightWhenPacked) {
+  const Variable packs("ALLFOLD_COMPRESS", "lossless");
+  for (const Cluster& cluster : {at100Gbit(19), at10Gbit(5, 3), Cluster{{18, 1, 3, 2}}}) {
+    expectRight(cluster, {20 * kKiB, 300 * kKiB});
+  }
 }
 
 TEST(FullSimulated, ResultsAreRightOnManyHosts) {

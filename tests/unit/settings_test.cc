@@ -58,8 +58,9 @@ TEST(Settings, ABadValueNamesTheVariableAndTheChoices) {
   EXPECT_TRUE(refuses({"ALLFOLD_ISA", "avx2"}, detail::isaCap));
 }
 
-TEST(Settings, CompressionIsOffUnlessAskedFor) {
-  EXPECT_EQ(detail::resolveSettings({}).compression, Compression::none);
+TEST(Settings, CompressionIsLossyOnlyIfAskedFor) {
+  EXPECT_EQ(detail::resolveSettings({}).compression, Compression::automatic);
+  EXPECT_EQ(with("ALLFOLD_COMPRESS", "Lossless ").compression, Compression::lossless);
   EXPECT_EQ(with("ALLFOLD_COMPRESS", " INT8\n").compression, Compression::int8);
   EXPECT_EQ(with("ALLFOLD_COMPRESS", "bf16").compression, Compression::bfloat16);
   EXPECT_EQ(with("ALLFOLD_COMPRESS", "Off").compression, Compression::none);

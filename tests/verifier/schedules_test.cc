@@ -3,6 +3,7 @@
 
 #include <fstream>
 #include <iomanip>
+#include <numeric>
 #include <random>
 #include <set>
 
@@ -48,7 +49,13 @@ Problem allreduce(Choice choice) {
 
 Cost check(const Problem& problem, const Topology& topology, Access access = Access::staged) {
   try {
-    return verify(lowerAll(keyOf(problem, access), topology), topology);
+    ProgramKey key = keyOf(problem, access);
+    if (topology.hostCount() > 1 && topology.size() <= 24 && !problem.compressed) {
+      key.lossless = true;
+      verify(lowerAll(key, topology), topology);
+      key.lossless = false;
+    }
+    return verify(lowerAll(key, topology), topology);
   } catch (const Flaw& flaw) {
     throw Flaw(concat(
         name(problem.collective), ", ", algorithmText(problem.algorithm, problem.shape.radix),
@@ -153,6 +160,34 @@ TEST(Schedules, EverySizeTo17InAnyPlacement) {
     checkOneHost(size);
     checkPlacements(size, {2, 3, 4, 8});
   }
+}
+
+TEST(Schedules, ARankThatPassesUnitsOnDoesNotPackThemAgain) {
+  const Topology topology = Topology::apart(16);
+  const auto unitsOf = [&](Collective collective, Step::Packing::Kind kind) {
+    ProgramKey key = keyOf({collective, Algorithm::hierarchical, {2, 4, 4}});
+    key.lossless = true;
+    std::vector<uint32_t> units;
+    for (const Program& program : lowerAll(key, topology)) {
+      units.push_back(0);
+      for (const Stage& stage : program.stages) {
+        for (const Step& step : stage.steps) {
+          units.back() += step.packing.kind == kind ? step.piece.units : 0;
+        }
+      }
+    }
+    return units;
+  };
+  using enum Step::Packing::Kind;
+  EXPECT_EQ(unitsOf(Collective::allgather, pack), std::vector<uint32_t>(16, 1));
+  EXPECT_EQ(std::ranges::count(unitsOf(Collective::broadcast, pack), 0U), 15);
+  // A result of a reduce goes through several ranks, and only the root unpacks it.
+  const auto inAll = [&](Step::Packing::Kind kind) {
+    const std::vector<uint32_t> units = unitsOf(Collective::reduce, kind);
+    return std::reduce(units.begin(), units.end());
+  };
+  EXPECT_EQ(inAll(unpack), inAll(pack));
+  EXPECT_GT(inAll(passOn), 0U);
 }
 
 TEST(Schedules, LargerSamples) {

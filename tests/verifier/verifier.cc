@@ -212,8 +212,9 @@ class Simulation {
 
   void runStep(int rank, const Step& step) {
     require(step.folds || (step.sources.size() == 1 && step.outs.size() == 1), rank, "copies many");
-    require(!step.usesCodec() || (step.outs.size() == 1 && step.to != Form::partial), rank,
-            "asks too much of a codec");
+    require(
+        !step.usesCodec() || (step.outs.size() == 1 && (step.to != Form::partial || !step.folds)),
+        rank, "asks too much of a codec");
     std::vector<std::span<Byte>> places;
     std::vector<std::vector<Value>> sources;
     for (const Place& place : step.sources) {
