@@ -1,7 +1,8 @@
 """The layers of a model that tensor_parallel() has split.
 
 A kernel's rounding can depend on the shapes and strides that it is given. So each shard goes
-through each such kernel on its own, as a dense tensor, whichever shards share its rank.
+through each such kernel on its own, as a dense tensor, whichever shards share its rank. A rank
+with one shard does the same in fewer steps, since Python takes much of a small model's time.
 """
 
 import sys
@@ -12,6 +13,8 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn import functional
+
+_shard_sum = torch.ops.allfold.shard_sum.default
 
 
 @dataclass(frozen=True)
@@ -42,13 +45,7 @@ def _copy_of(tensor: torch.Tensor) -> nn.Parameter:
 
 
 def _cut(tensor: torch.Tensor, widths: list[int], dim: int) -> Sequence[torch.Tensor]:
-    if len(widths) == 1:
-        return [tensor.contiguous()]
     return [shard.contiguous() for shard in tensor.split_with_sizes(widths, dim)]
-
-
-def _join(shards: list[torch.Tensor], dim: int) -> torch.Tensor:
-    return shards[0] if len(shards) == 1 else torch.cat(shards, dim)
 
 
 class ColumnShards(nn.Module):
@@ -83,6 +80,8 @@ class ColumnShards(nn.Module):
 class RowShards(nn.Module):
     """A linear layer that takes this rank's inputs, or with `selects` all ranks'."""
 
+    weight_0: nn.Parameter  # There is one for each of its shards.
+
     def __init__(self, linear: nn.Linear, split: Split, selects: bool):
         super().__init__()
         self.widths = split.own_widths()
@@ -98,10 +97,12 @@ class RowShards(nn.Module):
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         if self.selection is not None:
             features = features[..., self.selection]
-        pairs = zip(_cut(features, self.widths, -1), self.names, strict=True)
-        parts = [functional.linear(shard, getattr(self, name)) for shard, name in pairs]
-        stacked = parts[0][None] if len(parts) == 1 else torch.stack(parts)
-        total: torch.Tensor = torch.ops.allfold.shard_sum(stacked, self.shards, self.group_name)
+        if len(self.widths) == 1:
+            parts = functional.linear(features.contiguous(), self.weight_0).unsqueeze(0)
+        else:
+            pairs = zip(_cut(features, self.widths, -1), self.names, strict=True)
+            parts = torch.stack([functional.linear(x, getattr(self, name)) for x, name in pairs])
+        total: torch.Tensor = _shard_sum(parts, self.shards, self.group_name)
         return total if self.bias is None else total + self.bias
 
 
@@ -142,7 +143,7 @@ class ActivationShards(nn.Module):
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         activate = self.activation.forward
-        return _join([activate(shard) for shard in _cut(features, self.widths, -1)], -1)
+        return torch.cat([activate(shard) for shard in _cut(features, self.widths, -1)], -1)
 
 
 @dataclass(frozen=True)
@@ -170,10 +171,13 @@ def attend_by_shards(
         shards.config._attn_implementation, definitions.eager_attention_forward
     )
     heads = shards.key_heads
+    if len(heads) == 1:
+        dense = query.contiguous(), key.contiguous(), value.contiguous()
+        return attend(module, *dense, attention_mask, **keywords)[0], None
     query_heads = [count * (query.shape[1] // key.shape[1]) for count in heads]
     inputs = zip(
         _cut(query, query_heads, 1), _cut(key, heads, 1), _cut(value, heads, 1), strict=True
     )
-    return _join(
+    return torch.cat(
         [attend(module, *shard, attention_mask, **keywords)[0] for shard in inputs], 2
     ), None

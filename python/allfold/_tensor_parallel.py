@@ -181,7 +181,7 @@ class _Plan:
         if not activations:
             raise self._refusal(f"the activation of {name} is not a module")
         split = self._split(name, sizes.pop())
-        for child in activations:
+        for child in activations if len(split.own_widths()) > 1 else ():
             self._replacements[f"{name}.{child}"] = partial(layers.ActivationShards, split=split)
         return split
 

@@ -87,7 +87,7 @@ def main() -> None:
         **{f"{n} shards": generation(allfold.tensor_parallel, n) for n in options.shards},
     }
     with torch.inference_mode():
-        seconds = median_seconds(contenders, rounds=15, calls=8)
+        seconds = median_seconds(contenders, rounds=40, calls=4)
     expected = contenders["plain"].logits
     for name, time in seconds.items():
         if (contenders[name].logits - expected).norm() > 0.1 * expected.norm():

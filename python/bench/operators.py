@@ -1,9 +1,9 @@
 """Times torch.ops.allfold.all_reduce_ on bfloat16, and checks every result.
 
-torchrun --nproc-per-node 2 python/bench/operators.py [--deepspeed MODULE]
+torchrun --nproc-per-node 2 python/bench/operators.py [--deepspeed MODULE | --vllm MODULE]
 
-MODULE is the file of DeepSpeed's compiled shared-memory extension. It is then the peer, in the
-place of dist.all_reduce.
+MODULE is the file of DeepSpeed's compiled shared-memory extension, or vLLM's _C for CPUs. It is
+then the peer, in the place of dist.all_reduce.
 """
 
 import argparse
@@ -21,7 +21,18 @@ from race import calls_for, median_seconds, report
 
 import allfold
 
-SIZES = [1 << 10, 4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20, 32 << 20]
+SIZES = [
+    1 << 10,
+    4 << 10,
+    16 << 10,
+    64 << 10,
+    256 << 10,
+    1 << 20,
+    4 << 20,
+    8 << 20,
+    16 << 20,
+    32 << 20,
+]
 
 AllReduce = Callable[[torch.Tensor], object]
 
@@ -36,6 +47,16 @@ def load_deepspeed(path: Path) -> AllReduce:
     module.initialize(dist.get_world_size(), dist.get_rank())
     all_reduce: AllReduce = torch.ops.deepspeed.inference_all_reduce_
     return all_reduce
+
+
+def load_vllm(path: Path) -> AllReduce:
+    torch.ops.load_library(path)  # type: ignore[no-untyped-call]
+    name, threads = f"allfold-bench-{os.getppid()}", torch.get_num_threads()
+    handle = torch.ops._C.init_shm_manager(name, dist.get_world_size(), dist.get_rank(), threads)
+    dist.barrier()
+    torch.ops._C.join_shm_manager(handle, name)
+    dist.barrier()
+    return partial(torch.ops._C.shm_allreduce, handle)
 
 
 def speed_up(peer: AllReduce, size: int) -> float:
@@ -63,12 +84,20 @@ def speed_up(peer: AllReduce, size: int) -> float:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--deepspeed", type=Path, metavar="MODULE")
-    module = parser.parse_args().deepspeed
+    peers = parser.add_mutually_exclusive_group()
+    peers.add_argument("--deepspeed", type=Path, metavar="MODULE")
+    peers.add_argument("--vllm", type=Path, metavar="MODULE")
+    options = parser.parse_args()
     dist.init_process_group("allfold")
-    peer = load_deepspeed(module) if module else dist.all_reduce
+    label, peer = (
+        ("DeepSpeed", load_deepspeed(options.deepspeed))
+        if options.deepspeed
+        else ("vLLM", load_vllm(options.vllm))
+        if options.vllm
+        else ("dist", dist.all_reduce)
+    )
     report(f"torch {torch.__version__}; {allfold.describe()}; microseconds")
-    report(f"{'bytes':>10}{'DeepSpeed' if module else 'dist':>10}{'operator':>10}")
+    report(f"{'bytes':>10}{label:>10}{'operator':>10}")
     with torch.inference_mode():
         ratios = [speed_up(peer, size) for size in SIZES]
     report(f"geometric mean {statistics.geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x")

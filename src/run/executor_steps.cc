@@ -81,7 +81,8 @@ size_t Executor::capacityOf(const Lane& lane, const Piece& piece, Form form) con
                     {sources_.data(), step.sources.size()},
                     {outs_.data(), step.outs.size()},
                     stores,
-                    lane.offset + (step.piece.first + units) * stride_};
+                    lane.offset + (step.piece.first + units) * stride_,
+                    program_->lanes * segmentCount_};
   operands.reader = &reader_;
   operands.writer = &writer_;
   const auto find = [&](Place place, Form form) {

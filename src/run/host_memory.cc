@@ -128,6 +128,12 @@ void copy(const Call& call, const Reducer& reducer, const Operands& operands, bo
     // A reply in this rank's slot is claimed, since the rank stages into those lines again soon.
     if (const Place& source = operands.step.sources.front(); source.isOwn(Space::slot)) {
       ahead.claim = from.subspan(std::min(kKiB, from.size()));
+      // What it stages there is fetched meanwhile, since a large input comes from main memory.
+      if (const size_t next = operands.position + operands.lookahead;
+          call.pattern().foldsForAll() && call.plainInput() && next < call.count) {
+        ahead.read = {call.in + next * reducer.elementSize,
+                      (call.count - next) * reducer.elementSize};
+      }
     }
     copyBytes(operands.outs.front(), from.data(), from.size(), ahead);
   }

@@ -19,6 +19,8 @@ struct Operands {
   std::span<std::byte*> outs;
   Stores storesToSlots;
   size_t position = 0;  // Of the piece in its block.
+  size_t lookahead =
+      0;  // From there to the same piece of the next segment that its lane will take.
 
   // Where it uses the caller's buffers, if those are views, whose addresses above mean nothing, or
   // if it has several outs.

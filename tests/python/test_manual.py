@@ -11,7 +11,11 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/pytorch.md", "docs/reproducibility.md", "docs/compression.md"]
+    "page",
+    [
+        "README.md",
+        *(f"docs/{n}.md" for n in ("pytorch", "serving", "reproducibility", "compression")),
+    ],
 )
 def test_its_python_runs(page, tmp_path):
     text = (ROOT / page).read_text()
