@@ -47,7 +47,7 @@ T valueAt(size_t index, int rank, Op op, Data data) {
   bits = (bits ^ (bits >> 29)) * 0x9e3779b97f4a7c15;
   bits ^= bits >> 32;
   if (data == Data::bits) {
-    return std::bit_cast<std::array<T, sizeof(bits) / sizeof(T)>>(bits).front();
+    return std::bit_cast<std::array<T, 8 / sizeof(T)>>(bits).front();
   }
   if constexpr (std::is_integral_v<T>) {
     // Odd, so that products never reach 0. Logical operations need some zeros.

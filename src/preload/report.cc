@@ -172,7 +172,7 @@ void Timer::addCall(const MpiCall& call, CallForm form, Reason passedOn, int sta
     const std::scoped_lock lock(openRequestsMutex);
     openRequests[*call.request] = kind;
   }
-} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): only the report loses by it.
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): only the report loses by it.
 }
 
 void Timer::addTime(const detail::CallKind& kind) const noexcept {

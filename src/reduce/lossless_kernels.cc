@@ -305,7 +305,9 @@ size_t encodeBlock(uint8_t* block, const void* values) {
   uint8_t* out = block + headerBytesOf(kWidth);
   const bool hasExponents = subtractExponents(halves.back(), out);
   out += kValues / kRun;
-  const auto isZero = [](const Halves& part) { return std::ranges::count(part, 0) == kValues; };
+  const auto isZero = [](const Halves& part) {
+    return std::cmp_equal(std::ranges::count(part, 0), kValues);
+  };
   uint16_t header = 0;
   if (hasExponents || !std::all_of(halves.begin(), halves.end() - 1, isZero)) {
     for (size_t index = 0; index < kWidth; index += 2) {

@@ -1,6 +1,5 @@
 #include "report/report.h"
 
-#include <cstring>
 #include <utility>
 
 #include "base/text.h"
@@ -54,7 +53,7 @@ T takeFront(std::string_view& message) {
     refuse("a rank's report is incomplete");
   }
   T value;
-  std::memcpy(&value, message.data(), sizeof(T));
+  message.copy(reinterpret_cast<char*>(&value), sizeof(T));
   message.remove_prefix(sizeof(T));
   return value;
 }

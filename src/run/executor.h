@@ -89,6 +89,8 @@ class Executor {
   void runStep(const Lane& lane, const Step& step, Stores stores, size_t count, uint32_t units = 0,
                size_t elements = 0);
   bool post(const Lane& lane, const Stage& stage);
+  Message packedMessage(const Lane& lane, const NetworkTransfer& transfer, bool isSend,
+                        bool streamed);
   size_t capacityOf(const Lane& lane, const Piece& piece, Form form) const;
   bool isFollowed(const Lane& lane, const Piece& piece) const;
 

@@ -135,6 +135,26 @@ bool Executor::isFollowed(const Lane& lane, const Piece& piece) const {
   return segments_ > 1 && isKnown && lane.offset + 2 * segmentCount_ <= count;
 }
 
+// It lies in scratch, which is leaked if a failed call's sends cannot be cancelled.
+Message Executor::packedMessage(const Lane& lane, const NetworkTransfer& transfer, bool isSend,
+                                bool streamed) {
+  const auto& [peer, piece, form, place] = transfer;
+  const size_t capacity = capacityOf(lane, piece, form);
+  Message message{.peer = peer,
+                  .data = addressOf(lane, place, piece, form),
+                  .bytes = capacity,
+                  .selfSized = !isSend,
+                  .streamed = streamed,
+                  .stable = true,
+                  .capacity = capacity};
+  if (isSend) {
+    message.bytes = PackedWriter::lengthOf(message.data);
+    packed_.plainBytes += bytesOf(form, countOf(lane, piece));
+    packed_.bytes += message.bytes;
+  }
+  return message;
+}
+
 bool Executor::post(const Lane& lane, const Stage& stage) {
   const size_t blocks = call_->pattern().hasBlocks() ? call_->size : 1;
   const bool streamed = call_->count * reducer_->elementSize >= leastStreamedBytes_ / blocks;
@@ -145,23 +165,14 @@ bool Executor::post(const Lane& lane, const Stage& stage) {
       streamed && !network_.isCollective() && lane.offset + 2 * segmentCount_ < call_->count;
   const auto convert = [&](const auto& transfers, std::vector<Message>& messages) {
     messages.clear();
-    for (const auto& [peer, piece, form, place] : transfers) {
+    for (const NetworkTransfer& transfer : transfers) {
+      const auto& [peer, piece, form, place] = transfer;
+      const size_t count = countOf(lane, piece);
       if (piece.units == 0 && needsReceipts) {
         std::byte* byte = movesData_ ? &(*addressOf(lane, place, piece, form) = {}) : nullptr;
         messages.push_back({.peer = peer, .data = byte, .bytes = 1, .stable = true});
-      } else if (const size_t count = countOf(lane, piece); count > 0 && program_->key.lossless) {
-        std::byte* data = addressOf(lane, place, piece, form);
-        const size_t capacity = capacityOf(lane, piece, form);
-        const bool isSend = &messages == &sends_;
-        messages.push_back({.peer = peer,
-                            .data = data,
-                            .bytes = isSend ? PackedWriter::lengthOf(data) : capacity,
-                            .selfSized = !isSend,
-                            .streamed = streamed,
-                            .stable = true,
-                            .capacity = capacity});
-        packed_.plainBytes += isSend ? bytesOf(form, count) : 0;
-        packed_.bytes += isSend ? messages.back().bytes : 0;
+      } else if (count > 0 && program_->key.lossless) {
+        messages.push_back(packedMessage(lane, transfer, &messages == &sends_, streamed));
       } else if (count > 0) {
         messages.push_back({.peer = peer,
                             .data = movesData_ ? addressOf(lane, place, piece, form) : nullptr,

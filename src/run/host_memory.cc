@@ -30,6 +30,16 @@ std::span<const std::byte> laterInput(const Call& call, const Operands& operands
                         : std::span<const std::byte>();
 }
 
+/// What the lane of an allreduce stages next in the place of this piece. It is worth fetching
+/// early, since a large input comes from main memory.
+std::span<const std::byte> inputStagedNext(const Call& call, const Operands& operands) {
+  const size_t next = operands.position + operands.lookahead;
+  const size_t size = call.reducer.elementSize;
+  return call.pattern().foldsForAll() && call.plainInput() && next < call.count
+             ? std::span(call.in + next * size, (call.count - next) * size)
+             : std::span<const std::byte>();
+}
+
 // Block by block, so that the copies read the result from L1. They mostly overwrite the sources,
 // so each claims the block that is folded next. The first also fetches this rank's input.
 void foldAndSpread(const Call& call, const Reducer& reducer, const Operands& operands,
@@ -128,12 +138,7 @@ void copy(const Call& call, const Reducer& reducer, const Operands& operands, bo
     // A reply in this rank's slot is claimed, since the rank stages into those lines again soon.
     if (const Place& source = operands.step.sources.front(); source.isOwn(Space::slot)) {
       ahead.claim = from.subspan(std::min(kKiB, from.size()));
-      // What it stages there is fetched meanwhile, since a large input comes from main memory.
-      if (const size_t next = operands.position + operands.lookahead;
-          call.pattern().foldsForAll() && call.plainInput() && next < call.count) {
-        ahead.read = {call.in + next * reducer.elementSize,
-                      (call.count - next) * reducer.elementSize};
-      }
+      ahead.read = inputStagedNext(call, operands);
     }
     copyBytes(operands.outs.front(), from.data(), from.size(), ahead);
   }

@@ -135,6 +135,9 @@ class Lowering {
   }
 
   bool isPacked(const Region& region) const { return key_.lossless && region.piece.units > 0; }
+  bool goesThroughScratch(const Region& region) const {
+    return isScattered(region) || isPacked(region);
+  }
 
   /// In the peers' slots, with their sizes.
   using Operands = std::map<std::pair<int, Piece>, size_t>;
@@ -177,7 +180,7 @@ class Lowering {
         if (isLocal(send.peer)) {
           const Route* last = routes.size() > first ? &routes.back() : nullptr;
           routes.push_back(routeOf(send, last, operands, traffic.slotBytes));
-        } else if ((isScattered(sent) || isPacked(sent)) &&
+        } else if (goesThroughScratch(sent) &&
                    copied.emplace(sent.space, sent.allocation, sent.piece).second) {
           traffic.scratchBytes += bytesOf(sent);
         }
@@ -194,7 +197,7 @@ class Lowering {
         if (isLocal(peer) && readsInPlace(schedule, region)) {
           operands[{peer, region.piece}] = bytesOf(region);
           traffic.scratchBytes -= bytesOf(region);
-        } else if (!isLocal(peer) && (isScattered(region) || isPacked(region))) {
+        } else if (!isLocal(peer) && goesThroughScratch(region)) {
           traffic.scratchBytes += bytesOf(region);
         }
       }
@@ -224,8 +227,7 @@ class Lowering {
         noteWrite(region);
         continue;
       }
-      const Place place =
-          isScattered(region) || isPacked(region) ? takeScratch(region) : placeFor(region);
+      const Place place = goesThroughScratch(region) ? takeScratch(region) : placeFor(region);
       before.receives.push_back(overNetwork(peer, region, place));
       if (packing_ && isPacked(region)) {
         packing_->receive(after, {peer, region}, place,

@@ -181,6 +181,27 @@ TEST_F(Reducers, WhatDoesNotShrinkIsSoonNoLongerTriedAndLaterTriedAgain) {
   EXPECT_LT(messageOf(zeros, 4, writer).size(), zeros.size());
 }
 
+Bytes cutShort(const Bytes& good, std::mt19937_64& random) {
+  Bytes bad(good.data(), good.data() + random() % good.size());
+  // Headers that fit the cut get it past the first checks.
+  if (const uint64_t length = bad.size(); length >= kHeaders && random() % 2 == 0) {
+    const auto part =
+        static_cast<uint32_t>((length - kHeaders) << 2 | (std::to_integer<uint32_t>(bad[8]) & 3));
+    std::memcpy(bad.data(), &length, sizeof(length));
+    std::memcpy(&bad[8], &part, sizeof(part));
+  }
+  return bad;
+}
+
+/// Mostly near its start, where the headers and masks are.
+Bytes scrambled(Bytes message, std::mt19937_64& random) {
+  for (uint64_t left = 1 << random() % 8; left > 0; --left) {
+    const uint64_t reach = std::min(message.size(), size_t{32} << random() % 12);
+    message[random() % reach] = random() % 2 == 0 ? std::byte{0xff} : std::byte(random());
+  }
+  return message;
+}
+
 /// A change within the values cannot be noticed. All that counts is that nothing else is touched.
 void readDamagedMessages(uint64_t seed, int messages) {
   std::mt19937_64 random(seed);
@@ -191,17 +212,7 @@ void readDamagedMessages(uint64_t seed, int messages) {
     const Bytes good = messageOf(values, width);
     for (int damage = 0; damage < 30; ++damage) {
       const bool isCut = damage % 2 == 0;
-      Bytes bad(good.data(), good.data() + (isCut ? random() % good.size() : good.size()));
-      // Headers that fit the cut get it past the first checks.
-      if (const uint64_t length = bad.size(); isCut && length >= kHeaders && damage % 4 == 0) {
-        const auto part = static_cast<uint32_t>((length - kHeaders) << 2 | (uint8_t(bad[8]) & 3U));
-        std::memcpy(bad.data(), &length, sizeof(length));
-        std::memcpy(&bad[8], &part, sizeof(part));
-      }
-      for (uint64_t left = isCut ? 0 : 1 << random() % 8; left > 0; --left) {
-        const uint64_t reach = std::min(bad.size(), size_t{32} << random() % 12);
-        bad[random() % reach] = random() % 2 == 0 ? std::byte{0xff} : std::byte(random());
-      }
+      const Bytes bad = isCut ? cutShort(good, random) : scrambled(good, random);
       try {
         valuesIn(bad, values.size());
         ASSERT_FALSE(isCut) << "a message that was cut short was read, in turn " << turn;
