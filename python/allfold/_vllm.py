@@ -4,7 +4,7 @@ import importlib
 import inspect
 import warnings
 
-from _allfold_switch import replace_gloo
+from _allfold_switch import VARIABLE, is_on, replace_gloo
 
 _MODULE = "vllm.distributed.device_communicators.cpu_communicator"
 
@@ -29,6 +29,9 @@ def install() -> None:
             raise TypeError(f"its communicator is {chosen}")
         _check_methods(importlib.import_module(_MODULE).CpuCommunicator)
         importlib.import_module("allfold._vllm_communicator")
+        # vLLM's cache of compiled models is keyed by these variables, and checks nothing else. A
+        # model that was compiled for one communicator would crash with the other.
+        importlib.import_module("vllm.envs").environment_variables[VARIABLE] = is_on
     except (ImportError, AttributeError, TypeError) as difference:
         warnings.warn(
             f"allfold: this vLLM's interface is not that of 0.36 ({difference}), so vLLM keeps its "

@@ -44,9 +44,10 @@ def communicator_after_loading_plugins(communicator):
         def get_device_communicator_cls(cls):
             return f"{MODULE}.CpuCommunicator"
 
-    for name in "vllm", "vllm.platforms", MODULE:
+    for name in "vllm", "vllm.envs", "vllm.platforms", MODULE:
         sys.modules[name] = ModuleType(name)
     sys.modules["vllm.platforms"].current_platform = Platform()
+    sys.modules["vllm.envs"].environment_variables = {}
     sys.modules[MODULE].CpuCommunicator = communicator
     for plugin in 2 * list(metadata.entry_points(group="vllm.general_plugins", name="allfold")):
         plugin.load()()
@@ -56,6 +57,9 @@ def communicator_after_loading_plugins(communicator):
 
 def serving(job):
     chosen = communicator_after_loading_plugins(Communicator)
+    assert sys.modules["vllm.envs"].environment_variables[
+        "ALLFOLD_REPLACE_GLOO"
+    ]()  # A cache's key.
     job.connect(backend="gloo")
     group = dist.new_group(backend="gloo")
     communicator = chosen(cpu_group=group, device_group=group, unique_name="tp:0")
