@@ -116,6 +116,7 @@ class EmbeddingShards(nn.Module):
         embedding.weight = _copy_of(embedding.weight[own])
         embedding.padding_idx = None  # It only matters to gradients.
         self.own = embedding
+        self.ranks = split.ranks
         self.group_name = split.group_name
 
     @property
@@ -127,9 +128,9 @@ class EmbeddingShards(nn.Module):
         is_valid = (tokens >= 0) & (tokens < self.num_embeddings)
         is_anothers = is_valid & ((tokens < self.first) | (tokens >= self.end))
         rows = self.own((tokens - self.first).masked_fill(is_anothers, 0))
-        # Adding -0 changes no value, not even that of a zero.
+        # Adding -0 changes no value, not even that of a zero. And a sum of shards is never lossy.
         rows = rows.masked_fill(is_anothers[..., None], -0.0)
-        total: torch.Tensor = torch.ops.allfold.all_reduce(rows, "sum", self.group_name)
+        total: torch.Tensor = _shard_sum(rows[None], self.ranks, self.group_name)
         return total
 
 

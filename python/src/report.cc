@@ -97,7 +97,13 @@ void reportPassedOn(const std::shared_ptr<Report>& report, std::string_view name
     bytes = std::max(bytes, bytesOf(tensors));
   }
   report->addCall(kind, bytes, {});
-  work.getFuture()->addCallback(
+  c10::intrusive_ptr<c10::ivalue::Future> future;
+  try {
+    future = work.getFuture();
+  } catch (const c10::Error&) {
+    return;  // Its reduce-scatters have none, and so stay untimed.
+  }
+  future->addCallback(
       [report, kind, start = Report::Clock::now()](c10::ivalue::Future& /*future*/) {
         report->addTime(kind, Report::Clock::now() - start);
       });

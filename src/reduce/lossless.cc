@@ -28,10 +28,10 @@ size_t floatWidthOf(DataType type, size_t valueBytes) {
   if (type == DataType::complex64 || type == DataType::complex128) {
     return sizeOf(type) / 2;
   }
-  if (type < DataType::float16 || type > DataType::float8_e5m2 || valueBytes < 2) {
+  if (type < DataType::float16 || type > DataType::float8_e5m2 || valueBytes % 2 != 0) {
     return 0;
   }
-  return std::min(valueBytes, sizeof(double));
+  return std::min(size_t{1} << std::countr_zero(valueBytes), sizeof(double));
 }
 
 size_t PackedWriter::lengthOf(const std::byte* message) {

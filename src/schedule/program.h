@@ -2,6 +2,7 @@
 // of shared memory. Whatever the algorithm, only what leaves the host uses the network.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "base/bytes.h"
@@ -101,8 +102,11 @@ struct ProgramKey {
   /// A unit has a multiple of so many elements.
   size_t granule() const { return problem.compressed ? Codec::kBlockCount : 1; }
 
-  /// The elements that a unit has room for beyond its own: a cache line, for a message's headers.
-  size_t slack() const { return lossless ? divideUp(kCacheLineBytes, elementSize) : 0; }
+  /// The elements that a unit has room for beyond its own, for a packed message's headers. They are
+  /// whole cache lines, and enough even for partial results of one byte.
+  size_t slack() const {
+    return lossless ? std::max<size_t>(kCacheLineBytes / elementSize, 16) : 0;
+  }
 
   auto operator<=>(const ProgramKey&) const = default;
 };

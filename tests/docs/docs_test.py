@@ -67,7 +67,8 @@ class Manual(unittest.TestCase):
                     self.assertIn(anchor, anchors(target), page.name)
 
     def test_every_variable_is_listed(self):
-        sources = "".join(path.read_text() for path in ROOT.glob("src/*/*.cc"))
+        files = [*ROOT.glob("src/*/*.cc"), ROOT / "python/_allfold_switch.py"]
+        sources = "".join(path.read_text() for path in files)
         listed = re.findall(r"^\| `(ALLFOLD_\w+)`", (ROOT / "docs/settings.md").read_text(), re.M)
         self.assertEqual(set(re.findall(r'"(ALLFOLD_[A-Z_]+)"', sources)), set(listed))
 

@@ -86,7 +86,9 @@ TEST(Link, CanBePinnedWhollyOrInPart) {
 TEST(Link, DecidesThePlanButNoBit) {
   ALLFOLD_NEED_RANKS(3);
   for (const auto& [place, options] : placements()) {
-    Communicator slow = pinnedTo("5us", "10Mbit", options);
+    Options plain = options;
+    plain.compression = Compression::none;  // Packing alone would make the descriptions differ.
+    Communicator slow = pinnedTo("5us", "10Mbit", plain);
     Communicator far = pinnedTo("10ms", "100Gbit", options);
     const bool oneHost = slow.describe().find(" on 1 host") != std::string::npos;
     for (const size_t count : {1500, 700'001}) {

@@ -1,6 +1,9 @@
 // Packing between hosts: the same bits as without it, in fewer bytes.
-#include <gmock/gmock.h>
+#include <allfold/custom.h>
 
+#include <gtest/gtest.h>
+
+#include <complex>
 #include <cstring>
 #include <map>
 #include <random>
@@ -116,6 +119,33 @@ TEST(Lossless, IsOnWhereItPaysOrIsAskedFor) {
   EXPECT_TRUE(packs(connect(apart)));
   EXPECT_FALSE(packs(connect(apart), DataType::int32));
   EXPECT_FALSE(packs(connectWith(apart, onRank1(Compression::none))));
+}
+
+template <size_t kBytes>
+void expectBytewiseSums(Communicator& comm) {
+  using Sum = std::array<uint8_t, kBytes>;
+  static const Reduction reduction = registerReducer<std::complex<double>>(
+      "sum of " + std::to_string(kBytes) + " bytes", Commutes::yes,
+      [](std::complex<double> value) { return Sum{static_cast<uint8_t>(value.real())}; },
+      [](Sum a, Sum b) { return Sum{static_cast<uint8_t>(a[0] + b[0])}; },
+      [](Sum sum) { return std::complex<double>(sum[0]); });
+  std::mt19937 random(5);  // NOLINT(bugprone-random-generator-seed)
+  std::vector<std::complex<double>> values(size_t{1} << 18);
+  std::ranges::generate(values, [&] { return static_cast<double>(random() % 256); });
+  std::vector<std::complex<double>> expected(values.size());
+  std::ranges::transform(values, expected.begin(), [](std::complex<double> value) {
+    return static_cast<double>(static_cast<int>(value.real()) * worldSize() % 256);
+  });
+  comm.allreduce(values.data(), values.data(), values.size(), reduction);
+  EXPECT_TRUE(values == expected) << kBytes;
+}
+
+TEST(Lossless, TakesAccumulatorsThatAreNoFloats) {
+  ALLFOLD_NEED_RANKS(3);
+  Communicator comm =
+      connectWith({.hostId = std::to_string(worldRank() / 2)}, Compression::lossless);
+  expectBytewiseSums<1>(comm);
+  expectBytewiseSums<3>(comm);
 }
 
 TEST(Lossless, SendsArriveWholeWhetherOrNotTheyShrink) {

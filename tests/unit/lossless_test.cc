@@ -161,6 +161,13 @@ TEST_F(Reducers, PackingGivesBackEveryUpperHalfAndEveryEdgeCase) {
   }
 }
 
+TEST_F(Reducers, OnlyValuesOfAnEvenSizeArePacked) {
+  EXPECT_EQ(detail::floatWidthOf(DataType::bfloat16, 4), 4U);
+  EXPECT_EQ(detail::floatWidthOf(DataType::float32, 12), 4U);
+  EXPECT_EQ(detail::floatWidthOf(DataType::float32, 3), 0U);
+  EXPECT_EQ(detail::floatWidthOf(DataType::int32, 4), 0U);
+}
+
 TEST_F(Reducers, ZerosCostAlmostNothing) {
   EXPECT_EQ(messageOf(Bytes(size_t{1} << 20), 4).size(), kHeaders + 512);
 }
