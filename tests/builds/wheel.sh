@@ -20,13 +20,13 @@ check() {
     grep -x 2
 }
 
-scripts/setup debootstrap python3-dev python3-venv
-/usr/bin/python3 -m venv "$work/venv"
-"$work/venv/bin/pip" install --quiet torch==$torch numpy
+scripts/setup debootstrap
+scripts/build-python --oldest # For its environment, which has that torch.
+venv=$PWD/build/python-oldest-venv
 rm -rf dist/torch-$torch
-scripts/build-wheel $torch "$work/venv/bin/python"
+scripts/build-wheel $torch "$venv/bin/python"
 wheel=$(echo "$PWD"/dist/torch-$torch/allfold-*-manylinux*.whl)
-"$work/venv/bin/pip" install --quiet --no-deps --force-reinstall "$wheel"
+"$venv/bin/pip" install --quiet --no-deps --force-reinstall "$wheel"
 
 root=$work/root
 if [[ ! -x $root/usr/bin/python3 ]]; then
@@ -40,7 +40,7 @@ fi
 mkdir -p "$root/venv"
 # shellcheck disable=SC2016 # The inner shell expands these.
 check Gloo unshare --mount sh -c 'mount --bind "$1" "$0/venv" && mount --rbind /dev "$0/dev" &&
-  mount -t proc proc "$0/proc" && shift && exec chroot "$0" /venv/bin/python "$@"' "$root" "$work/venv"
+  mount -t proc proc "$0/proc" && shift && exec chroot "$0" /venv/bin/python "$@"' "$root" "$venv"
 
 conda=$work/conda
 if [[ ! -x $conda/bin/python ]]; then
