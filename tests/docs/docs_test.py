@@ -38,7 +38,12 @@ class Manual(unittest.TestCase):
             # An include inside a function does nothing, since surroundings.h has had it already.
             placed = f'\n#line {line} "{page}"\n{code}'
             if "ALLFOLD_REDUCERS" in code or "int main" in code:
-                source += placed
+                names = (
+                    "main",
+                    "allfoldRegisterReducers",
+                    "allfoldReducerLayout",
+                )  # Each has its own.
+                source += "".join(f"#undef {n}\n#define {n} {n}{number}\n" for n in names) + placed
             else:
                 source += f"struct Block{number} : Surroundings {{ void run() {{ {placed} }} }};\n"
         folders = ["tests/docs", "tests/cuda/simulator"]
