@@ -144,6 +144,6 @@ else()
 endif()
 
 if(TARGET allfold-preload-bench)
-  allfold_test(preload.bench PROCESSORS 2
+  allfold_test(preload.bench FULL PROCESSORS 2
                COMMAND ${run_ranks} 2 $<TARGET_FILE:allfold-preload-bench> --turns 1)
 endif()

@@ -91,31 +91,28 @@ def bytes_on_loopback():
     return int(Path("/proc/net/dev").read_text().split("lo:")[1].split()[0])
 
 
-def summing_zeros(job, is_packed):
-    job.connect()
-    tensor = torch.zeros(1 << 22)
-    dist.all_reduce(tensor)
+def is_packed(group):
+    tensor = torch.zeros(1 << 24)
+    dist.all_reduce(tensor[:1000], group=group)  # It measures the link.
     before = bytes_on_loopback()
     dist.barrier()
-    dist.all_reduce(tensor)
+    dist.all_reduce(tensor, group=group)
     dist.barrier()
-    assert (bytes_on_loopback() - before < tensor.nbytes) == is_packed
+    return bytes_on_loopback() - before < tensor.nbytes
 
 
-@pytest.mark.parametrize("transport", ["TCP", "TCP_TLS"])
-def test_torchs_gloo_carries_packed_messages_but_not_under_tls(tmp_path, transport):
-    key, certificate = str(tmp_path / "key"), str(tmp_path / "certificate")
-    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
-    subprocess.run([*request, "-keyout", key, "-out", certificate], check=True)
-    files = {"PKEY": key, "CERT": certificate, "CA_FILE": certificate}
-    variables = {
-        "ALLFOLD_SHM": "0",
-        "ALLFOLD_GLOO_SYNC": "0",
-        "ALLFOLD_COMPRESS": "lossless",
-        "GLOO_DEVICE_TRANSPORT": transport,
-        **{f"GLOO_DEVICE_TRANSPORT_TCP_TLS_{name}": file for name, file in files.items()},
-    }
-    assert run_ranks(summing_zeros, 2, tmp_path, lambda _: variables, transport == "TCP") == [0, 0]
+def summing_zeros(job):
+    job.connect()
+    assert TORCHS in allfold.describe()
+    assert is_packed(None)
+    # Torch's wheels have no TLS. But torch reads the variable once, so only allfold sees this.
+    os.environ["GLOO_DEVICE_TRANSPORT"] = "TCP_TLS"
+    assert not is_packed(dist.new_group())
+
+
+def test_torchs_gloo_carries_packed_messages_but_not_under_tls(tmp_path):
+    variables = {"ALLFOLD_SHM": "0", "ALLFOLD_GLOO_SYNC": "0", "ALLFOLD_COMPRESS": "lossless"}
+    assert run_ranks(summing_zeros, 2, tmp_path, lambda _: variables) == [0, 0]
 
 
 def needing_torchs_late(job):
