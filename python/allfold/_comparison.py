@@ -12,6 +12,8 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import FileStore
+from torch.multiprocessing.spawn import ProcessExitedException, ProcessRaisedException, spawn
 
 from ._groups import describe
 
@@ -64,7 +66,7 @@ def run_rank(rank: int, ranks: int, folder: str) -> None:
             print(line, flush=True)
 
     torch.set_num_threads(1)
-    store = dist.FileStore(str(Path(folder) / "store"), ranks)
+    store = FileStore(str(Path(folder) / "store"), ranks)
     timeout = timedelta(minutes=2)
     dist.init_process_group("allfold", store=store, rank=rank, world_size=ranks, timeout=timeout)
     gloo = dist.new_group(backend="gloo", timeout=timeout)
@@ -91,8 +93,8 @@ def main() -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     with tempfile.TemporaryDirectory() as folder:
         try:
-            torch.multiprocessing.spawn(run_rank, (ranks, folder), ranks)
-        except torch.multiprocessing.ProcessRaisedException as error:
+            spawn(run_rank, (ranks, folder), ranks)  # type: ignore[no-untyped-call]
+        except ProcessRaisedException as error:
             sys.exit(f"allfold: {str(error).strip().splitlines()[-1]}")
-        except torch.multiprocessing.ProcessExitedException as error:
+        except ProcessExitedException as error:
             sys.exit(f"allfold: {error}")

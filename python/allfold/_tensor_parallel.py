@@ -75,7 +75,7 @@ class _Plan:
             self._add_block(name, members)
 
     def apply(self) -> None:
-        tied: dict[tuple[int, type], nn.Parameter] = {}
+        tied: dict[int, Any] = {}  # The first copy of each whole weight, by its id.
         originals = {name: self._model.get_submodule(name) for name in self._replacements}
         weights = {
             name: id(getattr(module, "weight", module)) for name, module in originals.items()

@@ -49,7 +49,7 @@ def main() -> None:
     seconds = time.perf_counter() - start
     if dist.get_rank() == 0:
         print(tokenizer.decode(answer.sequences[0, -options.tokens :], skip_special_tokens=True))
-        digest = hashlib.sha256(torch.cat(answer.logits).numpy()).hexdigest()
+        digest = hashlib.sha256(torch.cat(answer.logits).numpy().tobytes()).hexdigest()
         print(f"the logits of {options.tokens} tokens have the digest {digest[:16]}")
         print(f"{options.tokens / seconds:.1f} tokens per second")
     dist.destroy_process_group()
