@@ -19,7 +19,8 @@ target_link_libraries(allfold_simulator PUBLIC allfold_workload PRIVATE allfold_
 # All but the GPU, so that the tests can supply a simulated one.
 add_library(allfold_bench_untimed OBJECT accuracy.cc cluster_flags.cc main.cc report.cc settings.cc
             simulation.cc world.cc)
-add_library(allfold_bench_parts STATIC contenders.cc race.cc $<$<BOOL:${ALLFOLD_GLOO}>:gloo_peers.cc>
+add_library(allfold_bench_parts STATIC contenders.cc floor.cc overlap.cc race.cc
+            $<$<BOOL:${ALLFOLD_GLOO}>:gloo_peers.cc>
             $<$<BOOL:${ALLFOLD_MPI}>:mpi_peer.cc> $<TARGET_OBJECTS:allfold_bench_untimed>)
 foreach(target allfold_bench_untimed allfold_bench_parts)
   target_compile_definitions(${target} PRIVATE ALLFOLD_VERSION="${PROJECT_VERSION}"

@@ -27,6 +27,15 @@ Call prepareAllfoldVariable(allfold::Collectives& calls, const Workload& workloa
 
 }  // namespace
 
+Start prepareAllfoldAsync(allfold::Collectives& calls, const Workload& workload, const void* in,
+                          void* out) {
+  return [=, &calls]() -> Call {
+    const auto request = std::make_shared<allfold::Request>(
+        calls.allreduceAsync(in, out, workload.count, workload.reduction));
+    return [request] { request->wait(); };
+  };
+}
+
 Call prepareAllfold(allfold::Collectives& calls, const Workload& workload, const void* in,
                     void* out) {
   const allfold::Reduction reduction = workload.reduction;

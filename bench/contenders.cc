@@ -9,6 +9,7 @@ namespace {
 
 constexpr std::string_view kForced = "allfold-";
 constexpr std::string_view kBaseline = "baseline";
+constexpr std::string_view kFloor = "floor";
 constexpr std::string_view kUncompressed = "uncompressed";
 constexpr auto kGlooPeers =
     std::to_array<std::string_view>({"gloo", "gloo-bcube", "gloo-ring", "gloo-ring-chunked",
@@ -26,8 +27,12 @@ Contender makeAllfold(const std::string& name, World& world) {
   const auto prepare = [comm](const Workload& workload, const void* in, void* out) {
     return prepareAllfold(*comm, workload, in, out);
   };
+  const auto prepareAsync = [comm](const Workload& workload, const void* in, void* out) {
+    return prepareAllfoldAsync(*comm, workload, in, out);
+  };
   return {.name = name,
           .prepare = prepare,
+          .prepareAsync = prepareAsync,
           .promise = promiseOf(*comm),
           .baseline = name == kBaseline,
           .version = "allfold " ALLFOLD_VERSION};
@@ -42,7 +47,8 @@ std::string peerNames() {
   }
   return names +
          "allfold-ALGORITHM, uncompressed (allfold without ALLFOLD_COMPRESS), "
-         "baseline (allfold's contiguous float32 sum of as many bytes)";
+         "baseline (allfold's contiguous float32 sum of as many bytes), "
+         "floor (the least that the machine allows on one host)";
 }
 
 bool isAllfold(const std::string& name) {
@@ -50,11 +56,14 @@ bool isAllfold(const std::string& name) {
 }
 
 bool isPeerName(const std::string& name) {
-  return (kHasMpi && name == "mpi") || isAllfold(name) ||
+  return (kHasMpi && name == "mpi") || name == kFloor || isAllfold(name) ||
          (kHasGloo && std::ranges::count(kGlooPeers, name) > 0);
 }
 
 Contender makePeer(const std::string& name, World& world) {
+  if (name == kFloor) {
+    return makeFloor(world);
+  }
 #if ALLFOLD_BENCH_MPI
   if (name == "mpi") {
     return makeMpiPeer();

@@ -1,4 +1,4 @@
-// The allreduce implementations that a run compares.
+// The implementations that a run compares.
 #pragma once
 
 #include <allfold/communicator.h>
@@ -19,11 +19,18 @@ using Prepare = std::function<Call(const Workload& workload, const void* in, voi
 
 struct Contender {
   std::string name;
-  Prepare prepare;
+  Prepare prepare{};
 
   /// For a peer with threads of its own, which suffer if they must share the rank's one core: the
   /// same peer with its threads unbound. It is timed both ways, and the faster counts.
   Prepare prepareUnbound{};
+
+  /// For a peer that has asynchronous allreduces. Any other's calls run on a worker thread.
+  std::function<Start(const Workload& workload, const void* in, void* out)> prepareAsync{};
+
+  /// In the place of `prepare`, for the floor. It returns a call whose result means nothing, and
+  /// the buffer that takes the input.
+  std::function<std::pair<Call, std::byte*>(const Workload& workload)> prepareInOwnBuffer{};
 
   Promise promise = Promise::anyOrder;
 
@@ -40,6 +47,7 @@ bool isPeerName(const std::string& name);
 
 /// Collective.
 Contender makePeer(const std::string& name, World& world);
+Contender makeFloor(World& world);
 
 // These exist in a build with their engine. Gloo's algorithms run with Gloo's own reducers.
 Contender makeMpiPeer();

@@ -111,6 +111,18 @@ Call prepareMpi(const Workload& workload, const void* in, void* out) {
   }
 }
 
+Start prepareMpiAsync(const Workload& workload, const void* in, void* out) {
+  return [=, type = allfold::mpiDatatype(workload.reduction),
+          op = operationFor(workload.reduction)]() -> Call {
+    // NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): the function that it returns waits.
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Iallreduce(in == out ? MPI_IN_PLACE : in, out, static_cast<int>(workload.count), type, op,
+                   MPI_COMM_WORLD, &request);
+    return [request]() mutable { MPI_Wait(&request, MPI_STATUS_IGNORE); };
+    // NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)
+  };
+}
+
 std::string mpiVersion() {
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
   int length = 0;
@@ -141,7 +153,11 @@ std::vector<std::string> mpiSettings() {
 }  // namespace
 
 Contender makeMpiPeer() {
-  return {.name = "mpi", .prepare = prepareMpi, .version = mpiVersion(), .settings = mpiSettings()};
+  return {.name = "mpi",
+          .prepare = prepareMpi,
+          .prepareAsync = prepareMpiAsync,
+          .version = mpiVersion(),
+          .settings = mpiSettings()};
 }
 
 }  // namespace bench

@@ -8,6 +8,7 @@
 
 #include "binding.h"
 #include "buffers.h"
+#include "overlap.h"
 
 namespace bench {
 namespace {
@@ -22,9 +23,11 @@ struct Entry {
   Buffers buffers;
   Call call{};
   Promise promise = Promise::anyOrder;
+  Start start{};  // With --overlap, the call in its asynchronous form.
   const Contender* peer = nullptr;
   bool unbound = false;
   std::vector<double> times{};
+  std::vector<double> backgroundTimes{};
 
   void restore() const { buffers.writeInput(input); }
 };
@@ -77,6 +80,9 @@ class Race {
                       2 * rowBytes};
     std::vector<Entry> entries{
         {workload, input, own, prepare(workload, own, rowCount), promiseOf(comm_)}};
+    if (overlaps()) {
+      entries.front().start = prepareAllfoldAsync(calls_, workload, own.host, own.host + gap);
+    }
     for (const Contender& peer : peers_) {
       const Workload& its = peer.baseline ? plain : workload;
       const Buffers buffers{host, device.get(), gap, its.bytes(), its.bytes(), 0};
@@ -90,10 +96,15 @@ class Race {
 
  private:
   /// Adds `entry` with the peer's call, once for each binding in which the peer has one.
-  static void addPeer(std::vector<Entry>& entries, const Contender& peer, Entry entry) {
-    const Buffers& buffers = entry.buffers;
+  void addPeer(std::vector<Entry>& entries, const Contender& peer, Entry entry) const {
+    Buffers& buffers = entry.buffers;
     entry.promise = peer.promise;
     entry.peer = &peer;
+    if (peer.prepareInOwnBuffer) {
+      std::tie(entry.call, buffers.host) = peer.prepareInOwnBuffer(entry.workload);
+      buffers.device = nullptr;
+      entries.push_back(entry);
+    }
     for (const bool unbound : {false, true}) {
       const Prepare& prepareCall = unbound ? peer.prepareUnbound : peer.prepare;
       if (const Call call =
@@ -101,9 +112,23 @@ class Race {
                           : Call()) {
         entry.call = throughHost(call, buffers);
         entry.unbound = unbound;
+        entry.start = overlaps() ? asynchronous(entry) : Start();
         entries.push_back(entry);
       }
     }
+  }
+
+  bool overlaps() const { return settings_.overlap >= 0; }
+
+  static Start asynchronous(const Entry& entry) {
+    if (std::byte* in = entry.buffers.host; entry.peer->prepareAsync) {
+      return entry.peer->prepareAsync(entry.workload, in, in + entry.buffers.gap);
+    }
+    std::optional<Unbound> unbound;
+    if (entry.unbound) {
+      unbound.emplace();
+    }
+    return onWorkerThread(entry.call);
   }
 
   /// The first entry is allfold's. Of a peer's entries, the fastest counts.
@@ -156,7 +181,7 @@ class Race {
     constexpr double kMicroseconds = 5e5;
     const int byDefault = static_cast<int>(
         std::clamp<size_t>((size_t{128} << 20) / (entries.front().input.size() + 1), 2, 20));
-    const int calls = settings_.iterations > 0 ? settings_.iterations : byDefault;
+    const int calls = settings_.iterations > 0 ? settings_.iterations : overlaps() ? 1 : byDefault;
     double spent = 0;
     const auto wanted = [&](int turn) {
       return settings_.turns > 0
@@ -174,7 +199,10 @@ class Race {
           entry.restore();
           entry.call();
         }
+        const auto backgroundBefore = backgroundCpuTime();
         double time = timeCalls(entry, calls).count();
+        entry.backgroundTimes.push_back(
+            Microseconds(backgroundCpuTime() - backgroundBefore).count() / calls);
         if (&entry == entries.data()) {
           choice_ = comm_.describeLastCall();
         }
@@ -187,6 +215,9 @@ class Race {
 
   Microseconds timeCalls(const Entry& entry, int calls) {
     const std::chrono::microseconds skew(settings_.skew);
+    const Call call = overlaps() ? overlapped(entry.start, Settings::kBuckets,
+                                              std::chrono::microseconds(settings_.overlap))
+                                 : entry.call;
     Microseconds total{};
     const int together = settings_.rewrite ? 1 : calls;
     for (int done = 0; done < calls; done += together) {
@@ -204,7 +235,7 @@ class Race {
           for (const auto due = Clock::now() + skew; Clock::now() < due;) {
           }
         }
-        entry.call();
+        call();
       }
       total += Clock::now() - start;
     }
@@ -213,11 +244,13 @@ class Race {
 
   Measurement finish(Entry& entry) {
     std::ranges::sort(entry.times);
-    Measurement measurement{entry.times[entry.times.size() / 2], {}, entry.unbound};
-    if (settings_.check) {
+    std::ranges::sort(entry.backgroundTimes);
+    const size_t middle = entry.times.size() / 2;
+    Measurement measurement{entry.times[middle], {}, entry.unbound, entry.backgroundTimes[middle]};
+    if (settings_.check && (entry.peer == nullptr || !entry.peer->prepareInOwnBuffer)) {
       entry.buffers.spoilOutput();
       entry.restore();
-      entry.call();
+      overlaps() ? entry.start()() : entry.call();
       uint64_t wrong = entry.workload.countWrong(entry.buffers.takeOutput(entry.input.size()),
                                                  comm_.size(), entry.promise);
       comm_.allreduce(&wrong, &wrong, 1, allfold::Op::sum);

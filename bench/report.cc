@@ -46,6 +46,11 @@ Report::Report(const Settings& settings, std::span<const Contender> peers, int r
                                                              : settings.sharedBuffers ? "shared"
                                                                                       : "ordinary"),
       settings.rewrite ? ", input rewritten" : "");
+  if (settings.overlap >= 0) {
+    std::cout << fmt::format(
+        "# A time is that of {} asynchronous calls, each after {} us of computing\n",
+        Settings::kBuckets, settings.overlap);
+  }
   for (const Contender& peer : peers) {
     std::cout << fmt::format("# {}: {}{}{}\n", peer.name, peer.version,
                              peer.settings.empty() ? "" : "; ", fmt::join(peer.settings, "; "));
@@ -107,11 +112,27 @@ void Report::printChoices() const {
   }
 }
 
+void Report::printBackgroundTimes() const {
+  for (const Row& row : rows_) {
+    std::string line = fmt::format("# CPU time in the background for {} B (us): allfold {:.0f}",
+                                   row.workload.bytes(), row.own.backgroundMicroseconds);
+    for (size_t i = 0; i < row.peers.size(); ++i) {
+      if (const auto& peer = row.peers[i]) {
+        line += fmt::format(", {} {:.0f}", settings_.peers[i], peer->backgroundMicroseconds);
+      }
+    }
+    std::cout << line << '\n';
+  }
+}
+
 void Report::finish(const std::string& link) {
   if (!link.empty()) {
     std::cout << "# Between hosts: " << link << '\n';
   }
   printChoices();
+  if (settings_.overlap >= 0) {
+    printBackgroundTimes();
+  }
   uint64_t wrong = 0;
   double bandwidth = 0;
   for (const Row& row : rows_) {
@@ -140,16 +161,18 @@ void Report::finish(const std::string& link) {
 }
 
 void Report::writeJson(const std::string& link) {
-  nlohmann::ordered_json results{{"setup", setup_},
-                                 {"link", link},
-                                 {"ranks", ranks_},
-                                 {"in_place", !settings_.outOfPlace},
-                                 {"shared_buffers", settings_.sharedBuffers},
-                                 {"device", settings_.device},
-                                 {"view_row", settings_.viewRow},
-                                 {"rewrite", settings_.rewrite},
-                                 {"version", ALLFOLD_VERSION},
-                                 {"peers", nlohmann::json::object()}};
+  nlohmann::ordered_json results{
+      {"setup", setup_},
+      {"link", link},
+      {"ranks", ranks_},
+      {"in_place", !settings_.outOfPlace},
+      {"shared_buffers", settings_.sharedBuffers},
+      {"device", settings_.device},
+      {"view_row", settings_.viewRow},
+      {"rewrite", settings_.rewrite},
+      {"overlap_us", settings_.overlap >= 0 ? nlohmann::json(settings_.overlap) : nlohmann::json()},
+      {"version", ALLFOLD_VERSION},
+      {"peers", nlohmann::json::object()}};
   for (const Contender& peer : peers_) {
     results["peers"][peer.name] = {{"version", peer.version}, {"settings", peer.settings}};
   }

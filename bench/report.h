@@ -17,6 +17,7 @@ struct Measurement {
   double microseconds = 0;
   std::optional<uint64_t> wrong;  // Over all ranks, if checked.
   bool unbound = false;
+  double backgroundMicroseconds = 0;  // The CPU time of the first rank's other threads.
 };
 
 struct Row {
@@ -38,6 +39,7 @@ class Report {
  private:
   double busBandwidth(const Row& row) const;
   void printChoices() const;
+  void printBackgroundTimes() const;
   void writeJson(const std::string& link);
 
   const Settings& settings_;

@@ -9,6 +9,7 @@
 #include <cmath>
 #include <iostream>
 #include <numeric>
+#include <span>
 #include <vector>
 
 namespace {
@@ -18,7 +19,7 @@ constexpr int kTurns = 15;
 /// Microseconds for each round trip. Both ranks change the message on each trip, and each sends
 /// back the buffer that it has received into, so no cache keeps a clean copy.
 template <typename Send, typename Receive>
-double timeTrips(int rank, std::vector<uint32_t>& values, Send send, Receive receive) {
+double timeTrips(int rank, std::span<uint32_t> values, Send send, Receive receive) {
   const auto trips = static_cast<uint32_t>(std::clamp<size_t>((4 << 20) / values.size(), 2, 2000));
   std::iota(values.begin(), values.end(), rank == 0 ? 1 : 0);
   MPI_Barrier(MPI_COMM_WORLD);
@@ -53,19 +54,25 @@ void run() {
     throw std::runtime_error("this takes two ranks");
   }
   const int peer = 1 - comm.rank();
-  std::string table =
-      fmt::format("{:>10} {:>12} {:>12} {:>9}\n", "bytes", "allfold, us", "MPI, us", "speed-up");
+  std::string table = fmt::format("{:>10} {:>12} {:>12} {:>9} {:>18}\n", "bytes", "allfold, us",
+                                  "MPI, us", "speed-up", "in shared buffers");
   double logarithms = 0;
   int sizes = 0;
   for (size_t bytes = 64; bytes <= 16 << 20; bytes *= 4, ++sizes) {
     std::vector<uint32_t> values(bytes / sizeof(uint32_t));
     const auto count = static_cast<int>(values.size());
+    const allfold::SharedBuffer buffer = comm.allocate(bytes);
+    const auto timeOurs = [&](std::span<uint32_t> own) {
+      return timeTrips(
+          comm.rank(), own, [&] { comm.send(own.data(), own.size(), peer); },
+          [&] { comm.receive(own.data(), own.size(), peer); });
+    };
     std::vector<double> ours;
+    std::vector<double> shared;
     std::vector<double> theirs;
     for (int turn = 0; turn < kTurns; ++turn) {
-      ours.push_back(timeTrips(
-          comm.rank(), values, [&] { comm.send(values.data(), values.size(), peer); },
-          [&] { comm.receive(values.data(), values.size(), peer); }));
+      ours.push_back(timeOurs(values));
+      shared.push_back(timeOurs({buffer.data<uint32_t>(), values.size()}));
       theirs.push_back(timeTrips(
           comm.rank(), values,
           [&] { MPI_Send(values.data(), count, MPI_UINT32_T, peer, 0, MPI_COMM_WORLD); },
@@ -76,8 +83,8 @@ void run() {
     }
     const double ratio = median(theirs) / median(ours);
     logarithms += std::log(ratio);
-    table += fmt::format("{:>10} {:>12.2f} {:>12.2f} {:>9.2f}\n", bytes, median(ours),
-                         median(theirs), ratio);
+    table += fmt::format("{:>10} {:>12.2f} {:>12.2f} {:>9.2f} {:>18.2f}\n", bytes, median(ours),
+                         median(theirs), ratio, median(theirs) / median(shared));
   }
   if (comm.rank() == 0) {
     fmt::print("{}\n{}geometric mean {:.2f}\n", comm.describe(), table,

@@ -172,6 +172,13 @@ void checkCombination(const Settings& settings) {
   if (settings.viewRow > 0 && !onlyAllreduce) {
     throw CLI::ValidationError("--view", "it is for allreduce only");
   }
+  if (settings.overlap >= 0 && !onlyAllreduce) {
+    throw CLI::ValidationError("--overlap", "it is for allreduce only");
+  }
+  if ((settings.overlap >= 0 || settings.accuracy) &&
+      std::ranges::count(settings.peers, "floor") > 0) {
+    throw CLI::ValidationError("--peers", "the floor goes with neither --overlap nor --accuracy");
+  }
   const auto isFloatSum = [](const allfold::Reduction& reduction) {
     return Workload{reduction, 0}.isClassic() && reduction.op() == allfold::Op::sum &&
            reduction.type() > allfold::DataType::uint64;
@@ -300,9 +307,15 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
   auto* device = app.add_flag("--device", settings.device,
                               "Use GPU buffers, which the peers copy to the host and back")
                      ->excludes(shared);
+  auto* overlap =
+      app.add_option(
+             "--overlap", settings.overlap,
+             "Time a step of 8 asynchronous calls, each after so many microseconds of computing")
+          ->transform(wholeNumber(0, 10'000'000))
+          ->excludes(device, "--view");
   app.add_flag("--accuracy", settings.accuracy,
                "Show errors and changes with bucket size at the last size, instead of times")
-      ->excludes(device, shared);
+      ->excludes(device, shared, overlap);
   app.add_option("--engine", engine,
                  "What allfold's communicator is made from (mpi; sim with --hosts)")
       ->transform(CLI::IsMember({"mpi", "gloo", "sim"}, squeezed));
@@ -312,8 +325,9 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
       ->check(CLI::ExistingDirectory);
   app.add_option("--interface", settings.interface, "The network interface for Gloo");
   CLI::Option* hosts = addClusterFlags(app, settings.cluster);
-  for (const char* real : {"--view", "--peers", "--busy", "--skew", "--data", "--shared-buffers",
-                           "--device", "--accuracy", "--store", "--interface"}) {
+  for (const char* real :
+       {"--view", "--peers", "--busy", "--skew", "--overlap", "--data", "--shared-buffers",
+        "--device", "--accuracy", "--store", "--interface"}) {
     hosts->excludes(real);
   }
   refuseEmptyValues(app);
@@ -331,7 +345,6 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
     std::ranges::copy(parseWord(word, kCollectiveNames.size(), parseCollective),
                       std::back_inserter(settings.collectives));
   }
-  checkCombination(settings);
   if (gpus != 1) {
     throw CLI::ValidationError("--ngpus", "a rank uses one GPU at most; start a rank for each");
   }
@@ -343,6 +356,7 @@ Settings parseSettings(CLI::App& app, int argc, char** argv) {
   } else if (app.count("--check") == 0) {
     settings.check = false;  // It takes memory for all the ranks' buffers.
   }
+  checkCombination(settings);
   return settings;
 }
 

@@ -20,6 +20,7 @@ inline constexpr bool kHasGloo = ALLFOLD_BENCH_GLOO != 0;
 
 struct Settings {
   static constexpr int kEveryRoot = -1;
+  static constexpr int kBuckets = 8;  // In a step with --overlap.
 
   std::vector<Collective> collectives;
   std::vector<size_t> sizes;  // In bytes.
@@ -30,6 +31,7 @@ struct Settings {
   int turns = 0;  // 0 chooses by time.
   int skew = 0;   // In microseconds.
   int root = 0;
+  int overlap = -1;  // The microseconds of computing before each bucket, or -1 for blocking calls.
   Data data = Data::normal;
   bool busy = false;
   bool variable = false;

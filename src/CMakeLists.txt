@@ -12,8 +12,8 @@ target_include_directories(allfold_private INTERFACE ${PROJECT_SOURCE_DIR}/inclu
 # An object library, so that tests can link what the shared one hides.
 add_library(allfold_objects OBJECT
   reduce/kernels.cc
-  base/backoff.cc base/buffer_checks.cc base/device_pointer.cc base/errors.cc base/fork.cc
-  base/libraries.cc base/limits.cc base/link.cc base/mapping.cc base/network.cc base/settings.cc
+  base/address_range.cc base/backoff.cc base/buffer_checks.cc base/device_pointer.cc base/errors.cc
+  base/fork.cc base/libraries.cc base/limits.cc base/link.cc base/mapping.cc base/network.cc base/settings.cc
   base/text.cc base/thread_pool.cc base/types.cc
   reduce/codecs.cc reduce/composed.cc reduce/copy.cc reduce/dispatch.cc reduce/exact_arrays.cc
   reduce/exact_kernels.cc reduce/exact_sum.cc reduce/float8.cc reduce/lossless.cc
@@ -25,8 +25,8 @@ add_library(allfold_objects OBJECT
   schedule/algorithms.cc schedule/butterfly.cc schedule/cost.cc schedule/handshake_pattern.cc
   schedule/host_levels.cc schedule/lower.cc schedule/packing.cc schedule/pairwise.cc
   schedule/planner.cc schedule/program_cache.cc schedule/ring.cc schedule/through_butterfly.cc
-  shm/arena.cc shm/arena_file.cc shm/descriptor_socket.cc shm/host_group.cc shm/mailbox.cc
-  shm/peer_buffers.cc shm/pipes.cc shm/shared_memory.cc shm/single_copy.cc shm/staging.cc
+  shm/arena.cc shm/arena_file.cc shm/descriptor_socket.cc shm/heap.cc shm/host_group.cc
+  shm/mailbox.cc shm/peer_buffers.cc shm/pipes.cc shm/shared_memory.cc shm/single_copy.cc shm/staging.cc
   context/connections.cc context/context.cc context/cores.cc context/rank_map.cc
   context/rendezvous.cc context/roster.cc
   progress/culprit.cc progress/loss_relay.cc progress/peer_monitor.cc progress/queue.cc

@@ -81,7 +81,7 @@ add_library(allfold_rank_tests OBJECT
   ranks/blocks_test.cc ranks/exact_test.cc ranks/shards_test.cc ranks/split_test.cc ranks/threads_test.cc
   ranks/collectives_test.cc ranks/custom_test.cc ranks/faults_test.cc ranks/resources_test.cc
   ranks/compression_test.cc ranks/link_test.cc ranks/lossless_test.cc
-  ranks/machine_test.cc ranks/types_test.cc
+  ranks/machine_test.cc ranks/shared_buffers_test.cc ranks/types_test.cc
   ranks/buffer_reducers_test.cc ranks/send_receive_test.cc ranks/views_test.cc support/allocations.cc)
 target_link_libraries(allfold_rank_tests PUBLIC allfold_world PRIVATE allfold_private)
 
@@ -139,9 +139,11 @@ if(ALLFOLD_GLOO)
 
   add_executable(job_tests jobs/connections_test.cc jobs/containers_test.cc jobs/deaths_test.cc
                            jobs/job.cc jobs/levels_test.cc jobs/messages_test.cc jobs/mixer.cc
-                           jobs/random_test.cc jobs/set_up_test.cc support/allocations.cc)
+                           jobs/random_test.cc jobs/set_up_test.cc jobs/shared_buffers_test.cc
+                           support/allocations.cc)
   target_link_libraries(job_tests PRIVATE allfold::gloo allfold_test_support GTest::gtest_main)
-  foreach(suite Deaths Stops Aborts Limits Containers Random Threads SetUp Connections Levels Messages)
+  foreach(suite Deaths Stops Aborts Limits Containers Random Threads SetUp Connections Levels Messages
+                Sharing)
     string(TOLOWER ${suite} name)
     allfold_test(jobs.${name} PROCESSORS 2 COMMAND job_tests --gtest_filter=${suite}.*)
   endforeach()

@@ -497,9 +497,10 @@ class ALLFOLD_API Communicator : public Collectives {
   std::string describeLink();
   std::string describeLastCall();
 
-  /// Memory that the ranks of a host can reach directly. On one host, an allreduce skips the
-  /// staging copies if every rank's buffers lie in the result of the same call. Collective, with
-  /// the same size on every rank. Across hosts, or without shared memory, it is ordinary memory.
+  /// A buffer of this rank's that the other ranks of its host can read and write where it lies, so
+  /// that calls on it skip the staging copies. Any communicator of these processes can use it, but
+  /// a forked child cannot touch it. Collective, with the same size on every rank. A rank that
+  /// shares memory with no other gets ordinary memory.
   SharedBuffer allocate(size_t bytes);
 
   /// A communicator of the ranks that give the same color, in the order of their keys and then of

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from . import _native
 from ._groups import backend_of
 from ._reproducible import make_fold
+from ._shared_buffers import empty_for_collectives
 
 # With overlap, a bucket is closed at this size. The last one's sum overlaps with nothing.
 _BUCKET_BYTES = 8 << 20
@@ -150,7 +151,7 @@ class _Bucket:
                 hooks.enter_context(handle)
         # The program may have kept an earlier gradient, which must not change.
         if self._buffer.shape != self.like.shape or not _native.is_only_owner(self._buffer):
-            self._buffer = self.like.new_empty(self.like.shape)
+            self._buffer = empty_for_collectives(len(self.like), self.like.dtype, self.like.device)
 
     def is_complete(self) -> bool:
         return not self._awaited

@@ -23,7 +23,7 @@ def shared_zeros(
 ) -> torch.Tensor:
     """A tensor of this rank's own, in memory that the host's other ranks can reach.
 
-    On one host, an all_reduce of it, or of a contiguous part, skips the staging copies.
+    Calls on it, or on a contiguous part, skip the staging copies. A forked child cannot touch it.
     Collective, with the same number of bytes on every rank.
     """
     backend = backend_of(group)

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import ProcessGroupGloo, Store, _DistributedBackendOptions
 
-from . import _native, _shrink
+from . import _native, _shared_buffers, _shrink
 from ._groups import backend_of
 
 
@@ -22,12 +22,14 @@ def register() -> None:
         devices = ["cpu", "cuda"] if torch.cuda.device_count() > 0 else ["cpu"]
         dist.Backend.register_backend("allfold", _create, extended_api=True, devices=devices)
         _shrink.install(devices)
+        _shared_buffers.offer_to_ddp()
         atexit.register(_settle)
 
 
 def _create(group: _DistributedBackendOptions, pg_options: object) -> _native.Backend:
     """Ignores pg_options, as the gloo backend does: all backends of a group get the same ones."""
     _watch_interrupts()
+    _shared_buffers.offer_to_fsdp()
     ranks = list(group.global_ranks_in_group or range(group.group_size))
     connects = not getattr(group, "enable_reconfigure", False)
     # Without ranks, it is the default group itself, or one that reaches beyond that.

@@ -10,6 +10,7 @@
 #include "call/pattern.h"
 #include "failure.h"
 #include "gil.h"
+#include "shared_tensor.h"
 
 namespace allfold::pytorch {
 namespace {
@@ -479,10 +480,14 @@ Handle Backend::barrier(const c10d::BarrierOptions& options) {
 }
 
 at::Tensor Backend::allocateTensor(long count, at::TensorOptions options) {
+  return emptyShared(count, options);
+}
+
+at::Tensor Backend::sharedZeros(int64_t count, at::ScalarType dtype) {
   const WithoutGil released;
   at::Tensor tensor;
   orFailGroup([&] {
-    session()->run([&](TensorCollectives& all) { tensor = all.allocate(count, options); }, {});
+    session()->run([&](TensorCollectives& all) { tensor = all.allocate(count, dtype); }, {});
   });
   return tensor;
 }

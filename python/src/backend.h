@@ -86,7 +86,10 @@ class Backend final : public c10d::Backend {
   at::Tensor allocateTensor(long count, at::TensorOptions options) override;
   bool supportsTensorAlloc(c10::DeviceIndex device) override { return device < 0; }
 
-  /// In the place of allocateTensor(), for a rank whose arguments are bad. All ranks throw.
+  /// Collective, as Communicator::allocate().
+  at::Tensor sharedZeros(int64_t count, at::ScalarType dtype);
+
+  /// In the place of sharedZeros(), for a rank whose arguments are bad. All ranks throw.
   void refuseAllocation(const std::string& reason);
 
   /// The gloo backend runs it.

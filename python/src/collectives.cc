@@ -156,11 +156,7 @@ void TensorCollectives::reduceScatterCoalesced(const Tensors& outputs, const Ten
   }
 }
 
-at::Tensor TensorCollectives::allocate(int64_t count, const at::TensorOptions& options) {
-  const at::ScalarType dtype = options.dtype().toScalarType();
-  if (!options.device().is_cpu()) {
-    refuseOnAllRanks(detail::Collective::allocate, "only CPU tensors can be in shared memory");
-  }
+at::Tensor TensorCollectives::allocate(int64_t count, at::ScalarType dtype) {
   size_t bytes = 0;
   if (count < 0 || __builtin_mul_overflow(count, c10::elementSize(dtype), &bytes)) {
     refuseOnAllRanks(detail::Collective::allocate,

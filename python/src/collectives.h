@@ -54,7 +54,7 @@ class TensorCollectives {
   void barrier() { communicator_.barrier(); }
 
   /// Zeroed memory that the host's ranks share.
-  at::Tensor allocate(int64_t count, const at::TensorOptions& options);
+  at::Tensor allocate(int64_t count, at::ScalarType dtype);
 
   /// The range of the ranks' values, which must not be negative.
   Range compare(Topic topic, int64_t value);

@@ -12,6 +12,7 @@
 #include "python_error.h"
 #include "reduction.h"
 #include "shards.h"
+#include "shared_tensor.h"
 #include "unboxed_call.h"
 
 namespace allfold::pytorch {
@@ -68,9 +69,7 @@ void defineBackend(py::module_& module) {
       .def("refuse_allocation", &Backend::refuseAllocation)
       // With a bound device, new_group() calls this on ranks that it leaves out. They have no part.
       .def("perform_nocolor_split", [](Backend& /*backend*/, const py::object& /*device*/) {})
-      .def("allocate", [](Backend& backend, int64_t count, at::ScalarType dtype) {
-        return backend.allocateTensor(count, dtype);
-      });
+      .def("allocate", &Backend::sharedZeros);
 }
 
 std::vector<std::string> loadNames(const py::object& path) {
@@ -95,6 +94,8 @@ PYBIND11_MODULE(_native, module) {
              "Loads a shared library of reducers, and returns their names.");
   module.def("compression_named",
              [](std::string_view text) { return name(detail::parseCompression(text)); });
+  module.def("empty_shared",
+             [](int64_t count, at::ScalarType dtype) { return emptyShared(count, dtype); });
   module.def("unboxed_all_reduce", unboxedAllreduce);
   module.def("print_remaining_report", printRemainingReport);
   module.def("watch_interrupts", watchInterrupts);

@@ -16,14 +16,16 @@ using namespace std::chrono_literals;
 // Ranks that are in the same call answer well within this, so they never pay for a wake-up.
 constexpr Nanoseconds kYieldFor = 2ms;
 
-// Some sleeps cannot be ended by the peer. They add an eighth to the wait at most, and this.
+// The peer cannot end every kind of sleep. So a sleep lasts an eighth of the wait so far, and at
+// most this long.
 constexpr Nanoseconds kLongestNap = 4ms;
 
 // Beside a busy thread, polling uses up the share of the core that the rank needs for its own work.
 constexpr Nanoseconds kContendedPollFor = 200us;
 
-// Under a quota, about what a sleep and a wake-up cost.
-constexpr Nanoseconds kThrottledYieldFor = 20us;
+// About what a sleep and a wake-up cost. A wait polls only this long if its time on the core is
+// taken from others: under a quota, or on a worker thread while the program computes.
+constexpr Nanoseconds kFrugalYieldFor = 20us;
 
 // Under a quota, even a rank that has other traffic to keep moving sleeps this long.
 constexpr Nanoseconds kThrottledNap = 100us;
@@ -31,7 +33,7 @@ constexpr Nanoseconds kThrottledNap = 100us;
 // A yield that takes this long gave the core to work that keeps it for a whole time slice.
 constexpr Nanoseconds kSlowYield = 500us;
 
-// The thread then goes without yields for so many times as long, which bounds what they cost.
+// After a slow yield, the thread does without yields for this many times as long as that one took.
 constexpr int kAbstainFactor = 128;
 constexpr Nanoseconds kLongestAbstention = 1s;
 
@@ -39,7 +41,9 @@ constexpr Nanoseconds kMigrateEvery = 200us;
 
 // Since the steady clock's epoch.
 thread_local Nanoseconds nextYield = Nanoseconds::zero();
-thread_local Nanoseconds nextMigration = Nanoseconds::max();
+thread_local Nanoseconds nextMigration = Nanoseconds::zero();
+
+constinit thread_local bool isWorker = false;
 
 }  // namespace
 
@@ -58,13 +62,17 @@ void yieldIfHarmless() {
   }
 }
 
-void allowMigration() {
-  nextMigration = 0ns;
+void becomeWorkerThread() noexcept {
+  isWorker = true;
+}
+
+bool isWorkerThread() noexcept {
+  return isWorker;
 }
 
 void migrateToIdleCore() {
   const auto now = std::chrono::steady_clock::now().time_since_epoch();
-  if (now < nextMigration) {
+  if (!isWorker || now < nextMigration) {
     return;
   }
   nextMigration = now + kMigrateEvery;
@@ -96,7 +104,7 @@ Nanoseconds Backoff::rest(int awaited, bool sharesCore) {
   if (policy_.timeout > 0ms && waited > policy_.timeout) {
     throw timeoutOf(policy_.timeout, awaited);
   }
-  const Nanoseconds awake = policy_.throttled                    ? kThrottledYieldFor
+  const Nanoseconds awake = policy_.throttled || (isWorker && policy_.spansHosts) ? kFrugalYieldFor
                             : now.time_since_epoch() < nextYield ? kContendedPollFor
                                                                  : kYieldFor;
   Nanoseconds nap = waited < awake ? 0ns : std::min(waited / 8, kLongestNap);

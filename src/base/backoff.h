@@ -21,6 +21,9 @@ struct WaitPolicy {
   /// More ranks than their container's quota has cores: even a yield burns what the others need.
   bool throttled = false;
 
+  /// Whether waits are for a network, and so are long beside a sleep and a wake-up.
+  bool spansHosts = false;
+
   /// If set, takes the place of yielding and sleeping. It is told how long the sleep would be.
   std::function<void(Nanoseconds)> suspend{};
 
@@ -30,8 +33,8 @@ struct WaitPolicy {
   /// For how long in all the program has left suspended waits alone, to do work of its own.
   Nanoseconds unattended{};
 
-  /// Otherwise this, if set, runs before each rest, and returns how long it can be left alone. The
-  /// awaited rank may itself be waiting for that work.
+  /// Other work that a wait must keep going, since the awaited rank may itself be waiting for it.
+  /// Unless `suspend` is set, it runs before each rest, and returns how long it can be left alone.
   Nanoseconds (*assist)() = nullptr;
 
   /// Asked before each sleep; true ends the wait.
@@ -52,8 +55,10 @@ inline void pauseCore() {
 /// Between polls: yields the core, unless other work has lately kept it for long when it did.
 ALLFOLD_API void yieldIfHarmless();
 
-/// Marks this thread as the library's own, which it may move between the cores that it has.
-void allowMigration();
+/// Marks this thread as one of the library's that run asynchronous calls. Such a thread may be
+/// moved between its cores, and sleeps while it waits for a link.
+void becomeWorkerThread() noexcept;
+ALLFOLD_API bool isWorkerThread() noexcept;
 
 /// For a thread that shares its core with the rank that it waits for. The kernel wakes threads that
 /// work together on one core, and takes many milliseconds to spread them again.
@@ -84,8 +89,8 @@ class ALLFOLD_API Backoff {
   }
 
   /// Returns how long the caller should sleep, or zero after a yield or a pause. It throws if the
-  /// wait is aborted, and at the timeout, naming `awaited`. `sharesCore` says that this is known
-  /// to have run on the caller's core last.
+  /// wait is aborted, and at the timeout, naming `awaited`. `sharesCore` says that the awaited rank
+  /// last ran on the caller's core.
   Nanoseconds rest(int awaited, bool sharesCore = false);
 
  private:

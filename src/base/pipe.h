@@ -10,7 +10,7 @@
 
 namespace allfold::detail {
 
-/// A pipe reads only `payloadBytes`. Matcher gives the rest their meaning.
+/// Matcher gives the members their meaning, but for the last two, which belong to the pipes.
 struct PacketHeader {
   enum Kind : uint8_t { eagerMessage, announcement, grant, data, credit };
 
@@ -21,7 +21,7 @@ struct PacketHeader {
   int32_t tag = 0;
   Kind kind = credit;
   DataType type = DataType::uint8;
-  uint16_t unused = 0;         // It keeps uninitialised padding off the wire.
+  uint16_t isInBuffer = 0;     // Set by a pipe that leaves the payload in a shared buffer.
   uint32_t unpackedBytes = 0;  // Of a payload that travels packed, and otherwise 0.
 };
 
@@ -54,7 +54,8 @@ class Pipe {
   /// Whether a packet that has been sent would be lost if the pipe were destroyed now.
   virtual bool needsFlush() { return false; }
 
-  /// Says that the peer may still send a packet after this end has been destroyed.
+  /// Says that the peer may still send a packet after this end has been destroyed, and that the
+  /// buffers of unfinished sends go back to the program.
   virtual void expectLatePackets() noexcept {}
 };
 

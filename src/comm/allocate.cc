@@ -1,71 +1,32 @@
-// Communicator::allocate(): on one host, memory that all ranks map.
-#include "base/system_call.h"
+// The two ways to a shared buffer: Communicator::allocate(), and the one for adapters.
+#include "comm/allocate.h"
+
 #include "comm/state.h"
-#include "shm/descriptor_socket.h"
 
 namespace allfold {
-namespace {
 
-using detail::Engine;
-using detail::Mapping;
-
-struct Receiver {
-  uint64_t address;
-  uint64_t token;  // The first rank's marks the file that it sends.
-};
-
-// The sockets last only as long as the call.
-Engine::CommonError allocateShared(Engine& engine, size_t bytes, Mapping& memory) {
-  const size_t partBytes = roundUp(bytes, detail::kPageBytes);
-  const auto parts = static_cast<size_t>(engine.network().size());
-  const auto own = static_cast<size_t>(engine.network().rank());
-  std::unique_ptr<detail::DescriptorSocket> socket;
-  std::vector<Receiver> receivers(parts);
-  Engine::CommonError error = engine.together([&] {
-    socket = std::make_unique<detail::DescriptorSocket>();
-    receivers[own] = {socket->address(), detail::randomNumber()};
-  });
-  error = error ? error
-                : engine.call({detail::Collective::allgather, &receivers[own], receivers.data(),
-                               sizeof(Receiver)});
-  detail::Descriptor file;
-  error = error ? error : engine.together([&] {
-    if (own != 0) {
-      socket->listenOnlyTo(receivers.front().address);
-      return;
-    }
-    file = detail::createSharedMemory(partBytes * parts);
-    for (const Receiver& receiver : std::span(receivers).subspan(1)) {
-      socket->send(receiver.address, receivers.front().token, file);
-    }
-  });
-  std::shared_ptr<detail::SharedAllocation> shared;
-  error = error ? error : engine.together([&] {
-    shared = std::make_shared<detail::SharedAllocation>(
-        own == 0 ? std::move(file) : socket->receive(receivers.front().token), partBytes, parts,
-        own);
-  });
-  if (!error) {
-    engine.router().onlyHost()->peers.shared().add(shared, partBytes, engine.network().rank());
-    memory = {shared, shared->mapping.get() + own * partBytes};
-  }
-  return error;
+detail::Mapping detail::offerSharedBuffer(size_t bytes) noexcept try {
+  return bytes >= kPageBytes ? allocateShared(Context::ofThisProcess()->largestArena(), bytes)
+                             : nullptr;
+} catch (const std::exception&) {
+  return nullptr;
 }
 
-}  // namespace
-
+// Allocating needs no other rank. They meet only so that all hear if one has failed.
 SharedBuffer Communicator::allocate(size_t bytes) {
   drain();
-  Engine& engine = state().engine;
-  Mapping memory;
+  detail::Engine& engine = state().engine;
+  detail::Mapping memory;
   engine.guard([&] {
-    Engine::CommonError error = engine.call({.collective = Kind::allocate, .count = bytes});
-    if (error || bytes == 0) {
-      return error;
-    }
-    return engine.router().onlyHost() != nullptr
-               ? allocateShared(engine, bytes, memory)
-               : engine.together([&] { memory = detail::mapPrivate(bytes); });
+    const auto error = engine.call({.collective = Kind::allocate, .count = bytes});
+    return error || bytes == 0 ? error : engine.together([&] {
+      memory = detail::allocateShared(engine.map()->roster->arena, bytes);
+      if (memory) {
+        std::memset(memory.get(), 0, bytes);
+      } else {
+        memory = detail::mapPrivate(bytes);
+      }
+    });
   });
   return {memory, bytes};
 }

@@ -48,6 +48,7 @@ Engine::Engine(std::shared_ptr<RankMap> map, MailboxLease mailbox,
   if (settings().log) {
     logLine(concat("rank ", map_->rank, ": ", describe()));
   }
+  policy_.spansHosts = map_->topology.hostCount() > 1;
   policy_.check = [this](bool sleeps) {
     failure_->throwIfAborted();
     if (sleeps) {

@@ -13,6 +13,21 @@ bool isWorthPacking(size_t blockBytes, const Link& link) {
   return blockBytes / 8 * link.byteTime / 1000 > 2 * uint64_t{link.latency};
 }
 
+const char* describeAccess(Access access) {
+  switch (access) {
+    case Access::sharedInputs:
+      return ", from shared inputs";
+    case Access::sharedOutputs:
+      return ", to shared outputs";
+    case Access::shared:
+      return ", between shared buffers";
+    case Access::singleCopy:
+      return ", by single copy";
+    default:
+      return "";
+  }
+}
+
 std::vector<int> peersOf(const Program& program) {
   std::vector<int> peers;
   for (const Stage& stage : program.stages) {
@@ -63,9 +78,13 @@ std::string Router::route() const {
 }
 
 std::string Router::describeLastCall() const {
+  if (last_.kind == Choice::onHost) {
+    return concat("in shared memory", describeAccess(last_.access));
+  }
   if (last_.kind != Choice::planned) {
-    constexpr std::array kNames{"none", "in the handshake", "in shared memory", "locally"};
-    return kNames.at(last_.kind);
+    return last_.kind == Choice::inHandshake ? "in the handshake"
+           : last_.kind == Choice::alone     ? "locally"
+                                             : "none";
   }
   const Problem& problem = last_.problem;
   const auto [plain, sent] = last_.packed;
@@ -73,6 +92,7 @@ std::string Router::describeLastCall() const {
       describeAlgorithm(problem, topology_),
       problem.compressed ? concat(" as ", allfold::name(last_.compression)) : "",
       " in segments of up to ", divideUp(last_.segmentBytes, kKiB), " KiB",
+      describeAccess(last_.access),
       plain > 0 ? concat("; packing saved ", plain - std::min(sent, plain), " of ", plain, " bytes")
                 : "");
 }
@@ -120,44 +140,57 @@ void Router::dispatch(const Call& call) {
   }
 }
 
-// A rank stages its first segment before the handshake, which then costs no extra wait. A rank
-// whose buffer the others can reach prepares the program without staging. If the handshake shows
-// that a peer's cannot be reached, all ranks switch to the staged one.
+// A rank prepares the program that it expects, and stages its first segment before the handshake,
+// which then costs no extra wait. If any rank has offered its buffers, the offers decide, and a
+// rank that expected otherwise starts again.
 void Router::runOnHost(const Call& call, HostLevel& host) {
-  const auto prepare = [&](Access access) {
-    const Program& program = programFor({{.collective = call.collective, .root = call.root},
-                                         access,
-                                         call.reducer.elementSize,
-                                         call.reducer.partialSize});
+  const auto prepare = [&](Access access, bool stagesAhead) {
+    // A root with a single receiver would leave half of the cores idle. With more, each reads for
+    // itself, which keeps its writes in its own cache.
+    const bool sharesWork = access == Access::shared && (call.pattern().folds || call.size == 2);
+    const Program& program =
+        programFor({{.collective = call.collective, .root = call.root, .sharesWork = sharesWork},
+                    access,
+                    call.reducer.elementSize,
+                    call.reducer.partialSize});
     executor_.prepare(call, call.reducer, program, program.unitLimit);
-    return program.lockstep;
+    if (stagesAhead && !program.lockstep) {
+      executor_.stageAhead();
+    }
   };
   PeerBuffers& peers = host.peers;
-  const PeerBuffers::Offer offer = peers.offer(call);
+  const PeerBuffers::Offer& offer = peers.offer(call);
+  const Access expected = peers.expectedAccess(call);
   host.staging.borrow();
-  if (!prepare(offer.access())) {
-    executor_.stageAhead();
-  }
+  prepare(expected, expected != Access::sharedOutputs);
   try {
-    const HostHandshake::Flags own = offer.access() != Access::staged ? HostHandshake::inBuffer : 0;
+    const HostHandshake::Flags own = offer.isHopeful() ? HostHandshake::inBuffer : 0;
     const bool anyOffers = host.handshake.agree(call.signature, &offer, sizeof(offer), own) != 0;
     host.staging.findPeers();
-    if (anyOffers &&
-        !peers.accept(call, offer, [&](int peer) { return host.handshake.payloadOf(peer); })) {
-      prepare(Access::staged);
+    const Access access =
+        anyOffers ? peers.accept(call, [&](int peer) { return host.handshake.payloadOf(peer); })
+                  : Access::staged;
+    // Not all ranks have staged ahead then. A first stage that only lets peers read has no steps.
+    if (access != expected || (anyOffers && access == Access::staged)) {
+      prepare(access, readsInputs(access));
     }
     executor_.run();
+    if (writesOutputs(access)) {
+      peers.checkOutput(call);
+    }
+    last_.kind = Choice::onHost;
+    last_.access = access;
   } catch (const CallMismatch&) {
     throw;  // No rank goes on with the call.
   } catch (...) {
     peers.withdraw(call);
     throw;
   }
-  last_.kind = Choice::onHost;
 }
 
-// Even the smallest calls gain from knowing the link, if the handshake could have another pattern.
-// It is not worth measuring for a few of them.
+// A large call measures the link, since the planner needs it. Among many hosts the link also
+// decides the handshake's pattern, so small calls measure it too, once there have been enough to
+// repay that.
 void Router::runPlanned(const Call& call) {
   constexpr int kMostHostsInOneRound = 4;
   constexpr uint64_t kFewCalls = 100;
@@ -182,7 +215,7 @@ void Router::runAsPlanned(const Call& call) {
   const bool anyOrder =
       call.pattern().folds && !compressed && (isRelaxed || call.reducer.isOrderFree);
   const bool refolds = anyOrder && call.reducer.refoldable;
-  // A ring finishes its values at every hop.
+  // A ring rounds its values at every hop, so it is relaxed only for reducers that allow that.
   const Mode mode =
       refolds || (anyOrder && !reorders(settings_.algorithm, 2)) ? Mode::relaxed : Mode::exact;
   const Reducer reducer = refolds ? call.reducer.within(Form::element) : call.reducer;
@@ -209,7 +242,7 @@ void Router::runAsPlanned(const Call& call) {
   }
 }
 
-// Once for each kind of call, and for sizes within a factor of two.
+// Logs each kind of call once for every power of two of its size.
 void Router::log(const Call& call, const ProgramKey& kind) {
   if (logged_.emplace(kind, log2ceil(call.count)).second) {
     logLine(concat(name(call.collective), " of ", call.count * call.reducer.elementSize,
@@ -219,29 +252,56 @@ void Router::log(const Call& call, const ProgramKey& kind) {
 
 void Router::runProgram(const Call& call, const Reducer& reducer, const ProgramKey& key,
                         size_t segmentCount) {
-  const Program& program = programFor(key);
+  const Program* program = &programFor(key);
+  const bool hasOffers = host_ && onlyHost_ == nullptr;
   if (host_) {
     host_->staging.borrow();
   }
-  const size_t wanted = program.usesNetwork
-                            ? roundUp(divideUp(segmentCount, program.units), key.granule())
+  const size_t wanted = program->usesNetwork
+                            ? roundUp(divideUp(segmentCount, program->units), key.granule())
                             : SIZE_MAX;
+  const PeerBuffers::Offer offer = hasOffers ? host_->peers.offer(call) : PeerBuffers::Offer{};
   const size_t unitLimit =
       handshake_.agree(call,
-                       {std::min({wanted, program.unitCapacity,
-                                  kMostMessageBytes / reducer.partialSize / program.units}),
-                        std::min(wanted, program.unitLimit)},
-                       !memory_.reaches(call, program));
+                       {std::min({wanted, program->unitCapacity,
+                                  kMostMessageBytes / reducer.partialSize / program->units}),
+                        std::min(wanted, program->unitLimit)},
+                       !memory_.reaches(call, *program), std::as_bytes(std::span(&offer, 1)));
   if (host_) {
     host_->staging.findPeers();
   }
-  if (network_.connectsOnDemand() && connected_.insert(key).second) {
-    connect(call, peersOf(program));
+  if (offer.sharesInput) {
+    program = &withSharedInputs(call, *host_, unitLimit);
   }
-  executor_.prepare(call, reducer, program, unitLimit);
+  if (network_.connectsOnDemand() && connected_.insert(key).second) {
+    connect(call, peersOf(*program));
+  }
+  executor_.prepare(call, reducer, *program, unitLimit);
   executor_.run();
-  last_ = {Choice::planned, key.problem, call.signature.compression,
-           unitLimit * program.units * reducer.elementSize, executor_.packed()};
+  last_ = {Choice::planned,
+           program->key.access,
+           key.problem,
+           call.signature.compression,
+           unitLimit * program->units * reducer.elementSize,
+           executor_.packed()};
+}
+
+// Each host decides for itself, since reading its ranks' inputs in place changes no message between
+// hosts. The hosts have agreed on the units' length already, so the program must have room for it.
+const Program& Router::withSharedInputs(const Call& call, HostLevel& host, size_t unitLimit) {
+  const auto offerOf = [&](int peer) {
+    host.handshake.await(peer, call.signature);
+    return host.handshake.payloadOf(peer);
+  };
+  if (host.peers.accept(call, offerOf) == Access::sharedInputs) {
+    ProgramKey key = program_->key;
+    key.access = Access::sharedInputs;
+    if (auto shared = programs_.get(key);
+        shared->usesHost && program_->usesHost && shared->unitCapacity >= unitLimit) {
+      program_ = std::move(shared);
+    }
+  }
+  return *program_;
 }
 
 void Router::connect(const Call& call, std::vector<int> peers) {
@@ -297,7 +357,8 @@ bool Router::packsOn(const Link& link) const {
          network_.movesData() && !network_.isEncrypted();
 }
 
-// A host's sum travels as partial results, and a lone rank's input as elements.
+// Compression must make the messages shorter. Without it, a host of several ranks would send
+// partial results, and a lone rank its elements.
 bool Router::compresses(const Call& call) const {
   const Form plain = topology_.largestHost() > 1 ? Form::partial : Form::element;
   return call.codec != nullptr && topology_.hostCount() > 1 &&

@@ -28,7 +28,7 @@ class Router {
     return HandshakePattern(topology_, link()).peersOf(network_.rank());
   }
 
-  /// For people.
+  /// Descriptions for people.
   std::string route() const;
   std::string describeLink() const { return probe_.describe(); }
   std::string describeLastCall() const;
@@ -57,6 +57,7 @@ class Router {
     enum Kind : uint8_t { none, inHandshake, onHost, alone, planned };
 
     Kind kind = none;
+    Access access = Access::staged;
     Problem problem{};  // This and the rest are for `planned`.
     Compression compression{};
     size_t segmentBytes = 0;
@@ -77,6 +78,7 @@ class Router {
   void runAsPlanned(const Call& call);
   void runProgram(const Call& call, const Reducer& reducer, const ProgramKey& key,
                   size_t segmentCount);
+  const Program& withSharedInputs(const Call& call, HostLevel& host, size_t unitLimit);
   Link link() const { return probe_.link().value_or(kAssumedLink); }
   void adaptToLink();
   void log(const Call& call, const ProgramKey& kind);
@@ -90,11 +92,11 @@ class Router {
   const WaitPolicy& policy_;
   std::optional<HostLevel> host_;
   HostLevel* onlyHost_;
-  bool hasForcedAlgorithm_;                 // One that is not what a single host does anyway.
-  std::shared_ptr<const Program> program_;  // The last one, which takes no lock to find again.
+  bool hasForcedAlgorithm_;                 // Whether the user chose one that one host would not.
+  std::shared_ptr<const Program> program_;  // The last call's, found again without a lock.
   std::set<ProgramKey> connected_;          // The programs for which all ranks have connected.
   uint64_t plannedCalls_ = 0;
-  std::set<std::pair<ProgramKey, int>> logged_;  // With the logarithm of the count.
+  std::set<std::pair<ProgramKey, int>> logged_;  // Each with the logarithm of its count.
   Choice last_;
   LinkProbe probe_;
   Handshake handshake_;

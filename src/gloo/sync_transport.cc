@@ -43,7 +43,10 @@ class SyncTransport final : public PairTransport {
 
   void nap(Nanoseconds limit) override {
     PairTransport::progress();
-    const timespec timeout{0, limit.count()};
+    // The sockets end the sleep as soon as there is work, so waking earlier only takes the core
+    // from the program.
+    const timespec timeout{0,
+                           (isWorkerThread() ? std::max(limit, kLeastWorkerNap) : limit).count()};
     ppoll(polls_.data(), polls_.size(), &timeout, nullptr);  // As the last test() left them.
   }
 
@@ -76,6 +79,8 @@ class SyncTransport final : public PairTransport {
     uint64_t sentBytes = 0;
     uint64_t receivedBytes = 0;
   };
+
+  static constexpr Nanoseconds kLeastWorkerNap = std::chrono::milliseconds(4);
 
   // More than the kernel's bookkeeping for one write.
   static constexpr size_t kWriteOverhead = 4 * kKiB;

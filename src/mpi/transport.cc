@@ -8,7 +8,6 @@
 #include "mpi/fibers.h"
 #include "mpi/pipes.h"
 #include "mpi/status.h"
-#include "progress/workers.h"
 
 namespace allfold::detail {
 namespace {

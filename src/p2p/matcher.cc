@@ -302,12 +302,15 @@ bool Matcher::awaits(int rank, const Peer& peer) const {
                              [&](const PeerCall* call) { return call->arguments.peer == rank; });
 }
 
-// What it sent before it went is taken in first.
+// Before it went, the peer may have sent packets, or taken the last one of a send.
 bool Matcher::hasGone(int rank, Peer& peer) {
   if (!peer.pipe->isLost()) {
     return false;
   }
   while (receivePackets(rank, peer)) {
+  }
+  if (!peer.ready.empty() && peer.ready.front().isWritten) {
+    sendNext(peer);
   }
   return true;
 }

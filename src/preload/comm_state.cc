@@ -4,7 +4,6 @@
 #include "mpi/transport.h"
 #include "preload/next.h"
 #include "preload/revocation.h"
-#include "progress/workers.h"
 #include "topology/topology.h"
 
 namespace allfold::preload {

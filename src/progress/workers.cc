@@ -17,8 +17,6 @@ namespace {
 // to do so again in the program's next step.
 constexpr std::chrono::seconds kSpareThreadLife{1};
 
-constinit thread_local bool isWorker = false;
-
 }  // namespace
 
 /// Its threads share its ownership, because a task may drop the last reference to the Workers.
@@ -48,10 +46,6 @@ struct Workers::Threads {
   bool closed = false;
 };
 
-bool isWorkerThread() noexcept {
-  return isWorker;
-}
-
 Workers::Workers() : threads_{std::make_shared<Threads>(), std::make_shared<Threads>()} {}
 
 Workers::~Workers() {
@@ -80,8 +74,7 @@ void Workers::run(Signals signals, std::function<void()> task) {
       becomeBackgroundThread();
     }
     pthread_setname_np(pthread_self(), "allfold-calls");
-    allowMigration();
-    isWorker = true;
+    becomeWorkerThread();
     threads->work(std::move(first));
   }).detach();
 }

@@ -11,9 +11,6 @@
 
 namespace allfold::detail {
 
-/// Whether this is one of those threads.
-ALLFOLD_API bool isWorkerThread() noexcept;
-
 /// Thread-safe. Its idle threads end with it.
 class ALLFOLD_API Workers {
  public:

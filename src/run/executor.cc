@@ -7,8 +7,8 @@ namespace allfold::detail {
 
 static_assert(kMostLanes <= Transport::kMaxBatches);
 
-// Segments are of one length, and units are whole cache lines where they can be. On the network,
-// rounding a very short one up would leave the last ranks without a part.
+// Cuts the call into segments of equal length, with units of whole cache lines. A very short unit
+// on the network is not rounded up, since that would leave the last ranks without a part.
 void Executor::chooseUnit(size_t unitLimit) {
   const Program& program = *program_;
   const size_t elementSize = reducer_->elementSize;
@@ -16,7 +16,8 @@ void Executor::chooseUnit(size_t unitLimit) {
   const size_t line = compressed ? Codec::kBlockCount
                                  : kCacheLineBytes >> std::min(std::countr_zero(elementSize), 6);
   const size_t perUnit = divideUp(call_->count, program.units);
-  // Where only some ranks give, they and the others overlap only if there are several segments.
+  // In a call with a root, senders and receivers work at the same time only on different segments.
+  // So even a short call is cut into about eight.
   if (const Pattern& pattern = call_->pattern();
       program.slotBytes > 0 && !program.usesNetwork && pattern.givers != pattern.getters) {
     const size_t least = program.lockstep ? 32 * kKiB : 8 * kKiB;  // A barrier takes longer.
@@ -75,8 +76,8 @@ void Executor::stageAhead() {
   stagedAhead_ = true;
 }
 
-// The segments that have anything for this rank to do. It has no part in others' blocks if each
-// goes straight from one rank to another.
+// The number of segments in which this rank has work. If each block goes straight from one rank to
+// another, the rank is done at the end of its own longest block.
 size_t Executor::busySegments() const {
   const Call& call = *call_;
   if (call.variable == nullptr || program_->lockstep || !call.pattern().isPairwise()) {
@@ -150,12 +151,15 @@ void Executor::runStage(size_t segment, size_t index) {
   } else if (!ahead) {
     runFirstSteps(lane);
   }
+  if (stage.readsPeers) {
+    host_->group.checkReads();
+  }
   if (lane.posted) {
     memory_.endRound();
   }
   if (program_->usesHost && !program_->lockstep) {
     lane.stage = ++stages_;
-    // Nobody waits for these, since a handshake or the replies say as much.
+    // A stage need not be published if the peers learn of its end from a handshake or from replies.
     const bool implied =
         (ahead && index == 0) || (isLast && (program_->drains || segment + 1 == segments_));
     if (!implied) {
@@ -172,8 +176,8 @@ void Executor::awaitStage(int member, uint64_t stage) const {
   host_->group.await(member, host_->group.part(member).stages.value, stage);
 }
 
-// Lines that a peer has only read are slow to take back until its L2 has dropped them, so large
-// calls go through all of the slot. After a reply, or with string stores, they are best kept hot.
+// Writing to cache lines that a peer has read is slow until its L2 has dropped them, so large calls
+// move through the whole slot. Replies and string stores avoid that cost, and so reuse its start.
 size_t Executor::offsetInSlot(size_t slot) const {
   if (program_->replies || program_->fitsSlots() ||
       call_->count * reducer_->elementSize <= 32 * kKiB ||
@@ -187,7 +191,7 @@ void Executor::advanceSlot(size_t slot) {
   slotUsed_[slot] = roundUp(offsetInSlot(slot) + program_->slotBytes * room_, kApart);
 }
 
-// Returns once the peers are done with it.
+// Picks the lane's slot, and waits until the peers have read what was last staged there.
 void Executor::chooseSlot(Lane& lane, size_t segment) {
   const auto index = static_cast<size_t>(&lane - lanes_.data());
   lane.slot =
@@ -247,7 +251,8 @@ void Executor::endSegment(const Lane& lane) {
   }
 }
 
-// They only stage. With replies, the lines have come back with the right to write them.
+// The first steps only stage, or write to the peers' outputs. If peers write their results into the
+// slot, reading those gave this core ownership of the cache lines, so ordinary stores are fastest.
 void Executor::runFirstSteps(const Lane& lane) {
   const Stage& stage = program_->stages.front();
   if (stage.steps.empty() || program_->replies || !call_->plainInput()) {

@@ -37,11 +37,12 @@ class Executor {
         host_(host),
         movesData_(network.movesData()) {}
 
-  /// The first three must outlive the run. `unitLimit` is the same on all ranks.
+  /// `call`, `reducer` and `program` must outlive the run. `unitLimit` is the same on all ranks.
   void prepare(const Call& call, const Reducer& reducer, const Program& program, size_t unitLimit);
 
-  /// Stages the first segment, which writes nothing that counts. If all ranks of the host do that
-  /// before their handshake, it also serves as the first wait. Not for a program in lockstep.
+  /// Runs the first stage of the first segment, which writes only to this rank's slot. If all ranks
+  /// of the host do that before their handshake, the handshake saves the program's first wait. A
+  /// program in lockstep, or one whose first stage writes to peers, must not use it.
   void stageAhead();
 
   /// After the handshake.
@@ -79,13 +80,14 @@ class Executor {
   void endSegment(const Lane& lane);
   void runFirstSteps(const Lane& lane);
 
-  /// Returns the elements that they moved.
+  /// Each returns the number of elements that it has moved.
   size_t runSteps(const Lane& lane, const Stage& stage, Stores stores);
   size_t runUnitByUnit(const Lane& lane, const Step& step, Stores stores);
 
   void runPacking(const Lane& lane, const Step& step);
 
-  /// For the part of the step's piece that starts so many units and elements into it.
+  /// Runs `step` on `count` elements, which start `units` units into its piece. In scratch and
+  /// slots, that is `elements` elements.
   void runStep(const Lane& lane, const Step& step, Stores stores, size_t count, uint32_t units = 0,
                size_t elements = 0);
   bool post(const Lane& lane, const Stage& stage);
@@ -122,10 +124,11 @@ class Executor {
   size_t leastStreamedBytes_ = 8 * kMiB;
   size_t firstSlot_ = 0;
   std::array<size_t, kSlots> slotUsed_{};
-  std::array<std::optional<uint64_t>, kMostLanes>
-      slotFreeAt_;  // Once the peers have come that far.
 
-  // The current call's.
+  /// By slot: the stage that the peers must have finished before it can be used again.
+  std::array<std::optional<uint64_t>, kMostLanes> slotFreeAt_;
+
+  // The rest describes the current call.
   const Call* call_ = nullptr;
   const Reducer* reducer_ = nullptr;
   const Program* program_ = nullptr;

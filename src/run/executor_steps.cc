@@ -237,9 +237,10 @@ Slice Executor::partOf(const Lane& lane, Slice block) const {
 
 size_t Executor::offsetOf(const Lane& lane, const Place& place) const {
   const int block = blockAt(false, place.offset);
-  const size_t start = place.space == Space::output  ? call_->outputBlock(block).offset
-                       : place.member == Place::kOwn ? call_->inputBlock(block).offset
-                                                     : call_->startIn(place.member);
+  const size_t start = place.space == Space::output ? call_->outputBlock(block).offset
+                       : place.member != Place::kOwn && call_->pattern().isPairwise()
+                           ? call_->startIn(place.member)
+                           : call_->inputBlock(block).offset;
   return start + lane.offset + place.offset * stride_;
 }
 

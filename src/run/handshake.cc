@@ -43,7 +43,8 @@ bool Handshake::carries(const Call& call, const Reducer& reducer, Mode mode) con
          });
 }
 
-size_t Handshake::agree(const Call& call, UnitLimits limits, bool packs) {
+size_t Handshake::agree(const Call& call, UnitLimits limits, bool packs,
+                        std::span<const std::byte> offer) {
   if (isOnOneHost_) {
     host_->agree(call.signature);
     return limits.packed;
@@ -52,7 +53,7 @@ size_t Handshake::agree(const Call& call, UnitLimits limits, bool packs) {
   memory_.reset();
   parcels_.clear();
   if (host_ != nullptr) {
-    host_->reserve(0);
+    std::ranges::copy(offer, host_->reserve(offer.size()));
   }
   auto [verdict, flags] = meetHost(call, packs ? HostHandshake::kPacks : 0);
   verdict.unitLimit = static_cast<uint32_t>(std::min<size_t>(

@@ -42,8 +42,10 @@ class Handshake {
     size_t packed;
   };
 
-  /// Carries nothing. Returns the least of the hosts' limits.
-  size_t agree(const Call& call, UnitLimits limits = {}, bool packs = false);
+  /// Only compares the ranks' calls, and returns the least of the hosts' limits. Among several
+  /// hosts, `offer` is posted for the other ranks of this host to read.
+  size_t agree(const Call& call, UnitLimits limits = {}, bool packs = false,
+               std::span<const std::byte> offer = {});
 
   /// Across hosts, within `call`: an allgather in place that takes as many handshakes as it needs.
   void allgather(const Call& call, void* all, size_t bytes);

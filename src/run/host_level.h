@@ -13,12 +13,12 @@ struct HostLevel {
       : group(members),
         handshake(members, topology.hostTree(), topology.hostCount() > 1),
         staging(members),
-        peers(members, processes) {}
+        peers(members, processes, topology.hostCount() > 1) {}
 
   HostGroup& group;
   HostHandshake handshake;
   Staging staging;
-  PeerBuffers peers;  // Only for a communicator on one host.
+  PeerBuffers peers;
 };
 
 }  // namespace allfold::detail

@@ -40,8 +40,9 @@ std::span<const std::byte> inputStagedNext(const Call& call, const Operands& ope
              : std::span<const std::byte>();
 }
 
-// Block by block, so that the copies read the result from L1. They mostly overwrite the sources,
-// so each claims the block that is folded next. The first also fetches this rank's input.
+// Folds into the first output and copies the result to the others, one L1-sized block at a time.
+// The copies mostly overwrite the sources, so each prefetches the next block for writing. The first
+// copy also prefetches this rank's input.
 void foldAndSpread(const Call& call, const Reducer& reducer, const Operands& operands,
                    bool fromView, bool toView) {
   const Step& step = operands.step;
@@ -122,8 +123,11 @@ void copy(const Call& call, const Reducer& reducer, const Operands& operands, bo
     const std::span from(static_cast<const std::byte*>(operands.sources.front()),
                          count * reducer.sizeOf(operands.step.from));
     const Place& to = operands.step.outs.front();
-    const bool streamsOutput = to.isOwn(Space::output) && !call.pattern().folds &&
-                               call.outputCount() * reducer.elementSize >= kStreamedOutput;
+    const size_t outputBytes = call.count * reducer.elementSize *
+                               static_cast<size_t>(call.pattern().gathers() ? call.size : 1);
+    const bool streamsOutput = to.space == Space::output && !call.pattern().folds &&
+                               (to.member == Place::kOwn ? call.outputCount() * reducer.elementSize
+                                                         : outputBytes) >= kStreamedOutput;
     static const Stores beyondL2 = hasFastStringStores() ? Stores::string : Stores::ordinary;
     const Stores stores = streamsOutput              ? Stores::streaming
                           : to.space == Space::slot  ? operands.storesToSlots

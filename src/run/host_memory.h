@@ -5,14 +5,13 @@
 
 namespace allfold::detail {
 
-/// It borrows scratch and threads when a call first needs them.
+/// Runs steps on the CPU. It borrows scratch and threads when a call first needs them.
 class HostMemory final : public MemorySpace {
  public:
   HostMemory(Pool<Workspace>& pool, ThreadBudget threads) : pool_(pool), threads_(threads) {}
 
-  // A step reads its input before a later one writes the output, but a message need not. And blocks
-  // of unequal lengths overlap at odd places, as do the parts of those that run as calls by
-  // themselves.
+  // If the output lies over the input, only steps on equal blocks are safe: they read a segment
+  // before they write it. A message may arrive too early, and unequal blocks overlap at odd places.
   bool reaches(const Call& call, const Program& program) const override {
     if (call.aliased) {
       return !program.needsPlain && call.variable == nullptr && call.pattern().hasBlocks();

@@ -18,12 +18,11 @@ struct Operands {
   std::span<const void*> sources;
   std::span<std::byte*> outs;
   Stores storesToSlots;
-  size_t position = 0;  // Of the piece in its block.
-  size_t lookahead =
-      0;  // From there to the same piece of the next segment that its lane will take.
+  size_t position = 0;   // Of the piece in its block.
+  size_t lookahead = 0;  // From `position` to the same piece of the lane's next segment.
 
-  // Where it uses the caller's buffers, if those are views, whose addresses above mean nothing, or
-  // if it has several outs.
+  // Which operands are the caller's own buffers. These are set only for a step with several outs,
+  // or if the buffers are views, whose addresses in `sources` and `outs` mean nothing.
   const void** input = nullptr;  // One of the sources.
   size_t inputOffset = 0;
   size_t nextInputOffset = 0;            // In the next segment.

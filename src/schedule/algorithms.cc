@@ -41,11 +41,11 @@ Build choose(const Problem& problem, const Topology& topology, int rank) {
   if (topology.hostCount() > 1 && !pattern.isPairwise()) {
     return butterflyOf(problem, problem.shape, topology);
   }
-  // On a flat host only a fold is worth sharing out, and a root with a single peer saves a trip by
-  // doing it all.
+  // On a flat host, staged slices are worth sharing out only for a fold. Even then, a root with a
+  // single peer would copy as much to share the work as it does to fold everything itself.
   const bool isFlat = topology.hostTree().isFlat();
-  if (!pattern.hasBlocks() &&
-      (!isFlat || pattern.foldsForAll() || (pattern.folds && topology.size() > 2))) {
+  if (!pattern.hasBlocks() && (!isFlat || problem.sharesWork || pattern.foldsForAll() ||
+                               (pattern.folds && topology.size() > 2))) {
     return
         [&problem, tree = isFlat ? HostTree(topology.size()) : topology.hostTree()](
             Schedule& schedule, int member) { throughHostLevels(schedule, problem, tree, member); };

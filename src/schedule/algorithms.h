@@ -37,6 +37,10 @@ struct Problem {
   int root = 0;
   bool compressed = false;  // Then the shape has one level, and the mode has no say.
 
+  /// For a reduce or broadcast on one host: whether each rank takes a slice of the work, even where
+  /// passing staged slices on would cost more than that saves.
+  bool sharesWork = false;
+
   const Pattern& pattern() const { return patternOf(collective); }
   auto operator<=>(const Problem&) const = default;
 };

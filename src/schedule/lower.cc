@@ -16,7 +16,7 @@ struct Route {
   enum Kind : uint8_t {
     staged,  // Through the sender's slot.
     reply,   // A result goes over its operand, whose cache lines the sender has just fetched.
-    pulled,  // The receiver reads the sender's buffer.
+    pulled,  // The receiver reads the sender's input.
     pushed,  // The sender writes the receiver's output.
   };
 
@@ -33,7 +33,7 @@ struct HostTraffic {
   uint32_t slotBytes = 0;
   size_t scratchBytes = 0;
   bool endsWithPull = false;
-  size_t lastReplies = 0;  // In the last round, if that does nothing else.
+  size_t lastReplies = 0;  // The replies of the last round, if that does nothing else.
 };
 
 class Lowering {
@@ -97,7 +97,8 @@ class Lowering {
   }
 
   void finish(Stage& stage) {
-    if (key_.access == Access::singleCopy) {  // While the rank's own input is still in its cache.
+    // A rank copies its own block first, while that is still in its cache.
+    if (readsInputs(key_.access) && !pattern_.folds && pattern_.hasBlocks()) {
       std::ranges::stable_partition(stage.steps, [](const Step& step) {
         return !step.folds && step.sources.front().isOwn(Space::input);
       });
@@ -106,6 +107,10 @@ class Lowering {
       const auto isCallers = [](const Place& place) { return place.space <= Space::output; };
       step.usesBuffers =
           std::ranges::any_of(step.sources, isCallers) || std::ranges::any_of(step.outs, isCallers);
+      stage.readsPeers =
+          stage.readsPeers || std::ranges::any_of(step.sources, [](const Place& place) {
+            return place.space == Space::input && place.member != Place::kOwn;
+          });
       program_.widestStep = std::max({program_.widestStep, step.sources.size(), step.outs.size()});
     }
     std::ranges::sort(stage.awaited);
@@ -139,25 +144,41 @@ class Lowering {
     return isScattered(region) || isPacked(region);
   }
 
-  /// In the peers' slots, with their sizes.
+  /// The operands that a rank has received in its peers' slots, by peer and piece, with their
+  /// sizes.
   using Operands = std::map<std::pair<int, Piece>, size_t>;
 
-  /// `last` is the round's previous route, if it has one.
+  bool isPulled(const Schedule& schedule, const Round& round, const Region& sent) const {
+    if (sent.space != Space::input || !readsInputs(key_.access)) {
+      return false;
+    }
+    // Reading in the last round would add a stage, in which the sender waits for its readers. But
+    // all hosts must have the same number of stages, whatever their buffers.
+    if (topology_.hostCount() > 1) {
+      return &round != &schedule.rounds.back();
+    }
+    return key_.access != Access::shared || &round == &schedule.rounds.front();
+  }
+
+  /// On one host, whatever is not an operand of a fold goes to the receiver's output.
+  bool isPushed(const Region& sent) const {
+    return writesOutputs(key_.access) &&
+           (!pattern_.folds || (sent.space != Space::input && sent.form == Form::element));
+  }
+
+  /// For a message that is not pulled. `last` is the round's previous route, if it has one.
   Route routeOf(const Transfer& send, const Route* last, Operands& operands,
                 uint32_t& slotBytes) const {
     const auto& [peer, region] = send;
-    if (key_.access == Access::mapped && region.space != Space::scratch) {
-      return {peer, region.space == Space::input ? Route::pulled : Route::pushed, region};
-    }
-    if (key_.access == Access::singleCopy && region.space != Space::scratch) {
-      return {peer, Route::pulled, region};
+    if (isPushed(region)) {
+      return {peer, Route::pushed, region};
     }
     if (const auto operand = operands.find({peer, region.piece});
         operand != operands.end() && operand->second >= bytesOf(region)) {
       operands.erase(operand);
       return {peer, Route::reply, region};
     }
-    // Operands are never shared, since a reply may follow.
+    // Several peers can read one staged copy, unless it is an operand that a reply may overwrite.
     if (last != nullptr && last->kind == Route::staged && last->region == region &&
         (!pattern_.folds || region.space == Space::output)) {
       return {peer, Route::staged, region, last->offset};
@@ -179,7 +200,9 @@ class Lowering {
         const Region& sent = send.region;
         if (isLocal(send.peer)) {
           const Route* last = routes.size() > first ? &routes.back() : nullptr;
-          routes.push_back(routeOf(send, last, operands, traffic.slotBytes));
+          routes.push_back(isPulled(schedule, round, sent)
+                               ? Route{send.peer, Route::pulled, sent}
+                               : routeOf(send, last, operands, traffic.slotBytes));
         } else if (goesThroughScratch(sent) &&
                    copied.emplace(sent.space, sent.allocation, sent.piece).second) {
           traffic.scratchBytes += bytesOf(sent);
@@ -195,8 +218,11 @@ class Lowering {
       traffic.endsWithPull = count(Route::pulled) > 0;
       for (const auto& [peer, region] : round.receives) {
         if (isLocal(peer) && readsInPlace(schedule, region)) {
-          operands[{peer, region.piece}] = bytesOf(region);
           traffic.scratchBytes -= bytesOf(region);
+          // Elements may have been pulled, and a reply must not go over the peer's input.
+          if (region.form != Form::element || !readsInputs(key_.access)) {
+            operands[{peer, region.piece}] = bytesOf(region);
+          }
         } else if (!isLocal(peer) && goesThroughScratch(region)) {
           traffic.scratchBytes += bytesOf(region);
         }
@@ -290,7 +316,7 @@ class Lowering {
     return {peer, region.piece, region.form, withPlainBuffers(place)};
   }
 
-  /// For a place that is used in a way that a view does not allow.
+  /// Notes that `place` is used in a way that a strided view does not allow, and returns it.
   Place withPlainBuffers(const Place& place) {
     program_.needsPlain = program_.needsPlain || place.space <= Space::output;
     return place;
@@ -304,16 +330,18 @@ class Lowering {
     const Region& region = route.region;
     Place to{Space::slot, Place::kOwn, route.offset};
     if (route.kind == Route::pushed) {
-      to = inBuffer({Space::output, region.piece}, topology_.indexOnHost(route.peer));
+      const auto ownBlock = static_cast<uint32_t>(topology_.positionOf(rank_));
+      to = inBuffer({Space::output, pattern_.gathers() ? Piece{true, ownBlock} : region.piece},
+                    topology_.indexOnHost(route.peer));
     } else if (route.kind == Route::reply) {
       to = theirOperands_.at({route.peer, region.piece});
     } else {
       ownOperands_[{route.peer, region.piece}] = to;
       if (std::exchange(stagedTo_, route.offset + 1) == route.offset + 1) {
-        return;  // For an earlier peer.
+        return;  // It has been staged already, for an earlier peer.
       }
     }
-    // A fold that has just made it can write it there too, while it is in L1.
+    // If a fold of this stage makes the data, that fold also writes the message, out of L1.
     const Place from = placeOf(region);
     const auto fold = std::ranges::find_if(stage.steps, [&](const Step& step) {
       return step.folds && !step.usesCodec() && step.piece == region.piece &&
@@ -367,7 +395,7 @@ class Lowering {
             std::exchange(scratchUsed_, scratchUsed_ + bytesOf(region))};
   }
 
-  /// For writing.
+  /// As placeOf(), for a region that is written. It allocates the region's scratch at first use.
   Place placeFor(const Region& region) {
     if (region.space == Space::scratch && !places_[region.allocation]) {
       places_[region.allocation] = takeScratch(schedule_.allocations[region.allocation]);

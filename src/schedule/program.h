@@ -13,22 +13,35 @@ namespace allfold::detail {
 
 /// How the ranks of a host reach each other's data.
 enum class Access : uint8_t {
-  staged,      ///< The sender copies it to its slot of shared memory.
-  mapped,      ///< They read and write each other's buffers, which all have mapped.
-  singleCopy,  ///< The kernel copies it out of the sender's buffer.
-  network,     ///< As if they were on other hosts.
+  staged,         ///< The sender copies the data to its slot of shared memory.
+  sharedInputs,   ///< Receivers read the senders' inputs where they lie.
+  sharedOutputs,  ///< Senders write to the receivers' outputs.
+  shared,         ///< Both: the first round reads inputs, and later rounds write outputs.
+  singleCopy,     ///< As sharedInputs, but the kernel copies out of an ordinary buffer.
+  network,        ///< As if the ranks were on different hosts.
 };
 
+constexpr bool readsInputs(Access access) {
+  return access == Access::sharedInputs || access == Access::shared || access == Access::singleCopy;
+}
+
+constexpr bool writesOutputs(Access access) {
+  return access == Access::sharedOutputs || access == Access::shared;
+}
+
+/// Where a step or a message finds its data.
 struct Place {
   static constexpr int kOwn = -1;
 
   Space space = Space::input;
-  int member = kOwn;  // Whose it is, on this host.
+  int member = kOwn;  // The rank of this host that owns the memory.
 
-  /// In the caller's buffers, in units. Elsewhere, in bytes for each element of a unit.
+  /// In the caller's buffers this counts units. In scratch and slots it counts bytes for each
+  /// element of a unit, so the executor multiplies it by the unit's length.
   uint32_t offset = 0;
 
-  /// Elsewhere, the piece comes after so many other units, which are packed from `offset` on.
+  /// In scratch and slots, the data starts after this many units, which follow one another from
+  /// `offset` on.
   uint32_t skipped = 0;
 
   bool isOwn(Space kind) const { return member == kOwn && space == kind; }
@@ -39,13 +52,14 @@ struct Place {
 struct Step {
   static constexpr int kOwnMessage = -1;
 
-  /// For a copy to or from a message that is packed without loss. A place in such a message is its
-  /// start and the units before, whose bytes only the message tells.
+  /// Describes a copy to or from a message that is packed without loss. Packed units vary in
+  /// length, so a Place in such a message has only the message's start and the number of units to
+  /// skip.
   struct Packing {
     enum Kind : uint8_t { none, pack, unpack, passOn };
 
     Kind kind = none;
-    uint32_t sourceUnits = 0;  // These two are of the message that is read.
+    uint32_t sourceUnits = 0;  // The length and the sender of the message that is read.
     int sender = kOwnMessage;
   };
 
@@ -55,8 +69,8 @@ struct Step {
   bool folds;
   std::vector<Place> sources;
   std::vector<Place> outs;
-  size_t compressedSources = 0;  // The last ones.
-  bool usesBuffers = false;      // The caller's.
+  size_t compressedSources = 0;  // So many of the last sources are compressed.
+  bool usesBuffers = false;      // Whether it touches the input or output of any rank.
   Packing packing{};
 
   bool usesCodec() const {
@@ -79,6 +93,7 @@ struct Stage {
   std::vector<Step> steps;
   std::vector<NetworkTransfer> sends;
   std::vector<NetworkTransfer> receives;
+  bool readsPeers = false;  // Whether a step reads another rank's input.
 };
 
 struct ProgramKey {
@@ -121,13 +136,13 @@ struct Program {
   bool drains = false;   // Whether a rank's slot is free as soon as it has finished a segment.
   bool replies = false;  // Whether results go back over their operands, on this host.
 
-  /// Whether it does more with the caller's buffers than read the input and write the output in
-  /// steps, which is all that a view allows.
+  /// Whether the program needs contiguous buffers. A strided view only allows steps that read the
+  /// input or write the output.
   bool needsPlain = false;
 
   size_t widestStep = 0;  // The most sources or outputs of any.
 
-  // For each element of a unit, on the member of this host that needs most.
+  // The memory for each element of a unit, on the member of this host that needs most.
   size_t slotBytes = 0;
   size_t scratchBytes = 0;
 
@@ -139,8 +154,8 @@ struct Program {
   bool lockstep = false;
 
   size_t lanes = 1;         // The segments in flight.
-  size_t unitCapacity = 1;  // The most elements in a unit that there is memory for,
-  size_t unitLimit = 1;     // and that suit the caches and leave room to pack segments.
+  size_t unitCapacity = 1;  // The most elements in a unit that there is memory for.
+  size_t unitLimit = 1;     // The most that also suit the caches, and leave room to copy views.
 
   /// Whether each lane has a slot of its own, of whatever size it needs.
   bool fitsSlots() const { return lockstep || usesNetwork; }
@@ -148,7 +163,8 @@ struct Program {
 
 Program lower(const ProgramKey& key, const Topology& topology, int rank);
 
-/// The same for any schedules. It asks for that of each rank of the host.
+/// Lowers the given schedules instead of the key's own. It needs the schedule of each rank of the
+/// host, to know where they stage their messages.
 Program lower(const ProgramKey& key, const Topology& topology, int rank,
               const std::function<Schedule(int rank)>& scheduleOf);
 

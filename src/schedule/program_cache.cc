@@ -58,10 +58,10 @@ size_t slotBytesOf(const Program& program, size_t members) {
   return program.fitsSlots() ? all / program.lanes / kKiB * kKiB : kSlotBytes;
 }
 
-// Between hosts the planner chooses.
+// Only staging gains from short units. Between hosts, the planner chooses their length.
 size_t bestUnitBytes(const Program& program) {
-  if (program.key.access == Access::mapped || program.key.access == Access::singleCopy ||
-      program.key.problem.algorithm == Algorithm::ring || program.usesNetwork) {
+  const bool stagesNothing = program.key.access != Access::staged && program.slotBytes == 0;
+  if (stagesNothing || program.key.problem.algorithm == Algorithm::ring || program.usesNetwork) {
     return 256 * kMiB;
   }
   // The segments in flight stay in L2. Without replies, short ones overlap the ranks' work best.

@@ -33,7 +33,8 @@ void reset(OwnMailbox& own) {
 Arena::Arena(uint64_t id, Descriptor file, size_t places, size_t own, bool fastStringStores)
     : id_(id),
       fastStringStores_(fastStringStores),
-      file_(std::move(file), places, kStagingBytes, own) {}
+      file_(std::move(file), places, kStagingBytes, own),
+      heap_(file_, own) {}
 
 // With a row for mailboxes and one for staging, so that a limit on the size of files shows at once.
 Descriptor Arena::createFile(size_t places) {
@@ -81,6 +82,13 @@ void Arena::lendMailbox(std::list<OwnMailbox>& to) {
     nextMailbox_ += kMailboxBytes;
   }
   reset(to.front());
+}
+
+Mapping allocateShared(const std::shared_ptr<Arena>& arena, size_t bytes) {
+  std::byte* buffer = arena ? arena->heap().allocate(bytes) : nullptr;
+  return buffer != nullptr
+             ? Mapping(buffer, [arena](const std::byte* start) { arena->heap().free(start); })
+             : nullptr;
 }
 
 MailboxLease::MailboxLease(std::shared_ptr<Arena> arena) : arena_(std::move(arena)) {

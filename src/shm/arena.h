@@ -1,5 +1,5 @@
-// A process's share of its host's memory. It lends a mailbox to each communicator, and staging
-// memory to each large call.
+// A process's share of its host's memory. It lends a mailbox to each communicator and staging
+// memory to each large call, and has the heap of the program's shared buffers.
 //
 // Only the owner decides what becomes of its memory, so no lock is shared between processes. It
 // uses memory again only when it has seen that no other rank can still read or write it. A rank
@@ -12,7 +12,7 @@
 
 #include "base/network.h"
 #include "base/pool.h"
-#include "shm/arena_file.h"
+#include "shm/heap.h"
 #include "shm/layout.h"
 
 namespace allfold::detail {
@@ -60,8 +60,10 @@ class Arena {
   uint64_t id() const { return id_; }
   bool hasFastStringStores() const { return fastStringStores_; }
   ArenaFile& file() { return file_; }
+  Heap& heap() { return heap_; }
 
-  /// For the communicator that has `user`. `last` is the block that it had before, or null.
+  /// Lends a block to the communicator whose mailbox is `user`. `last` is the block that the
+  /// communicator had before, or null.
   Pool<StagingBlock>::Item& borrowStaging(const OwnMailbox& user, Pool<StagingBlock>::Item* last);
 
  private:
@@ -77,6 +79,7 @@ class Arena {
   uint64_t id_;
   bool fastStringStores_;
   ArenaFile file_;
+  Heap heap_;
   Pool<StagingBlock> staging_;
   std::mutex mutex_;               // For the rest, and for every OwnMailbox::lease.
   std::list<OwnMailbox> retired_;  // This rank has left their communicators; others may not have.
@@ -84,29 +87,32 @@ class Arena {
   uint64_t chunkEnd_ = 0;
 };
 
+/// A buffer from the heap of `arena`, which it keeps alive. Null where Heap::allocate() gives null.
+Mapping allocateShared(const std::shared_ptr<Arena>& arena, size_t bytes);
+
 /// This rank's mailbox in one communicator. The rank leaves the communicator when this ends.
 class MailboxLease {
  public:
-  /// For a rank that shares no memory, if `arena` is null.
+  /// `arena` is null for a rank that shares no memory, and the lease is then empty.
   explicit MailboxLease(std::shared_ptr<Arena> arena);
   MailboxLease(MailboxLease&&) noexcept = default;
   MailboxLease& operator=(MailboxLease&&) = delete;
   ~MailboxLease();
 
-  /// Says on this rank's card where the mailbox is.
+  /// Writes the mailbox's address on `card`, which the ranks of a new communicator exchange.
   void describe(Card& card) const;
 
   /// `members` are the ranks of the host, and index `cards`.
   void join(std::span<const Card> cards, std::span<const int> members);
 
-  /// After join(): the memory of a further mailbox, for any use. It is kept for as long as this
-  /// one.
+  /// After join(): leases a further mailbox, whose memory the caller may use for anything. It is
+  /// not reused until all members have left the communicator.
   MailboxLease leaseMore();
 
   /// Ends the lease of a mailbox that no other rank will use.
   void cancel() noexcept;
 
-  /// For a rank that leaves because of another's fault, or its own.
+  /// Records that this rank leaves because `rank` has failed, for the members that wait for it.
   void blame(int rank) noexcept;
 
   const std::shared_ptr<Arena>& arena() const { return arena_; }

@@ -39,6 +39,11 @@ uint64_t ArenaFile::addChunk() {
   return ownRows_.fetch_add(1, std::memory_order_relaxed) * rowBytes() + own_ * chunkBytes_;
 }
 
+void ArenaFile::release(uint64_t offset, size_t bytes) const noexcept {
+  fallocate(fd_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+            static_cast<off_t>(bytes));
+}
+
 std::byte* ArenaFile::at(uint64_t offset) {
   const size_t index = offset / rowBytes();
   if (index >= kMostRows) {

@@ -1,6 +1,7 @@
 // The file that the processes of a host share. It has a place for each, and grows in rows that hold
 // a chunk for every place. A process commits memory in its own chunks only, so that lies on its own
-// NUMA node, and it maps a row when it first needs something there.
+// NUMA node, and it maps a row when it first needs something there. Far beyond the rows, each
+// process has a Heap.
 //
 // Each process also holds a POSIX lock on the byte that has its place's number. The kernel drops
 // it however the process ends, and a forked child does not inherit it. So the locks tell who is
@@ -37,7 +38,13 @@ class ArenaFile {
     commitLargePart(fd_, offset, bytes, places_);
   }
 
+  /// Gives the memory back to the system. The file then has zeros there.
+  void release(uint64_t offset, size_t bytes) const noexcept;
+
+  /// The address of an offset in the rows.
   std::byte* at(uint64_t offset);
+
+  int descriptor() const { return fd_; }
 
   bool isAlive(size_t place) const noexcept;
 

@@ -131,6 +131,7 @@ void HostGroup::leak() const noexcept {
 
 void HostGroup::markFailed(int rank) const noexcept {
   part(0).status.blame(rank);
+  fenceSharedBuffers();  // Pairs with checkReads().
   for (int member = 0; member < size_; ++member) {
     if (Status& status = part(member).status; status.sleepers.load() != 0) {
       wake(status);

@@ -37,6 +37,18 @@ class HostGroup {
   MailboxMemory& part(int member) const { return *members_[member].mailbox; }
   MailboxMemory& own() const { return own_; }
 
+  /// The address here of a shared buffer of `member`.
+  std::byte* resolve(int member, Heap::Handle handle) const {
+    return arena().heap().resolve(members_[member].place, handle);
+  }
+
+  /// Comes after reading the members' own buffers, and throws if what was read may be wrong. A rank
+  /// that gives up marks the group as failed before its program can change the buffer.
+  void checkReads() const {
+    fenceSharedBuffers();  // Pairs with markFailed().
+    throwIfFailed();
+  }
+
   /// Starts after this member, so that the members do not all turn to the same one.
   template <typename Visit>
   void forEachPeer(Visit visit) const {

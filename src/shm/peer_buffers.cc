@@ -21,24 +21,54 @@ bool gainsFromSingleCopy(const Call& call, const HostGroup& group) {
                              !group.arena().hasFastStringStores();
 }
 
+/// `offer` has what holds for all ranks.
+Access accessFor(const Pattern& pattern, const PeerBuffers::Offer& offer) {
+  if (!offer.sharesOutput) {
+    return offer.sharesInput  ? Access::sharedInputs
+           : offer.isReadable ? Access::singleCopy
+                              : Access::staged;
+  }
+  // The senders of a gather write side by side, while its root would read one block after another.
+  const bool prefersWriting = pattern.getters == Ranks::root && !pattern.folds;
+  return offer.sharesInput && !prefersWriting ? Access::shared : Access::sharedOutputs;
+}
+
+std::span<std::byte> outputOf(const Call& call) {
+  return {call.out, call.outputCount() * call.reducer.elementSize};
+}
+
 }  // namespace
 
-PeerBuffers::Offer PeerBuffers::offer(const Call& call) {
-  allocation_ = nullptr;
-  if (!call.plainInput() || !call.plainOutput() || call.aliased || !call.packedInput()) {
-    return {};
+const PeerBuffers::Offer& PeerBuffers::offer(const Call& call) {
+  own_ = {};
+  if (!call.plainInput() || !call.plainOutput() || call.aliased || !call.packedInput() ||
+      (hasOtherHosts_ && call.pattern().isPairwise())) {
+    return own_;
   }
-  const size_t bytes = call.count * call.reducer.elementSize;
-  if (const auto* found = call.pattern().foldsForAll() ? shared_.find(call.in, bytes) : nullptr;
-      found != nullptr && shared_.find(call.out, bytes) == found) {
-    allocation_ = found;
-    const uintptr_t start = addressOf(found->part(group_.index()));
-    return {found->id, addressOf(call.in) - start, addressOf(call.out) - start};
+  const Heap& heap = group_.arena().heap();
+  const size_t inBytes = call.inputCount() * call.reducer.elementSize;
+  own_.in = inBytes > 0 ? heap.find(call.in, inBytes) : 0;
+  own_.sharesInput = inBytes == 0 || own_.in != 0;
+  if (hasOtherHosts_) {
+    return own_;
   }
-  return hasSingleCopy() && gainsFromSingleCopy(call, group_) &&
-                 (call.inputCount() == 0 || isReadable(call.in))
-             ? Offer{Offer::kSingleCopy, addressOf(call.in), addressOf(call.out)}
-             : Offer{};
+  // In a reduce-scatter each rank makes its own result. And only the owner of an output knows where
+  // its blocks of unequal lengths lie.
+  if (!(call.pattern().folds && call.pattern().scatters()) && call.variable == nullptr) {
+    own_.out = call.gets() ? heap.find(call.out, outputOf(call).size()) : 0;
+    own_.sharesOutput = !call.gets() || own_.out != 0;
+  }
+  own_.isReadable = own_.in == 0 && hasSingleCopy() && gainsFromSingleCopy(call, group_) &&
+                    (inBytes == 0 || isReadable(call.in));
+  own_.in = own_.isReadable ? addressOf(call.in) : own_.in;
+  return own_;
+}
+
+Access PeerBuffers::expectedAccess(const Call& call) const {
+  if (own_.isReadable && own_.out == 0) {
+    return Access::singleCopy;
+  }
+  return own_.isHopeful() ? accessFor(call.pattern(), own_) : Access::staged;
 }
 
 // The kernel cannot pin every kind of memory, such as some that a GPU's driver maps.
@@ -53,44 +83,53 @@ bool PeerBuffers::isReadable(const std::byte* data) {
   return true;
 }
 
-bool PeerBuffers::accept(const Call& call, const Offer& own,
-                         const std::function<const void*(int)>& offerOf) {
-  offers_.resize(static_cast<size_t>(group_.size()));
-  const size_t bytes = call.count * call.reducer.elementSize;
-  bool alike = true;
-  group_.forEachPeer([&](int peer) {
-    Offer& offer = offers_[static_cast<size_t>(peer)];
+Access PeerBuffers::accept(const Call& call, const std::function<const void*(int)>& offerOf) {
+  const auto readOffer = [&](int peer) {
+    Offer offer;
     std::memcpy(static_cast<void*>(&offer), offerOf(peer), sizeof(offer));
-    alike = alike && offer.kind == own.kind;
-    if (alike && allocation_ != nullptr &&
-        !(allocation_->holds(offer.in, bytes) && allocation_->holds(offer.out, bytes))) {
-      throw Error(ErrorCode::remote, concat("rank ", peer, " gave an impossible offset"), peer);
-    }
+    return offer;
+  };
+  Offer common = own_;
+  group_.forEachPeer([&](int peer) {
+    const Offer offer = readOffer(peer);
+    common.in |= offer.in;
+    common.sharesInput = common.sharesInput && offer.sharesInput;
+    common.sharesOutput = common.sharesOutput && offer.sharesOutput;
+    common.isReadable = common.isReadable && offer.isReadable;
   });
-  return alike;
+  common.sharesInput = common.sharesInput && common.in != 0;  // A host may have no input at all.
+  const Access access = accessFor(call.pattern(), common);
+  buffers_.resize(static_cast<size_t>(group_.size()));
+  group_.forEachPeer([&](int peer) {
+    const Offer offer = readOffer(peer);
+    const auto resolve = [&](bool isUsed, Heap::Handle handle) {
+      return isUsed && handle != 0 ? group_.resolve(peer, handle) : nullptr;
+    };
+    buffers_[static_cast<size_t>(peer)] = {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): it is another process's address.
+        offer.isReadable ? reinterpret_cast<std::byte*>(offer.in)
+                         : resolve(readsInputs(access), offer.in),
+        resolve(writesOutputs(access), offer.out)};
+  });
+  return access;
+}
+
+void PeerBuffers::checkOutput(const Call& call) const {
+  if (own_.out != 0 && group_.arena().heap().find(call.out, outputOf(call).size()) == 0) {
+    throw Error(ErrorCode::system,
+                "another communicator failed while it was using the same shared buffer");
+  }
 }
 
 void PeerBuffers::withdraw(const Call& call) {
-  if (const auto memory = allocation_ != nullptr ? allocation_->lifetime.lock() : nullptr) {
-    memory->ownPart.replace(allocation_->part(group_.index()),
-                            {call.out, call.count * call.reducer.elementSize});
+  if (own_.out != 0) {
+    group_.arena().heap().withdraw(outputOf(call));
   }
 }
 
-std::byte* PeerBuffers::bufferOf(int member, Space space) const {
-  const Offer& offer = offers_[static_cast<size_t>(member)];
-  const uint64_t where = space == Space::input ? offer.in : offer.out;
-  if (allocation_ != nullptr) {
-    return allocation_->part(member) + where;
-  }
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): it is another process's address.
-  return reinterpret_cast<std::byte*>(where);
-}
-
-// A rank says that it has failed before its caller can reuse the buffer.
 void PeerBuffers::read(int member, void* to, const void* from, size_t bytes) const {
   const int error = processes_[static_cast<size_t>(member)].read(to, addressOf(from), bytes);
-  group_.throwIfFailed();
+  group_.checkReads();
   if (error == ESRCH) {
     throw Error(ErrorCode::remote, concat("rank ", member, " has died"), member);
   }

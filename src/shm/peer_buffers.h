@@ -1,5 +1,6 @@
-// Reaching the other ranks' buffers without staging, for a communicator on one host. Each rank
-// makes an offer in the handshake, and they go ahead if all have made the same kind.
+// Lets the ranks of a host reach each other's buffers without staging. In a call's handshake each
+// rank makes an offer, which says how its buffers can be reached. All ranks read all offers, and
+// so choose the same way.
 #pragma once
 
 #include <vector>
@@ -7,57 +8,71 @@
 #include "call/call.h"
 #include "schedule/program.h"
 #include "shm/host_group.h"
-#include "shm/shared_buffers.h"
 #include "shm/single_copy.h"
 
 namespace allfold::detail {
 
 class PeerBuffers {
  public:
+  /// A buffer that the rank does not use in the call counts as both shared and readable.
   struct Offer {
-    static constexpr uint64_t kSingleCopy = UINT64_MAX;
+    uint64_t in = 0;  // A Heap::Handle, or an address if the input is only readable.
+    Heap::Handle out = 0;
+    bool sharesInput = false;
+    bool sharesOutput = false;
+    bool isReadable = false;  // Whether the rank would have its input read by a single copy.
 
-    uint64_t kind = 0;  // An allocation's id, kSingleCopy, or 0 for staging.
-    uint64_t in = 0;    // Offsets in the rank's part of the allocation, or addresses.
-    uint64_t out = 0;
-
-    Access access() const {
-      return kind == 0 ? Access::staged : kind == kSingleCopy ? Access::singleCopy : Access::mapped;
-    }
+    /// Whether the rank expects the call to do without staging.
+    bool isHopeful() const { return in != 0 || out != 0 || isReadable; }
   };
   static_assert(sizeof(Offer) <= Entry::kFirstLineBytes);
 
   /// `processes` are by member, and empty unless all can read each other.
-  PeerBuffers(const HostGroup& group, std::span<const ProcessHandle> processes)
-      : group_(group), processes_(processes) {}
+  PeerBuffers(const HostGroup& group, std::span<const ProcessHandle> processes, bool hasOtherHosts)
+      : group_(group), processes_(processes), hasOtherHosts_(hasOtherHosts) {}
 
-  SharedBuffers& shared() { return shared_; }
   bool hasSingleCopy() const { return !processes_.empty(); }
 
-  Offer offer(const Call& call);
+  /// Begins a call.
+  const Offer& offer(const Call& call);
 
-  /// Whether the members' offers are all like this rank's.
-  bool accept(const Call& call, const Offer& own, const std::function<const void*(int)>& offerOf);
+  /// How the call runs if the other ranks' buffers are like this one's.
+  Access expectedAccess(const Call& call) const;
 
-  /// For a call that has failed after offer(). A peer that was stopped may yet go on with the call,
-  /// and write to this rank's output. So the rank's shared buffer becomes private memory.
+  /// How the call runs. `offerOf` gives a member's offer, from the handshake.
+  Access accept(const Call& call, const std::function<const void*(int)>& offerOf);
+
+  /// After a call that peers wrote the output of. Throws if their writes may have been lost,
+  /// because a failure of another communicator has withdrawn the buffer meanwhile.
+  void checkOutput(const Call& call) const;
+
+  /// For a call that has failed after offer(); see Heap::withdraw().
   void withdraw(const Call& call);
 
-  /// With Access::singleCopy, it is only for read().
-  std::byte* bufferOf(int member, Space space) const;
+  /// After accept(). With Access::singleCopy, the address is only for read().
+  std::byte* bufferOf(int member, Space space) const {
+    const Buffers& buffers = buffers_[static_cast<size_t>(member)];
+    return space == Space::input ? buffers.in : buffers.out;
+  }
 
   /// Whether peers can read the buffer of this rank's that starts at `data`.
   ALLFOLD_API bool isReadable(const std::byte* data);
 
+  /// Copies from the memory of `member` with one system call.
   ALLFOLD_API void read(int member, void* to, const void* from, size_t bytes) const;
 
  private:
+  struct Buffers {
+    std::byte* in;
+    std::byte* out;
+  };
+
   const HostGroup& group_;
   std::span<const ProcessHandle> processes_;
+  bool hasOtherHosts_;
   const std::byte* lastReadable_ = nullptr;
-  SharedBuffers shared_;
-  const SharedBuffers::Allocation* allocation_ = nullptr;  // These two are the current call's.
-  std::vector<Offer> offers_;
+  Offer own_;                     // For the current call,
+  std::vector<Buffers> buffers_;  // and the members' buffers in it.
 };
 
 }  // namespace allfold::detail

@@ -1,12 +1,16 @@
 // Each direction of a pipe is a ring in its sender's memory, which takes the place of one more
 // mailbox. A sender makes it at its first packet, and links it into a list that starts in the
 // receiver's mailbox.
+//
+// A long message from a shared buffer is not staged. Its packets only say where their payloads are,
+// and the send lasts until the receiver has copied them.
 #include "shm/pipes.h"
 
 #include <algorithm>
 #include <map>
 #include <optional>
 
+#include "base/errors.h"
 #include "shm/store_choice.h"
 
 namespace allfold::detail {
@@ -29,6 +33,9 @@ struct Ring {
 
   uint64_t next;  // As MailboxMemory::rings.
   int sender;     // Its index on the host.
+
+  /// Set if the sender has given up on a message that it left in its buffer.
+  std::atomic<bool> isCancelled;
 
   std::array<Slot, kSlots> slots;
   std::array<std::byte, kDataBytes> data;
@@ -114,8 +121,15 @@ class HostPipe final : public Pipe {
 
   bool trySend(const PacketHeader& header, const std::byte* payload) override {
     Ring& ring = out_ != nullptr ? *out_ : makeRing();
+    // A message that fits the ring is staged, so that its send need not wait for the receiver.
+    const Heap::Handle handle =
+        header.messageBytes > Ring::kDataBytes && header.payloadBytes > 0
+            ? pipes_.group().arena().heap().find(payload, header.payloadBytes)
+            : 0;
+    const std::span staged = handle != 0 ? std::as_bytes(std::span(&handle, 1)).subspan(0)
+                                         : std::span(payload, header.payloadBytes);
     Cursor end = sent_;
-    std::byte* place = end.pass(ring, header.payloadBytes);
+    std::byte* place = end.pass(ring, staged.size());
     if (!hasRoomUpTo(end)) {
       // Acquire: pairs with take().
       taken_ = {ring.packetsTaken.load(std::memory_order_acquire),
@@ -125,10 +139,12 @@ class HostPipe final : public Pipe {
       }
     }
     Slot& slot = ring.slots[sent_.packets % Ring::kSlots];
-    copy(place, payload, header.payloadBytes);
+    copy(place, staged.data(), staged.size());
     slot.header = header;
+    slot.header.isInBuffer = handle != 0 ? 1 : 0;
     slot.number.store(end.packets, std::memory_order_release);  // Publishes the packet.
     sent_ = end;
+    lastInBuffer_ = handle != 0 ? end.packets : lastInBuffer_;
     return true;
   }
 
@@ -144,9 +160,13 @@ class HostPipe final : public Pipe {
   }
 
   void take(std::byte* to) override {
-    const size_t bytes = in_->slots[received_.packets % Ring::kSlots].header.payloadBytes;
-    if (const std::byte* payload = received_.pass(*in_, bytes); to != nullptr) {
-      copy(to, payload, bytes);
+    const PacketHeader& header = in_->slots[received_.packets % Ring::kSlots].header;
+    const bool isInBuffer = header.isInBuffer != 0;
+    const std::byte* staged =
+        received_.pass(*in_, isInBuffer ? sizeof(Heap::Handle) : header.payloadBytes);
+    if (to != nullptr) {
+      isInBuffer ? copyFromBuffer(to, staged, header.payloadBytes)
+                 : copy(to, staged, header.payloadBytes);
     }
     // Release: the sender may then write there again.
     in_->bytesTaken.store(received_.bytes, std::memory_order_release);
@@ -155,7 +175,33 @@ class HostPipe final : public Pipe {
 
   bool isLost() override { return pipes_.group().hasLost(member_); }
 
+  // Acquire: pairs with take(), after which the program may change its buffer.
+  bool isSending() override {
+    return lastInBuffer_ > taken_.packets &&
+           lastInBuffer_ > out_->packetsTaken.load(std::memory_order_acquire);
+  }
+
+  // Relaxed, here and in copyFromBuffer(): the fences order the flag and the buffer's data.
+  void expectLatePackets() noexcept override {
+    if (isSending()) {
+      out_->isCancelled.store(true, std::memory_order_relaxed);
+      fenceSharedBuffers();
+    }
+  }
+
  private:
+  void copyFromBuffer(std::byte* to, const std::byte* staged, size_t bytes) const {
+    const HostGroup& group = pipes_.group();
+    Heap::Handle handle = 0;
+    std::memcpy(&handle, staged, sizeof(handle));
+    copy(to, group.resolve(member_, handle), bytes);
+    fenceSharedBuffers();
+    if (in_->isCancelled.load(std::memory_order_relaxed)) {
+      group.throwIfFailed();
+      throw failureOf(group.rankOf(member_));
+    }
+  }
+
   // On Zen 5, string stores carry a long message 1.7 times as fast as ordinary ones.
   void copy(std::byte* to, const std::byte* from, size_t bytes) const {
     if (bytes >= StoreChoice::kLeastBytes && pipes_.group().arena().hasFastStringStores()) {
@@ -193,7 +239,8 @@ class HostPipe final : public Pipe {
   Ring* out_ = nullptr;
   Ring* in_ = nullptr;
   Cursor sent_;
-  Cursor taken_;  // Of those, as far as this rank has seen.
+  Cursor taken_;               // How far the peer has got, as this rank last saw it.
+  uint64_t lastInBuffer_ = 0;  // The number of the last packet that was not staged.
   Cursor received_;
 };
 

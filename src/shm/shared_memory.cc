@@ -59,12 +59,4 @@ void commitLargePart(int fd, uint64_t offset, size_t bytes, size_t parts) {
   }
 }
 
-Mapping mapSharedMemory(const Descriptor& file, size_t partBytes, size_t parts, size_t own) {
-  // Not the container's limit, since each rank's part may count against another.
-  checkFits(partBytes * parts, static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)),
-            "is");
-  commitLargePart(file.get(), own * partBytes, partBytes, parts);
-  return mapFile(file.get(), partBytes * parts);
-}
-
 }  // namespace allfold::detail

@@ -17,11 +17,8 @@ Descriptor createSharedMemory(size_t bytes);
 /// touching them cannot raise SIGBUS.
 void commitSharedMemory(int fd, uint64_t offset, size_t bytes);
 
-/// The same for a part of megabytes, which must fit the memory that is left. So many `parts` may be
-/// committed out of that memory at once.
+/// As commitSharedMemory(), but it throws if too little memory is left. Up to `parts` processes may
+/// be taking from that memory at the same time, so it checks again after each share.
 void commitLargePart(int fd, uint64_t offset, size_t bytes, size_t parts);
-
-/// Maps a file of `parts` equal parts, and commits the memory of part `own`.
-Mapping mapSharedMemory(const Descriptor& file, size_t partBytes, size_t parts, size_t own);
 
 }  // namespace allfold::detail

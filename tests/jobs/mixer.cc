@@ -4,12 +4,16 @@
 
 namespace allfold::test {
 
+constexpr size_t kMostBytes = size_t{1} << 21;  // Of a buffer.
+
 Mixer::Mixer(Communicator comm, unsigned seed, size_t cases)
     : comm_(std::move(comm)), shared_(seed), own_(seed * 1000 + comm_.rank()) {
   while (cases_.size() < cases) {
     cases_.push_back(draw());
   }
   std::ranges::stable_sort(cases_, {}, [](const Case& c) { return c.count * sizeOf(c.pair.type); });
+  sharedIn_ = comm_.allocate(kMostBytes);
+  sharedOut_ = comm_.allocate(kMostBytes);
 }
 
 Mixer::Case Mixer::draw() {
@@ -51,9 +55,8 @@ Mixer::Case Mixer::draw() {
   return drawn;
 }
 
-void Mixer::call(const Case& chosen, std::byte* out, bool inPlace) {
+void Mixer::call(const Case& chosen, const std::byte* in, std::byte* out, bool inPlace) {
   const Reduction reduction = chosen.pair.on(comm_.rank());
-  const std::byte* in = chosen.in.data();
   switch (chosen.kind) {
     case Kind::allreduce:
       comm_.allreduce(inPlace ? out : in, out, chosen.count, reduction);
@@ -91,23 +94,32 @@ testing::AssertionResult Mixer::step() {
   const Case& chosen =
       cases_[static_cast<size_t>(unit * unit * unit * static_cast<double>(cases_.size()))];
   const bool inPlace = own_() % 2 == 0;
-  out_.assign(std::max(chosen.in.size(), chosen.expected.size()), std::byte{0x77});
+  // In a third of the calls, each rank is likely to have each of its buffers in shared memory.
+  const bool shares = shared_() % 3 == 0;
+  const auto isShared = [&] { return shares && own_() % 8 != 0; };
+  const size_t bytes = std::max(chosen.in.size(), chosen.expected.size());
+  out_.resize(std::max(out_.size(), bytes));
+  std::byte* out = isShared() ? sharedOut_.data<std::byte>() : out_.data();
+  std::fill_n(out, bytes, std::byte{0x77});
   if (inPlace || chosen.kind == Kind::broadcast) {
-    std::ranges::copy(chosen.in, out_.begin());
+    std::ranges::copy(chosen.in, out);
+  }
+  const std::byte* in = chosen.in.data();
+  if (isShared()) {
+    in = std::ranges::copy(chosen.in, sharedIn_.data<std::byte>()).out - chosen.in.size();
   }
   if (own_() % 1000 == 0) {  // At times long enough for the others to fall asleep.
     std::this_thread::sleep_for(std::chrono::microseconds(own_() % (1U << (own_() % 13))));
   }
   if (chosen.kind == Kind::allreduce && own_() % 16 == 0) {
-    comm_.allreduceAsync(chosen.in.data(), out_.data(), chosen.count, chosen.pair.on(comm_.rank()))
-        .wait();
+    comm_.allreduceAsync(in, out, chosen.count, chosen.pair.on(comm_.rank())).wait();
   } else {
-    call(chosen, out_.data(), inPlace);
+    call(chosen, in, out, inPlace);
   }
-  if (std::ranges::equal(std::span(out_).first(chosen.expected.size()), chosen.expected)) {
+  if (std::ranges::equal(std::span(out, chosen.expected.size()), chosen.expected)) {
     return testing::AssertionSuccess();
   }
-  return sameValues(chosen.pair.type, out_.data(), chosen.expected)
+  return sameValues(chosen.pair.type, out, chosen.expected)
          << " in collective " << static_cast<int>(chosen.kind) << " of " << chosen.count << ", "
          << chosen.pair;
 }

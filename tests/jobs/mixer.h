@@ -38,13 +38,15 @@ class Mixer {
   };
 
   Case draw();
-  void call(const Case& chosen, std::byte* out, bool inPlace);
+  void call(const Case& chosen, const std::byte* in, std::byte* out, bool inPlace);
 
   Communicator comm_;
   std::mt19937_64 shared_;
   std::mt19937_64 own_;
   std::vector<Case> cases_;
   Bytes out_;
+  SharedBuffer sharedIn_;
+  SharedBuffer sharedOut_;
 };
 
 }  // namespace allfold::test

@@ -1,7 +1,9 @@
-// Communicators with a topology, and the parts of MPI that call its collectives themselves.
+// The rest of MPI under the preload: topologies, memory, and files, which call collectives
+// themselves.
 #include <unistd.h>
 
 #include <filesystem>
+#include <fstream>
 #include <numeric>
 
 #include "preload/harness.h"
@@ -16,6 +18,18 @@ void expectSums(MPI_Comm comm) {
     EXPECT_EQ(std::ranges::count(ones, worldSize()), std::ssize(ones));
   }
   MPI_Comm_free(&comm);
+}
+
+bool isInSharedMemory(const void* data) {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    const auto address = reinterpret_cast<uintptr_t>(data);
+    if (std::stoull(line, nullptr, 16) <= address &&
+        address < std::stoull(line.substr(line.find('-') + 1), nullptr, 16)) {
+      return line.find("memfd:allfold") != std::string::npos;
+    }
+  }
+  return false;
 }
 
 // Each rank has more neighbours than there are ranks.
@@ -35,6 +49,22 @@ TEST(Topologies, AGraphWithManyEdges) {
   MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, 20, sources.data(), weights.data(), 20,
                                  targets.data(), weights.data(), MPI_INFO_NULL, 0, &graph);
   expectSums(graph);
+}
+
+TEST(AllocatedMemory, ServesCollectivesAndMessages) {
+  for (const int count : {10, 1 << 18}) {
+    int* values = nullptr;
+    EXPECT_EQ(
+        MPI_Alloc_mem(count * MPI_Aint{sizeof(int)}, MPI_INFO_NULL, static_cast<void*>(&values)),
+        MPI_SUCCESS);
+    EXPECT_TRUE(!onOneHost() || worldSize() == 1 || isInSharedMemory(values) == (count > 10));
+    std::fill_n(values, count, 1);
+    MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    MPI_Sendrecv_replace(values, count, MPI_INT, (worldRank() + 1) % worldSize(), 0, MPI_ANY_SOURCE,
+                         0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    EXPECT_EQ(std::count(values, values + count, worldSize()), count);
+    EXPECT_EQ(MPI_Free_mem(values), MPI_SUCCESS);
+  }
 }
 
 TEST(Files, AreWrittenAndReadCollectively) {

@@ -51,6 +51,21 @@ class Bench(unittest.TestCase):
                 self.assertAlmostEqual(peer["speedup"], peer["time_us"] / row["time_us"])
                 self.assertEqual(peer["wrong"], 0)
 
+    def test_times_the_floor_of_every_collective(self):
+        table = self.succeeds(bench("--sizes", "8,96K", "--collective", "all", "-p", "floor"))
+        self.assertEqual(len(table), 17)
+        for row in table:
+            self.assertGreater(float(row[8]), 0)
+            self.assertEqual(row[10], "N/A")
+
+    def test_times_asynchronous_calls_beside_computing(self):
+        result = bench("--sizes", "64K", "--overlap", "500")
+        (row,) = self.succeeds(result)
+        for time, wrong in (row[4], row[7]), (row[8], row[10]), (row[11], row[13]):
+            self.assertGreaterEqual(float(time), 8 * 500)
+            self.assertEqual(wrong, "0")
+        self.assertRegex(result.stdout, r"background .*: allfold \d+, mpi -?\d+, gloo \d+")
+
     def test_says_how_the_peers_ran(self):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "results.json"

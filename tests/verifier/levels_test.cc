@@ -66,11 +66,15 @@ TEST(Schedules, ThroughTheLevelsOfAHost) {
       EXPECT_NO_THROW(verify(lowerAll(keyOf(problem, access), topology), topology))
           << name(problem.collective) << " on " << tree.size() << " ranks, root " << problem.root;
     };
-    check({}, Access::staged);
-    check({}, Access::mapped);
-    for (const int root : std::set{0, 1, tree.size() / 2, tree.size() - 1}) {
-      check({.collective = Collective::reduce, .root = root}, Access::staged);
-      check({.collective = Collective::broadcast, .root = root}, Access::staged);
+    for (const Access access :
+         {Access::staged, Access::sharedInputs, Access::sharedOutputs, Access::shared}) {
+      check({}, access);
+      for (const int root : std::set{0, 1, tree.size() / 2, tree.size() - 1}) {
+        if (access == Access::staged || root == 1) {
+          check({.collective = Collective::reduce, .root = root}, access);
+          check({.collective = Collective::broadcast, .root = root}, access);
+        }
+      }
     }
   }
 }

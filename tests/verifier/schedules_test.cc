@@ -103,12 +103,15 @@ void checkButterflies(const Topology& topology, int draws) {
                                  draw(0, 3) == 0 ? 1 : 16, 1 << draw(0, draw(0, 4))};
       const Mode mode = pattern.folds && draw(0, 2) == 0 ? Mode::relaxed : Mode::exact;
       const int root = pattern.hasRoot() ? draw(0, topology.size() - 1) : 0;
-      EXPECT_NO_THROW(check({collective, Algorithm::hierarchical, shape, mode, root}, topology,
-                            draw(0, 9) == 0 ? Access::network : Access::staged));
+      const Access access = draw(0, 9) == 0   ? Access::network
+                            : draw(0, 1) == 0 ? Access::sharedInputs
+                                              : Access::staged;
+      EXPECT_NO_THROW(
+          check({collective, Algorithm::hierarchical, shape, mode, root}, topology, access));
       if (pattern.folds && !pattern.hasRoot() && turn == 0) {
         EXPECT_NO_THROW(
             check({.collective = collective, .shape = {.rails = shape.rails}, .compressed = true},
-                  topology));
+                  topology, access));
       }
     }
   }
@@ -131,7 +134,8 @@ void checkPlacements(int size, std::initializer_list<int> widths) {
                                      placed(size, [&](int rank) { return rank % width; }),
                                      placed(size, [&](int) { return host += draw() == 0 ? 1 : 0; }),
                                      placed(size, [&](int) { return draw(); })}) {
-      checkCollectives(topology);
+      checkCollectives(topology, draw() == 0 && topology.hostCount() > 1 ? Access::sharedInputs
+                                                                         : Access::staged);
       checkButterflies(topology, 3);
       checkFlat(topology);
     }
@@ -140,10 +144,14 @@ void checkPlacements(int size, std::initializer_list<int> widths) {
 
 void checkOneHost(int size) {
   const Topology topology = placed(size, [](int) { return 0; });
-  for (const Access access : {Access::staged, Access::singleCopy, Access::network}) {
+  for (const Access access : {Access::staged, Access::sharedInputs, Access::sharedOutputs,
+                              Access::shared, Access::singleCopy, Access::network}) {
     checkCollectives(topology, access);
   }
-  EXPECT_NO_THROW(check({}, topology, Access::mapped));
+  for (const Collective collective : {Collective::reduce, Collective::broadcast}) {
+    EXPECT_NO_THROW(check({.collective = collective, .root = size / 2, .sharesWork = true},
+                          topology, Access::shared));
+  }
   checkFlat(topology);
 }
 

@@ -145,8 +145,8 @@ class Simulation {
     require(isOwn || std::cmp_less(place.member, membersOf(rank).size()), rank,
             "reaches beyond its host");
     require(isOwn || place.space == Space::slot ||
-                (place.space != Space::scratch &&
-                 (key_.access == Access::mapped || (key_.access == Access::singleCopy && !writes))),
+                (place.space == Space::input && readsInputs(key_.access)) ||
+                (place.space == Space::output && writes && writesOutputs(key_.access)),
             rank, "reaches memory that is not shared");
     require(!writes || place.space != Space::input, rank, "writes the input");
     Memory& memory = memoryOf(isOwn ? rank : membersOf(rank)[static_cast<size_t>(place.member)]);

@@ -154,7 +154,7 @@ TEST(Verifier, ShowsWhyARingNeedsRelaxedMode) {
 TEST(Verifier, NeedsEveryWaitWithinAHost) {
   const Topology topology(std::array{0, 0});
   for (const auto& [collective, access] : {std::pair{Collective::allreduce, Access::staged},
-                                           {Collective::allreduce, Access::mapped},
+                                           {Collective::allreduce, Access::shared},
                                            {Collective::alltoall, Access::singleCopy}}) {
     const std::vector<Program> sound = lowerAll(keyOf({collective}, access), topology);
     EXPECT_EQ(verdictOn(sound, topology), "sound");

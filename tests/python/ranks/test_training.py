@@ -45,6 +45,7 @@ def test_the_example_gets_the_same_weights_every_way(monkeypatch):
 
 
 def test_buckets_in_shared_memory_give_the_same_bits(monkeypatch):
+    monkeypatch.setenv("DDP_DISABLE_COMM_MEM", "1")
     ordinary = with_ddp(dist.group.WORLD)
     monkeypatch.setenv("DDP_DISABLE_COMM_MEM", "0")
     assert same_bits(with_ddp(dist.group.WORLD), ordinary)
