@@ -17,19 +17,20 @@ typedef enum allfold_status {
   ALLFOLD_SUCCESS,
   ALLFOLD_ERROR_INVALID_ARGUMENT, /* On this rank or another. Nothing was written. */
   ALLFOLD_ERROR_MISMATCH,         /* Ranks made different calls. Nothing was written. */
-  ALLFOLD_ERROR_TIMEOUT,          /* From here on, the communicator refuses further calls. */
+  ALLFOLD_ERROR_TIMEOUT,          /* This and the codes below leave the communicator unusable. */
   ALLFOLD_ERROR_REMOTE,
   ALLFOLD_ERROR_SYSTEM,
   ALLFOLD_ERROR_ABORTED
 } allfold_status;
 
-/* About this thread's last error, and good until its next. The rank is -1 if none is known. */
+/* Return the message of this thread's last error, and the rank that caused it, or -1 if that is
+ * unknown. The message stays valid until the thread's next error. */
 const char* allfold_error_message(void);
 int allfold_error_rank(void);
 
 typedef int allfold_type;
 enum {
-  ALLFOLD_CUSTOM = -1, /* Goes with every registered reducer. */
+  ALLFOLD_CUSTOM = -1, /* The type to pass with a registered reducer. */
   ALLFOLD_INT8,
   ALLFOLD_UINT8,
   ALLFOLD_INT16,
@@ -49,7 +50,7 @@ enum {
   ALLFOLD_BOOL
 };
 
-/* One of these, or a result of allfold_register_reducer(). */
+/* An operation is one of the constants below, or a result of allfold_register_reducer(). */
 typedef int allfold_op;
 enum {
   ALLFOLD_SUM = 0,
@@ -68,34 +69,37 @@ enum {
   ALLFOLD_NORM2 = 14
 };
 
-/* Sets left[i] to the combination of left[i] and right[i], and of nothing else: it gets a buffer in
- * blocks of any length. It must be associative, and may run on any thread. Unless it commutes,
- * `left` comes from the lower ranks. */
+/* A user's reduction. It sets left[i] to the combination of left[i] and right[i]. It must not read
+ * other elements, because allfold calls it on pieces of the buffer of any length. It must be
+ * associative, and may run on any thread. Unless it commutes, `left` comes from the lower ranks. */
 typedef void allfold_combine(void* left, const void* right, size_t count, void* context);
 
-/* For the life of the process. Every rank must give the name the same meaning. */
+/* Registers `combine` for the life of the process, and stores its handle in *op. Every rank must
+ * give the name the same meaning. */
 allfold_status allfold_register_reducer(const char* name, size_t element_size, int commutes,
                                         allfold_combine* combine, void* context, allfold_op* op);
 
 typedef struct allfold_communicator* allfold_comm;
 
-/* These two are collective, and set *comm to NULL if they fail. The ALLFOLD_ variables of the
- * environment give the settings. */
+/* Create a communicator from an MPI communicator, or by splitting `parent`. Both calls are
+ * collective, and set *comm to NULL if they fail. The settings come from the ALLFOLD_ environment
+ * variables. */
 allfold_status allfold_comm_from_mpi(MPI_Comm mpi_comm, allfold_comm* comm);
 allfold_status allfold_comm_split(allfold_comm parent, int color, int key, allfold_comm* comm);
 
-/* Not collective. Sets *comm to NULL, which it may be already. */
+/* Frees the communicator and sets *comm to NULL. *comm may be NULL already. Not collective. */
 allfold_status allfold_comm_free(allfold_comm* comm);
 
-/* Ends this rank's waiting and later calls, and the other ranks'. Any thread may call it. */
+/* Makes the calls in progress and all later calls fail, on this rank and on the others. Any thread
+ * may call it. */
 allfold_status allfold_comm_abort(allfold_comm comm);
 
 allfold_status allfold_comm_rank(allfold_comm comm, int* rank);
 allfold_status allfold_comm_size(allfold_comm comm, int* size);
 
-/* A count is in elements, and of one block where a buffer has a block for each rank. `in` may equal
- * `out`, or the one may be the rank's own block of the other. A buffer that only the root uses may
- * be NULL elsewhere. */
+/* Counts are in elements. Where a buffer has a block for each rank, `count` is the length of one
+ * block. For an in-place call, `in` may equal `out`, or the smaller buffer may be this rank's own
+ * block of the larger one. A buffer that only the root uses may be NULL on the other ranks. */
 allfold_status allfold_allreduce(allfold_comm comm, const void* in, void* out, size_t count,
                                  allfold_type type, allfold_op op);
 allfold_status allfold_reduce(allfold_comm comm, const void* in, void* out, size_t count,
@@ -128,10 +132,10 @@ allfold_status allfold_alltoallv(allfold_comm comm, const void* in, void* out,
                                  const size_t* send_counts, const size_t* receive_counts,
                                  allfold_type type);
 
-/* Messages with the same peer and tag meet their receives in order. These are independent of the
- * collectives. A send may wait for its receive. A message of more than `count` elements, or of
- * another type, is dropped with ALLFOLD_ERROR_MISMATCH; ALLFOLD_UINT8 suits every type. `received`
- * gets the number of elements that came, and may be NULL. */
+/* Point-to-point calls, which are independent of the collectives. Messages with the same peer and
+ * tag are matched to receives in order. A send may wait for its receive. A message of more than
+ * `count` elements, or of another type, is dropped with ALLFOLD_ERROR_MISMATCH; ALLFOLD_UINT8
+ * matches every type. `received` gets the number of elements that arrived, and may be NULL. */
 allfold_status allfold_send(allfold_comm comm, const void* data, size_t count, allfold_type type,
                             int peer, int tag);
 allfold_status allfold_receive(allfold_comm comm, void* data, size_t count, allfold_type type,
@@ -145,12 +149,14 @@ allfold_status allfold_send_async(allfold_comm comm, const void* data, size_t co
 allfold_status allfold_receive_async(allfold_comm comm, void* data, size_t count, allfold_type type,
                                      int peer, int tag, allfold_request* request);
 
-/* Once the call has ended, these two return its status, and free the request and set it to NULL. It
- * may be NULL already. allfold_test() does not block. */
+/* allfold_wait() blocks until the request's call has finished; allfold_test() does not block. Once
+ * the call has finished, both return its status, free the request and set *request to NULL.
+ * *request may be NULL already. */
 allfold_status allfold_wait(allfold_request* request);
 allfold_status allfold_test(allfold_request* request);
 
-/* The sum of all ranks' elements, or of their products, rounded once. The counts may differ. */
+/* Compute the sum of all ranks' elements, or of the products x[i] * y[i], exactly, and round it
+ * once. The ranks' counts may differ. */
 allfold_status allfold_exact_sum(allfold_comm comm, const double* x, size_t count, double* sum);
 allfold_status allfold_exact_sum_float(allfold_comm comm, const float* x, size_t count, float* sum);
 allfold_status allfold_exact_dot(allfold_comm comm, const double* x, const double* y, size_t count,

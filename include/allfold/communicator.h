@@ -57,7 +57,8 @@ class [[nodiscard]] ALLFOLD_API Request {
       : job_(std::move(job)), place_(std::move(place)) {}
 
   std::shared_ptr<detail::Job> job_;
-  std::shared_ptr<void> place_;  // Counts against the limit, until the caller has seen the end.
+  /// Counts this request against kMaxRequests until the caller has seen it finish.
+  std::shared_ptr<void> place_;
 };
 
 /// Zeroed, page-aligned memory from Communicator::allocate. It may outlive its communicator.
@@ -86,33 +87,34 @@ class SharedBuffer {
 /// Different communicators are independent.
 ///
 /// Each call first checks that the ranks agree and that all their arguments are valid. If not,
-/// every rank throws, nothing is written, and the communicator stays usable. It does too if a
-/// registered reducer throws, but the output is undefined. Any other error also leaves it
-/// undefined, and further calls are refused. MPI cannot cancel every message: if the error says so,
-/// keep the buffers allocated until MPI_Finalize.
+/// every rank throws, nothing is written, and the communicator stays usable. If a registered
+/// reducer throws, the communicator also stays usable, but the output is undefined. After any other
+/// error the output is undefined and further calls are refused. MPI cannot cancel every message: if
+/// the error says so, keep the buffers allocated until MPI_Finalize.
 ///
 /// Counts are in elements. Each collective has a typed form, a form for untyped pointers, one for
-/// strided views, and an `Async` form of each. Ranks may use different forms. Those that end in `v`
-/// take a count for each rank, in host memory only, and their blocks follow one another. A typed
-/// pointer or view that contradicts its Reduction or DataType is refused. Asynchronous calls run in
-/// the order they were made, and report their errors through the Request; a blocking call first
-/// waits for them.
+/// strided views, and an `Async` form of each. Ranks may use different forms. The collectives whose
+/// names end in `v` take a count for each rank and host memory only, and their blocks follow one
+/// another without gaps. A typed pointer or view that contradicts its Reduction or DataType is
+/// refused. Asynchronous calls run in the order they were made, and report their errors through the
+/// Request; a blocking call first waits for them.
 ///
-/// A Communicator has these calls for host memory, and cuda::on() gives them for GPU memory. A
-/// Collectives alone owns nothing, and must not outlive its communicator.
+/// A Communicator has these calls for host memory, and cuda::on() returns them for GPU memory. The
+/// object that cuda::on() returns owns nothing, and must not outlive its communicator.
 class ALLFOLD_API Collectives {
-  // These take any pointer, or any View.
+  // Parameter types that accept a pointer, or a View, of any element type.
   using Input = detail::Input;
   using Output = detail::Output;
   using InputView = detail::InputView;
   using OutputView = detail::OutputView;
 
  public:
-  /// An asynchronous call throws if this many have not yet been seen to end. The other ranks'
-  /// requests for that call then end with the same error.
+  /// An asynchronous call throws if this many requests are open. A request is open until wait() or
+  /// test() has seen it finish, or it is destroyed. The other ranks' requests for the refused call
+  /// end with the same error.
   static constexpr size_t kMaxRequests = 65536;
 
-  /// From 0 to size() - 1, as in the Gloo context or MPI communicator.
+  /// This rank's number, from 0 to size() - 1, as in the Gloo context or MPI communicator.
   int rank() const;
   int size() const;
 
@@ -128,15 +130,15 @@ class ALLFOLD_API Collectives {
     run(onViews(Kind::allreduce, in, out, reduction));
   }
 
-  /// Several allreduces as one call, with the bits of separate ones. Small buffers travel
-  /// together. No output may overlap another buffer.
+  /// Runs several allreduces as one call. The results are bitwise identical to those of separate
+  /// calls. Small buffers travel together. No output may overlap another buffer.
   void allreduce(std::span<const Buffer> buffers, const Reduction& reduction) {
     run({Kind::fusedAllreduce, nullptr, nullptr, 0, reduction, 0, buffers});
   }
 
   /// `in` has size() blocks of `count` elements. Rank r's `out` becomes the reduction of all ranks'
-  /// block r, with the bits of allreduce. `out` may be the rank's own block of `in`, or the
-  /// first.
+  /// block r, bitwise identical to what allreduce gives. `out` may be the rank's own block of `in`,
+  /// or the first block of `in`.
   template <Element T>
   void reduceScatter(detail::Pointer<const T> in, T* out, size_t count, Op op) {
     reduceScatter(in, out, count, Reduction(dataTypeOf<T>, op));
@@ -161,8 +163,8 @@ class ALLFOLD_API Collectives {
     run(onViews(Kind::allgather, in, out, type));
   }
 
-  /// As allreduce, but only the root's `out` is written. Other ranks may pass null for it, or any
-  /// view.
+  /// As allreduce, but only the root's `out` is written. The other ranks' `out` is ignored, and may
+  /// be null or any view.
   template <Element T>
   void reduce(const T* in, detail::Pointer<T> out, size_t count, Op op, int root) {
     reduce(in, out, count, Reduction(dataTypeOf<T>, op), root);
@@ -186,8 +188,8 @@ class ALLFOLD_API Collectives {
     run(onViews(Kind::broadcast, data, data, type, root));
   }
 
-  /// As allgather, but only the root's `out` is written. Other ranks may pass null for it, or any
-  /// view.
+  /// As allgather, but only the root's `out` is written. The other ranks' `out` is ignored, and may
+  /// be null or any view.
   template <Element T>
   void gather(const T* in, detail::Pointer<T> out, size_t count, int root) {
     gather(in, out, count, dataTypeOf<T>, root);
@@ -199,9 +201,9 @@ class ALLFOLD_API Collectives {
     run(onViews(Kind::gather, in, out, type, root));
   }
 
-  /// The root's `in` has size() blocks of `count` elements, and rank r's `out` becomes block r.
-  /// Other ranks may pass null for `in`, or any view. The root's `out` may be its own block of
-  /// `in`.
+  /// The root's `in` has size() blocks of `count` elements, and rank r's `out` becomes block r. The
+  /// other ranks' `in` is ignored, and may be null or any view. The root's `out` may be its own
+  /// block of `in`.
   template <Element T>
   void scatter(detail::Pointer<const T> in, T* out, size_t count, int root) {
     scatter(in, out, count, dataTypeOf<T>, root);
@@ -226,7 +228,8 @@ class ALLFOLD_API Collectives {
     run(onViews(Kind::alltoall, in, out, type));
   }
 
-  /// In these four, block r has counts[r] elements. All ranks give the same counts.
+  /// In reduceScatterv, allgatherv, gatherv and scatterv, block r has counts[r] elements. All ranks
+  /// give the same counts.
   template <Element T>
   void reduceScatterv(detail::Pointer<const T> in, T* out, std::span<const size_t> counts, Op op) {
     reduceScatterv(in, out, counts, Reduction(dataTypeOf<T>, op));
@@ -285,7 +288,7 @@ class ALLFOLD_API Collectives {
   Request allreduceAsync(const InputView& in, const OutputView& out, const Reduction& reduction) {
     return start(onViews(Kind::allreduce, in, out, reduction));
   }
-  /// The list is copied.
+  /// The list of buffers is copied, so it need not outlive this call.
   Request allreduceAsync(std::span<const Buffer> buffers, const Reduction& reduction) {
     return start({Kind::fusedAllreduce, nullptr, nullptr, 0, reduction, 0, buffers});
   }
@@ -428,7 +431,8 @@ class ALLFOLD_API Collectives {
 
   explicit Collectives(State* state) noexcept : state_(state) {}
 
-  // A call that only moves elements gives their DataType in the place of a Reduction.
+  // A call that only moves elements passes a DataType instead of a Reduction. The operation that it
+  // gets here is never applied.
   static Reduction reductionOf(const Reduction& reduction) { return reduction; }
   static Reduction reductionOf(DataType type) { return {type, Op::sum}; }
 
@@ -436,7 +440,8 @@ class ALLFOLD_API Collectives {
   template <typename In, typename Out, typename Elements>
   static detail::Arguments onPointers(Kind collective, const In& in, const Out& out, size_t count,
                                       const Elements& elements, int root = 0) {
-    // With braces, GCC would clear it with a string instruction that takes a tenth of a small call.
+    // Not `arguments{}`: GCC would clear the struct with a string instruction, which takes a tenth
+    // of the time of a small call.
     detail::Arguments arguments;
     arguments.collective = collective;
     arguments.in = in.data;
@@ -479,21 +484,23 @@ class ALLFOLD_API Communicator : public Collectives {
   /// Calls on a communicator that has been moved from throw.
   Communicator(Communicator&& other) noexcept;
   Communicator& operator=(Communicator&& other) noexcept;
-  /// Finishes this rank's asynchronous calls, which after a failure is at once. Not collective.
+  /// Waits for this rank's asynchronous calls, which end at once if the communicator has failed.
+  /// Not collective.
   ~Communicator();
 
-  /// What the options or ALLFOLD_MODE chose.
+  /// The mode in effect, from the options or ALLFOLD_MODE.
   Mode mode() const;
 
-  /// What the options or ALLFOLD_COMPRESS chose.
+  /// The compression in effect, from the options or ALLFOLD_COMPRESS.
   Compression compression() const;
 
-  /// One line for people: hosts, transports, instruction set, mode, algorithm and compression.
+  /// Returns one human-readable line with the hosts, transports, instruction set, mode, algorithm
+  /// and compression.
   std::string describe() const;
 
-  /// Also for people: the latency and bandwidth between the hosts, or nothing until a call has
-  /// needed them; and how the last call ran, such as "direct in segments of up to 96 KiB". They
-  /// first wait for asynchronous calls. Not collective.
+  /// describeLink() returns the latency and bandwidth between the hosts as text, which is empty
+  /// until a call has needed them. describeLastCall() says how the last call ran, such as "direct
+  /// in segments of up to 96 KiB". Both first wait for asynchronous calls. Not collective.
   std::string describeLink();
   std::string describeLastCall();
 
@@ -503,15 +510,15 @@ class ALLFOLD_API Communicator : public Collectives {
   /// shares memory with no other gets ordinary memory.
   SharedBuffer allocate(size_t bytes);
 
-  /// A communicator of the ranks that give the same color, in the order of their keys and then of
-  /// their ranks. Collective. It has this one's settings, but is independent of it and may outlive
-  /// it.
+  /// Returns a communicator of the ranks that give the same color, ordered by key and then by rank.
+  /// Collective. The new communicator has this one's settings, but is independent of it and may
+  /// outlive it.
   Communicator split(int color, int key);
 
-  /// Sends `count` elements of host memory to another rank. Messages with the same peer and tag
-  /// meet their receives in order. Sends and receives are independent of the collectives, and any
-  /// thread may make them at any time. A send returns when `data` may change again, and for that it
-  /// may wait for its receive. The tag must not be negative.
+  /// Sends `count` elements of host memory to another rank. Messages with the same peer and tag are
+  /// matched to receives in order. Sends and receives are independent of the collectives, and any
+  /// thread may make them at any time. A send returns once `data` may be reused, which can mean
+  /// waiting for the matching receive. The tag must not be negative.
   template <Element T>
   void send(const T* data, size_t count, int peer, int tag = 0) {
     send(data, count, dataTypeOf<T>, peer, tag);
@@ -520,8 +527,9 @@ class ALLFOLD_API Communicator : public Collectives {
     runWithPeer({true, data, count, type, peer, tag});
   }
 
-  /// Returns how many elements came. A message of more than `count`, or of another type, is dropped
-  /// with ErrorCode::mismatch, and the communicator stays usable. uint8 suits every type.
+  /// Receives a message and returns its number of elements. A message of more than `count`
+  /// elements, or of another type, is dropped with ErrorCode::mismatch, and the communicator stays
+  /// usable. uint8 matches every type.
   template <Element T>
   size_t receive(T* data, size_t count, int peer, int tag = 0) {
     return receive(data, count, dataTypeOf<T>, peer, tag);

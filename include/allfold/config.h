@@ -1,9 +1,10 @@
-// What the other headers share. Each includes this one first.
+// The check of the language version, and the macros that the other public headers share.
 #pragma once
 
 #if __cplusplus < 202002L
 #error "allfold needs C++20: compile with -std=c++20"
-// A compiler goes on after that, into hundreds of further errors, but it stops at a missing file.
+// A compiler continues after #error and prints hundreds of further errors. Including a file that
+// does not exist makes it stop.
 #include <allfold/needs -std=c++20>
 #endif
 

@@ -1,9 +1,10 @@
-// allfold on GPU memory, with the bits of the host's. Link allfold::cuda. It needs no nvcc.
+// allfold on GPU memory. Results are bitwise identical to those on host memory. Link allfold::cuda.
+// This header does not need nvcc.
 //
-// A call works in the thread's current CUDA context, or the stream's if the thread has none, and
-// leaves the thread as it was. Buffers must be device or managed memory that this context can
-// reach, and streams must belong to it. Anything else, and any failure of CUDA, is an
-// allfold::Error.
+// A call works in the thread's current CUDA context, or in the stream's context if the thread has
+// none, and leaves the thread's context unchanged. Buffers must be device or managed memory that
+// this context can reach, and streams must belong to it. Other buffers or streams, and any failure
+// of CUDA, throw allfold::Error.
 #pragma once
 
 #include <allfold/communicator.h>
@@ -29,7 +30,7 @@ void fold(T* out, std::initializer_list<const std::type_identity_t<T>*> sources,
        Reduction(dataTypeOf<T>, op), stream);
 }
 
-/// The same on strided views, which together may have up to 6 different shapes.
+/// Folds strided views. Together, the views may have up to 6 different shapes.
 ALLFOLD_API void fold(const detail::OutputView& out, std::span<const View<const void>> sources,
                       const Reduction& reduction, cudaStream_t stream);
 
@@ -43,9 +44,10 @@ void accumulate(T* inOut, const T* in, size_t count, cudaStream_t stream) {
 ///
 ///     allfold::cuda::on(comm, stream).allreduce(in, out, count, allfold::Op::sum);
 ///
-/// A call starts after the work that is in `stream` when it is made. Once it has returned, or its
-/// Request has ended, any stream may use the output. So a graph cannot capture it. A communicator
-/// keeps to the GPU and context of its first such call.
+/// A call starts after the work that is in `stream` when the call is made. Once the call has
+/// returned, or its Request has finished, any stream may use the output. Because the host waits for
+/// the call, a CUDA graph cannot capture it. A communicator stays bound to the GPU and context of
+/// its first call on GPU memory.
 ALLFOLD_API Collectives on(Communicator& communicator, cudaStream_t stream);
 
 }  // namespace allfold::cuda

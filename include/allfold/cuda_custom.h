@@ -1,5 +1,5 @@
-// Your own reducers, for the host and the GPU at once. Compile with nvcc, and for the same bits on
-// both with --fmad=false.
+// User-defined reducers that run on both the host and the GPU. Compile with nvcc, and add
+// --fmad=false to get bitwise identical results on both.
 #pragma once
 
 #include <allfold/cuda.h>
@@ -71,7 +71,7 @@ void accumulateStateless(T* inOut, const T* in, size_t count, cudaStream_t strea
 namespace cuda {
 
 /// As allfold::registerReducer, for scalar function objects that are `__host__ __device__` and
-/// trivially copyable. The one result serves calls on both kinds of memory.
+/// trivially copyable. The returned Reduction works on both host and GPU memory.
 template <typename T, typename Combine>
 Reduction registerReducer(std::string_view name, Commutes commutes, Combine combine) {
   detail::Custom custom = detail::makeCustomOnDevice<T>(commutes, combine);

@@ -21,18 +21,20 @@ namespace allfold {
 ///     T(T a, T b)                                           // a scalar function
 ///     void(T* out, const T* a, const T* b, size_t count)    // a block function; `out` may be `a`
 ///
-/// Both are elementwise: out[i] may depend on a[i] and b[i] alone. A block function gets a buffer
-/// in blocks of any length, and cannot tell where they lie in it. A parameter that cannot hold
-/// every T, such as an int for a double, does not compile.
+/// Both forms are elementwise: out[i] may depend on a[i] and b[i] alone. A block function is called
+/// on pieces of the buffer of any length, and is not told their offsets. A parameter that cannot
+/// hold every T, such as an int for a double, does not compile.
 ///
-/// It is called as const, from any thread. Names ignore case, spaces, hyphens and underscores; one
-/// that is taken is an error. Every rank must give a name the same meaning.
+/// `combine` is called as const, from any thread. Names ignore case, spaces, hyphens and
+/// underscores, and a name that is already taken is an error. Every rank must give a name the same
+/// meaning.
 template <typename T, typename Combine>
 Reduction registerReducer(std::string_view name, Commutes commutes, Combine combine) {
   return detail::addReducer(name, detail::makeCustom<T>(commutes, std::move(combine)));
 }
 
-/// The same with an accumulator type A, which `combine` then works on:
+/// Registers a reducer with an accumulator type A. `load` converts each element to A, `combine`
+/// works on values of A, and `finish` converts the total back:
 ///
 ///     load:    A(T element)
 ///     finish:  T(A total)  or  T(A total, size_t ranks)
@@ -43,10 +45,10 @@ Reduction registerReducer(std::string_view name, Commutes commutes, Load load, C
                                                         std::move(combine), std::move(finish)));
 }
 
-/// Registers an operation for which a whole buffer is one value, of any length, such as Adasum or a
-/// top-k merge. It is for allreduce and reduce on host memory, which apply it in the one order, so
-/// it need not be associative. `combine` leaves its result in `left`, which is from the lower
-/// ranks:
+/// Registers an operation that treats a whole buffer, of any length, as one value, such as Adasum
+/// or a top-k merge. Only allreduce and reduce on host memory accept it. They apply it in the fixed
+/// reduction order of docs/numerics.md, so it need not be associative. `combine` leaves its result
+/// in `left`, which comes from the lower ranks:
 ///
 ///     void(std::span<T> left, std::span<const T> right)
 template <typename T, typename Combine>
@@ -54,17 +56,19 @@ Reduction registerBufferReducer(std::string_view name, Commutes commutes, Combin
   return detail::addReducer(name, detail::makeBufferCustom<T>(commutes, std::move(combine)));
 }
 
-/// An unknown name is an error that lists the known ones.
+/// Returns the reducer that was registered as `name`. An unknown name throws an error that lists
+/// the known ones.
 ALLFOLD_API Reduction findReducer(std::string_view name);
 
-/// Loads a shared library that defines ALLFOLD_REDUCERS(), and returns what it registers. The
-/// library stays loaded, and loading it again only returns the same list. One that was built for
-/// another layout of reducers is refused.
+/// Loads a shared library that defines ALLFOLD_REDUCERS(), and returns the reducers that it
+/// registers. The library stays loaded, and loading it again only returns the same list. A library
+/// that was built with incompatible allfold headers, or another C++ ABI, is refused.
 ALLFOLD_API std::vector<Reduction> loadReducers(const std::filesystem::path& library);
 
 }  // namespace allfold
 
-/// For loadReducers(), which asks each library's own copy.
+/// Every library that includes this header exports its own copy of this function. loadReducers()
+/// calls that copy to check that the library is binary compatible.
 extern "C" [[gnu::used]] ALLFOLD_API inline uint64_t allfoldReducerLayout() {
   return allfold::detail::kReducerLayout;
 }

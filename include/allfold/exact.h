@@ -20,7 +20,8 @@ class ALLFOLD_API ExactSum {
   void add(double term) noexcept;
   void addProduct(double x, double y) noexcept;
 
-  /// Far faster than a loop over single terms. They throw for a null pointer or GPU memory.
+  /// Add whole arrays, far faster than a loop over single terms. They throw for a null pointer or
+  /// GPU memory.
   void add(const double* terms, size_t count);
   void add(const float* terms, size_t count);
   void addProducts(const double* x, const double* y, size_t count);
@@ -29,8 +30,9 @@ class ALLFOLD_API ExactSum {
   /// Adds all the terms of `other`.
   void merge(const ExactSum& other) noexcept;
 
-  /// The nearest T, ties to even. It is NaN if a term is NaN or infinities have both signs, and
-  /// otherwise infinite if a term is. Terms that add up to zero give -0 only if all are -0.
+  /// Rounds the sum to the nearest T, ties to even. The result is NaN if a term is NaN or there are
+  /// infinities of both signs, and otherwise infinite if a term is. Terms that add up to zero give
+  /// -0 only if all are -0.
   template <typename T = double>
     requires std::same_as<T, double> || std::same_as<T, float>
   T round() const noexcept {
@@ -41,13 +43,14 @@ class ALLFOLD_API ExactSum {
     }
   }
 
-  /// merge(), for collectives whose elements are ExactSums.
+  /// Returns merge() as a Reduction, for collectives whose elements are ExactSums.
   static Reduction reduction();
 
  private:
   class [[gnu::visibility("hidden")]] Extractor;
 
-  /// Has room for 2^64 times the square of the largest double, and starts at that of the least.
+  /// A fixed-point number that reaches from the square of the smallest double up to 2^64 times the
+  /// square of the largest.
   using Digits = std::array<uint64_t, 134>;
 
   [[gnu::visibility("hidden")]] void addScaled(uint64_t magnitude, bool negative,
@@ -59,16 +62,19 @@ class ALLFOLD_API ExactSum {
   float roundToFloat() const noexcept;
   double roundToDouble() const noexcept;
 
-  Digits digits_{};    // Signed, and 32 bits apart, so that carries can wait.
-  uint32_t load_ = 0;  // The additions to them since the last carry.
-  uint32_t seen_ = 0;  // The kinds of term so far.
+  /// Each digit is a signed 64-bit number, but is worth only 2^32 times the one before. The spare
+  /// bits let many additions go by before carries must be propagated.
+  Digits digits_{};
+  uint32_t load_ = 0;  // Additions to the digits since carries were last propagated.
+  uint32_t seen_ = 0;  // Flags for the kinds of term seen so far, such as -0 or infinity.
 };
 
 /// The sum of all ranks' elements, as ExactSum rounds it. Collective; the counts may differ.
 ALLFOLD_API double exactSum(Communicator& comm, const double* x, size_t count);
 ALLFOLD_API float exactSum(Communicator& comm, const float* x, size_t count);
 
-/// The same for the products x[i] * y[i], which are not rounded either.
+/// The sum of all ranks' products x[i] * y[i], rounded once. The products themselves are not
+/// rounded. Collective; the counts may differ.
 ALLFOLD_API double exactDot(Communicator& comm, const double* x, const double* y, size_t count);
 ALLFOLD_API float exactDot(Communicator& comm, const float* x, const float* y, size_t count);
 

@@ -26,10 +26,12 @@ struct DataTypeOf<::gloo::float16> : DataTypeOf<float16> {};
 
 namespace detail {
 
-/// allfold::allreduce() knows it by its type.
+/// The reduce function that glooReduceFunction() returns for a reducer of whole buffers.
+/// allfold::allreduce() recognises this type and uses `reduction` directly. If Gloo calls the
+/// function, it throws.
 struct ALLFOLD_API WholeBufferFunction {
   void operator()(void* /*out*/, const void* /*a*/, const void* /*b*/, size_t /*count*/) const {
-    requirePairwise(reduction, true);  // It throws.
+    requirePairwise(reduction, true);  // Always throws for a reducer of whole buffers.
   }
 
   Reduction reduction;
@@ -56,7 +58,8 @@ const Custom& requireBare(const Reduction& reduction) {
   return *custom;
 }
 
-/// One of Gloo's function objects for each reducer, for the life of the program.
+/// Returns the Gloo function object for `custom`. It is created on first use, and lives as long as
+/// the program.
 template <typename Function, typename... Pointers>
 const Function* keep(const Custom& custom, Pointers... pointers) {
   static std::mutex mutex;
@@ -67,8 +70,8 @@ const Function* keep(const Custom& custom, Pointers... pointers) {
 
 }  // namespace detail
 
-/// A context whose ranks have met in `store`, with old and new releases of Gloo alike. Collective;
-/// Gloo's own exceptions pass through.
+/// Creates a Gloo context and connects its ranks through `store`. It works with both old and new
+/// releases of Gloo. Collective; Gloo's own exceptions pass through.
 inline std::shared_ptr<::gloo::Context> connectGloo(
     int rank, int size, const std::shared_ptr<::gloo::rendezvous::Store>& store,
     std::shared_ptr<::gloo::transport::Device> device,
@@ -85,21 +88,22 @@ inline std::shared_ptr<::gloo::Context> connectGloo(
 
 /// A communicator over the ranks of a connected context. Collective.
 ///
-/// It makes connections of its own on the context's device. After this call it neither uses the
-/// context nor disturbs it. During the call, no other thread may use the context, and a late rank
-/// is awaited for the context's own timeout. If a rank is lost or fails meanwhile, give up the
-/// context too: a rank that fails may close it, to tell the others.
+/// The communicator makes connections of its own on the context's device, and does not touch the
+/// context after this call. During the call, no other thread may use the context, and a late rank
+/// is awaited for the context's own timeout. If a rank is lost or fails during the call, discard
+/// the context too: a failing rank may close it to notify the others.
 ALLFOLD_API Communicator fromGloo(const std::shared_ptr<::gloo::Context>& context,
                                   const Options& options = {});
 
-/// A communicator of all the ranks that torchrun, mpirun or srun has started, with no MPI and no
-/// shared folder. Collective. They meet at MASTER_ADDR and MASTER_PORT; docs/using.md has the other
-/// variables. The default timeout is 30 minutes, for the meeting too.
+/// A communicator of all the ranks that torchrun, mpirun or srun has started. It needs neither MPI
+/// nor a shared folder. Collective. The ranks meet at MASTER_ADDR and MASTER_PORT; docs/using.md
+/// has the other variables. The default timeout is 30 minutes, and also applies to that rendezvous.
 ALLFOLD_API Communicator fromEnvironment(const Options& options = {});
 
-/// Takes the place of gloo::allreduce(options), with allfold's algorithms and the reduce function
-/// in `options`. Their algorithm, tag and segment size give way to the communicator's. So does
-/// their timeout, unless it has been set to differ from their context's.
+/// Replaces gloo::allreduce(options). It runs allfold's algorithms with the reduce function in
+/// `options`. The algorithm, tag and segment size in `options` are ignored. The timeout in
+/// `options` is used only if it differs from that of the Gloo context; otherwise the communicator's
+/// timeout applies.
 ALLFOLD_API void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& options);
 
 /// Returns what `call` returns, and turns its allfold::Error into what Gloo would throw:
@@ -112,17 +116,17 @@ decltype(auto) withGlooExceptions(Call&& call) {
     if (error.code() == ErrorCode::invalidArgument || error.code() == ErrorCode::mismatch) {
       throw ::gloo::EnforceNotMet(__FILE__, __LINE__, "a valid call", error.what());
     }
-    // Programs tell Gloo's timeouts by these words.
+    // Programs recognise Gloo's timeouts by the words "Timed out".
     throw ::gloo::IoException((error.code() == ErrorCode::timeout ? "Timed out: " : "") +
                               std::string(error.what()));
   }
 }
 
-// Gloo's own algorithms swap operands and keep nothing but elements. So the functions below refuse
-// a reducer that does not commute, and one with load and finish steps, such as Op::avg.
+// Gloo's own algorithms reorder the operands and have no accumulator type. So the functions below
+// refuse a reducer that does not commute, and one with load and finish steps, such as Op::avg.
 
-/// Any other reduction, for setReduceFunction() of gloo::allreduce and gloo::reduce. One that takes
-/// whole buffers works only in allfold::allreduce(), and throws if Gloo calls it.
+/// Wraps a reduction for setReduceFunction() of gloo::allreduce and gloo::reduce. A reducer that
+/// takes whole buffers works only in allfold::allreduce(), and throws if Gloo calls it.
 inline ::gloo::AllreduceOptions::Func glooReduceFunction(const Reduction& reduction) {
   if (detail::takesWholeBuffers(reduction)) {
     return detail::WholeBufferFunction{reduction};
@@ -144,7 +148,8 @@ const ::gloo::ReductionFunction<T>* glooFunction() {
   return &function;
 }
 
-/// The same for a registered reducer over T. Gloo takes a bare function, so it must have no state.
+/// Wraps a registered reducer over T for Gloo's class-style algorithms. Gloo takes a plain function
+/// pointer, so the reducer must have no state.
 template <typename T>
 const ::gloo::ReductionFunction<T>* glooFunction(const Reduction& reduction) {
   const detail::Custom& custom = detail::requireBare<T>(reduction);

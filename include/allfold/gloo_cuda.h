@@ -18,7 +18,7 @@ const ::gloo::CudaReductionFunction<T>* glooFunction() {
   return &function;
 }
 
-/// The same for a stateless reducer from cuda::registerReducer.
+/// As glooFunction<T, kOp>(), for a stateless reducer from cuda::registerReducer.
 template <typename T>
 const ::gloo::CudaReductionFunction<T>* glooFunction(const Reduction& reduction) {
   const detail::Custom& custom = detail::requireBare<T>(reduction);

@@ -21,8 +21,9 @@ inline void requireMpi(int status) {
   }
 }
 
-/// Gloo's ranks each set their keys at the same points and before reading the others', so set() can
-/// be collective and the rest local.
+/// A Gloo rendezvous store over MPI. All of Gloo's ranks set their keys at the same points, and
+/// before they read the other ranks' keys. So set() can be an allgather, and get() and wait() need
+/// no communication.
 class MpiStore final : public ::gloo::rendezvous::Store {
  public:
   MpiStore(MPI_Comm comm, int size) : comm_(comm), size_(static_cast<size_t>(size)) {}

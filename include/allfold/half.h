@@ -24,7 +24,8 @@ ALLFOLD_HOST_DEVICE constexpr uint32_t shiftRoundingToEven(uint32_t value, uint3
   return (value + (1U << (shift - 1)) - 1 + ((value >> shift) & 1)) >> shift;
 }
 
-/// Rounds to a format with a smaller exponent. Larger magnitudes, infinity too, become `limit`.
+/// Rounds a float to a format with fewer exponent bits, and returns that format's bits. Magnitudes
+/// above `limit`, including infinity, become `limit`.
 template <uint32_t kExponentBits, uint32_t kFractionBits>
 ALLFOLD_HOST_DEVICE constexpr uint32_t narrowBits(float value, uint32_t limit, uint32_t nan) {
   constexpr uint32_t kBiasGap = 128 - (1U << (kExponentBits - 1));
@@ -43,7 +44,8 @@ ALLFOLD_HOST_DEVICE constexpr uint32_t narrowBits(float value, uint32_t limit, u
   return (wide >> 31 << (kExponentBits + kFractionBits)) | narrow;
 }
 
-/// The reverse. Magnitudes from `firstSpecial` on are not finite, and get the bits of `special`.
+/// Converts the bits of a narrower format to a float. Magnitudes from `firstSpecial` on are not
+/// finite, and have the bits of `special` ORed into the result.
 template <uint32_t kExponentBits, uint32_t kFractionBits>
 ALLFOLD_HOST_DEVICE constexpr float widenBits(uint32_t bits, uint32_t firstSpecial,
                                               uint32_t special) {

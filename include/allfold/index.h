@@ -141,8 +141,8 @@ class FastDivmod {
     addend_ = upIsExact ? 0 : down;
   }
 
-  // Granlund and Montgomery's method. The 64-bit multiplier has a 65th bit, which costs an addition
-  // unless half of it is exact enough.
+  // Granlund and Montgomery's method. For 64-bit values the multiplier needs a 65th bit, which
+  // costs an extra addition, so half the multiplier is used where that is exact enough.
   ALLFOLD_HOST_DEVICE constexpr void prepareSigned() {
     const auto bits = static_cast<Unsigned>(divisor_);
     const Unsigned magnitude = divisor_ < 0 ? 0 - bits : bits;
@@ -207,8 +207,8 @@ class FastDivmod {
   int shift_ = 0;
 };
 
-/// Keeps (a + k*x) / b and (a + k*x) % b as x counts up from 0, with no division per step.
-/// a + k*x itself may exceed T; a quotient that does wraps.
+/// Tracks (a + k*x) / b and (a + k*x) % b as x counts up from 0, with no division per step. a + k*x
+/// itself may exceed the range of T. A quotient that exceeds it wraps.
 template <Index T>
 class DivmodStepper {
  public:
@@ -250,7 +250,7 @@ class DivmodStepper {
   T divisor_;
 };
 
-/// Keeps (a + k*x) / b % c, one coordinate of a flat index, as x counts up from 0.
+/// Tracks (a + k*x) / b % c, one coordinate of a flat index, as x counts up from 0.
 template <Index T>
 class DigitStepper {
  public:
@@ -315,7 +315,8 @@ class Partition {
     const size_t longUnits = longSlices_ * (shortUnits_ + 1);
     const size_t rank =
         unit < longUnits ? unit / byLong_ : longSlices_ + (unit - longUnits) / byShort_;
-    return static_cast<int>(rank < ranks_ ? rank : ranks_ - 1);  // The last has the partial line.
+    // The last rank also owns the elements after the last whole unit.
+    return static_cast<int>(rank < ranks_ ? rank : ranks_ - 1);
   }
 
  private:
@@ -328,7 +329,7 @@ class Partition {
   size_t ranks_;
   int unitLog_ = 0;  // Slices are made of units of 2^unitLog_ elements.
   size_t shortUnits_ = 0;
-  size_t longSlices_ = 0;  // This many first slices have one unit more.
+  size_t longSlices_ = 0;  // The first longSlices_ slices have shortUnits_ + 1 units.
   FastDivmod<size_t> byShort_;
   FastDivmod<size_t> byLong_;
 };

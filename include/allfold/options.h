@@ -12,8 +12,11 @@
 namespace allfold {
 
 enum class Mode : uint8_t {
-  exact,    ///< One order, rounded once: the same bits whatever the algorithm or placement.
-  relaxed,  ///< Any order, and 16-bit partial results. The ranks of a call still agree.
+  /// Reduces in one fixed order and rounds once, so the results are bitwise identical whatever the
+  /// algorithm or the placement of ranks.
+  exact,
+  /// Allows any order, and 16-bit partial results. All ranks of a call still get the same result.
+  relaxed,
 };
 
 /// How allreduce moves data; docs/algorithms.md compares them.
@@ -29,13 +32,13 @@ enum class Algorithm : uint8_t {
 };
 
 /// The form in which floats travel between hosts; see docs/compression.md. `bfloat16` and `int8`
-/// are lossy, and apply to large sums. The others change no bit.
+/// are lossy, and apply to large sums. The other values never change a result.
 enum class Compression : uint8_t {
   none,
   bfloat16,
   int8,       ///< With a scale for every 32 values.
-  lossless,   ///< Packed on any link that is not encrypted.
-  automatic,  ///< Packed where the link is slow enough for that to pay.
+  lossless,   ///< Lossless compression on every link that is not encrypted.
+  automatic,  ///< Lossless compression where the link is slow enough for it to save time.
 };
 
 ALLFOLD_API std::string_view name(Mode mode) noexcept;
@@ -64,14 +67,14 @@ struct Options {
   /// Default: the Gloo context's timeout, and 30 minutes over MPI.
   std::optional<std::chrono::milliseconds> timeout{};
 
-  /// ALLFOLD_GLOO_SYNC: whether Gloo's TCP pairs are driven by the calling thread, which is
-  /// faster. They are only if every rank allows it. Default: true.
+  /// ALLFOLD_GLOO_SYNC: whether Gloo's TCP pairs are driven by the calling thread, which is faster.
+  /// It takes effect only if every rank allows it. Default: true.
   std::optional<bool> glooSyncPairs{};
 
   /// ALLFOLD_LOG: whether choices are reported on standard error. Default: false.
   std::optional<bool> log{};
 
-  /// ALLFOLD_COMPRESS. If any rank has none, all have. Default: automatic.
+  /// ALLFOLD_COMPRESS. If any rank chooses `none`, no rank compresses. Default: automatic.
   std::optional<Compression> compression{};
 };
 

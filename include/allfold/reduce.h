@@ -38,7 +38,7 @@ void fold(T* out, std::initializer_list<const std::type_identity_t<T>*> sources,
   fold(out, std::span(sources.begin(), sources.size()), count, op);
 }
 
-/// The same on strided views, which all have the same number of elements.
+/// Folds strided views, which must all have the same number of elements.
 ALLFOLD_API void fold(const detail::OutputView& out, std::span<const View<const void>> sources,
                       const Reduction& reduction);
 
@@ -46,8 +46,8 @@ ALLFOLD_API void fold(const detail::OutputView& out, std::span<const View<const 
 ALLFOLD_API void combine(detail::Output out, detail::Input a, detail::Input b, size_t count,
                          DataType type, Op op);
 
-// These four have the signature of Gloo's reduce functions. They are never overloaded, so that
-// `sum<T>` converts to a std::function without a cast.
+// sum, product, max and min have the signature of Gloo's reduce functions. They are never
+// overloaded, so that `sum<T>` converts to a std::function without a cast.
 
 template <Element T>
 void sum(void* out, const void* a, const void* b, size_t count) {

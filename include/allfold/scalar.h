@@ -31,7 +31,7 @@ concept SmallFloat = std::same_as<T, float16> || std::same_as<T, bfloat16> ||
 template <typename T>
 concept Real = Integer<T> || Float<T> || SmallFloat<T>;
 
-/// The real part, then the imaginary one.
+/// A complex type that stores the real part first and then the imaginary part.
 template <typename T>
 concept Complex =
     Float<typename T::value_type> && sizeof(T) == 2 * sizeof(typename T::value_type) &&
@@ -129,7 +129,7 @@ ALLFOLD_HOST_DEVICE T multiply(T a, T b) {
     using Unsigned = std::make_unsigned_t<decltype(a * b)>;
     return static_cast<T>(static_cast<Unsigned>(+a) * static_cast<Unsigned>(+b));
 #ifdef __CUDA_ARCH__
-  } else if constexpr (sizeof(T) == 4) {  // These two are never fused with an addition.
+  } else if constexpr (sizeof(T) == 4) {  // These intrinsics are never fused into an FMA.
     return __fmul_rn(a, b);
   } else {
     return __dmul_rn(a, b);
@@ -140,7 +140,7 @@ ALLFOLD_HOST_DEVICE T multiply(T a, T b) {
   }
 }
 
-/// The least signed integer is its own absolute value.
+/// The absolute value. For the most negative integer it wraps, and returns that integer.
 template <Real T>
 ALLFOLD_HOST_DEVICE T abs(T x) {
   if constexpr (SmallFloat<T>) {
@@ -153,7 +153,8 @@ ALLFOLD_HOST_DEVICE T abs(T x) {
   }
 }
 
-/// Without needless overflow, and with operations that every machine rounds alike.
+/// The modulus of z. It avoids intermediate overflow, and uses only operations that every machine
+/// rounds alike.
 template <Complex T>
 ALLFOLD_HOST_DEVICE auto abs(T z) {
   const double x = std::fabs(scalar::real(z));
@@ -180,7 +181,7 @@ ALLFOLD_HOST_DEVICE Division<T> divmodFloats(T a, T b) {
   }
   const bool adjust = truncated != 0 && (truncated < 0) != (b < 0);
   const T remainder = adjust ? truncated + b : truncated == 0 ? std::copysign(T{0}, b) : truncated;
-  // A whole number but for the rounding of these two steps.
+  // `near` is a whole number, apart from the rounding errors of the subtraction and the division.
   const T near = (a - truncated) / b - (adjust ? T{1} : T{0});
   const T below = std::floor(near);
   const T quotient = near - below > T{0.5} ? below + 1 : below;
@@ -243,7 +244,7 @@ ALLFOLD_HOST_DEVICE T divide(T a, T b) {
   return makeComplex<T>(part(x + multiply(y, ratio)), part(swap ? skew - y : y - skew));
 }
 
-/// By squaring. Anything to the power 0 is 1.
+/// Raises `base` to a whole power by repeated squaring. Anything to the power 0 is 1.
 template <typename T, std::unsigned_integral Exponent>
   requires Integer<T> || Complex<T>
 ALLFOLD_HOST_DEVICE T pow(T base, Exponent exponent) {
@@ -254,7 +255,8 @@ ALLFOLD_HOST_DEVICE T pow(T base, Exponent exponent) {
       return 1;
     }
   }
-  // It starts from a factor, because 1 times a complex infinity is NaN.
+  // The result starts as a power of the base and not as 1, because 1 times a complex infinity is
+  // NaN.
   for (; exponent % 2 == 0; exponent /= 2) {
     base = multiply(base, base);
   }
@@ -266,7 +268,7 @@ ALLFOLD_HOST_DEVICE T pow(T base, Exponent exponent) {
   return result;
 }
 
-/// It uses the platform's pow, whose last bit may differ between machines.
+/// Calls the platform's pow, whose last bit may differ between machines.
 template <typename T>
   requires Float<T> || SmallFloat<T>
 ALLFOLD_HOST_DEVICE T pow(T base, std::type_identity_t<T> exponent) {
@@ -277,8 +279,9 @@ ALLFOLD_HOST_DEVICE T pow(T base, std::type_identity_t<T> exponent) {
   }
 }
 
-/// Whole exponents from -99 to 99 multiply, which is exact for small Gaussian integers. Others take
-/// the principal value. 0 to a power without a positive real part is NaN, except that 0^0 is 1.
+/// Whole exponents from -99 to 99 use repeated multiplication, which is exact for small Gaussian
+/// integers. Other exponents give the principal value. 0 to a power without a positive real part is
+/// NaN, except that 0^0 is 1.
 template <Complex T>
 ALLFOLD_HOST_DEVICE T pow(T base, T exponent) {
   using Part = T::value_type;
@@ -308,7 +311,8 @@ namespace internal {
 template <Number T>
 ALLFOLD_HOST_DEVICE bool precedes(T a, T b) {
   if constexpr (Complex<T>) {
-    // Weights in the place of branches, so that loops over it vectorise.
+    // A weighted sum of the comparisons replaces branches, so that loops over this function
+    // vectorise.
     using Part = T::value_type;
     const auto order = [](Part x, Part y) { return (x < y ? Part{1} : 0) - (y < x ? Part{1} : 0); };
     const auto signs = [](T z) {
@@ -326,7 +330,8 @@ ALLFOLD_HOST_DEVICE bool precedes(T a, T b) {
   }
 }
 
-/// The first NaN if there is one, or else `b` if it is `better`.
+/// Returns the first operand that is NaN. If neither is, returns `b` if `better` is set, and
+/// otherwise `a`.
 template <Number T>
 ALLFOLD_HOST_DEVICE T choose(T a, T b, bool better) {
   const bool second =
@@ -341,7 +346,8 @@ ALLFOLD_HOST_DEVICE T choose(T a, T b, bool better) {
 
 }  // namespace internal
 
-/// As Op::max and Op::min: the first NaN if there is one.
+/// The maximum and minimum as Op::max and Op::min define them. If an operand is NaN, the result is
+/// the first such operand.
 template <Number T>
 ALLFOLD_HOST_DEVICE T max(T a, T b) {
   return internal::choose(a, b, internal::precedes(a, b));

@@ -15,12 +15,13 @@ namespace detail {
 class ShardFold;
 }  // namespace detail
 
-/// Sums buffers of `count` elements, such as the gradients of micro-batches, with the bits of an
-/// allreduce in which rank i held shard i. Each rank computes a run of the shards, which may be
-/// empty, and holds a number of partial sums that is logarithmic in its length.
+/// Sums buffers of `count` elements, such as the gradients of micro-batches. The result is bitwise
+/// identical to an allreduce in which rank i held shard i. Each rank computes a contiguous range of
+/// the shards, which may be empty, and stores a number of partial sums that is logarithmic in the
+/// length of that range.
 class ALLFOLD_API ShardSum {
  public:
-  /// For this rank of `comm`, which it does not keep. Not collective.
+  /// Creates this rank's part of the sum. It keeps no reference to `comm`. Not collective.
   ShardSum(const Communicator& comm, size_t shards, size_t count, DataType type);
   ShardSum(ShardSum&& other) noexcept;
   ShardSum& operator=(ShardSum&& other) noexcept;
@@ -30,16 +31,17 @@ class ALLFOLD_API ShardSum {
   size_t firstShard() const;
   size_t endShard() const;
 
-  /// Takes each of them once, in ascending order. Not collective: a wrong argument is reported by
-  /// allreduce(), on all ranks.
+  /// Adds one of this rank's shards. Each must be added once, in ascending order. Not collective: a
+  /// wrong argument is reported later by allreduce(), on all ranks.
   void add(size_t shard, detail::Input data);
 
-  /// The same, but the rank's last shard is only read by allreduce(), and must stay as it is until
-  /// then. That saves copying it.
+  /// As add(), but the rank's last shard is not copied. allreduce() reads that shard from `data`,
+  /// which must stay unchanged until then.
   void addDeferred(size_t shard, detail::Input data);
 
-  /// Every rank's `out` becomes the sum of all shards. It may be the buffer of the deferred shard.
-  /// Collective. Whether or not it throws, the next sum starts afterwards, in the same memory.
+  /// Every rank's `out` becomes the sum of all shards. `out` may be the buffer of the deferred
+  /// shard. Collective. Afterwards, even if the call throws, the object is ready for the next sum,
+  /// and reuses its memory.
   void allreduce(Communicator& comm, detail::Output out);
 
  private:

@@ -32,16 +32,17 @@ enum class DataType : uint8_t {
   float8_e5m2,
   complex64,
   complex128,
-  boolean,  ///< One byte. Any but 0 is true, and results are 0 or 1.
+  boolean,  ///< One byte. Any nonzero value is true, and results are 0 or 1.
 };
 
-/// docs/numerics.md defines them, and says which types have which.
+/// The built-in operations. docs/numerics.md defines them, and says which types support which.
 enum class Op : uint8_t {
   sum,
   product,
   max,
   min,
-  avg,        ///< The wide sum divided by the number of ranks. Integers round down.
+  /// The sum, in the accumulator's type, divided by the number of ranks. Integers round down.
+  avg,
   scaledSum,  ///< The sum of each input times its rank's Reduction::factor().
   bitAnd,
   bitOr,
@@ -51,7 +52,7 @@ enum class Op : uint8_t {
   logicalXor,
   maxAbs,  ///< The greatest absolute value.
   norm1,   ///< The sum of absolute values.
-  norm2,   ///< The square root of the sum of their squares.
+  norm2,   ///< The square root of the sum of squared absolute values.
 };
 
 inline constexpr size_t kDataTypeCount = static_cast<size_t>(DataType::boolean) + 1;
@@ -119,27 +120,27 @@ struct Custom;
 struct Reducer;
 }  // namespace detail
 
-/// How elements are combined: a built-in operation on a type, or a reducer from allfold/custom.h.
-/// The call that gets it checks it.
+/// How elements are combined: a built-in operation on a type, or a reducer from allfold/custom.h. A
+/// Reduction is validated by the call that uses it, and not when it is constructed.
 class ALLFOLD_API Reduction {
  public:
   /// Limits on a custom reducer's elements and accumulators, in bytes.
   static constexpr size_t kMaxElementSize = 4096;
   static constexpr size_t kMaxAlignment = 32;
 
-  /// Only Op::scaledSum takes a factor. It is this rank's own, and is rounded to the accumulator's
-  /// type. It must be finite, and for integers whole.
+  /// Only Op::scaledSum takes a factor. Each rank gives its own, which is rounded to the
+  /// accumulator's type. The factor must be finite, and a whole number for integer types.
   constexpr Reduction(DataType type, Op op, double factor = 1)
       : type_(type), op_(op), factor_(factor) {}
 
   constexpr explicit Reduction(const detail::Custom& custom) : custom_(&custom) {}
 
-  /// The operation's, or the one that the reducer was registered with.
+  /// The name of the built-in operation, or the name that the custom reducer was registered with.
   std::string_view name() const;
 
   size_t elementSize() const;
 
-  /// Empty for a reducer over a type of the user's.
+  /// The element type. Empty for a custom reducer over a user-defined type.
   std::optional<DataType> type() const;
 
   /// Empty for a custom reducer.
@@ -160,8 +161,9 @@ class ALLFOLD_API Reduction {
 
 namespace detail {
 
-/// For engines that take a function of two operands, and may swap them if `reorders` is set.
-/// Throws unless that is enough for the reduction. Returns the custom reducer, if it is one.
+/// Throws unless the reduction can run as a plain function of two operands, which is how Gloo's and
+/// MPI's own algorithms call it. If `reorders` is set, the reduction must also commute. Returns the
+/// custom reducer, or null for a built-in operation.
 ALLFOLD_API const Custom* requirePairwise(const Reduction& reduction, bool reorders);
 
 }  // namespace detail

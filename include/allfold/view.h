@@ -13,8 +13,8 @@
 namespace allfold {
 
 /// Sizes and strides, in elements, from the outermost dimension to the innermost. A stride may be
-/// negative, and in an input zero. The call that gets a shape checks it, so that in a collective
-/// every rank learns of a bad one.
+/// negative, and in an input it may be zero. A shape is validated by the call that uses it, and not
+/// by the constructor, so that in a collective every rank learns of a bad one.
 struct Shape {
   static constexpr size_t kMaxDimensions = 8;
 
@@ -32,9 +32,10 @@ struct Shape {
   std::array<ptrdiff_t, kMaxDimensions> strides{};
 };
 
-/// Stands for its elements in row-major order. Views of one call need only have the right number of
-/// elements: their shapes may differ, between ranks too. An output may not overlap itself, nor an
-/// input unless it is the same view.
+/// A strided buffer, which a call treats as the sequence of its elements in row-major order. The
+/// views of one call need only have the right number of elements: their shapes may differ, between
+/// ranks too. An output may not overlap itself, and may overlap an input only if it is the same
+/// view.
 template <typename T>
 struct View {
   /// `first` is the element whose indices are all 0.

@@ -40,21 +40,26 @@ enum class Collective : uint8_t {
   shardSum,
 };
 
-/// Whom a rank of a small call on one host waits for, and when. It is the same on all ranks.
+/// Which ranks a rank waits for in a small call on one host, and when. All ranks of a call must use
+/// the same value.
 enum class Waiting : uint8_t {
   forAll,
-  forGivers,  ///< A rank that gets nothing runs ahead, as in MPI.
-  later,      ///< For all, but a rank may start further calls first.
+  /// A rank waits only for the ranks whose data it gets, so one that gets nothing runs ahead, as in
+  /// MPI.
+  forGivers,
+  later,  ///< A rank waits for all, but may start further calls first.
 };
 
-/// For the forms with a count for each rank: those of the input's blocks, and of the output's.
+/// The counts of the input's blocks and of the output's blocks, for the calls that take a count for
+/// each rank.
 struct Counts {
   std::span<const size_t> in{};
   std::span<const size_t> out{};
 
-  /// Where each block starts, if they do not follow one another. Only for a blocking call that does
-  /// not fold. The adapter vouches that the blocks exist, and that those of the output overlap no
-  /// other, but for this rank's own.
+  /// The offset of each block, like MPI's displacements. Empty if the blocks follow one another.
+  /// Only a blocking call that does not reduce may have offsets. They are not checked: the caller
+  /// guarantees that the blocks exist, and that no output block overlaps another block, except that
+  /// this rank's own block may be in place.
   std::span<const size_t> inStarts{};
   std::span<const size_t> outStarts{};
 };
@@ -68,16 +73,18 @@ struct Arguments {
   Reduction reduction{DataType::uint8, Op::sum};
   int root = 0;
   std::span<const Buffer> buffers{};
-  const char* localError = nullptr;  // An adapter's reason to refuse the call.
-  const Shape* inShape = nullptr;    // Both or neither. With them, `count` is not used.
+  const char* localError = nullptr;  // If set, this rank refuses the call with this message.
+  /// The shapes of strided views. Both are set or neither is. If they are set, `count` is not used.
+  const Shape* inShape = nullptr;
   const Shape* outShape = nullptr;
-  const Counts* counts = nullptr;  // With them, `count` is not used.
-  bool validateOnly = false;       // Only checks that the ranks agree.
+  const Counts* counts = nullptr;  // If set, `count` is not used.
+  bool validateOnly = false;       // Check the arguments on all ranks, but move no data.
   Waiting waiting = Waiting::forAll;
-  const StreamMark* after = nullptr;  // Set if the buffers are on a GPU.
+  /// Set if the buffers are on a GPU: the point in the caller's stream after which the call starts.
+  const StreamMark* after = nullptr;
 };
 
-/// A GPU's stream, as the core sees it.
+/// A GPU stream, in a form that needs no CUDA header. `mark` records the current end of the stream.
 struct Stream {
   std::shared_ptr<StreamMark> (*mark)(void* handle) = nullptr;
   void* handle = nullptr;

@@ -1,8 +1,9 @@
 // The CUDA kernels, for built-in and custom reducers alike. Not for direct use.
 //
-// A reducer R has the types Element and Accumulator, and load(element, source), combine(a, b) and
-// finish(total). It may have combineWords(a, b): all three on two sources' packed elements. A
-// kernel's body takes its place in the grid as an argument, so the host can run it too.
+// A reducer R has the types Element and Accumulator, and the functions load(element, source),
+// combine(a, b) and finish(total). It may also have combineWords(a, b), which does all three steps
+// on the elements packed in one 32-bit word from each of two sources. A kernel's body takes its
+// position in the grid as an argument, so that the host can run it too.
 #pragma once
 
 #include <allfold/index.h>
@@ -26,8 +27,8 @@ namespace allfold::detail {
 inline constexpr unsigned kBlockThreads = 256;
 inline constexpr size_t kVectorBytes = 16;
 
-/// How many vectors of each source a thread takes at a time. With its registers, that keeps 64 to
-/// 128 bytes in flight per thread.
+/// How many vectors a thread loads from each source at a time. This keeps 64 to 128 bytes in flight
+/// in each thread's registers.
 template <int kSources>
 inline constexpr unsigned kVectorsPerThread = kSources == 2 ? 2 : 1;
 
@@ -37,7 +38,8 @@ struct Thread {
   unsigned index;
 };
 
-/// Contiguous buffers that reach a 16-byte boundary together, after `head` elements.
+/// A fold of contiguous buffers that all reach a 16-byte boundary after the same `head` elements.
+/// Then come `vectors` 16-byte vectors, and `tail` more elements.
 struct VectorFold {
   static constexpr int kMaxSources = 8;
 
@@ -50,13 +52,14 @@ struct VectorFold {
 };
 
 struct Strides {
-  static constexpr int kMaxDimensions = 9;  // A copy splits elements into words.
+  /// One more than a view's 8 dimensions, because a copy splits elements into words.
+  static constexpr int kMaxDimensions = 9;
 
   int dimensions = 0;
   FastDivmod<size_t> sizes[kMaxDimensions];  // From the innermost out.
   ptrdiff_t strides[kMaxDimensions]{};       // In bytes.
 
-  /// Of element `column` in row `row`, a row being the innermost dimension.
+  /// The byte offset of element `column` in row `row`. A row runs along the innermost dimension.
   ALLFOLD_HOST_DEVICE ptrdiff_t offsetOf(size_t row, size_t column) const {
     ptrdiff_t offset = static_cast<ptrdiff_t>(column) * strides[0];
     for (int i = 1; i < dimensions; ++i) {
@@ -68,14 +71,14 @@ struct Strides {
   }
 };
 
-/// Any other buffers.
+/// A fold of any buffers that do not qualify as a VectorFold, such as strided or misaligned ones.
 struct StridedFold {
   static constexpr int kMaxSources = 64;
   static constexpr int kMaxShapes = 6;  // So that a kernel's arguments stay within 4 KiB.
 
   std::byte* out = nullptr;
   const std::byte* sources[kMaxSources]{};
-  uint8_t shapeOf[kMaxSources]{};  // The output has the first.
+  uint8_t shapeOf[kMaxSources]{};  // Each source's index in `shapes`. The output uses shapes[0].
   Strides shapes[kMaxShapes];
   int sourceCount = 0;
   bool aligned = false;  // Whether every element lies at a multiple of elementAlignment().
@@ -84,17 +87,19 @@ struct StridedFold {
   size_t count = 0;
 };
 
-/// One launch. It has either kind of job.
+/// The parameters of one kernel launch, which runs either the job in `vectors` or the one in
+/// `strided`.
 struct DeviceFold {
   const VectorFold* vectors;
   const StridedFold* strided;
   size_t sourceCount;
-  const double* factors;  // By source.
+  const double* factors;  // The factor of each source, for a scaled sum.
   unsigned blocks;
   cudaStream_t stream;
 };
 
-/// What lets an element move in the widest accesses that its size allows.
+/// The alignment at which an element of `size` bytes can be moved with the widest possible
+/// accesses: the largest power of two that divides `size`, up to 16.
 ALLFOLD_HOST_DEVICE constexpr size_t elementAlignment(size_t size) {
   return size % kVectorBytes == 0 ? kVectorBytes : size & (~size + 1);
 }
@@ -128,7 +133,8 @@ struct Lanes {
   Slot<T> lanes[kLanes];
 };
 
-/// The one order over sources kFirst to kFirst + kWidth, or to the last, in every lane.
+/// Folds up to kWidth sources, starting at kFirst, in every lane. It follows the fixed reduction
+/// order, and leaves out the sources from `count` on.
 template <int kLanes, int kFirst, int kWidth, typename R, typename Packed>
 ALLFOLD_HOST_DEVICE Lanes<typename R::Accumulator, kLanes> foldTree(const R& reducer,
                                                                     const Packed* in, int count) {
@@ -152,7 +158,7 @@ ALLFOLD_HOST_DEVICE Lanes<typename R::Accumulator, kLanes> foldTree(const R& red
   }
 }
 
-/// `Packed` holds one element or a vector of them.
+/// Folds one `Packed` from each source. `Packed` holds one element or a vector of them.
 template <int kSources, typename R, typename Packed>
 ALLFOLD_HOST_DEVICE Packed foldPacked(const R& reducer, const Packed* in, int count) {
   using Element = R::Element;
@@ -172,8 +178,8 @@ ALLFOLD_HOST_DEVICE Packed foldPacked(const R& reducer, const Packed* in, int co
   return result;
 }
 
-/// kCount values that lie a block apart, from `offset` on and before `end`. All the loads come
-/// first, so that they are in flight together.
+/// Folds up to kCount values, kBlockThreads values apart, at byte offsets from `offset` to before
+/// `end`. All the loads come first, so that they are in flight together.
 template <int kSources, unsigned kCount, typename Packed, typename R>
 ALLFOLD_HOST_DEVICE void foldAt(const R& reducer, const VectorFold& job, size_t offset,
                                 size_t end) {
@@ -198,7 +204,8 @@ ALLFOLD_HOST_DEVICE void foldAt(const R& reducer, const VectorFold& job, size_t 
   }
 }
 
-/// For exactly 2 sources, or for up to 8.
+/// The body of the vector kernel. kSources is 2 for exactly two sources, or 8 for any number up to
+/// 8.
 template <int kSources, typename R>
 ALLFOLD_HOST_DEVICE void foldVectors(const R& reducer, const VectorFold& job, Thread thread) {
   constexpr size_t kSize = sizeof(typename R::Element);
@@ -217,9 +224,10 @@ ALLFOLD_HOST_DEVICE void foldVectors(const R& reducer, const VectorFold& job, Th
   }
 }
 
-/// Not memcpy, and not inlined, for two reasons. nvcc would merge it with the aligned access into
-/// one that goes byte by byte. And ptxas 13.0 takes the store of a 16-bit float's low byte from a
-/// register for a conversion of its value, which gives wrong results.
+/// Copies byte by byte. It avoids memcpy and inlining for two reasons. nvcc would merge this path
+/// and the aligned one into a single access that goes byte by byte. And ptxas 13.0 mistakes the
+/// store of a 16-bit float's low byte from a register for a conversion of its value, which gives
+/// wrong results.
 [[gnu::noinline]] ALLFOLD_HOST_DEVICE inline void copyUnaligned(void* to, const void* from,
                                                                 size_t bytes) {
   for (size_t i = 0; i < bytes; ++i) {
@@ -248,7 +256,9 @@ ALLFOLD_HOST_DEVICE void storeElement(std::byte* to, const T& value, bool aligne
   }
 }
 
-/// The one order, as a binary counter: level k holds the fold of 2^k sources until its turn.
+/// Folds element `index` of all sources in the fixed reduction order. It works like a binary
+/// counter: waiting[k] holds the fold of 2^k sources until the next 2^k are ready to be combined
+/// with it.
 template <typename R>
 ALLFOLD_HOST_DEVICE R::Accumulator foldElement(const R& reducer, const StridedFold& job,
                                                size_t index) {

@@ -1,4 +1,5 @@
-// The parameters that take a buffer of any type, and remember the type. Not for direct use.
+// Parameter types that accept a buffer of any element type, and record that type so that it can be
+// checked against the reduction. Not for direct use.
 #pragma once
 
 #include <allfold/config.h>
@@ -75,24 +76,26 @@ using Output = AnyPointer<void>;
 using InputView = AnyView<const void>;
 using OutputView = AnyView<void>;
 
-/// Why a buffer of such elements is not for the reduction, or null. The text lasts for ever.
+/// Returns a message if a buffer of `pointee` elements cannot be meant for the reduction, and
+/// otherwise null. The message has static storage.
 ALLFOLD_API const char* typeConflict(Pointee pointee, const Reduction& reduction) noexcept;
 
-/// The same for the first of two buffers that has a conflict.
+/// Checks two buffers, and returns the first conflict.
 inline const char* typeConflict(Pointee a, Pointee b, const Reduction& reduction) noexcept {
   const char* conflict = a.size != 0 ? typeConflict(a, reduction) : nullptr;
   const bool differs = b.size != 0 && (b.size != a.size || b.type != a.type);
   return conflict == nullptr && differs ? typeConflict(b, reduction) : conflict;
 }
 
-/// The same for a call that only moves elements. Any buffer may be moved as its bytes.
+/// Checks the two buffers of a call that only moves elements. Any buffer may be moved as bytes.
 inline const char* typeConflict(Pointee a, Pointee b, DataType type) noexcept {
   const bool suits =
       type == DataType::uint8 || type == DataType::int8 || (a.type == type && b.type == type);
   return suits ? nullptr : typeConflict(a, b, {type, Op::sum});
 }
 
-/// For a local call, which has no other ranks to tell.
+/// Throws on a type conflict. This is for local calls; a collective must tell the other ranks
+/// first.
 inline void checkType(Pointee pointee, const Reduction& reduction) {
   if (const char* conflict = typeConflict(pointee, {}, reduction)) {
     throw Error(ErrorCode::invalidArgument, conflict);

@@ -29,41 +29,47 @@ struct Steps {
 
   size_t elementSize = 0;
   size_t partialSize = 0;
-  Combine combine{};       // On partial results. `out` may be `a`,
-  bool outMayBeB = false;  // and with this, `b`.
-  Load load{};             // Empty if an element is a partial result as it stands,
-  Finish finish{};         // and the reverse.
-  Combine wholePair{};     // Optional: all three for two ranks, in one pass. `out` may be either.
+  Combine combine{};       // Combines partial results. `out` may be `a`.
+  bool outMayBeB = false;  // Whether combine's `out` may also be `b`.
+  Load load{};             // Converts elements to partial results. Empty if they are the same.
+  Finish finish{};         // Converts partial results to elements. Empty if they are the same.
+  /// Optional: load, combine and finish for two ranks, in one pass. `out` may be `a` or `b`.
+  Combine wholePair{};
 
-  /// For a function that was written for MPI or Gloo, which run it in the caller's rounding mode.
+  /// Whether the steps run in the caller's floating-point modes instead of the default ones. A
+  /// function that was written for MPI or Gloo expects that.
   bool keepsFloatModes = false;
 };
 
 struct DeviceFold;
 
+/// Everything that the library knows about a custom reducer.
 struct Custom {
   Steps steps{};
   bool commutes = false;
   bool mayThrow = false;
   std::optional<DataType> type{};
   const std::type_info* element = nullptr;
-  void (*bare)() = nullptr;  // For a stateless one: void(T* inOut, const T* in, size_t count).
+  /// For a stateless reducer, its combine step as a plain function:
+  /// void(T* inOut, const T* in, size_t count).
+  void (*bare)() = nullptr;
   std::function<int(const DeviceFold&)> launch{};  // Starts its CUDA kernel, if it has one.
   void (*bareOnDevice)() = nullptr;                // As `bare`, with a cudaStream_t.
-  // If this is set, `steps` has only its sizes.
+  /// Set for a reducer that takes whole buffers. `steps` then holds only the sizes.
   std::function<void(void* left, const void* right, size_t count)> combineWholeBuffers{};
   std::string name{};
-  uint32_t id = 0;  // What ranks compare.
+  uint32_t id = 0;  // Identifies the reducer in the signature that ranks compare.
 };
 
-/// What a library of reducers has compiled in. Raise the first number when Custom, Steps, Reduction
-/// or DeviceFold change. The sizes tell another standard library, or another mode of it.
+/// Identifies the binary layout that a library of reducers was compiled with. Raise the first
+/// number when Custom, Steps, Reduction or DeviceFold change. The sizes detect another standard
+/// library, or another ABI mode of the same one.
 inline constexpr uint64_t kReducerLayout =
     uint64_t{3} << 48 | sizeof(Custom) << 32 | sizeof(Steps) << 16 | sizeof(std::string);
 
 ALLFOLD_API Reduction addReducer(std::string_view name, Custom custom);
 
-/// Whether it comes from registerBufferReducer().
+/// Whether the reduction comes from registerBufferReducer().
 ALLFOLD_API bool takesWholeBuffers(const Reduction& reduction) noexcept;
 
 /// Whether the CPU has AVX2 and ALLFOLD_ISA allows it.
@@ -94,8 +100,9 @@ template <typename T>
 #endif
 }
 
-// Groups of a fixed size vectorise even at -O2. The compiler must also be sure that a store cannot
-// change a later load: GCC is told so, and Clang sees it if a group's results are stored last.
+// The loop of map(). It works in groups of a fixed size, which vectorise even at -O2. The compiler
+// must also know that a store cannot change a later load: GCC is told so by a pragma, and Clang
+// sees it because a group's results are stored last.
 template <typename Out, typename Function, typename... In>
 [[gnu::always_inline]] inline void mapGroups(const Function& function, void* output, size_t count,
                                              const In*... in) {
@@ -128,7 +135,8 @@ template <typename Out, typename Function, typename... In>
 }
 
 #ifdef __x86_64__
-// Not AVX-512, which would bring FMA with it and so could change the bits.
+// There is no AVX-512 version, because that target also enables FMA, which could change the
+// results.
 template <typename Out, typename Function, typename... In>
 [[gnu::target("avx2"), gnu::flatten]] void mapWithAvx2(const Function& function, void* out,
                                                        size_t count, const In*... in) {
@@ -136,14 +144,16 @@ template <typename Out, typename Function, typename... In>
 }
 #endif
 
-// Apart from map(), since a flattened function may not call one for a wider instruction set.
+// This is separate from map(), because a flattened function may not call a function that is
+// compiled for a wider instruction set.
 template <typename Out, typename Function, typename... In>
 [[gnu::flatten]] void mapPortably(const Function& function, void* out, size_t count,
                                   const In*... in) {
   mapGroups<Out>(function, out, count, in...);
 }
 
-/// out[i] = function(in[i]...), at any alignment. `out` may be an input of its own size.
+/// Sets out[i] = function(in[i]...), at any alignment. `out` may be the same buffer as an input
+/// whose elements have the same size.
 template <typename Out, typename Function, typename... In>
 void map(const Function& function, void* out, size_t count, const In*... in) {
 #ifdef __x86_64__
@@ -158,7 +168,7 @@ void map(const Function& function, void* out, size_t count, const In*... in) {
 template <typename Combine, typename T>
 concept OnBlocks = !std::is_invocable_v<const Combine&, T, T>;
 
-/// Whether every value of From is one of To.
+/// Whether To can hold every value of From.
 template <typename From, typename To>
 constexpr bool convertsExactly() {
   if constexpr (std::is_arithmetic_v<From> && std::is_arithmetic_v<To>) {
@@ -176,7 +186,7 @@ struct Parameters;
 
 template <typename Result, typename... Types>
 struct Parameters<std::function<Result(Types...)>> {
-  /// Of the first `count` parameters.
+  /// Whether each of the first `count` parameters can hold every value of T.
   template <typename T>
   static constexpr bool takeExactly(size_t count) {
     size_t index = 0;
@@ -184,8 +194,9 @@ struct Parameters<std::function<Result(Types...)>> {
   }
 };
 
-/// C++ would let an (int, int) function take doubles, and drop their fractions. A generic function
-/// has no parameter types of its own, so nothing is converted for it.
+/// Rejects at compile time a function whose parameters would lose information. C++ would otherwise
+/// let an (int, int) function take doubles, and drop their fractions. A generic function converts
+/// nothing, so it needs no check.
 template <typename Function, typename T, size_t kValues>
 constexpr void checkParameters() {
   if constexpr (requires(Function function) { std::function{function}; }) {
