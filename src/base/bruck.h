@@ -1,5 +1,5 @@
-// Bruck's allgather, which takes a logarithmic number of rounds on any number of ranks. Set-up uses
-// it, before there is anything to run a schedule on.
+// Bruck's allgather, which takes a logarithmic number of rounds on any number of ranks. It is used
+// during set-up, when there is no communicator yet that could run a schedule.
 #pragma once
 
 #include <algorithm>
@@ -11,8 +11,8 @@ namespace allfold::detail {
 
 inline constexpr int kBruckRadix = 8;
 
-/// Calls `visit` with each distance at which a rank has a partner, and with the number of ranks
-/// that it has heard of by then.
+/// Calls visit(distance, known) for each distance at which a rank has a partner. `known` is the
+/// number of ranks whose blocks the rank holds at the start of that round.
 template <typename Visit>
 void forEachBruckDistance(int size, Visit visit) {
   for (int known = 1; known < size; known *= kBruckRadix) {
@@ -22,9 +22,9 @@ void forEachBruckDistance(int size, Visit visit) {
   }
 }
 
-/// `all` has room for a block of `bytes` for each rank. This rank's comes first at the start, and
-/// all are in the order of the ranks at the end. `exchange` gets the sends and the receives of one
-/// round, and returns when they are complete. It allocates nothing.
+/// `all` has room for a block of `bytes` for each rank. On entry, this rank's block is the first
+/// one. On return, all blocks are in rank order. `exchange` gets the sends and the receives of one
+/// round, and must return when they are complete. This function allocates nothing.
 template <typename Exchange>
 void bruckAllgather(int rank, int size, std::byte* all, size_t bytes, Exchange exchange) {
   const auto block = [&](int index) { return all + static_cast<size_t>(index) * bytes; };

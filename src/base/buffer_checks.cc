@@ -13,7 +13,8 @@ void checkMapped(const void* part, size_t bytes, const void* start, const char* 
   constexpr size_t kLargestAddressSpace = size_t{1} << 56;
   const size_t skip = addressOf(part) % static_cast<size_t>(sysconf(_SC_PAGESIZE));
   auto* page = const_cast<std::byte*>(static_cast<const std::byte*>(part)) - skip;
-  // MS_ASYNC writes nothing: it only looks for gaps. The kernel need not know a GPU's memory.
+  // msync with MS_ASYNC writes nothing, and fails with ENOMEM if the range has unmapped pages. GPU
+  // memory is exempt, because the kernel may have no mapping for it.
   if (bytes > kLargestAddressSpace ||
       (msync(page, skip + bytes, MS_ASYNC) != 0 && errno == ENOMEM && !isDeviceMemory(start))) {
     refuse("the ", role,

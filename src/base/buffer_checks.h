@@ -17,10 +17,12 @@ inline size_t checkedBytes(size_t count, size_t elementSize) {
   return bytes;
 }
 
-/// Asking the kernel about a buffer costs nothing beside this many bytes.
+/// A buffer of at least this size is checked with a system call, whose cost is negligible next to
+/// the work on so much data.
 inline constexpr size_t kHugeBytes = 1024 * kMiB;
 
-/// Throws if part of the buffer at `start` is not there, as when a count is absurd.
+/// Throws if the `bytes` at `part` are not all mapped, which catches an absurd count. `start` is
+/// the start of the buffer that they belong to, and `role` names it in the message.
 ALLFOLD_API void checkMapped(const void* part, size_t bytes, const void* start, const char* role);
 
 inline void checkBuffer(const void* pointer, size_t bytes, const char* role) {
@@ -35,7 +37,7 @@ inline void checkBuffer(const void* pointer, size_t bytes, const char* role) {
   }
 }
 
-/// An input and an output are apart, unless they are `inPlace`.
+/// Throws if the input and the output overlap, unless `inPlace` is set.
 inline void checkOverlap(const void* in, size_t inBytes, const void* out, size_t outBytes,
                          bool inPlace) {
   if (!inPlace && addressOf(in) < addressOf(out) + outBytes &&

@@ -10,7 +10,7 @@ namespace allfold::detail {
 inline constexpr size_t kKiB = 1024;
 inline constexpr size_t kMiB = 1024 * kKiB;
 
-/// For a count that is not negative.
+/// Divides and rounds up. `count` must not be negative.
 template <typename T>
 constexpr T divideUp(T count, std::type_identity_t<T> divisor) {
   return (count + divisor - 1) / divisor;

@@ -21,10 +21,11 @@ class CpuMask {
     return mask;
   }
 
-  /// False if the kernel refuses, as it does an empty mask.
+  /// Restricts the calling thread to these CPUs. Returns false if the kernel refuses, as it does
+  /// for an empty mask.
   bool bindThisThread() const { return sched_setaffinity(0, kBytes, sets_.data()) == 0; }
 
-  /// The first 1,024, and whether there are others.
+  /// The first 1,024 CPUs of the set, and whether the set has any beyond those.
   const cpu_set_t& lowCpus() const { return sets_.front(); }
   bool hasHighCpus() const { return count() > static_cast<size_t>(CPU_COUNT(&lowCpus())); }
 

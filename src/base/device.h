@@ -15,16 +15,17 @@ namespace allfold::detail {
 
 class Layout;
 
-/// Elements in device or pinned memory, from number `first` on. Without a layout they are adjacent.
+/// A range of elements in device or pinned memory, starting at index `first`. If `layout` is null,
+/// the elements are contiguous.
 struct Operand {
   const void* data;
   const Layout* layout = nullptr;
   size_t first = 0;
 };
 
-/// One communicator's share of a GPU. Work joins a queue and completes later, in that queue's
-/// order. Failures are thrown as Error. Destroying it waits for nothing, and its memory goes to a
-/// later one.
+/// One communicator's resources on a GPU. Work is added to one of two queues, and completes
+/// asynchronously in that queue's order. Failures are thrown as Error. The destructor does not wait
+/// for queued work, and leaves the memory for a later Device to reuse.
 class ALLFOLD_API Device {
  public:
   enum Queue : uint8_t { kInbound, kOutbound };
@@ -42,13 +43,15 @@ class ALLFOLD_API Device {
   /// Throws unless this GPU can use the memory as its own.
   virtual void checkPointer(const void* pointer, const char* role) const = 0;
 
-  /// Host memory that copies can use without blocking. Growing drops the contents.
+  /// Returns at least `bytes` of pinned host memory, which copies can use without blocking. The
+  /// contents are lost when it has to grow.
   virtual std::byte* pinned(size_t bytes) = 0;
 
   /// kWorkspaceBytes of device memory.
   virtual std::byte* workspace() = 0;
 
-  /// A name for the workspace, and the same memory in the process that is given the name.
+  /// share() exports the workspace as a handle. In another process, open() maps the workspace that
+  /// a handle names.
   virtual Handle share() = 0;
   virtual const std::byte* open(const Handle& handle) = 0;
 
@@ -59,7 +62,8 @@ class ALLFOLD_API Device {
   virtual void fold(void* out, std::span<const void* const> sources,
                     std::span<const double> factors, size_t count, const Reduction& reduction) = 0;
 
-  /// A mark is reached when the work that was in the queue before it is complete.
+  /// mark() records mark number `mark` at the current end of `queue`. reached() tells whether all
+  /// the work that was queued before that mark is complete.
   virtual void mark(Queue queue, size_t mark) = 0;
   virtual bool reached(size_t mark) = 0;
 
@@ -75,7 +79,8 @@ class ALLFOLD_API StreamMark {
   StreamMark& operator=(const StreamMark&) = delete;
   virtual ~StreamMark() = default;
 
-  /// Fills an empty `device`. Throws if the mark could not be set, or belongs to another GPU.
+  /// Creates the Device for this stream's GPU if `device` is null. Throws if the mark could not be
+  /// set, or belongs to another GPU than `device`.
   virtual void attach(std::unique_ptr<Device>& device) const = 0;
 
   virtual bool reached() const = 0;

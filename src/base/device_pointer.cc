@@ -21,7 +21,8 @@ std::atomic<GetAttributes> getAttributes{nullptr};  // Relaxed: hasCudaDriver or
 std::atomic<bool> hasCudaDriver{false};
 constinit LibraryWatch cudaDriverWatch;
 
-// It takes no lock of its own, since a library's constructor may call it with the loader's.
+// This function takes no lock of its own, because a library's constructor may call it while holding
+// the dynamic loader's lock.
 void findCudaDriver(bool load) {
   if (hasCudaDriver.load(std::memory_order_acquire)) {  // As in mayBeDeviceMemory().
     return;
@@ -29,7 +30,7 @@ void findCudaDriver(bool load) {
   void* driver = dlopen("libcuda.so.1", RTLD_LAZY | (load ? 0 : RTLD_NOLOAD));
   if (void* query = driver != nullptr ? dlsym(driver, "cuPointerGetAttributes") : nullptr) {
     getAttributes.store(reinterpret_cast<GetAttributes>(query), std::memory_order_relaxed);
-    hasCudaDriver.store(true, std::memory_order_release);  // Publishes it.
+    hasCudaDriver.store(true, std::memory_order_release);  // Release: publishes getAttributes.
   }
   dlerror();  // The program's own next dlerror() must not report this search.
 }

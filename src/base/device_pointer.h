@@ -14,13 +14,13 @@ namespace allfold::detail {
 ALLFOLD_API extern std::atomic<bool> hasCudaDriver;
 ALLFOLD_API extern LibraryWatch cudaDriverWatch;
 
-/// Looks for a driver that is already loaded, or with `load` loads one. It searches the file
-/// system.
+/// Looks for a CUDA driver that is already loaded, or loads one if `load` is set. Either way, this
+/// searches the file system.
 ALLFOLD_API void findCudaDriver(bool load = false);
 
 ALLFOLD_API bool askCudaDriver(const void* pointer);
 
-/// Whether there is a driver that `pointer` could be from.
+/// Whether `pointer` could be GPU memory, which is so once a CUDA driver has been loaded.
 inline bool mayBeDeviceMemory(const void* pointer) {
   // Acquire: pairs with findCudaDriver(), which stores the driver's function first.
   if (!hasCudaDriver.load(std::memory_order_acquire)) {
@@ -29,7 +29,7 @@ inline bool mayBeDeviceMemory(const void* pointer) {
   return hasCudaDriver.load(std::memory_order_acquire);
 }
 
-/// Whether it is memory that the host cannot read. Managed and pinned memory are not.
+/// Whether `pointer` is GPU memory that the host cannot read. False for managed and pinned memory.
 inline bool isDeviceMemory(const void* pointer) {
   return mayBeDeviceMemory(pointer) && askCudaDriver(pointer);
 }

@@ -6,7 +6,8 @@
 
 namespace allfold::detail {
 
-/// 64-bit FNV-1a. Ranks compare these, so std::hash, which may differ between builds, will not do.
+/// 64-bit FNV-1a. Ranks compare these digests, so std::hash, which may differ between builds,
+/// cannot be used.
 inline uint64_t digestOf(std::span<const std::byte> bytes, uint64_t digest = 0xcbf29ce484222325) {
   for (const std::byte byte : bytes) {
     digest = (digest ^ static_cast<uint64_t>(byte)) * 0x100000001b3;

@@ -5,7 +5,7 @@ namespace allfold::detail {
 /// Runs a communicator's asynchronous calls, for a network that allows no background thread.
 class Driver {
  public:
-  /// Lets the calls make progress. It may rest if `block` is set.
+  /// Lets the queued calls make progress. If `block` is set, it may sleep or yield.
   using Poll = void (*)(bool block);
 
   Driver() = default;
@@ -13,10 +13,11 @@ class Driver {
   Driver& operator=(const Driver&) = delete;
   virtual ~Driver() = default;
 
-  /// A call has joined the queue.
+  /// Tells the driver that a call has been added to the queue.
   virtual void start() noexcept = 0;
 
-  /// For the caller's tests and waits. It outlives the driver.
+  /// Returns the function with which a Request's test() and wait() make progress. The function
+  /// stays valid after the driver is destroyed.
   virtual Poll poller() const = 0;
 };
 

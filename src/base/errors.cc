@@ -7,8 +7,9 @@
 namespace allfold::detail {
 namespace {
 
-// Made at load, since copying it allocates nothing. Never destroyed, since a static communicator
-// may outlive it.
+// The error to return when no memory is left to build another. It is built at load time, and
+// copying it allocates nothing. It is never destroyed, because a static communicator may still need
+// it at exit.
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization)
 const Error& outOfMemory = *new Error(ErrorCode::system, "out of memory");
 

@@ -1,4 +1,4 @@
-// Making errors where memory may have run out.
+// Functions that build Errors. The noexcept ones work even when memory has run out.
 #pragma once
 
 #include <allfold/config.h>
@@ -8,21 +8,25 @@
 
 namespace allfold::detail {
 
-/// Inside a catch block: the exception as an Error. Any other kind becomes ErrorCode::system, with
-/// `rank` at fault if there is the memory to say so.
+/// Converts the exception that is being handled to an Error; call it inside a catch block. An
+/// exception of another type becomes ErrorCode::system, and names `rank` as the cause unless memory
+/// has run out.
 ALLFOLD_API Error currentError(int rank = Error::kNoRank) noexcept;
 
-/// Whether it stands for std::bad_alloc.
+/// Whether `error` was made from a std::bad_alloc.
 ALLFOLD_API bool isOutOfMemory(const Error& error) noexcept;
 
-/// If there is no memory for it, the error says that instead.
+/// Builds an Error without throwing. If memory has run out, it returns an out-of-memory error
+/// instead.
 ALLFOLD_API Error makeError(ErrorCode code, const char* message, int rank) noexcept;
 
-/// `error` with more words around its reason, or as it is if there is no memory for them.
+/// Returns `error` with `before` and `after` added around its message, or unchanged if memory has
+/// run out.
 ALLFOLD_API Error reworded(const Error& error, std::string_view before,
                            std::string_view after = {}) noexcept;
 
-/// ErrorCode::remote, for a rank that another has given up on, or that has given up itself.
+/// The ErrorCode::remote error for a rank that has failed, or that another rank has stopped waiting
+/// for.
 ALLFOLD_API Error failureOf(int rank);
 
 ALLFOLD_API Error lostConnection(int rank, std::string_view detail = "");

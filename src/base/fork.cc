@@ -20,7 +20,7 @@ struct Sockets {
   std::multiset<const BorrowedSocket*> all;
 };
 
-// Never destroyed, since a static communicator may outlive it.
+// The list of sockets is never destroyed, because a static communicator may still use it at exit.
 Sockets& sockets() {
   static auto& instance = *new Sockets;
   return instance;
@@ -40,7 +40,7 @@ BorrowedSocket::BorrowedSocket(int fd) : fd_(fd) {
       pthread_atfork([] { sockets().mutex.lock(); }, [] { sockets().mutex.unlock(); }, dropAll);
   if (struct stat status{}; fstat(fd, &status) == 0) {
     inode_ = status.st_ino;
-    fcntl(fd, F_SETFD, FD_CLOEXEC);  // posix_spawn() and vfork() run no handlers.
+    fcntl(fd, F_SETFD, FD_CLOEXEC);  // posix_spawn() and vfork() run no atfork handlers.
   }
   const std::scoped_lock lock(sockets().mutex);
   sockets().all.insert(this);
@@ -51,7 +51,8 @@ BorrowedSocket::~BorrowedSocket() {
   sockets().all.erase(this);
 }
 
-// The descriptors stay taken, in case their owner closes them later.
+// Runs in a forked child, and replaces each borrowed socket with an unconnected one. The
+// descriptors stay open, because their owner may close them later.
 void BorrowedSocket::dropAll() {
   const int blank = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
   for (const BorrowedSocket* borrowed : sockets().all) {
@@ -75,14 +76,16 @@ bool BorrowedSocket::closed() const {
   return poll(&watch, 1, 0) > 0 || !isSame(fd_);
 }
 
-// On a copy, which cannot turn into another file between the check and the call. The original is
-// checked too, because closing a copy of some other file would drop the process's locks on it.
+// The shutdown goes through a duplicate descriptor, which the owner cannot close and reuse between
+// the check and the call. The original is checked first, because closing a duplicate of some other
+// file would drop the process's locks on that file.
 void BorrowedSocket::shutDown(int how) const noexcept {
   if (!isSame(fd_)) {
     return;
   }
   const Descriptor copy(fcntl(fd_, F_DUPFD_CLOEXEC, 0));
-  if (const int fd = copy.get() >= 0 ? copy.get() : fd_; isSame(fd)) {  // There may be none left.
+  // If the process is out of descriptors, use the original.
+  if (const int fd = copy.get() >= 0 ? copy.get() : fd_; isSame(fd)) {
     shutdown(fd, how);
   }
 }

@@ -8,7 +8,7 @@
 
 namespace allfold::detail {
 
-/// Remembers the process that made it.
+/// Records the process in which it was constructed. isCurrent() is false in a forked child.
 class ALLFOLD_API ForkGeneration {
  public:
   ForkGeneration();
@@ -20,8 +20,9 @@ class ALLFOLD_API ForkGeneration {
   unsigned generation_ = generation;
 };
 
-/// A socket that someone else owns and may close at any time. While this lives, forked children
-/// do not keep the socket open, which would hide this process's death from the peer.
+/// A socket that other code owns and may close at any time. While this object lives, forked
+/// children drop the socket. A child that kept it open would hide this process's death from the
+/// peer.
 class ALLFOLD_API BorrowedSocket {
  public:
   explicit BorrowedSocket(int fd);
@@ -31,10 +32,10 @@ class ALLFOLD_API BorrowedSocket {
 
   int fd() const { return fd_; }
 
-  /// Whether either end has closed it.
+  /// Whether either end has closed the socket.
   bool closed() const;
 
-  /// Whether its owner has.
+  /// Whether the socket's owner in this process has closed it.
   bool closedHere() const { return !isSame(fd_); }
 
   /// As shutdown(2), from any thread.

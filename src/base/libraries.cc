@@ -8,7 +8,9 @@
 namespace allfold::detail {
 
 uint64_t librariesLoaded() noexcept {
-  // A child that was forked while a thread held the loader's lock could load no library.
+  // dl_iterate_phdr() takes the loader's lock, and a child that was forked while another thread
+  // held that lock could never load a library. This mutex makes fork() wait until the call has
+  // returned.
   static std::mutex mutex;
   static constexpr auto kUnlock = [] { mutex.unlock(); };
   [[maybe_unused]] static const int installed =

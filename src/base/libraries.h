@@ -9,13 +9,15 @@
 
 namespace allfold::detail {
 
-/// Goes up whenever a library is loaded. It takes the loader's lock, but makes no system call.
+/// Returns a counter that goes up whenever a library is loaded. It takes the dynamic loader's lock,
+/// but makes no system call.
 ALLFOLD_API uint64_t librariesLoaded() noexcept;
 
 class LibraryWatch {
  public:
-  /// Calls `search` if a library has been loaded since it last did. A buffer that was seen lately
-  /// is older than any such library, and spares a small call the loader's lock.
+  /// Calls `search` if a library has been loaded since the last search. The check is skipped for a
+  /// `buffer` that was seen recently, because a library that was loaded later cannot have allocated
+  /// that buffer. This saves a small call from taking the loader's lock.
   template <typename Search>
   void update(const void* buffer, Search search) {
     const auto address = reinterpret_cast<uintptr_t>(buffer);

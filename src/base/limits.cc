@@ -17,10 +17,12 @@
 namespace allfold::detail {
 namespace {
 
-// No limit is "max" in version 2. In version 1 it is -1, or a number of about this size.
+// Values from here on mean that there is no limit. Cgroups version 1 writes that as -1 or a huge
+// number, and version 2 as "max".
 constexpr int64_t kNoLimit = int64_t{1} << 60;
 
-/// The kernel writes its numbers in one way, whatever the program's locale is.
+/// Opens a file in the classic locale, because the kernel's numbers do not follow the program's
+/// locale.
 std::ifstream openKernelFile(const std::string& path) {
   std::ifstream file;
   file.imbue(std::locale::classic());
@@ -28,8 +30,9 @@ std::ifstream openKernelFile(const std::string& path) {
   return file;
 }
 
-/// The folders of the process's group for a controller, and of the groups above it. In a container
-/// only the upper ones may exist, since its own group is mounted as the root.
+/// Returns the folders of the process's cgroup for `controller`, and of all its ancestors. In a
+/// container only the upper folders may exist, because the container's own cgroup is mounted as the
+/// root.
 std::vector<std::string> groupsFor(const std::string& controller) {
   std::vector<std::string> folders;
   std::ifstream groups = openKernelFile("/proc/self/cgroup");
@@ -55,7 +58,8 @@ std::optional<int64_t> numberIn(const std::string& file) {
                                                                             : std::nullopt;
 }
 
-/// The sum of some lines of a file that has a name and a number on each.
+/// Reads a file with a name and a number on each line, and returns the sum of the numbers for
+/// `names`.
 int64_t sumIn(const std::string& file, std::initializer_list<std::string_view> names) {
   int64_t sum = 0;
   std::ifstream lines = openKernelFile(file);
@@ -75,7 +79,8 @@ struct Room {
   int64_t available = kNoLimit;
 };
 
-// The kernel drops cached files, and then swaps, before it kills.
+// Cached files and free swap count as available, because the kernel drops the cache, and then
+// swaps, before it kills a process.
 Room roomIn(const std::string& group) {
   const auto number = [&](const char* name) { return numberIn(group + name); };
   const std::optional<int64_t> version1 = number("memory.limit_in_bytes");

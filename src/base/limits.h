@@ -12,19 +12,19 @@ namespace allfold::detail {
 /// The most memory that the process could ever have.
 size_t memoryLimit();
 
-/// How much more it can commit now, before the OOM killer comes.
+/// How much more memory the process can use now without triggering the OOM killer.
 size_t memoryAvailable();
 
 struct CpuQuota {
   double cores = std::numeric_limits<double>::infinity();
-  uint64_t group = 0;  // The same for the processes of one machine that share it.
+  uint64_t group = 0;  // Identifies the cgroup. Processes that share the quota have the same value.
 };
 
-/// The tightest of those that apply.
+/// The tightest CPU quota of the process's cgroup and its ancestors.
 CpuQuota cpuQuota();
 
-/// The machine's cores, less the threads that can run at this moment; 0 if it cannot tell. It
-/// allocates nothing.
+/// The number of the machine's cores minus the threads that are runnable at this moment, or 0 if
+/// that cannot be read. It allocates nothing.
 ALLFOLD_API long spareCores() noexcept;
 
 }  // namespace allfold::detail

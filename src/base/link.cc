@@ -40,8 +40,9 @@ constexpr auto kBitsPer = std::to_array<Named<double>>({
     {"bytes/sec", 8},
 });
 
-/// Of "b/s" or "bps" after a prefix. Only the case of the b tells bits from bytes, so it counts
-/// only where the letters around it show that case has been kept.
+/// Returns 1 if the "b/s" or "bps" in `text` means bits, and 8 if it means bytes. Only the case of
+/// the b tells them apart, so the text is refused unless an upper-case prefix and a lower-case s
+/// show that its case was preserved.
 double bitsInAbbreviation(std::string_view text, const char* name) {
   const size_t b = text.find_last_of("bB");
   if (text.find_first_of("KMGT") > b || text.back() != 's') {

@@ -6,7 +6,8 @@
 
 namespace allfold::detail {
 
-// It works on a copy, because after a failure the transport may still write to the blocks.
+// The allgather runs on a copy of `all`, because after a failure the transport may still write to
+// the blocks. The copy is then leaked.
 void allgatherOver(Transport& transport, void* all, size_t bytes, const WaitPolicy& policy) {
   const size_t total = static_cast<size_t>(transport.size()) * bytes;
   Scratch copy;

@@ -1,4 +1,5 @@
-// What an engine, such as Gloo or MPI, gives to all the communicators that come of one set-up.
+// The interface to a communication library such as Gloo or MPI. All the communicators that derive
+// from one set-up share one Network.
 #pragma once
 
 #include <memory>
@@ -9,12 +10,13 @@
 
 namespace allfold::detail {
 
-/// All that the ranks of a new communicator need to know of each other.
+/// What each rank of a new communicator tells the other ranks about itself.
 struct Card {
   uint32_t roster;   // Identifies the set-up. No set-up has 0.
-  int32_t rank;      // In that set-up, and so in its Network.
+  int32_t rank;      // The rank's number in that set-up, and so in its Network.
   uint32_t channel;  // From Network::openChannel().
-  uint32_t mailbox;  // These two are from the rank's MailboxLease, if it shares memory.
+  /// `mailbox` and `lease` come from the rank's MailboxLease, if the rank shares memory.
+  uint32_t mailbox;
   uint32_t lease;
 };
 
@@ -31,15 +33,17 @@ class ALLFOLD_API Network {
   int rank() const { return rank_; }
   int size() const { return size_; }
 
-  /// A WaitPolicy::assist, for a network that only the caller's thread may drive.
+  /// Returns the function for WaitPolicy::assist, which keeps the network progressing during waits.
+  /// Only a network that must be driven by the caller's thread has one.
   virtual decltype(WaitPolicy::assist) assist() const { return nullptr; }
 
-  // The next five are for the set-up, which ends when the first communicator works.
+  // The functions from here to endSetUp() are for the set-up, which ends when the first
+  // communicator is ready.
 
   /// Collective. `all` has a block of `bytes` for each rank, and this rank's is in its place.
   virtual void allgather(void* all, size_t bytes, const WaitPolicy& policy) = 0;
 
-  /// Collective, if the ranks have turned out to be on several hosts.
+  /// Called on all ranks if they turn out to be on several hosts. Collective.
   virtual void prepareForHosts(const WaitPolicy& /*policy*/) {}
 
   /// Throws if a rank has been lost.
@@ -50,18 +54,21 @@ class ALLFOLD_API Network {
 
   virtual void endSetUp() noexcept {}
 
-  // Any thread may call the rest, and none of them communicates.
+  // Any thread may call the functions below, and none of them communicates.
 
-  /// A number that keeps one communicator's messages to this rank apart from the others'.
+  /// Returns a channel number, which keeps one communicator's messages to this rank apart from
+  /// those of other communicators.
   virtual uint32_t openChannel() { return 0; }
   virtual void closeChannel(uint32_t /*channel*/) noexcept {}
 
-  /// For the communicator of `members`, in which this rank is number `rank`. Unless it
-  /// `spansHosts`, nothing will be posted. The transport closes this rank's channel.
+  /// Creates the transport for the communicator of `members`, in which this rank is number `rank`.
+  /// If `spansHosts` is false, no message will be posted on it. The transport takes over this
+  /// rank's channel, and closes it.
   virtual std::unique_ptr<Transport> makeTransport(std::span<const Card> members, int rank,
                                                    bool spansHosts) = 0;
 
-  /// For a rank that could not make that communicator, when the others may have made theirs.
+  /// Reports that this rank could not create the communicator of `members`, although the other
+  /// ranks may have created theirs.
   virtual void reportFailure(std::span<const Card> /*members*/, int /*rank*/) noexcept {}
 
  private:
@@ -69,7 +76,7 @@ class ALLFOLD_API Network {
   int size_;
 };
 
-/// Network::allgather() on a transport that reaches every rank.
+/// Implements Network::allgather() on a transport that reaches every rank.
 ALLFOLD_API void allgatherOver(Transport& transport, void* all, size_t bytes,
                                const WaitPolicy& policy);
 

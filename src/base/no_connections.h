@@ -4,7 +4,8 @@
 
 namespace allfold::detail {
 
-/// For a communicator whose ranks all share memory, or that has only one.
+/// The transport of a communicator that needs no network, because it has one rank or all its ranks
+/// share memory.
 class NoConnections final : public Transport {
  public:
   using Transport::Transport;

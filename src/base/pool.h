@@ -7,7 +7,7 @@
 
 namespace allfold::detail {
 
-/// Thread-safe. It grows to as many items as were ever needed at once, and keeps them.
+/// A thread-safe pool. It grows to as many items as were ever needed at once, and keeps them.
 template <typename T>
 class Pool {
  public:
@@ -15,8 +15,8 @@ class Pool {
     std::atomic<bool> borrowed{false};
   };
 
-  /// Prefers `last`, the item that this borrower had before, which takes no lock. It may be null.
-  /// An item that is not `usable` is passed over.
+  /// Borrows a free item for which `usable` is true, or else creates one. `last` is the item that
+  /// this borrower had before, or null. It is tried first, which needs no lock.
   template <typename Usable>
   Item& borrow(Item* last, Usable usable) {
     const auto take = [&](Item& item) {

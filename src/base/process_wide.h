@@ -8,7 +8,8 @@
 
 namespace allfold::detail {
 
-/// The process's one T, which lasts for as long as anyone holds it. A forked child gets its own.
+/// Returns the process's single instance of T, which lives for as long as anyone holds it. A forked
+/// child gets its own instance.
 template <typename T>
 std::shared_ptr<T> processWide() {
   struct Holder {

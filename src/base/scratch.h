@@ -13,7 +13,7 @@ namespace allfold::detail {
 /// Cache-line aligned memory that only grows.
 class Scratch {
  public:
-  /// Growing drops the contents.
+  /// Returns at least `bytes` of memory. The contents are lost when it has to grow.
   std::byte* reserve(size_t bytes) {
     if (bytes > capacity_) {
       memory_.reset();

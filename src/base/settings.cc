@@ -83,7 +83,7 @@ constexpr auto kMillisecondsPer = std::to_array<Named<double>>({
     {"hours", 3.6e6},
 });
 
-/// For a variable whose default is called auto: empty for that too.
+/// Returns an environment variable's value, or nothing if it is unset or "auto".
 std::optional<std::string_view> unlessAutomatic(const char* name) {
   const auto text = variable(name);
   const std::string word = normalize(text.value_or(""));
@@ -210,7 +210,7 @@ Settings resolveSettings(const Options& options) {
   settings.stringStores = isaCap() != Isa::portable;
   settings.cudaIpc = choose<bool>(std::nullopt, "ALLFOLD_CUDA_IPC", kSwitches, true);
   settings.log = choose(options.log, "ALLFOLD_LOG", kSwitches, false);
-  reportSetting();  // Only checks it.
+  reportSetting();  // Called only to reject a bad ALLFOLD_REPORT.
   settings.hostId = options.hostId.value_or(std::string(variable("ALLFOLD_HOST_ID").value_or("")));
   if (options.timeout) {
     if (options.timeout->count() < 0) {

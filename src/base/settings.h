@@ -12,20 +12,21 @@
 
 namespace allfold::detail {
 
-/// In order of width, so that a cap is a comparison on any CPU.
+/// Instruction sets in order of width, so that the limit in ALLFOLD_ISA is a simple comparison on
+/// any CPU.
 enum class Isa : uint8_t { portable, neon, avx2, avx512, avx512fp16 };
 
 std::string_view name(Isa isa) noexcept;
 
-/// ALLFOLD_ISA.
+/// The widest instruction set that ALLFOLD_ISA allows.
 Isa isaCap();
 
-/// ALLFOLD_REPORT.
+/// Whether ALLFOLD_REPORT is on.
 ALLFOLD_API bool reportSetting();
 
 inline constexpr int kMaxBcubeBase = 64;
 
-/// For a transport that has no timeout of its own.
+/// The timeout for a transport that has none of its own.
 inline constexpr std::chrono::milliseconds kDefaultTimeout = std::chrono::minutes(30);
 
 /// Longer timeouts would overflow a clock's nanoseconds, here or in Gloo.
@@ -40,11 +41,13 @@ struct Settings {
   PinnedLink pinnedLink;
   bool sharedMemory = true;
   std::string hostId;
-  std::optional<std::chrono::milliseconds> timeout;  // Its default is the transport's.
+  std::optional<std::chrono::milliseconds> timeout;  // If empty, the transport's timeout applies.
   bool glooSyncPairs = true;
   std::optional<size_t> threads;  // By default, as many as cores are idle.
   bool singleCopy = true;
-  bool stringStores = true;  // Off under ALLFOLD_ISA=portable, which stages as on Arm.
+  /// Whether copies to shared memory may use REP MOVSB. ALLFOLD_ISA=portable turns this off, so
+  /// that staging works as it does on Arm.
+  bool stringStores = true;
   bool cudaIpc = true;
   bool log = false;
 };
@@ -56,7 +59,7 @@ inline bool isLossy(Compression compression) {
 /// Reads a value of ALLFOLD_COMPRESS.
 ALLFOLD_API Compression parseCompression(std::string_view text);
 
-/// Whether the algorithm departs from the one order.
+/// Whether the algorithm departs from the fixed reduction order, and so needs relaxed mode.
 bool reorders(Algorithm algorithm, int bcubeBase);
 
 /// Throws for a bad value, and for an algorithm that the mode does not allow.

@@ -7,7 +7,8 @@
 
 namespace allfold::detail {
 
-/// For the library's own threads. Signals sent to the process are for the program's.
+/// Called at the start of each of the library's own threads. It names the thread and blocks all
+/// signals but faults, so that signals sent to the process go to the program's threads.
 inline void becomeBackgroundThread() {
   sigset_t blocked;
   sigfillset(&blocked);
@@ -25,7 +26,7 @@ inline sigset_t onlySigpipe() {
   return pipe;
 }
 
-/// On this thread. Returns the mask as it was.
+/// Blocks SIGPIPE on this thread, and returns the previous signal mask.
 inline sigset_t blockSigpipe() {
   const sigset_t pipe = onlySigpipe();
   sigset_t before;
@@ -33,10 +34,12 @@ inline sigset_t blockSigpipe() {
   return before;
 }
 
-/// Whether a failed write is sure to throw, which saves a system call when it does not.
+/// Whether a write that fails always throws. If so, withoutSigpipe() saves the system call that
+/// discards a pending SIGPIPE whenever the write returns normally.
 enum class FailedWrite : uint8_t { throws, mayPass };
 
-/// Runs `write`, which may write to a broken socket without MSG_NOSIGNAL.
+/// Runs `write` with SIGPIPE blocked, and discards any SIGPIPE that it raises. This is for code
+/// that may write to a broken socket without MSG_NOSIGNAL.
 template <typename Write>
 void withoutSigpipe(FailedWrite failure, Write write) {
   const auto restore = [before = blockSigpipe()](bool mayBePending) {

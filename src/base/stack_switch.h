@@ -35,7 +35,8 @@ inline Stack arrive(void* /*frames*/) {
 }
 #endif
 
-/// Returns the stack that switched back.
+/// Saves this context in `own` and switches to `next`, which runs on `stack`. Once control comes
+/// back, returns the stack that it came from, which is known only under AddressSanitizer.
 inline Stack switchTo(const ucontext_t& next, Stack stack, ucontext_t& own) {
   void* frames = nullptr;
   leaveFor(stack, &frames);

@@ -15,18 +15,19 @@
 
 namespace allfold::detail {
 
-/// In the classic locale. The program's may write 4026531840 as "4,026,531,840", and ranks compare
-/// such texts.
+/// Joins the parts into a string, in the classic locale. The program's locale might write
+/// 4026531840 as "4,026,531,840", and ranks compare such strings.
 template <typename... Parts>
 std::string concat(const Parts&... parts) {
   std::ostringstream text;
   text.imbue(std::locale::classic());
-  text.exceptions(std::ios::badbit);  // Or a failed allocation would only cut the text short.
+  text.exceptions(std::ios::badbit);  // Otherwise a failed allocation would silently truncate.
   (text << ... << parts);
   return text.str();
 }
 
-/// Out of line and cold, so that a check costs its caller only a branch.
+/// Throws ErrorCode::invalidArgument, with the parts as its message. It is out of line and cold, so
+/// that a check costs its caller only a branch.
 template <typename... Parts>
 // NOLINTNEXTLINE(performance-unnecessary-value-param): references would force values to memory.
 [[noreturn, gnu::cold, gnu::noinline]] void refuse(Parts... parts) try {
@@ -43,7 +44,7 @@ ALLFOLD_API std::string_view trimmed(std::string_view text);
 /// An environment variable's trimmed value. A blank one counts as unset.
 ALLFOLD_API std::optional<std::string_view> variable(const char* name);
 
-/// Lower case, without spaces, hyphens or underscores.
+/// Returns `text` in lower case, without spaces, hyphens or underscores.
 std::string normalize(std::string_view text);
 
 struct Quantity {

@@ -9,7 +9,8 @@
 namespace allfold::detail {
 namespace {
 
-// Longer than the gaps between the steps of a call, and too short to matter to the program's work.
+// How long an idle worker spins before it sleeps. This is longer than the gaps between the steps of
+// a call, and too short to slow down the program's own work.
 constexpr std::chrono::microseconds kSpinFor{100};
 constexpr std::chrono::milliseconds kCountEvery{1};
 constexpr unsigned kSpinsPerLook = 64;
@@ -34,7 +35,9 @@ size_t ThreadPool::wakeWorkers(ThreadBudget budget) noexcept {
   wanted_ = std::min(wanted_, most);
   if (budget.ranksOnMachine == 0) {
     wanted_ = most;
-  } else if (wanted_ == 0 || !workers_.front().awake) {  // Or they would count as other work.
+  } else if (wanted_ == 0 || !workers_.front().awake) {
+    // Idle cores are counted only while the workers sleep, because spinning workers would look like
+    // other load on the machine.
     if (const Clock::time_point now = Clock::now(); now >= nextCount_) {
       nextCount_ = now + kCountEvery;
       const auto idle = static_cast<size_t>(std::max(spareCores(), 0L));
@@ -62,7 +65,7 @@ size_t ThreadPool::wakeWorkers(ThreadBudget budget) noexcept {
 
 void ThreadPool::share(size_t parts) {
   unfinished_.store(parts, std::memory_order_relaxed);  // The next store publishes it.
-  unclaimed_.store(parts, std::memory_order_release);   // With the task and its inputs.
+  unclaimed_.store(parts, std::memory_order_release);   // Also publishes the task and inputs.
   while (runPart()) {
   }
   // Acquire: pairs with runPart(), for the parts' results.
@@ -74,7 +77,8 @@ void ThreadPool::share(size_t parts) {
   }
 }
 
-// The task is read only after a claim, so it does not matter which run the count was seen in.
+// Claims and runs one part, and returns false if none is left. The task is read only after a
+// successful claim, so it is harmless if `left` was loaded during an earlier run().
 bool ThreadPool::runPart() {
   size_t left = unclaimed_.load(std::memory_order_relaxed);  // The claim synchronises.
   // Acquire: pairs with share().

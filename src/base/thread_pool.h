@@ -11,13 +11,15 @@
 namespace allfold::detail {
 
 struct ThreadBudget {
-  size_t most = 1;  // With the caller's.
+  size_t most = 1;  // The most threads to use, including the caller's.
 
-  /// If not 0, the rank takes only its share of the cores that are idle, as one of so many.
+  /// If not 0, the machine's idle cores are divided among this many ranks, and this rank uses only
+  /// its share.
   size_t ranksOnMachine = 0;
 };
 
-/// The caller takes parts too, so it never waits for a thread to wake up. One caller at a time.
+/// Runs the parts of a task on worker threads. The calling thread runs parts too, so it never has
+/// to wait for a worker to wake up. Only one thread may use the pool at a time.
 class ThreadPool {
  public:
   ThreadPool() = default;
@@ -25,10 +27,12 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
-  /// Starts or wakes those that may run now, and returns their number, with the caller's.
+  /// Starts or wakes as many workers as `budget` allows now. Returns the number of threads,
+  /// including the caller's.
   size_t wake(ThreadBudget budget) noexcept { return budget.most > 1 ? wakeWorkers(budget) : 1; }
 
-  /// Calls `task` with each number below `parts`, and returns when all are done. It must not throw.
+  /// Calls `task` with each number below `parts`, and returns when all are done. `task` must not
+  /// throw.
   template <typename Task>
   void run(size_t parts, const Task& task) {
     context_ = &task;
@@ -52,7 +56,7 @@ class ThreadPool {
   std::list<Worker> workers_;
   size_t wanted_ = 0;
   size_t mostWorkers_ = SIZE_MAX;  // Lowered when the system refuses a thread.
-  Clock::time_point nextCount_;    // Of the idle cores.
+  Clock::time_point nextCount_;    // When to count the idle cores again.
 
   std::atomic<size_t> unclaimed_{0};
   std::atomic<size_t> unfinished_{0};

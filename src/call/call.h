@@ -19,42 +19,46 @@ struct Call {
   /// What the ranks compare. Every part of a fused call carries the signature of the whole.
   CallSignature signature;
 
-  /// What this rank does. A call that moves no data is a barrier.
+  /// The collective that this rank runs. A call that moves no data runs as a barrier.
   Collective collective = Collective::barrier;
   const std::byte* in = nullptr;
   std::byte* out = nullptr;
-  size_t count = 0;  // Of a block. If they differ, of the largest on any rank.
+  size_t count = 0;  // Elements in one block. If blocks differ, in the largest on any rank.
   int root = 0;
   int rank = 0;
   int size = 1;
 
-  /// For the values that read() gives and write() takes.
+  /// The reducer for the values that read() produces and write() consumes.
   Reducer reducer{};
 
   /// Set for a view that is not contiguous.
   const Layout* inLayout = nullptr;
   const Layout* outLayout = nullptr;
 
-  /// Set if only this rank can load its elements, as in a scaled sum. The values are then the
-  /// partial results of this reducer.
+  /// Set if only this rank can run the load step on its elements, as in a scaled sum, where each
+  /// rank has its own factor. read() and write() then convert between elements and the partial
+  /// results of this reducer.
   const Reducer* converter = nullptr;
 
+  /// Set if the blocks have individual counts or offsets.
   const VariableCounts* variable = nullptr;
 
-  /// Whether the output lies over blocks of the input that are for other ranks.
+  /// Whether the output overwrites blocks of the input that are meant for other ranks.
   bool aliased = false;
 
-  /// Set if the call is to be compressed between hosts, and then as in CallCompression.
+  /// `codec` is set if the call uses lossy compression between hosts. `residual` is then
+  /// CallCompression::residual.
   const Codec* codec = nullptr;
   std::byte* residual = nullptr;
 
   /// Set for a reducer of whole buffers. `reducer` then only moves elements.
   const Custom* bufferReducer = nullptr;
 
-  /// Of the elements, as far as it is known. It is the same on all ranks.
+  /// The element type, or uint8 for a user-defined type. It is the same on all ranks.
   DataType type = DataType::uint8;
 
-  /// A call of the library's own within this one, on blocks of `bytes`.
+  /// Returns an internal call that runs as part of this one, and only moves blocks of `bytes`
+  /// bytes.
   Call helper(Collective other, const void* from = nullptr, void* to = nullptr,
               size_t bytes = 0) const {
     return {signature,
@@ -72,21 +76,22 @@ struct Call {
   bool gives() const { return Pattern::includes(pattern().givers, rank, root); }
   bool gets() const { return Pattern::includes(pattern().getters, rank, root); }
 
-  /// Whether the buffer holds the values as they are, one after another.
+  /// Whether the buffer is contiguous and needs no conversion, so that it can be used directly.
   bool plainInput() const { return inLayout == nullptr && converter == nullptr; }
   bool plainOutput() const { return outLayout == nullptr && converter == nullptr; }
 
-  /// Of one element in the caller's buffers.
+  /// The size in bytes of one element in the caller's buffers.
   size_t storedSize() const { return (converter != nullptr ? *converter : reducer).elementSize; }
 
-  /// Numbered as in VariableCounts. A block that is longer than `count` is cut short.
+  /// Returns a block's range of elements. Blocks are numbered as in VariableCounts. A block that is
+  /// longer than `count` is cut short.
   Slice block(int number) const {
     return variable != nullptr
                ? cut(variable->block(static_cast<size_t>(number)))
                : Slice{static_cast<size_t>(number < size ? number : number - size) * count, count};
   }
 
-  /// Of this rank's buffers: 0 for one that it does not use.
+  /// The number of blocks in this rank's input and output, or 0 for a buffer that it does not use.
   int inputBlocks() const { return !gives() ? 0 : pattern().scatters() ? size : 1; }
   int outputBlocks() const { return !gets() ? 0 : pattern().gathers() ? size : 1; }
   Slice inputBlock(int index) const {
@@ -105,13 +110,13 @@ struct Call {
   /// Whether the blocks of the input follow one another.
   bool packedInput() const { return variable == nullptr || variable->isPacked(false); }
 
-  /// In bytes, of any rank.
+  /// The size in bytes of the largest input on any rank.
   size_t largestInput() const {
     const size_t blocks = pattern().scatters() ? static_cast<size_t>(size) : 1;
     return (variable != nullptr ? variable->largestInput() : count * blocks) * reducer.elementSize;
   }
 
-  /// Where the input of `giver` has what is for this rank.
+  /// The offset in rank `giver`'s input of the elements that are meant for this rank.
   size_t startIn(int giver) const {
     if (!pattern().scatters()) {
       return 0;
@@ -129,7 +134,7 @@ struct Call {
     }
   }
 
-  /// All of the input, packed.
+  /// Copies the whole input to `to`, with no gaps between the blocks.
   void readAll(std::byte* to) const;
 
   void write(Slice slice, const void* from, const Prefetch& ahead = {}) const {

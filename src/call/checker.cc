@@ -11,7 +11,9 @@
 namespace allfold::detail {
 namespace {
 
-// Any other custom reducer may be a new one at an old address.
+// Whether the reducer that was chosen for `last` can be reused for `next`. Of the custom reducers,
+// only MPI_MAXLOC and MPI_MINLOC qualify, because any other may be a new reducer at the address of
+// a freed one.
 bool isSame(const Reduction& last, const Reduction& next) {
   const Custom* custom = Reducer::customOf(next);
   return custom == nullptr ? Reducer::isSameBuiltin(last, next)
@@ -25,7 +27,8 @@ const Call& CallChecker::check(const Arguments& arguments, const Device* device)
     refuse(arguments.localError);
   }
   Call& call = call_;
-  // Most calls are of the same kind as the last, and finding the reducer is a fifth of a small one.
+  // Most calls are of the same kind as the last one, and looking up the reducer takes a fifth of
+  // the time of a small call, so it is done only when the kind changes.
   if (!reduction_ || !isSame(*reduction_, arguments.reduction) || device != device_ ||
       arguments.collective != call.signature.collective || arguments.root != call.root) {
     device_ = device;
@@ -50,7 +53,8 @@ const Call& CallChecker::check(const Arguments& arguments, const Device* device)
   if (pattern.extra == Extra::bufferList) {
     checkFused(arguments.buffers, call);
   } else if (pattern.givers == Ranks::none) {
-    checkedBytes(call.count, static_cast<size_t>(size_) + 1);  // For an allocation.
+    // allocate() passes its size as the count.
+    checkedBytes(call.count, static_cast<size_t>(size_) + 1);
     call.count = 0;
   } else if (arguments.inShape != nullptr) {
     checkViews(arguments, call);
@@ -69,7 +73,9 @@ const Call& CallChecker::check(const Arguments& arguments, const Device* device)
   return call;
 }
 
-// Each buffer of a fused call counts by itself, but on a GPU they travel as one.
+// Decides whether the call uses lossy compression. In a fused call on the host, each buffer is
+// judged by its own size later. On a GPU the buffers travel as one, so all of them must be large
+// enough.
 void CallChecker::chooseCodec(const Arguments& arguments, Call& call) const {
   if (!canBeCompressed(arguments.collective, arguments.reduction)) {
     return;
@@ -91,7 +97,8 @@ void CallChecker::checkKind(const Arguments& arguments) {
   if (arguments.root < 0 || arguments.root >= size_) {
     refuse("the root is ", arguments.root, "; it must be 0 to ", size_ - 1);
   }
-  // check() sets the other members. Clearing all of it would take a tenth of a small call.
+  // The members are set one by one, here and in check(), because clearing the whole Call would take
+  // a tenth of the time of a small call.
   call_.signature = {.collective = arguments.collective,
                      .root = static_cast<uint16_t>(arguments.root)};
   call_.collective = arguments.collective;
@@ -105,7 +112,8 @@ void CallChecker::checkKind(const Arguments& arguments) {
   reduction_ = arguments.reduction;
 }
 
-// Equal counts make the plain form of the call, unless only this rank knows them to be equal.
+// A call whose counts are all equal runs as the plain collective. alltoallv is the exception,
+// because a rank cannot tell whether the other ranks' counts are equal too.
 void CallChecker::checkCounts(const Counts& counts, Call& call) {
   if (device_ != nullptr) {
     refuse("the forms with a count for each rank take host memory, not a GPU's");

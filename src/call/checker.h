@@ -16,17 +16,17 @@ class CallChecker {
   CallChecker(int rank, int size, Compression compression)
       : rank_(rank), size_(size), compression_{compression} {}
 
-  /// Throws Error for arguments that are not valid. The call is good until the next check.
-  /// The buffers must be on `device`, or without one on the host.
+  /// Throws Error for arguments that are not valid. The returned Call is valid until the next
+  /// check(). The buffers must be on `device`, or on the host if `device` is null.
   const Call& check(const Arguments& arguments, const Device* device);
 
-  /// For the calls to come.
+  /// The compression settings that later calls will use.
   CallCompression& compression() { return compression_; }
 
-  /// Those of the last call.
+  /// The per-rank counts of the last call.
   VariableCounts& counts() { return counts_; }
 
-  /// What the last call's reducer threw, if it has Reducer::thrown. Clears it.
+  /// Returns and clears the exception that the last call's custom reducer threw, if any.
   std::exception_ptr takeThrown() { return std::exchange(thrown_, nullptr); }
 
  private:

@@ -9,15 +9,16 @@
 
 namespace allfold::detail {
 
-/// Of a call's input. A smaller one spends more time waiting than sending.
+/// The smallest input that gets lossy compression. A smaller call spends more time on latency than
+/// on sending.
 inline constexpr size_t kLeastCompressedBytes = 64 * kKiB;
 
 struct CallCompression {
   Compression format = Compression::none;
 
-  /// For error feedback in an allreduce: host memory with a partial sum for each element. Wherever
-  /// this rank compresses a value, it first adds that of the residual, and leaves there what was
-  /// lost. Calls with the same count use the same places.
+  /// For error feedback in an allreduce: host memory that holds one partial sum for each element.
+  /// Before this rank compresses a value, it adds the element's residual, and afterwards it stores
+  /// the compression error as the new residual. Calls with the same count use the same entries.
   std::byte* residual = nullptr;
 };
 

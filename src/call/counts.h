@@ -14,7 +14,7 @@ class VariableCounts {
  public:
   /// What a rank tells each other rank before an alltoallv.
   struct Notice {
-    Slice block;  // Of its input.
+    Slice block;  // The range of the sender's input that is meant for the receiver.
     size_t largestBlock;
     size_t total;
   };
@@ -22,15 +22,17 @@ class VariableCounts {
   /// Throws for lists that are not valid.
   void assign(const Counts& counts, const Pattern& pattern, int size);
 
-  /// Those that this rank sends, then room for those that it gets.
+  /// The notices that this rank sends, followed by room for the notices that it receives.
   std::span<Notice> notices() { return notices_; }
 
-  /// Once they have arrived. Throws ErrorCode::mismatch unless they are what `rank` expects.
+  /// Takes in the notices once they have arrived. Throws ErrorCode::mismatch unless their counts
+  /// are what `rank` expects.
   void acceptNotices(int rank);
 
   Slice block(size_t number) const { return blocks_[number]; }
 
-  /// As block(), but where it really lies: block() has them packed, as they travel.
+  /// Returns where a block lies in the caller's buffer, which may have gaps. block() gives its
+  /// place with the gaps removed, which is how blocks travel.
   Slice stored(size_t number) const {
     const std::span<const size_t> starts = starts_[number < size() ? 0 : 1];
     return starts.empty() ? blocks_[number] : Slice{starts[number % size()], blocks_[number].count};
@@ -39,11 +41,11 @@ class VariableCounts {
 
   size_t total(bool output) const { return totals_[output ? 1 : 0]; }
 
-  /// These two are over all ranks.
+  /// The largest block and the largest input on any rank, in elements.
   size_t largestBlock() const { return largestBlock_; }
   size_t largestInput() const { return largestInput_; }
 
-  /// Where the input of `giver` has the block for `getter`, which is this rank.
+  /// The offset in rank `giver`'s input of the block for `getter`, which must be this rank.
   size_t startIn(size_t giver, size_t getter) const {
     return notices_.empty() ? blocks_[getter].offset : notices_[size() + giver].block.offset;
   }

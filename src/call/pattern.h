@@ -1,4 +1,5 @@
-// The table of collectives. Checks, schedules and staging read a row, and never a name.
+// The table of collectives. Argument checks, schedules and staging are driven by a collective's row
+// in this table, and do not test for particular collectives.
 #pragma once
 
 #include <allfold/communicator.h>
@@ -16,6 +17,8 @@ enum class Blocks : uint8_t { one, perRank };
 /// What a call is given beside its buffers and their count.
 enum class Extra : uint8_t { none, bufferList, pairCounts };
 
+/// How a collective moves data. *Givers* are the ranks whose input is read, and *getters* are the
+/// ranks whose output is written. `folds` says whether the inputs are reduced.
 struct alignas(32) Pattern {
   std::string_view name;
   Ranks givers = Ranks::none;
@@ -68,7 +71,8 @@ constexpr const Pattern& patternOf(Collective collective) {
   return kPatterns[static_cast<size_t>(collective)];
 }
 
-/// Also for a value from another rank, which may be anything.
+/// Returns the collective's name, or "invalid" for a value outside the enumeration, which another
+/// rank might send.
 constexpr std::string_view name(Collective collective) {
   return collective <= Collective::shardSum ? patternOf(collective).name : "invalid";
 }

@@ -19,9 +19,9 @@ struct CallSignature {
   Collective collective{};
   uint16_t elementSize = 0;
   uint16_t root = 0;
-  Compression compression{};  // What was asked for, if the reduction can be compressed.
+  Compression compression{};  // The lossy format requested, if the call can be compressed.
   Waiting waiting = Waiting::forAll;
-  uint32_t reduction = 0;  // The type above the operation, or Custom::id.
+  uint32_t reduction = 0;  // Reducer::codeOf() for a built-in reduction, or Custom::id.
   uint32_t layout = 0;     // A digest of a list of counts, if the call has one.
   uint64_t count = 0;
 
@@ -29,7 +29,8 @@ struct CallSignature {
   bool isCustom() const { return kind == custom || kind == customOnDevice; }
   bool isOnDevice() const { return kind == builtinOnDevice || kind == customOnDevice; }
 
-  /// A call without elements moves bytes, and its count is only the length of this rank's block.
+  /// A call with an element size of 0 moves raw bytes. Its count is the length of this rank's own
+  /// block, so the ranks' counts need not agree.
   bool countsMayDiffer() const { return elementSize == 0; }
 
   auto operator<=>(const CallSignature&) const = default;

@@ -3,7 +3,9 @@
 namespace allfold::detail {
 namespace {
 
-// For ranks that are dealt round the machine's caches or nodes, so that no group lies within one.
+// The group size for levels that are added only to respect kMostChildren. They are needed, for
+// example, when ranks are placed round-robin over the caches or NUMA nodes, so that no group lies
+// within one.
 constexpr int kDefaultChildren = 8;
 
 /// The widest aligned groups whose members all have the same `domain`.

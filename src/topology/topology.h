@@ -31,12 +31,12 @@ class ALLFOLD_API Topology {
   /// The position of the host's first rank, or size() for hostCount().
   int startOf(int host) const { return tables_->starts[static_cast<size_t>(host)]; }
 
-  /// Of the hosts from `first` to `end`.
+  /// The ranks on the hosts from `first` to before `end`, host by host.
   std::span<const int> members(int first, int end) const {
     return {tables_->ranks.data() + startOf(first), tables_->ranks.data() + startOf(end)};
   }
 
-  /// In rank order.
+  /// The ranks on `host`, in rank order.
   std::span<const int> members(int host) const { return members(host, host + 1); }
 
   int hostOf(int rank) const { return tables_->hosts[static_cast<size_t>(rank)]; }
@@ -44,14 +44,13 @@ class ALLFOLD_API Topology {
   int rankAt(int position) const { return tables_->ranks[static_cast<size_t>(position)]; }
   int indexOnHost(int rank) const { return positionOf(rank) - startOf(hostOf(rank)); }
 
-  /// The levels within one host: that of the rank that holds this topology. Unless it has been
-  /// given any, it says only that the host is flat.
+  /// The levels within this rank's own host. The host is flat until setHostTree() is called.
   const HostTree& hostTree() const { return hostTree_; }
   void setHostTree(HostTree tree) { hostTree_ = std::move(tree); }
 
  private:
   struct Tables {
-    std::vector<int> hosts;  // These two are by rank.
+    std::vector<int> hosts;  // By rank, as is `positions`.
     std::vector<int> positions;
     std::vector<int> ranks;   // By position.
     std::vector<int> starts;  // By host.

@@ -11,10 +11,12 @@
 namespace allfold::detail {
 namespace {
 
-// Keeps every sum of offsets, and the search for overlaps, far from overflow.
+// The limit on the bytes that a view spans. It keeps every sum of offsets, and the search for
+// overlaps, far from overflow.
 constexpr Int128 kMaxSpan = Int128{1} << 56;
 
-// A size that the compiler knows makes the copy of a single element one move.
+// kBytes is the size of a run, or 0 to use `bytes`. With a size that is known at compile time,
+// copying a single element takes one move.
 template <size_t kBytes>
 void copyShortRuns(std::byte* to, ptrdiff_t toStride, const std::byte* from, ptrdiff_t fromStride,
                    size_t runs, size_t bytes) {
@@ -74,7 +76,9 @@ Layout::Layout(const void* first, const Shape& shape, size_t elementSize, const 
     }
   }
   checkBuffer(first, elementSize, role);
-  if (span >= Int128{kHugeBytes}) {  // Only its ends, since the gaps of a view need not be memory.
+  // Only the two ends of a huge view are checked, because the gaps between its elements need not be
+  // mapped.
+  if (span >= Int128{kHugeBytes}) {
     for (const Int128 offset : {-below, span - below}) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie anywhere.
       checkMapped(reinterpret_cast<const void*>(addressOf(first) + static_cast<uintptr_t>(offset)),
@@ -121,7 +125,8 @@ void Layout::scatter(size_t offset, const void* from, size_t count) const {
   transfer<false>(static_cast<std::byte*>(const_cast<void*>(from)), offset, count);
 }
 
-// The end of one run, then whole ones, then the start of another.
+// Copies in three steps: the rest of a run that `offset` lies within, then whole runs, then the
+// start of one more run.
 template <bool kGather>
 void Layout::transfer(std::byte* packed, size_t offset, size_t count) const {
   auto [run, skip] = run_.divmod(offset);
@@ -135,8 +140,8 @@ void Layout::transfer(std::byte* packed, size_t offset, size_t count) const {
   transferRuns<kGather>(packed, run + runs, 1, 0, tail * elementSize_);
 }
 
-// A row is the runs along the innermost of the outer dimensions. A stepper for each of the others
-// follows the row's number.
+// A *row* is the sequence of runs along outer_[0]. For each further dimension, a stepper tracks the
+// current row's index in that dimension without dividing.
 template <bool kGather>
 std::byte* Layout::transferRuns(std::byte* packed, size_t firstRun, size_t runs, size_t skip,
                                 size_t bytes) const {

@@ -14,6 +14,8 @@
 
 namespace allfold::detail {
 
+/// A validated view in simplified form. A *run* is a stretch of elements that are adjacent in
+/// memory. All runs have the same length, and the outer dimensions say where they lie.
 class ALLFOLD_API Layout {
  public:
   struct Dimension {
@@ -23,7 +25,7 @@ class ALLFOLD_API Layout {
     bool operator==(const Dimension&) const = default;
   };
 
-  /// Throws for a shape that is not valid. `role` names it in the message.
+  /// Throws for a shape that is not valid. `role` names the view in the message.
   Layout(const void* first, const Shape& shape, size_t elementSize, const char* role);
 
   size_t count() const { return count_; }
@@ -62,13 +64,14 @@ class ALLFOLD_API Layout {
     }
   }
 
-  /// Throws if two of its elements are the same memory.
+  /// Throws if two elements of this view overlap in memory.
   void checkWritable() const;
 
-  /// Throws if it shares memory with `output`, unless it is the same view.
+  /// Throws if this view shares memory with `output`, unless both are the same view.
   void checkApartFrom(const Layout& output) const;
 
-  /// The layouts of a fold's sources. Throws unless this view can be its output.
+  /// Returns the layouts of a fold's sources. Throws unless this view can be the output of that
+  /// fold.
   std::vector<Layout> checkSources(std::span<const View<const void>> sources) const;
 
  private:
@@ -84,13 +87,13 @@ class ALLFOLD_API Layout {
   size_t elementSize_;
   size_t count_ = 1;
 
-  // A run is as many elements as are adjacent. The other dimensions are merged where they can be,
-  // and listed from the innermost out.
+  // run_ is the number of elements in a run. The outer dimensions are merged where possible, and
+  // listed from the innermost out.
   FastDivmod<size_t> run_;
   size_t outerCount_ = 0;
   std::array<Dimension, Shape::kMaxDimensions> outer_{};
   std::array<FastDivmod<size_t>, Shape::kMaxDimensions> bySize_;
-  std::array<FastDivmod<size_t>, Shape::kMaxDimensions> byInner_;  // Rows in one step of each.
+  std::array<FastDivmod<size_t>, Shape::kMaxDimensions> byInner_;  // Rows per index step.
 };
 
 }  // namespace allfold::detail

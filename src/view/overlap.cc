@@ -13,7 +13,7 @@
 namespace allfold::detail {
 namespace {
 
-/// Asks whether a sum of multiples of strides can be zero.
+/// Decides whether a constant plus a sum of bounded multiples of strides can be zero.
 class Equation {
  public:
   explicit Equation(int64_t constant) : target_(-constant) {}
@@ -42,8 +42,8 @@ class Equation {
   struct Term {
     int64_t stride = 0;
     int64_t most = 0;
-    int64_t reach = 0;    // The largest sum of this term and those after it,
-    int64_t divisor = 0;  // and what divides every such sum.
+    int64_t reach = 0;    // The largest sum of this term and those after it.
+    int64_t divisor = 0;  // The greatest common divisor of the strides from this term on.
   };
 
   std::span<Term> terms() { return std::span(terms_).first(count_); }
@@ -76,8 +76,8 @@ class Equation {
 
 }  // namespace
 
-// Two runs touch if they start less than a run apart. Dimension `first` is the first in which their
-// indices differ.
+// Two runs overlap if their starts are less than a run's length apart. The search tries each
+// dimension as `first`, the first dimension in which the two runs' indices differ.
 void Layout::checkWritable() const {
   const auto slack = static_cast<int64_t>(run_.divisor() * elementSize_) - 1;
   int64_t reach = slack;
