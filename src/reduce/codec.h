@@ -1,4 +1,5 @@
-// The codecs of what travels between hosts. docs/compression.md has their layout and their error.
+// The codecs that compress messages between hosts. docs/compression.md has their formats and error
+// bounds.
 #pragma once
 
 #include <allfold/options.h>
@@ -8,13 +9,13 @@
 
 namespace allfold::detail {
 
-/// Its kernels take unrounded sums, of float32 or of float64, at any alignment. They need
-/// DefaultFloatModes.
+/// A lossy codec. Its kernels work on unrounded sums, of float32 or of float64, at any alignment.
+/// They must run under DefaultFloatModes.
 struct Codec {
   /// Values are compressed in blocks of this many. The last block is filled with zeros.
   static constexpr size_t kBlockCount = 32;
 
-  /// No codec takes more, for each value of a block.
+  /// No codec needs more bytes than this for each value of a block.
   static constexpr size_t kMostValueBytes = 2;
 
   using Encode = void (*)(std::byte* out, const void* values, size_t count);
@@ -25,7 +26,8 @@ struct Codec {
   Decode decode = nullptr;
   Decode add = nullptr;
 
-  /// Leaves what encode() lost of the values, or zero where that is not finite.
+  /// Subtracts the decoded values from `values`, which leaves the error of encode(). An error that
+  /// is not finite becomes zero.
   Decode subtract = nullptr;
 
   size_t bytesOf(size_t count) const {
@@ -33,16 +35,17 @@ struct Codec {
   }
 };
 
-/// Packs floats of one width, and gives back every bit of any bytes. See reduce/lossless.h.
+/// A lossless codec for floats of one width. It restores any bytes exactly, even if they are not
+/// such floats. See reduce/lossless.h.
 struct LosslessCodec {
-  /// Returns the length, or 0 if `out` is too short.
+  /// Returns the encoded length, or 0 if `out` is too short.
   size_t (*encode)(std::span<std::byte> out, std::span<const std::byte> values) = nullptr;
 
-  /// False unless `in` is exactly the code of so many bytes.
+  /// Returns false unless `in` is exactly an encoding of values.size() bytes.
   bool (*decode)(std::span<std::byte> values, std::span<const std::byte> in) = nullptr;
 };
 
-/// `compression` is lossy, and `partialSize` is 4 or 8.
+/// Returns the codec for `compression`, which must be lossy. `partialSize` must be 4 or 8.
 const Codec& codecFor(Compression compression, size_t partialSize);
 
 }  // namespace allfold::detail

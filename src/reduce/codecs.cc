@@ -56,8 +56,9 @@ struct Bfloat16Blocks {
   }
 };
 
-/// A block is its scale, as the upper half of a T, and a code for each value: the nearest multiple
-/// of the scale. A negative scale says that three of the codes stand for what is not finite.
+/// An encoded block holds a scale, stored as the upper half of a T, and then one int8 code for each
+/// value: the nearest multiple of the scale. A negative scale marks a block in which the codes 127,
+/// -127 and -128 stand for infinity, minus infinity and NaN.
 template <typename T>
 struct Int8Blocks {
   using Value = T;
@@ -70,10 +71,11 @@ struct Int8Blocks {
   static constexpr int8_t kInfinity = 127;
   static constexpr int8_t kNan = -128;
 
-  // Adding it leaves the nearest integer in the lowest bits.
+  // Adding this constant to a value leaves the nearest integer in the lowest bits of the sum.
   static constexpr T kRounder = T{1.5} / Limits::epsilon();
 
-  // Rounded up, so that no code exceeds `mostCode`, and normal, so that it has an inverse.
+  // Returns a block's scale. It is rounded up, so that no code exceeds `mostCode`, and is never
+  // subnormal, so that its inverse is finite.
   static HWY_INLINE T scaleFor(T greatest, T mostCode) {
     const auto bits = std::bit_cast<Bits>(std::max(greatest, 128 * Limits::min()) * (1 / mostCode));
     constexpr Bits kLost = (Bits{1} << kDropped) - 1;

@@ -95,7 +95,8 @@ class Composer {
                   convert(Form::partial, Form::element));
   }
 
-  // Never refoldable but for max and min, which are exact: 8 bits are too few for partial results.
+  // Of these reducers only max and min, which are exact, are refoldable: 8 bits are too few for
+  // partial results.
   void addFloat8(DataType type, const Float8Kernels& kernels) {
     addSmallFloat(type, kernels.widen, kernels.narrow);
     const auto load = loadThrough(kernels.widen, {});
@@ -154,8 +155,8 @@ class Composer {
     };
   }
 
-  // Two float8 operands can be summed in float16. It has over twice their precision, so rounding to
-  // it first changes nothing.
+  // Two float8 operands can be summed in float16. float16 has over twice their precision, so
+  // rounding to it before rounding to float8 does not change the result.
   Steps::Combine throughFloat16(const Float8Kernels& kernels, Op op) const {
     if (kernels.pair == nullptr) {
       return {};

@@ -27,7 +27,8 @@ HWY_INLINE void copyLine(std::byte* to, const std::byte* from) {
   }
 }
 
-// The first line and the last two overlap the loop's, which then stores whole aligned lines.
+// The loop stores whole aligned cache lines. The unaligned head and tail are copied separately, as
+// one line and two lines that may overlap what the loop copies.
 void copy(std::byte* to, const std::byte* from, size_t bytes, const Prefetch& ahead) {
   const auto [claim, read] = ahead;
   constexpr size_t kLine = kCacheLineBytes;

@@ -1,6 +1,6 @@
 // Every built-in reduction as scalar load, combine and finish steps, for host and device code. The
-// CUDA kernels run them whole. The CPU takes its loads and finishes from here, and combines with
-// the SIMD forms in ops-inl.h.
+// CUDA kernels use all three steps. The CPU takes its load and finish steps from here, and combines
+// with the SIMD forms in ops-inl.h.
 #pragma once
 
 #include <allfold/scalar.h>
@@ -10,7 +10,8 @@
 
 namespace allfold::detail {
 
-/// GCC does not vectorise loops over std::complex, and device code cannot call it.
+/// Replaces std::complex, because GCC does not vectorise loops over that, and device code cannot
+/// call its members.
 template <typename T>
 struct PlainComplex {
   using value_type = T;
@@ -21,13 +22,14 @@ struct PlainComplex {
   ALLFOLD_HOST_DEVICE T imag() const { return im; }
 };
 
-/// Exact.
+/// Converts a small float to float, exactly.
 template <scalar::SmallFloat T>
 ALLFOLD_HOST_DEVICE float widen(T x) {
   if constexpr (std::same_as<T, float8_e5m2>) {
     return widen(__builtin_bit_cast(float16, static_cast<uint16_t>(x.bits << 8)));
   } else if constexpr (std::same_as<T, float8_e4m3fn>) {
-    // As a float16, it is 256 times too small.
+    // Moved into a float16, the bits give 1/256 of the value, because the exponent biases differ by
+    // 8.
     const auto half = static_cast<uint16_t>((x.bits & 0x80) << 8 | (x.bits & 0x7f) << 7);
     return (x.bits & 0x7f) == 0x7f ? bitsToFloat(0x7fc00000)
                                    : widen(__builtin_bit_cast(float16, half)) * 256;
@@ -42,7 +44,7 @@ ALLFOLD_HOST_DEVICE float widen(T x) {
   }
 }
 
-/// To nearest-even.
+/// Converts a float to a small float, rounding to nearest-even.
 template <scalar::SmallFloat T>
 ALLFOLD_HOST_DEVICE T narrow(float x) {
 #ifdef __CUDA_ARCH__
@@ -74,14 +76,16 @@ constexpr Op logicalFormOf(Op op) {
                                                                           : logicalOr;
 }
 
-/// A negative total rounds down as ~(~total / n) does. `divide` takes a uint64_t.
+/// Divides `total` and rounds toward minus infinity. `divide` divides a uint64_t by n, and a
+/// negative total is computed as ~(~total / n).
 template <typename Wide, typename Divide>
 ALLFOLD_HOST_DEVICE uint64_t divideDown(Wide total, const Divide& divide) {
   const uint64_t sign = isNegative(total) ? ~uint64_t{0} : 0;
   return divide(static_cast<uint64_t>(total) ^ sign) ^ sign;
 }
 
-/// Rounded to odd, so that rounding on to a small float gives what rounding the root itself would.
+/// Returns the square root, rounded to odd. Rounding that again to a small float gives the same
+/// result as rounding the true root once.
 ALLFOLD_HOST_DEVICE inline float rootForRounding(float total) {
   constexpr uint64_t kLost = (uint64_t{1} << 29) - 1;
   const auto bits = __builtin_bit_cast(uint64_t, std::sqrt(double{total}));
@@ -97,17 +101,18 @@ constexpr auto accumulatorOf() {
       return uint64_t{};
     } else if constexpr (kOp == Op::max || kOp == Op::min) {
       return T{};
-    } else {  // So that it wraps, and the least value has the greatest magnitude.
+    } else {  // Unsigned, so that it wraps and can hold the magnitude of the least value.
       return std::make_unsigned_t<T>{};
     }
   } else if constexpr (kOp == Op::norm2 || (scalar::Complex<T> && kIsMagnitude<kOp>)) {
-    return double{};  // A float32 squared cannot overflow it.
+    return double{};  // The square of a float32 cannot overflow a double.
   } else {
     return T{};
   }
 }
 
-/// T is an integer, a float or a PlainComplex that has the operation.
+/// The steps of operation kOp on T, which is an integer, a float or a PlainComplex that supports
+/// the operation.
 template <typename T, Op kOp>
 struct Definition {
   using Accumulator = decltype(accumulatorOf<T, kOp>());

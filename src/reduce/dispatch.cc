@@ -23,7 +23,8 @@ bool hasNativeFloat16() {
   return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (edx & bit_AVX512FP16) != 0;
 }
 
-// Only two operands: more need a float32 accumulator to round once.
+// Makes `reducer` use the native float16 kernel for two sources. More sources need a float32
+// accumulator, so that the result is rounded only once.
 template <auto kNative>
 void useNative(Reducer& reducer) {
   static const Reducer::Kernel general = reducer.kernel(Form::element, Form::element);

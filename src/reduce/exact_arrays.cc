@@ -13,7 +13,8 @@ namespace {
 
 using detail::ExactKernels;
 
-// Terms that must be computed first come in short blocks, so that main memory is never idle long.
+// Terms that must first be widened or multiplied are staged in blocks of this many. The blocks are
+// short, so that main memory is never idle for long.
 constexpr size_t kStaged = 256;
 using Terms = std::array<double, kStaged>;
 
@@ -27,17 +28,20 @@ void checkTerms(const T* terms, size_t count) {
 
 }  // namespace
 
-/// Adds blocks of terms. It tries each on the levels that suited the last, which mostly suit it.
+/// Adds blocks of terms with the SIMD kernels; exact_kernels.h explains their levels. Each block is
+/// first tried with the levels that worked for the previous block, which usually work again.
 class ExactSum::Extractor {
  public:
   Extractor(ExactSum& sum, size_t leastLevels) : sum_(sum), leastLevels_(leastLevels) {}
 
-  /// Gives `addBlock` what it can of x, or of x times y, and adds the rest singly.
+  /// Adds the terms x[i], or x[i] * y[i] if `y` is not null. It passes as many as possible to
+  /// `addBlock`, in blocks of up to `perBlock`, and adds the rest one by one.
   template <typename T, typename AddBlock>
   void addByBlocks(const T* x, const T* y, size_t count, size_t perBlock, AddBlock addBlock) {
     const detail::DefaultFloatModes modes;
     for (size_t done = 0; done < count;) {
-      // The kernels do not tell the signs of zeros apart, so they wait until those cannot matter.
+      // The kernels ignore the sign of zero, so they are used only once the sum has a term other
+      // than -0. A nonzero next term settles that, which adding +0 records.
       if (sum_.hasOnlyNegativeZeros() && x[done] != 0 && (y == nullptr || y[done] != 0)) {
         sum_.add(0.0);
       }
@@ -47,7 +51,7 @@ class ExactSum::Extractor {
         done += std::min(whole, perBlock);
         continue;
       }
-      // A whole step, so that an aligned array stays so.
+      // Add a whole kStep of terms one by one, so that the rest of an aligned array stays aligned.
       for (const size_t end = std::min(done + ExactKernels::kStep, count); done < end; ++done) {
         y == nullptr ? sum_.add(x[done]) : sum_.addProduct(x[done], y[done]);
       }
@@ -71,7 +75,9 @@ class ExactSum::Extractor {
   static constexpr int kBias = 1023;
   static constexpr int kFractionBits = 52;
 
-  // A few extreme terms must not slow down all later ones, nor all blocks pay for vain attempts.
+  // The levels are chosen again after kBlocksPerChoice blocks, so that a few extreme terms do not
+  // slow down all later ones. If no levels fit a block, the next kBlocksAfterFailure blocks do not
+  // try the kernels.
   static constexpr size_t kBlocksPerChoice = 64;
   static constexpr size_t kBlocksAfterFailure = 3;
 
@@ -80,7 +86,9 @@ class ExactSum::Extractor {
   }
 
   bool findLevels(const double* terms, size_t count) {
-    // Terms are below twice their binade's start, and a total may move by half of its own.
+    // Choose the exponent of the first base so that its total cannot leave the binade. Every term
+    // is below twice the largest term's power of two, and a total may move by half of its own power
+    // of two.
     int field = fieldOf(kernels_.largest(terms, count)) + ExactKernels::kAddBits + 2;
     if (field > 2 * kBias) {
       return false;
@@ -114,7 +122,7 @@ class ExactSum::Extractor {
   ExactSum& sum_;
   size_t leastLevels_;
   size_t levels_ = 0;
-  size_t blocksLeft_ = 0;  // Until the levels are chosen anew.
+  size_t blocksLeft_ = 0;  // The number of blocks until the levels are chosen again.
   size_t blocksToSkip_ = 0;
   ExactKernels::Bases bases_{};
 };

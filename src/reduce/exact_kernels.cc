@@ -1,4 +1,4 @@
-// Highway compiles this once per instruction set.
+// The kernels of exact sums, which Highway compiles once per instruction set.
 #include "reduce/exact_kernels.h"
 
 #include <algorithm>
@@ -34,7 +34,8 @@ HWY_INLINE bool hasAny(Vector bits, uint64_t mask) {
   return !hn::AllTrue(words, hn::Eq(masked, hn::Zero(words)));
 }
 
-/// For loops that pause between short blocks, which the hardware's prefetchers do too.
+/// Prefetches 4 KiB ahead. This is for loops that pause between short blocks, because the hardware
+/// prefetchers pause with them.
 HWY_INLINE void fetchAhead(const void* terms) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie beyond the array.
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(terms) + 4096));
@@ -45,7 +46,8 @@ bool extract(const double* terms, size_t count, const ExactKernels::Bases& bases
              ExactKernels::Units& units) {
   const Doubles d;
   const Words words;
-  // Some subtractions go to the multipliers, which on AMD's cores would otherwise be idle.
+  // Some subtractions are written as x * 1 - y, so that they run on the multiply units, which on
+  // AMD's cores would otherwise be idle. The asm hides the 1 from the compiler.
   double opaqueOne = 1;  // NOLINT(misc-const-correctness): it is an output of the asm.
   asm("" : "+m"(opaqueOne));
   const Vector one = hn::Set(d, opaqueOne);
@@ -94,12 +96,13 @@ bool extract(const double* terms, size_t count, const ExactKernels::Bases& bases
     units[level] = static_cast<int64_t>(std::reduce(lanes.begin(), lanes.end()) -
                                         totalCount * std::bit_cast<uint64_t>(bases[level]));
   }
-  // The first level kept its sign and exponent, and the last took all but a zero's sign.
+  // The result is exact if the first level's totals kept their sign and exponent, and the last
+  // level absorbed all that was left of each term, apart from the sign of a zero.
   return !hasAny(above, UINT64_MAX << 52) && !hasAny(below, UINT64_MAX >> 1);
 }
 
 HWY_INLINE Vector larger(Vector a, Vector b) {
-#if HWY_TARGET == HWY_SCALAR  // Whose Max() does not compile for Arm in Highway 1.0.
+#if HWY_TARGET == HWY_SCALAR  // In Highway 1.0, the scalar Max() does not compile for Arm.
   return hn::IfThenElse(hn::Gt(a, b), a, b);
 #else
   return hn::Max(a, b);

@@ -17,7 +17,8 @@ constexpr uint64_t kDigitMask = 0xffff'ffff;
 constexpr int kLeastExponent = -1074;
 constexpr int kUnitBit = -2 * kLeastExponent;
 
-// Two sums with this load can still be merged.
+// Carries are propagated after this many additions. The limit leaves enough room in the digits to
+// merge two sums that have both reached it.
 constexpr uint32_t kMostLoad = 1 << 29;
 
 enum Seen : uint8_t {
@@ -64,7 +65,7 @@ uint32_t kindOfInfinite(bool isNan, bool negative) {
   digit[2] += sign * (upper >> kDigitBits);
 }
 
-// These two return the kind of the term.
+// addTerm() and addProductOf() return the Seen flags of the term that they add.
 
 [[gnu::always_inline]] inline uint32_t addTerm(uint64_t* digits, const Parts& x) {
   if (!x.finite) [[unlikely]] {
@@ -92,7 +93,8 @@ uint32_t kindOfInfinite(bool isNan, bool negative) {
   return otherTerm;
 }
 
-/// Leaves 32 bits in each digit, and the sign with the rest in the last.
+/// Propagates the carries. Afterwards each digit holds 32 bits, except for the last, which holds
+/// the sign and all higher bits.
 void carry(std::span<uint64_t> digits) {
   int64_t carried = 0;
   for (uint64_t& digit : digits.first(digits.size() - 1)) {
@@ -117,7 +119,7 @@ uint64_t nearest(std::span<const uint64_t> digits, size_t top) {
   const int shift = (last - 1) % kDigitBits;
   const Wide window =
       Wide{digits[index + 2]} << 2 * kDigitBits | digits[index + 1] << kDigitBits | digits[index];
-  const auto kept = static_cast<uint64_t>(window >> shift);  // With the bit that is worth a half.
+  const auto kept = static_cast<uint64_t>(window >> shift);  // Includes the rounding bit.
   const bool more = (digits[index] & ((uint64_t{1} << shift) - 1)) != 0 ||
                     std::ranges::any_of(digits.first(index), std::identity());
   const uint64_t significand = (kept >> 1) + ((kept & 1) != 0 && (more || (kept & 2) != 0) ? 1 : 0);
@@ -165,7 +167,7 @@ void ExactSum::addScaled(uint64_t magnitude, bool negative, int exponent) noexce
   addLoad(1);
 }
 
-// Up to a block of terms, or with `y` of products.
+// Adds up to a block of terms one by one: x[i], or x[i] * y[i] if `y` is not null.
 void ExactSum::addSingly(const double* x, const double* y, size_t count) noexcept {
   uint32_t seen = seen_;
   for (size_t i = 0; i < count; ++i) {

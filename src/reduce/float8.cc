@@ -1,5 +1,6 @@
-// float8 by way of float16, whose conversions are in hardware. e5m2 is the upper half of a float16,
-// and e4m3fn becomes one, scaled by 2^-8, when its exponent gets a leading zero.
+// The float8 kernels, which go through float16 because its conversions are in hardware. e5m2 is the
+// upper half of a float16. e4m3fn becomes a float16, scaled by 2^-8, when its exponent gets a
+// leading zero.
 #include <cstring>
 
 #include "reduce/kernels.h"
@@ -67,7 +68,7 @@ HWY_INLINE H demote(F low, F high) {
                      hn::BitCast(half, hn::DemoteTo(narrow, low)));
 }
 
-/// The upper bytes of `even` and `odd`, in turn.
+/// Interleaves the upper bytes of the lanes of `even` and `odd`.
 HWY_INLINE O upperBytes(H even, H odd) {
   return hn::BitCast(Octets(), hn::OrAnd(hn::ShiftRight<8>(even), odd, halves(0xff00)));
 }
@@ -82,7 +83,8 @@ struct Codec {
   static constexpr bool kE4m3 = std::is_same_v<T, float8_e4m3fn>;
   static constexpr float kScale = kE4m3 ? 256 : 1;
 
-  /// The upper bytes as float16. The NaN of e4m3fn comes out as a number.
+  /// Converts the float8 in each lane's upper byte to float16. The NaN of e4m3fn comes out as a
+  /// number, so callers must handle it.
   static HWY_INLINE H toHalf(H bits) {
     if constexpr (kE4m3) {
       const auto shifted = hn::ShiftRight<1>(hn::BitCast(hn::RebindToSigned<Halves>(), bits));
@@ -92,7 +94,9 @@ struct Codec {
     }
   }
 
-  /// Rounds the results for `a` and `b`. Sign, limit and NaN are settled on whole vectors of bytes.
+  /// Rounds the float16 results in `even` and `odd` to float8, and interleaves them. `a` and `b`
+  /// are the operands, in which NaNs are detected. Sign, saturation and NaN are handled on whole
+  /// vectors of bytes.
   static HWY_INLINE O merge(H even, H odd, O a, O b) {
     if constexpr (kE4m3) {
       const O rounded =
@@ -122,7 +126,8 @@ struct Codec {
     hn::StoreU(kE4m3 ? hn::Mul(high, scale) : high, Floats(), out + kConverted / 2);
   }
 
-  // Rounded to odd at six bits first. float16 holds that exactly, and it rounds as the whole would.
+  // Loads floats and rounds them to odd at six significant bits. float16 holds such a value
+  // exactly, and rounding it to float8 gives the same result as rounding the original float.
   static HWY_INLINE F loadForRounding(const float* in) {
     const F value = hn::LoadU(Floats(), in);
     const auto bits =
@@ -161,8 +166,9 @@ struct Codec {
                  static_cast<const float*>(in) + i);
   }
 
-  // Three short passes through L1. As one, the chain of conversions is too long for the CPU to
-  // overlap. Each vector's even bytes go first, then its odd ones.
+  // Widens, combines and narrows in three short passes through L1. In a single pass, the chain of
+  // conversions would be too long for the CPU to overlap. In `wide`, each vector's even bytes come
+  // first, then its odd ones.
   static void pairVectors(const Reducer& half, uint8_t* out, const uint8_t* a, const uint8_t* b,
                           size_t count) {
     constexpr size_t kLanes = hn::MaxLanes(Octets());

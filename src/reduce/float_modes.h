@@ -10,15 +10,15 @@
 
 namespace allfold::detail {
 
-/// While it lives, floating point rounds to nearest, keeps subnormals and never traps. Writing the
-/// control register is slow, so that happens only if the caller changed it.
+/// While this object lives, floating point rounds to nearest, keeps subnormals and never traps.
+/// Writing the control register is slow, so that happens only if the caller has set other modes.
 class DefaultFloatModes {
  public:
   DefaultFloatModes(const DefaultFloatModes&) = delete;
   DefaultFloatModes& operator=(const DefaultFloatModes&) = delete;
 
 #if defined(__x86_64__) || defined(__aarch64__)
-  /// Unless it is `wanted`, it changes nothing.
+  /// If `wanted` is false, the modes are left as they are.
   explicit DefaultFloatModes(bool wanted = true) : saved_(wanted ? read() : kDefault) {
     if (changed()) {
       write(kDefault);

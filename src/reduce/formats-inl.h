@@ -87,9 +87,9 @@ struct Format<float16> {
   }
 };
 
-// Rounded with integer operations: Highway 1.0 truncates, and AVX512-BF16 flushes subnormals.
-// NaN needs no special case. Arithmetic passes an operand's payload on or makes the default NaN,
-// so its low half is zero and cannot carry.
+// bfloat16 is rounded with integer operations, because Highway 1.0 truncates and AVX512-BF16
+// flushes subnormals. NaN needs no special case: arithmetic passes an operand's payload on or makes
+// the default NaN, so a NaN's low half is zero and cannot carry.
 template <>
 struct Format<bfloat16> {
   using Lane = float;
@@ -110,8 +110,9 @@ struct Format<bfloat16> {
   }
 };
 
-/// A full vector of bfloat16 as two of float32, its even and its odd elements. That needs no
-/// shuffle, but reorders the values, so it serves only from elements to elements.
+/// Loads the even or the odd elements of a full vector of bfloat16 as float32. That needs no
+/// shuffle, but reorders the values, so it is used only when both the input and the output are
+/// bfloat16.
 template <bool kOdd>
 struct AlternateBfloat16 {
   template <class D>

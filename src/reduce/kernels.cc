@@ -22,13 +22,15 @@ HWY_BEFORE_NAMESPACE();
 namespace allfold::detail::HWY_NAMESPACE {
 namespace {
 
-/// Folds sources of type In into Out: exactly N, or 3 to N if N is more than that.
+/// Folds sources of type In into Out. If N is 1 or 2, there are exactly N sources, and otherwise
+/// from 3 to N.
 template <class Operation, typename In, typename Out, size_t N>
 class Fold {
  public:
   static HWY_INLINE void run(const Reducer& self, void* output, const void* const* sources,
                              size_t sourceCount, size_t count) {
-    // Local copies, which the compiler knows that the stores cannot change.
+    // The arguments are copied to locals, so that the compiler knows that stores to the output
+    // cannot change them.
     Sources in;
     in.count = sourceCount;
     if constexpr (kDivides) {
@@ -105,8 +107,9 @@ class Fold {
     }
   }
 
-  // The first and the last vector overlap the loop's, which lets the loop store to aligned
-  // addresses and leaves no tail. They are computed first, since `out` may be a source.
+  // The first and the last vector are handled separately and may overlap the loop's range. That
+  // lets the loop store to aligned addresses, and leaves no scalar tail. Both are computed before
+  // the loop, because `out` may be a source.
   static HWY_INLINE void runVectors(std::byte* out, const Sources& in, size_t count) {
     const Full d;
     const size_t last = count - kStep;
@@ -158,7 +161,8 @@ Reducer makeReducer() {
   }
 }
 
-/// For elements that are kParts independent values of T: complex numbers, and bits.
+/// The kernel for elements that consist of kParts independent values of T: complex numbers, and
+/// integers under a bitwise operation.
 template <class Operation, typename T, size_t kParts>
 void partsKernel(const Reducer& self, void* out, const void* const* sources, size_t sourceCount,
                  size_t count) {
@@ -188,7 +192,8 @@ void fillIntegers(KernelTable& table) {
   fillBitwise<BitXor, Integers...>(table);
 }
 
-/// The sum, but for the kernels that finish.
+/// Makes the average's reducer from the sum's, by replacing the two kernels that write finished
+/// elements with ones that also divide.
 void fillAverage(KernelTable& table, DataType type, Reducer::Kernel ofElements,
                  Reducer::Kernel ofPartials) {
   Reducer& average = table.at(type, Op::avg) = table.at(type, Op::sum);

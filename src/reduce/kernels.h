@@ -26,7 +26,7 @@ struct Float8Kernels {
 
 struct KernelTable {
   std::array<std::array<Reducer, kOpCount>, kDataTypeCount> reducers{};
-  std::deque<Steps> steps;  // Those that the reducers point to.
+  std::deque<Steps> steps;  // Owns the Steps that the reducers point to.
   Float8Kernels e4m3fn{};
   Float8Kernels e5m2{};
   ExactKernels exact{};
@@ -54,7 +54,8 @@ void addCodecs(KernelTable& table);
 void addLosslessCodecs(KernelTable& table);
 void addComposedReducers(KernelTable& table);
 
-/// Throws if ALLFOLD_ISA is bad. The table is never freed.
+/// Builds the kernel table for this CPU. Throws if ALLFOLD_ISA is not valid. The table is never
+/// freed.
 const KernelTable* chooseKernels();
 
 inline const KernelTable& kernels() {
@@ -64,7 +65,7 @@ inline const KernelTable& kernels() {
 
 [[noreturn]] void refusePair(DataType type, Op op);
 
-/// Throws for a pair that has no meaning.
+/// Returns the built-in reducer. Throws if the type does not support the operation.
 inline const Reducer& builtinReducer(DataType type, Op op) {
   const auto row = static_cast<size_t>(type);
   const auto column = static_cast<size_t>(op);
@@ -75,9 +76,9 @@ inline const Reducer& builtinReducer(DataType type, Op op) {
   return kernels().reducers[row][column];
 }
 
-// Two-operand float16 arithmetic in AVX512-FP16, which Debian's Highway lacks. It has the bits of
-// the route through float32, because rounding to 24 bits first never changes a sum or a product
-// rounded to 11.
+// Two-operand float16 arithmetic with AVX512-FP16, which Debian's Highway lacks. The results are
+// bitwise identical to computing in float32, because rounding to 24 bits first never changes a sum
+// or a product that is then rounded to 11.
 void sumNativeFloat16(void* out, const void* a, const void* b, size_t count);
 void productNativeFloat16(void* out, const void* a, const void* b, size_t count);
 

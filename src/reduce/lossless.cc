@@ -19,7 +19,7 @@ static_assert(sizeof(PartHeader) == sizeof(uint32_t));
 
 constexpr uint32_t kLongestPause = 32;
 
-// A shorter part is mostly padding.
+// A shorter part is not packed, because the codec's block would be mostly padding.
 constexpr size_t kLeastPackedBytes = 256;
 
 }  // namespace

@@ -1,7 +1,8 @@
 // Messages of floats that have been packed without loss. docs/compression.md has their layout.
 //
-// A message is its length and then parts, each of which is packed by itself. So a rank can put a
-// message together from parts of others that it has received, without unpacking them.
+// A message consists of its length and a sequence of parts, each of which is packed independently.
+// So a rank can assemble a message from parts of messages that it has received, without unpacking
+// them.
 #pragma once
 
 #include <allfold/types.h>
@@ -12,36 +13,40 @@
 
 namespace allfold::detail {
 
-/// The size of the floats that a value of `valueBytes` consists of, if it is an element of `type`
-/// or a partial result of such. It is 0 for values that are not worth packing.
+/// Returns the size of the floats that make up a value of `valueBytes`, where the value is an
+/// element of `type` or a partial result for that type. Returns 0 for values that are not worth
+/// packing.
 size_t floatWidthOf(DataType type, size_t valueBytes);
 
 /// Writes messages, one after the other.
 class PackedWriter {
  public:
-  /// The most that a message takes, if its parts have `bytes` in all.
+  /// The largest possible size of a message with `parts` parts that hold `bytes` in all before
+  /// packing.
   static constexpr size_t capacityFor(size_t bytes, size_t parts) {
     return sizeof(uint64_t) + parts * sizeof(uint32_t) + bytes;
   }
 
-  /// Of a message that has been begun.
+  /// The current length in bytes of a message that open() has started.
   static size_t lengthOf(const std::byte* message);
 
-  /// Later parts go to the end of `message`. Unless it `continues`, it starts out empty.
+  /// Makes `message` the one that later parts are appended to. It starts out empty unless
+  /// `continues` is set.
   void open(std::byte* message, bool continues);
 
-  /// Packs values of less than 1 GiB. With a `width` of 0, and if they do not shrink, they are
-  /// copied.
+  /// Appends `values`, which must be less than 1 GiB, as one part. They are packed as floats of
+  /// `width` bytes. If `width` is 0, or if packing does not shrink them, they are copied unchanged.
   void add(std::span<const std::byte> values, size_t width);
 
-  /// Takes what PackedReader::next() has returned.
+  /// Appends a part that is already packed, as PackedReader::next() returns it.
   void addPacked(std::span<const std::byte> part);
 
  private:
   void grow(size_t bytes);
 
   std::byte* message_ = nullptr;
-  // After a part that did not shrink, some are not tried. Their number doubles with each failure.
+  // After a part fails to shrink, the next `pause_` parts are copied without an attempt to pack
+  // them, and `untried_` counts those down. The pause doubles with each failure in a row.
   uint32_t pause_ = 0;
   uint32_t untried_ = 0;
 };
@@ -51,10 +56,11 @@ class PackedReader {
  public:
   PackedReader() = default;
 
-  /// `buffer` begins with the message. `sender` is for errors.
+  /// `buffer` begins with the message. `sender` is the rank to name in errors.
   PackedReader(std::span<const std::byte> buffer, int sender);
 
-  /// The next part as it is. It holds `valueBytes`, and takes at most its header more.
+  /// Returns the next part with its header, still packed. `valueBytes` is its size when unpacked,
+  /// and the part is at most that plus the header.
   std::span<const std::byte> next(size_t valueBytes);
 
   /// Unpacks the next part.

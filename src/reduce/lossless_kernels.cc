@@ -27,21 +27,22 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr size_t kValues = 512;  // In a block.
-constexpr size_t kRun = 64;      // So many values share their greatest exponent.
-constexpr size_t kGroup = 8;     // So many bytes are transposed together, and share a mask.
+constexpr size_t kValues = 512;  // The number of values in a block.
+constexpr size_t kRun = 64;      // This many values share one greatest exponent.
+constexpr size_t kGroup = 8;     // This many bytes are transposed together, and share a mask.
 constexpr size_t kMasks = kValues / kGroup;
 constexpr size_t kMasksOfMasks = kMasks / kGroup;
 
-/// Two bits of a block's header for each plane. A header of zeros is a whole block of zeros.
+/// How a plane is stored. A block's header has two bits for each plane. An all-zero header means
+/// that the whole block is zero.
 enum PlaneForm : uint8_t { kZeros, kVerbatim, kSparse };
 
 constexpr size_t headerBytesOf(size_t width) {
   return (width + 3) / 4;
 }
 
-/// The most that is written or read for one block, whatever it holds. That includes what the last
-/// group's access reaches beyond its own bytes.
+/// The most bytes that are written or read for one block, whatever it holds. This includes the
+/// overrun of the last group, which is always accessed as a whole.
 constexpr size_t mostBlockBytesOf(size_t width) {
   return headerBytesOf(width) + kValues / kRun + width * (kMasksOfMasks + kMasks + kValues) +
          kGroup;
@@ -56,7 +57,8 @@ struct alignas(64) Halves : std::array<uint16_t, kValues> {};
 constexpr hn::ScalableTag<uint8_t> kByteLanes;
 constexpr hn::ScalableTag<uint16_t> kHalfLanes;
 
-/// Each group of 8 bytes is a matrix of bits. Afterwards its byte k holds bit k of each.
+/// Transposes each group of 8 bytes as an 8x8 matrix of bits. Afterwards, byte k of a group holds
+/// bit k of each of its original bytes.
 template <size_t kBytes>
 HWY_INLINE void transposeBits(uint8_t* to, const uint8_t* from) {
   const hn::ScalableTag<uint64_t> d;
@@ -73,7 +75,8 @@ HWY_INLINE void transposeBits(uint8_t* to, const uint8_t* from) {
   }
 }
 
-/// By a group's mask: the shuffle that moves its bytes together, or the one that moves them back.
+/// Byte shuffles, indexed by a group's mask. They move the group's nonzero bytes to the front, or
+/// with kSpreads, back to their places.
 template <bool kSpreads>
 constexpr auto kShuffles = [] {
   constexpr uint8_t kZero = 0x80;
@@ -140,7 +143,9 @@ HWY_INLINE const uint8_t* readNonZero(uint8_t* bytes, const uint8_t* in, const u
   return in;
 }
 
-// Neighbouring groups tend to lack the same bits, so their masks are coded in the same way again.
+// Transposes a plane and writes only its nonzero bytes, with masks that say where they belong.
+// Neighbouring groups tend to lack the same bits, so the masks are themselves coded in the same
+// way.
 HWY_NOINLINE uint8_t* writeSparse(uint8_t* out, const Plane& plane) {
   Plane bits;
   Bytes<kMasks + kGroup> masks;  // StoreMaskBits() may write a whole group.
@@ -173,7 +178,8 @@ HWY_INLINE size_t zerosIn(const Plane& plane) {
   return zeros;
 }
 
-// Random bytes have one zero in 256, so few zeros mean that transposing would be in vain.
+// Writes a plane and returns the form that was used. Random bytes have one zero in 256, so a lower
+// plane with few zeros is taken to be noise, and the sparse form is not tried.
 HWY_INLINE PlaneForm writePlane(uint8_t*& out, const Plane& plane, bool isTop) {
   const size_t zeros = isTop ? 0 : zerosIn(plane);
   if (zeros == kValues) {
@@ -190,15 +196,18 @@ HWY_INLINE PlaneForm writePlane(uint8_t*& out, const Plane& plane, bool isTop) {
   return kVerbatim;
 }
 
-/// Its own inverse: the upper byte becomes its distance from `greatest`, and the lower one stays.
+/// Replaces each lane's upper byte with its distance from `greatest`, and keeps the lower byte. The
+/// function is its own inverse.
 template <class V>
 HWY_INLINE V distanceFrom(uint8_t greatest, V halves) {
   const auto top = hn::Set(kHalfLanes, static_cast<uint16_t>(greatest << 8 | 0xff));
   return hn::Xor(hn::Sub(top, halves), hn::Set(kHalfLanes, 0xff));
 }
 
-/// Takes each value's upper 16 bits. Their sign moves to the lowest bit, so that the upper byte is
-/// the exponent or begins with it. Returns whether any bit is set.
+/// `halves` has the upper 16 bits of each value. This moves each sign to the lowest bit, so that
+/// the upper byte is the exponent or begins with it. It then replaces that byte with its distance
+/// from the greatest in its run, which it writes to `greatest`. Returns whether any input bit was
+/// set.
 HWY_INLINE bool subtractExponents(Halves& halves, uint8_t* greatest) {
   const auto d = kHalfLanes;
   uint16_t any = 0;
@@ -268,7 +277,8 @@ HWY_INLINE void interleave(void* to, const T* even, const T* odd, size_t pairs) 
 #endif
 }
 
-/// Cuts values of `kWidth` bytes into their 16-bit parts, of which `halves` gets the lowest first.
+/// Splits values of `kWidth` bytes into their 16-bit parts. halves[0] gets the lowest part of each
+/// value.
 template <size_t kWidth>
 HWY_INLINE void splitValues(Halves* halves, const void* values) {
   if constexpr (kWidth == 2) {
@@ -322,8 +332,8 @@ size_t encodeBlock(uint8_t* block, const void* values) {
   return header != 0 ? static_cast<size_t>(out - block) : headerBytesOf(kWidth);
 }
 
-/// Returns the block's length, or SIZE_MAX if its header is none that is ever written. Whatever
-/// `block` holds, it reads mostBlockBytesOf(kWidth) at most.
+/// Returns the block's length, or SIZE_MAX if its header is not valid. Whatever `block` holds, at
+/// most mostBlockBytesOf(kWidth) bytes of it are read.
 template <size_t kWidth>
 size_t decodeBlock(void* values, const uint8_t* block) {
   uint16_t header = 0;
@@ -356,7 +366,8 @@ size_t decodeBlock(void* values, const uint8_t* block) {
   return header == 0 ? static_cast<size_t>(in - block) : SIZE_MAX;
 }
 
-// A block's kernel checks no bounds. Near the end of a buffer, it works on a copy that has room.
+// encodeBlock() and decodeBlock() check no bounds. Near the end of a buffer, the functions below
+// run them on a copy that has enough room.
 
 template <size_t kWidth>
 size_t encodeValues(std::span<std::byte> out, std::span<const std::byte> values) {

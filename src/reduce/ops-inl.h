@@ -17,7 +17,8 @@ namespace allfold::detail::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// kSignless: signed integers give the same bits as unsigned ones, whose kernels they share.
+// An operation sets kSignless if signed integers give the same bits as unsigned ones, so that both
+// can share the unsigned kernels.
 
 struct Sum {
   static constexpr Op kOp = Op::sum;
@@ -82,8 +83,9 @@ struct BitXor {
   }
 };
 
-// The floating forms select by hand, since the hardware's drop NaN and ignore the sign of zero.
-// Equal operands differ in that sign at most, which And and Or settle.
+// For floats, Max and Min compare and select explicitly, because the hardware's instructions drop
+// NaN and ignore the sign of zero. Operands that compare equal differ at most in the sign of zero,
+// which And settles for Max and Or for Min.
 
 struct Max {
   static constexpr Op kOp = Op::max;

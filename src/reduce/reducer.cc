@@ -11,8 +11,8 @@ namespace allfold {
 namespace detail {
 namespace {
 
-// Aligned groups of 8^k sources are subtrees of the one order, so folding the groups, and then
-// their results, keeps it.
+// Folds one block of any number of sources. Aligned groups of 8^k sources are subtrees of the fixed
+// reduction order, so folding each group, and then the groups' results, preserves that order.
 void foldBlock(const Reducer& reducer, void* out, Form to, std::span<const void* const> sources,
                Form from, size_t offset, size_t count) {
   std::array<const void*, kKernelSources> parts{};
@@ -37,7 +37,8 @@ void foldBlock(const Reducer& reducer, void* out, Form to, std::span<const void*
   reducer.kernel(Form::partial, to)(reducer, out, parts.data(), partCount, count);
 }
 
-// Of two complex numbers with a NaN, max and min take the first.
+// Whether the result is the same in every order of the operands. Complex max and min do not
+// qualify: if two operands contain a NaN, the first one is returned.
 bool suitsAnyOrder(DataType type, Op op) {
   const bool isComplex = type == DataType::complex64 || type == DataType::complex128;
   return type <= DataType::uint64 || type == DataType::boolean || op == Op::maxAbs ||
@@ -51,7 +52,7 @@ void checkFactor(DataType type, Op op, double factor) {
   if (!std::isfinite(factor)) {
     refuse("the factor is ", factor, "; it must be finite");
   }
-  // From here on, a double rounds to a float's infinity.
+  // A double of at least this magnitude rounds to infinity as a float.
   constexpr double kFloatOverflow = 0x1.ffffffp127;
   if (type > DataType::uint64 && type != DataType::float64 && type != DataType::complex128 &&
       std::abs(factor) >= kFloatOverflow) {
@@ -100,7 +101,8 @@ Reducer Reducer::of(const Reduction& reduction, size_t ranks) {
 
 const Custom* requirePairwise(const Reduction& reduction, bool reorders) {
   const Reducer reducer = Reducer::of(reduction, 2);
-  // A float8 sum rounds at each step there, as the 16-bit ones do.
+  // Sums and products of float8 are allowed although they are not refoldable. In Gloo and MPI they
+  // round at each step, as 16-bit floats do.
   if (!reducer.refoldable && reduction.op() != Op::sum && reduction.op() != Op::product) {
     refuse("'", reduction.name(), "' has load and finish steps, which Gloo's and MPI's own ",
            "algorithms cannot run; use a Communicator");

@@ -1,4 +1,6 @@
-// The one descriptor behind built-in and custom reductions.
+// Reducer describes a built-in or custom reduction in the form that the rest of the library runs.
+// To *fold* is to reduce several source buffers elementwise into one. Folds follow the fixed
+// reduction order, a binary tree over the sources, which docs/numerics.md calls the "one order".
 #pragma once
 
 #include <allfold/detail/steps.h>
@@ -14,46 +16,50 @@
 
 namespace allfold::detail {
 
-/// Values are either elements, as the caller stores them, or unrounded partial results. Going from
-/// one to the other is the load or the finish step. A Codec makes the third form of the second, and
-/// no Reducer takes it.
+/// The form of the values in a buffer: elements as the caller stores them, unrounded partial
+/// results, or partial results that a Codec has compressed. The load step turns elements into
+/// partial results, and the finish step turns them back. A Reducer never takes compressed values.
 enum class Form : uint8_t { element, partial, compressed };
 
 /// A kernel takes this many sources at most. More are folded in groups, block by block.
 inline constexpr size_t kKernelSources = 8;
 
-/// Small enough to stay in L1 between passes, and large enough for any element.
+/// The size of the blocks that multi-pass reductions work on: small enough to stay in L1 between
+/// passes, and large enough for any element.
 inline constexpr size_t kBlockBytes = Reduction::kMaxElementSize;
 struct alignas(64) Block {
   std::array<std::byte, kBlockBytes> bytes;
 };
 
 struct Reducer {
-  /// Folds 1 to kKernelSources sources in the one order. `out` may be a source of its own form.
+  /// Folds 1 to kKernelSources sources in the fixed reduction order. `out` may be one of the
+  /// sources if both have the same form.
   using Kernel = void (*)(const Reducer& self, void* out, const void* const* sources,
                           size_t sourceCount, size_t count);
 
-  size_t elementSize = 0;  // 0 in the table, for a pair that has no meaning.
+  /// In the KernelTable, 0 marks an operation that the type does not support.
+  size_t elementSize = 0;
   size_t partialSize = 0;
   std::array<std::array<Kernel, 2>, 2> kernels{};  // By the sources' form, then the output's.
   const Steps* steps = nullptr;
 
-  /// Whether finished results can be folded again, and in any order, as two-operand engines and
-  /// relaxed mode do.
+  /// Whether finished elements can be used as operands again, in any order. Gloo's and MPI's own
+  /// algorithms need that, and so does relaxed mode.
   bool refoldable = true;
   bool commutes = true;
 
   /// Whether every order and grouping of the operands gives the same bits.
   bool isOrderFree = false;
 
-  /// A user's steps run only on the thread that runs the call.
+  /// False for a custom reducer, whose steps may run only on the thread that runs the call.
   bool builtin = true;
 
-  // The rest belongs to one call.
+  // The members below are set for each call.
   size_t ranks = 2;
   double factor = 1;
 
-  /// If set, the first exception of the steps lands here, and results from then on are zeros.
+  /// If set, the first exception that the steps throw is stored here, and all results from then on
+  /// are zeros.
   std::exception_ptr* thrown = nullptr;
 
   /// Throws for a reduction that is not valid, or not elementwise.
@@ -65,12 +71,13 @@ struct Reducer {
            std::bit_cast<uint64_t>(a.factor_) == std::bit_cast<uint64_t>(b.factor_);
   }
 
-  /// Of a built-in reduction: the type above the operation.
+  /// Encodes a built-in reduction as a number: the type in the second byte, and the operation in
+  /// the lowest.
   static uint32_t codeOf(const Reduction& reduction) {
     return static_cast<uint32_t>(reduction.type_) << 8 | static_cast<uint32_t>(reduction.op_);
   }
 
-  /// Runs `steps`, which must outlive it.
+  /// Returns a reducer that runs `steps`, which must outlive the reducer.
   static Reducer stepped(const Steps& steps);
 
   /// Moves single sources unchanged, for the collectives that do not reduce.
@@ -87,7 +94,7 @@ struct Reducer {
     return kernels[static_cast<size_t>(from)][static_cast<size_t>(to)];
   }
 
-  /// Folds any number of sources in the one order, in one pass over memory.
+  /// Folds any number of sources in the fixed reduction order, in one pass over memory.
   void fold(void* out, Form to, std::span<const void* const> sources, Form from,
             size_t count) const {
     if (count == 0) {
@@ -105,8 +112,8 @@ struct Reducer {
     fold(out, Form::element, sources, Form::element, count);
   }
 
-  /// The same operation on values of one form alone: elements for relaxed mode, or partial results
-  /// that were loaded beforehand.
+  /// Returns this reducer with both its input and its output in `form`. Relaxed mode uses that with
+  /// elements, and a call that loads its values beforehand uses it with partial results.
   Reducer within(Form form) const {
     Reducer copy = *this;
     copy.elementSize = copy.partialSize = sizeOf(form);

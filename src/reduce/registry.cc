@@ -18,7 +18,8 @@ namespace detail {
 namespace {
 
 struct Registry {
-  std::recursive_mutex mutex;  // A library registers while it is being loaded.
+  // Recursive, because a library registers its reducers inside loadReducers().
+  std::recursive_mutex mutex;
   std::deque<Custom> reducers;
   std::map<void*, std::vector<Reduction>> libraries;
 
@@ -43,13 +44,15 @@ constexpr auto kOwnNames = std::to_array<std::string_view>(
     {"ExactSum", "exactSum of doubles", "exactSum of floats", "exactDot of doubles",
      "exactDot of floats", "MPI_MAXLOC", "MPI_MINLOC", "an operation from MPI_Op_create"});
 
-// Covers all that ranks must have in common to exchange the same messages.
+// The id is a digest of everything about a reducer that the ranks must agree on to exchange the
+// same messages.
 uint32_t idOf(const Custom& custom) {
   const std::string text =
       concat(normalize(custom.name), ' ', custom.type ? allfold::name(*custom.type) : "", ' ',
              custom.steps.partialSize, ' ', custom.commutes, custom.mayThrow, !custom.steps.load,
              !custom.launch, !custom.combineWholeBuffers);
-  return shortDigestOf(std::as_bytes(std::span(text))) | 1;  // Even ones are not registered.
+  // Registered reducers have odd ids. Even ids are for reducers outside the registry.
+  return shortDigestOf(std::as_bytes(std::span(text))) | 1;
 }
 
 void checkLayout(void* handle, const std::filesystem::path& library) {
@@ -122,7 +125,7 @@ Reduction findReducer(std::string_view name) try {
 }
 
 std::vector<Reduction> loadReducers(const std::filesystem::path& library) try {
-  // With a slash, or dlopen would search the system's folders and not the current one.
+  // The path needs a slash, or dlopen would search the system's folders and not the current one.
   const std::string path = (library.has_parent_path() ? "" : "./") + library.string();
   void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   void* entry = handle != nullptr ? dlsym(handle, "allfoldRegisterReducers") : nullptr;

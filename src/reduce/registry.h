@@ -7,7 +7,8 @@
 
 namespace allfold::detail {
 
-/// The library's own custom reducers. They are not in the registry, whose names are the user's.
+/// The custom reducers that the library itself defines. They stay out of the registry, so that
+/// every name there is free for users.
 enum class OwnReducer : uint8_t {
   exactSums,
   doubleSum,
@@ -21,8 +22,9 @@ enum class OwnReducer : uint8_t {
 
 inline constexpr uint32_t kPaddedElements = 1 << 16;
 
-/// A Custom::id. `variant` tells the element types apart. Only a rank's own load and finish steps
-/// touch padded elements, so that the padding stays as it is.
+/// Returns the Custom::id of one of the library's own reducers. `variant` tells the element types
+/// apart. `padded` marks elements that contain padding. Only a rank's own load and finish steps
+/// touch such elements, so that the padding in the caller's buffer is preserved.
 constexpr uint32_t ownId(OwnReducer which, uint8_t variant = 0, bool padded = false) {
   return 2 * (static_cast<uint32_t>(which) + 1) | uint32_t{variant} << 8 |
          (padded ? kPaddedElements : 0);
@@ -32,16 +34,17 @@ constexpr bool hasPaddedElements(const Custom& custom) {
   return (custom.id & (kPaddedElements | 1)) == kPaddedElements;
 }
 
-/// Whether it is MPI_MAXLOC or MPI_MINLOC, which last for ever.
+/// Whether `custom` is MPI_MAXLOC or MPI_MINLOC. Those reducers are never freed.
 constexpr bool findsLocations(const Custom& custom) {
   const uint32_t kind = custom.id & 0xff;
   return kind == ownId(OwnReducer::maxLocation) || kind == ownId(OwnReducer::minLocation);
 }
 
-/// Gives `custom` its name and id. The result lasts for ever.
+/// Returns a copy of `custom` with the name and id of `which`. The copy is never freed.
 const Custom* ownReducer(OwnReducer which, Custom custom);
 
-/// For messages: the reducer with this Custom::id, which may be another rank's.
+/// Returns a description of the reducer with this Custom::id, for error messages. The id may come
+/// from another rank.
 std::string describeReducer(uint32_t id);
 
 }  // namespace allfold::detail

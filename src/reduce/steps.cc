@@ -10,8 +10,9 @@ namespace {
 
 using Values = std::array<const void*, kKernelSources>;
 
-// Folds neighbours level by level, which is the one order. Value i may live in block i, and the
-// result goes to `last` if that is not null.
+// Combines neighbouring values level by level, which gives the fixed reduction order. blocks[i] is
+// scratch for value i, and may already hold it. The final combine writes to `last` if that is not
+// null and the steps allow it. Returns where the result is.
 const void* combineAll(const Steps& steps, Values& values, size_t valueCount, Block* blocks,
                        void* last, size_t count) {
   for (size_t width = 1; width < valueCount; width *= 2) {
@@ -76,7 +77,7 @@ void steppedKernel(const Reducer& self, void* out, const void* const* sources, s
       *self.thrown = std::current_exception();
     }
   }
-  std::memset(out, 0, count * self.sizeOf(kTo));  // Other ranks' reducers will read it.
+  std::memset(out, 0, count * self.sizeOf(kTo));  // Other ranks' reducers will read `out`.
 }
 
 void copyKernel(const Reducer& self, void* out, const void* const* sources, size_t /*sourceCount*/,

@@ -20,7 +20,8 @@ namespace allfold::detail {
 
 namespace {
 
-// The stores are merged into whole lines, so wider vectors would gain nothing.
+// Copies with non-temporal stores. The CPU merges them into whole cache lines, so wider vectors
+// would gain nothing.
 void stream(std::byte* out, const std::byte* in, size_t bytes) {
   size_t done = std::min(bytes, -addressOf(out) % kCacheLineBytes);
   std::memcpy(out, in, done);
@@ -35,13 +36,15 @@ void stream(std::byte* out, const std::byte* in, size_t bytes) {
   _mm_sfence();
 }
 
-// Not memcpy, which keeps to vectors on many CPUs that have this.
+// REP MOVSB is written out, because memcpy uses vector stores on many CPUs where the instruction is
+// fast.
 void repMovsb(void* to, const void* from, size_t bytes) {
   asm volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(bytes) : : "memory");
 }
 
-// AMD's CPUs fall back to ordinary stores if the target is just above the source, modulo 4096. The
-// data then goes by way of an address in L1 that is far from both.
+// On AMD's CPUs, REP MOVSB falls back to ordinary stores if the target is just above the source,
+// modulo 4096. In that case the data is copied through a buffer in L1 whose address is far from
+// both.
 void copyStrings(std::byte* out, const std::byte* in, size_t bytes) {
   constexpr size_t kPage = 4096;
   if (const size_t above = (addressOf(out) - addressOf(in)) % kPage;

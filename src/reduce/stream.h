@@ -1,4 +1,4 @@
-// Copies whose stores need not first fetch their lines from the core that has them.
+// Copies that overwrite cache lines without first fetching them from the core that holds them.
 #pragma once
 
 #include <allfold/config.h>
@@ -17,8 +17,9 @@ enum class Stores : uint8_t {
 /// Whether the CPU says that its string stores are fast.
 bool hasFastStringStores();
 
-/// The ranges must be apart. Where the CPU has no such stores, it is an ordinary copy. All are
-/// ordered before later stores, such as the one that publishes the data.
+/// Copies between disjoint ranges with the given kind of store, or with ordinary stores if the CPU
+/// lacks that kind. The copy is always ordered before later stores, such as the one that publishes
+/// the data.
 ALLFOLD_API void copyWith(Stores stores, void* to, const void* from, size_t bytes);
 
 }  // namespace allfold::detail

@@ -6,8 +6,8 @@
 #define HWY_BROKEN_EMU128 1
 #define HWY_COMPILE_ALL_ATTAINABLE
 
-/// The version of `function` for an Isa. Not HWY_DYNAMIC_DISPATCH, whose cap would bind every user
-/// of Highway in the process.
+/// Selects the version of `function` that was compiled for `isa`. HWY_DYNAMIC_DISPATCH is not used,
+/// because limiting its instruction set would affect every user of Highway in the process.
 #define ALLFOLD_FOR_ISA(isa, function)                                                         \
   std::array<decltype(&N_SCALAR::function), 4>{&N_SCALAR::function, HWY_CHOOSE_NEON(function), \
                                                HWY_CHOOSE_AVX2(function),                      \

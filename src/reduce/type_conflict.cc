@@ -1,5 +1,6 @@
-// Whether a typed pointer can be meant for a reduction. Programs also keep elements in storage of
-// another type, so only what cannot be that is refused.
+// Checks a typed pointer against the reduction that it is passed with. Programs often keep elements
+// in storage of another type, such as bytes, so a pointer is refused only if its type cannot
+// plausibly be such storage.
 #include <allfold/detail/operands.h>
 #include <allfold/detail/steps.h>
 
@@ -21,7 +22,7 @@ bool isUnsigned(DataType type) {
   return type == uint16 || type == uint32 || type == uint64;
 }
 
-/// A complex number is a pair of these.
+/// Returns the type of a complex number's two parts, or `type` itself if it is not complex.
 DataType partOf(DataType type) {
   return type == complex64 ? float32 : type == complex128 ? float64 : type;
 }
@@ -31,18 +32,19 @@ bool canHold(DataType buffer, size_t size, DataType element) {
   if (!isInteger(buffer)) {
     return partOf(buffer) == partOf(element);
   }
-  if (size == 1) {  // Bytes.
+  if (size == 1) {  // A byte buffer can hold anything.
     return true;
   }
   if (isInteger(element)) {
     return size == elementSize;
   }
-  return isUnsigned(buffer) || (size == 2 && elementSize == 2);  // The bits of floats.
+  return isUnsigned(buffer) || (size == 2 && elementSize == 2);  // Integers hold floats' bits.
 }
 
 using Text = std::array<char, 192>;
 
-// An asynchronous call reads its text later, and making one must not fail.
+// Returns the message for a conflict. All messages are in a static table, because an asynchronous
+// call reads its message later, and producing one must not fail.
 const char* textFor(size_t buffer, size_t element) {
   static const auto texts = [] {
     const auto words = [](size_t type) {
@@ -72,7 +74,8 @@ const char* typeConflict(Pointee pointee, const Reduction& reduction) noexcept {
   const std::optional<DataType> element = reduction.type();
   const Custom* custom = Reducer::customOf(reduction);
   const std::optional<Op> op = reduction.op();
-  // The call's own checks refuse a type outside the enumeration, and bits are bits in any type.
+  // A type outside the enumeration is left for the call's own checks to refuse. Bitwise operations
+  // give the same result on any type.
   if ((type && type == element) || element > boolean || (op >= Op::bitAnd && op <= Op::bitXor)) {
     return nullptr;
   }
@@ -82,7 +85,7 @@ const char* typeConflict(Pointee pointee, const Reduction& reduction) noexcept {
     suits = canHold(*type, size, *element) ||
             (custom == nullptr && size == kElementSizes[static_cast<size_t>(*element)]);
   } else if (custom != nullptr && !(type && isUnsigned(*type))) {
-    // A struct may be made of the other type, or be its twin under another name.
+    // A struct may consist of values of the other type, or be the same struct under another name.
     const size_t elementSize = custom->steps.elementSize;
     suits = elementSize % size == 0 || (!type && size % elementSize == 0);
   }
