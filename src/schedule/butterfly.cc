@@ -7,11 +7,13 @@
 namespace allfold::detail {
 namespace {
 
-// A last node that is this many times smaller than the others joins its neighbour, whose link then
-// carries that much more. On its own, it would soon have to send to all the holders of a large one.
+// If the last node of a level would be at least this many times smaller than the others, it is
+// merged into its neighbour, whose links then carry up to 1/kMostImbalance more. On its own, the
+// small node would soon have to send to all the holders of a large one.
 constexpr int kMostImbalance = 8;
 
-// So that a slot has room for a codec's block of each.
+// A compressed call has at most this many holders, so that a slot has room for one codec block for
+// each of them.
 constexpr int kMostCompressedHolders = 1024;
 
 }  // namespace
@@ -28,7 +30,8 @@ Butterfly::Butterfly(const Problem& problem, const ButterflyShape& shape, Topolo
   shape_.rails = std::min(shape.rails, slicesOnHost_);
   levels_.push_back({Kind::single, 1, hosts});
   for (int depth = 1; levels_.back().nodes > 1; ++depth) {
-    // With one other host, a root has nobody to share its work out to.
+    // With only two hosts, splitting gains nothing for a call with a root, because there is no
+    // third host to share the work.
     const bool splits =
         pattern_.hasBlocks() || (depth <= shape.splits && (!rootHost_ || hosts > 2));
     addLevel(splits      ? Kind::split
@@ -68,14 +71,16 @@ void Butterfly::addLevel(Kind kind, bool isTop, int mostHolders) {
   }
 }
 
-// For a node of the newest level.
+// Chooses the children that hold the data of node `index` on the level that was just added.
 Butterfly::Holders Butterfly::findHolders(int index, int mostHolders) const {
   const int below = top() - 1;
   const Node node = nodeAt(top(), index);
   const int first = indexOf(below, node.first);
   const int last = indexOf(below, node.end - 1);
   const Kind kind = levels_.back().kind;
-  // Below a level that does not split, other links carry several buffers too.
+  // The child with the root is treated specially only in a `single` level, or if all levels split.
+  // Below a level that does not split, other links carry several buffers too, so sparing the root's
+  // link gains nothing.
   const bool hasRoot = rootHost_ >= node.first && rootHost_ < node.end &&
                        (kind == Kind::single || shape_.splits >= shape_.levels);
   const int root = hasRoot ? indexOf(below, rootHost_.value_or(0)) : INT32_MAX;
@@ -115,7 +120,8 @@ Butterfly::Holders Butterfly::holdersOf(int level, int index) const {
   return holders;
 }
 
-// Parts that do not divide the units evenly need several each, or one would be twice another.
+// Chooses how many units the data is cut into. Where the number of parts does not divide the units
+// evenly, each part must get several units, or one part could be twice as long as another.
 uint32_t Butterfly::countUnits() const {
   if (pattern_.hasBlocks()) {
     return static_cast<uint32_t>(topology_.size());

@@ -1,20 +1,23 @@
-// The tree that a call's data climbs and comes down again, and who holds which part at each node.
+// The butterfly is the tree along which a call's data is reduced upwards and copied back down. This
+// class says which rank holds which part of the data at each node.
 //
-// Its leaves are the ranks. Above them are groups within a large host, then hosts, then groups of
-// `radix` hosts, groups of those, and so on. A node's data is cut into units, and at each node
-// every unit has a holder, who also holds it in one of the node's children. Levels differ in which:
+// The leaves are the ranks. Above them are groups within a large host, then hosts, then groups of
+// `radix` hosts, groups of those, and so on. A node's data is cut into *units*. At each node every
+// unit has a *holder*: a rank that also holds that unit in one of the node's children. The kinds of
+// level differ in which child that is:
 //
-// - One that *splits* deals each holder's units out among the children, as recursive halving does.
-// - In an *exchange* all children hold every unit, as in recursive doubling. Such a node has
-// several
-//   replicas of its data.
-// - For a collective with a root, a *single* child holds them all, as in a binomial tree.
-// - At the top of a reduce-scatter or an allgather, a block is on the host of its own rank.
+// - A level that *splits* deals each holder's units out among the children, as recursive halving
+//   does.
+// - In an *exchange*, all children hold every unit, as in recursive doubling. Such a node has
+//   several *replicas* of its data.
+// - For a collective with a root, a *single* child may hold all units, as in a binomial tree.
+// - At the top of a reduce-scatter or an allgather, each block is on the host of the rank that it
+//   belongs to.
 //
-// Only the children that are complete hold anything. The last one may be short of hosts, and then
-// hands its part in and gets the result back. If all levels split, so does the one that has the
-// root, whose link is busy enough with its own buffer. No link then carries much more than one
-// buffer in each phase.
+// Only complete children hold data. The last child may have too few hosts; it then sends its values
+// to the holders and gets the result back. If all levels split, the child that contains the root
+// holds nothing either, because the root's link already carries a whole buffer. No link then
+// carries much more than one buffer in each phase.
 #pragma once
 
 #include <map>
@@ -31,7 +34,8 @@ class Butterfly {
   static constexpr int kGroup = 1;
   static constexpr int kHost = 2;
 
-  /// `first` and `end` are positions of ranks below kHost, and hosts from there on.
+  /// A node covers the range from `first` to before `end`. Below kHost these are positions of ranks
+  /// in the Topology, and from kHost on they are hosts.
   struct Node {
     int level;
     int first;
@@ -45,13 +49,14 @@ class Butterfly {
   const Topology& topology() const { return topology_; }
   uint32_t units() const { return units_; }
 
-  /// From the rank itself to the top.
+  /// The nodes that contain `rank`, from its leaf to the top.
   std::vector<Node> pathOf(int rank) const;
   std::vector<Node> childrenOf(const Node& node) const;
   std::span<const int> ranksOf(const Node& node) const;
   bool contains(const Node& node, int rank) const;
 
-  /// For blocks: a node above the top, in which each rank holds its own.
+  /// For a collective with a block for each rank: an extra node above the top, in which each rank
+  /// holds its own block.
   Node ownBlocks() const { return {top() + 1, 0, topology_.hostCount()}; }
   bool topHoldsOwnBlocks() const { return holdsOwnBlocks_; }
 
@@ -75,7 +80,7 @@ class Butterfly {
     }
   }
 
-  /// The largest subtrees of the one order that the node's ranks make, in order.
+  /// The largest subtrees of the fixed reduction order that the node's ranks form, in rank order.
   const std::vector<Subtree>& subtreesOf(const Node& node);
 
  private:
@@ -85,12 +90,16 @@ class Butterfly {
   struct Holders {
     int first = 0;
     int count = 1;
+    /// A child that is left out of the holders, because it contains the root.
     int skipped = INT32_MAX;
-    int slices = 1;  // The parts that the data is in, without regard to rails or ranks of a host.
+    /// The number of slices that the data is split into, before rails and the ranks of a host
+    /// divide it further.
+    int slices = 1;
     int replicas = 1;
   };
 
-  /// From kHost on. Only two nodes of a level can differ from the rest.
+  /// One level, from kHost upwards. All its nodes are alike, except for the last one and the one
+  /// that contains the root.
   struct Level {
     Kind kind;
     int width;  // In hosts.
@@ -111,7 +120,7 @@ class Butterfly {
   Holders holdersOf(int level, int index) const;
   uint32_t countUnits() const;
 
-  /// Lowers `until` to where that rank's part ends.
+  /// Returns the rank that holds `unit`, and lowers `until` to the end of that rank's run of units.
   int holderOf(const Node& node, int replica, size_t unit, size_t& until) const;
   int sliceOf(size_t unit, int slices, size_t& until) const;
 
@@ -126,7 +135,8 @@ class Butterfly {
   std::map<std::pair<int, int>, std::vector<Subtree>> subtrees_;  // By a node's level and start.
 };
 
-/// Every collective in which all ranks get the same, or which folds.
+/// Appends `rank`'s rounds for a collective that runs on the butterfly: allreduce, reduce,
+/// reduce-scatter, allgather or broadcast.
 void throughButterfly(Schedule& schedule, const Problem& problem, Butterfly& butterfly, int rank);
 
 }  // namespace allfold::detail

@@ -10,34 +10,40 @@
 namespace allfold::detail {
 namespace {
 
-// Only the network is measured. These are typical of a server's core.
+// Times within a host, in nanoseconds per round or per byte. Only the network is measured at run
+// time, so these are fixed at values typical of a server's core.
 constexpr double kHostRound = 1000;
 constexpr double kHostByte = 0.1;   // Between two cores.
 constexpr double kFoldByte = 0.02;  // The operands are still in cache.
 constexpr double kMostSocketByte = 0.4;
 
-// Of the work within a host, what the network's work on other segments does not hide.
+// The shares of the work within a host, and of the folding, that do not overlap with the network's
+// work on other segments.
 constexpr double kUnhiddenShare = 0.8;
 constexpr double kUnhiddenFolding = 0.25;
 
-// On the wire: a message's headers and acknowledgement.
+// The bytes that each message adds on the wire, for its headers and acknowledgement.
 constexpr double kHeaderBytes = 128;
 
-// Segments never cut messages down to less than so many times their overhead on the wire.
+// A call is never cut so finely that a message's time on the wire falls below this many times its
+// overhead.
 constexpr double kLeastOverheads = 1.2;
 
-// Nor to less than a network card takes in one piece, once there are enough segments to hide the
-// first one's trip. Rails, which only add cores, never do.
+// Once there are kEnoughSegments to hide the first segment's trip, messages are not cut below
+// kFullMessageBytes, which is what a network card takes in one piece. Rails only put more cores to
+// work, so they never justify messages below that size.
 constexpr double kFullMessageBytes = 88 * kKiB;
 constexpr double kEnoughSegments = 16;
 
-// Only a call with a root has a long way to go before all links are busy. In any other, the model
-// sees small gains from short segments, which a real socket's work on each message takes back.
+// More segments are chosen only if they cut the modelled time to this fraction. The model sees
+// small gains from short segments, which a real socket's work on each message cancels. Calls with a
+// root are exempt, because only they take long to get all links busy.
 constexpr double kLeastGain = 0.95;
 
-// Among many hosts, a rank's messages cost more than the model knows: connections, buffers and a
-// chance of being late. So for each kBudgetBytes of a call it has a budget, which grows by so many
-// whenever the hosts double.
+// With more than kFewHosts hosts, messages cost more than the model accounts for: connections,
+// buffers and the chance of a late peer. So a rank has a budget of kMessagesPerDoubling *
+// log2(hosts) messages for each kBudgetBytes of the call, and a plan that exceeds it counts as
+// twice as slow.
 constexpr double kFewHosts = 32;
 constexpr double kMessagesPerDoubling = 6;
 constexpr double kBudgetBytes = 512 * kKiB;
@@ -48,20 +54,23 @@ constexpr double kSlowMessageBytes = 32 * kKiB;
 // A segment must outlast the latency by this factor, for the few that are in flight to fill a link.
 constexpr double kLeastLatencies = 8;
 
-// The link and the ranks work at once, but not wholly.
+// The time of work on the wire and on the CPUs that runs concurrently. The overlap is not perfect,
+// so a sixteenth of the shorter time is added.
 double overlapped(double wire, double ranks) {
   return std::max(wire, ranks) + std::min(wire, ranks) / 16;
 }
 
-// A message is large enough to hide MPI's handshake, and small enough to stay in cache until it is
-// folded. Between two ranks, longer ones only push the sockets' buffers out of the cache.
+// The message size to aim for: large enough to hide MPI's rendezvous handshake, and small enough to
+// stay in cache until the message is folded. Between two ranks, longer messages only push the
+// sockets' buffers out of the cache.
 double bestMessageBytes(const ProgramKey& key, double hosts, double perHost) {
   return static_cast<double>(perHost > 1                  ? 252 * kKiB
                              : key.buffered && hosts == 2 ? 256 * kKiB
                                                           : kMiB);
 }
 
-// For each element, of the values that a host sends in the place of its ranks' inputs.
+// The bytes per element that a host sends after it has folded its ranks' inputs. In exact mode it
+// sends one value for each subtree that its ranks form.
 double bytesLeavingHost(const ProgramKey& key, const Topology& topology) {
   if (key.problem.mode == Mode::relaxed) {
     return static_cast<double>(key.partialSize);
@@ -78,16 +87,18 @@ double bytesLeavingHost(const ProgramKey& key, const Topology& topology) {
   return static_cast<double>(most);
 }
 
-// A codec takes one or two bytes. `leaving` is that of bytesLeavingHost(), or 0 if it does not
-// apply.
+// The bytes that one value takes on the wire. A compressed value takes one or two, and is counted
+// as one. `leaving` is the result of bytesLeavingHost(), or 0 if that does not apply.
 double bytesOfValue(const ProgramKey& key, Form form, double leaving) {
   return form == Form::compressed ? 1
          : leaving > 0            ? leaving
                                   : static_cast<double>(key.sizeOf(form));
 }
 
-// The last holder in the first node has the longest slice. The last node may have more hosts than
-// holders, or be short of them. And the root's neighbours on each level work in its place.
+// Returns the hosts that are likely to have the most traffic, whose schedules are the only ones
+// priced. The last holder in the first node has the longest slice. The last node may have more
+// hosts than holders, or too few hosts. In a call with a root, the root's neighbours on each level
+// do the work that the root is spared.
 std::set<int> busiestHosts(const Butterfly& butterfly, const Pattern& pattern) {
   const int last = butterfly.topology().size() - 1;
   const std::vector<Butterfly::Node> path = butterfly.pathOf(0);
@@ -111,8 +122,9 @@ Prices::Prices(Link link)
       sharesCores(link.sharesCores),
       isSlow(link.isSlow()) {}
 
-// A rank that receives only what is still in flight when it has sent all pays for one side alone.
-// On a short link, the measured overhead has both sides in it already.
+// Receives are charged on top of sends only if the messages arrive while the rank is still sending.
+// Otherwise it pays for the busier direction alone. On a short link, the measured overhead already
+// includes both directions.
 double Prices::ofRound(double sends, double receives, double bytes) const {
   const double spread = (std::max(sends, receives) - 1) * overhead;
   return std::max(latency + std::max(spread, bytes * wireByte),
@@ -129,7 +141,7 @@ double costOfCarrying(const HandshakePattern& handshake, const HandshakePattern:
   double time = 0;
   for (const HandshakePattern::Round& round : handshake.rounds()) {
     const size_t bytes = handshake.typicalBytes(load, round);
-    // Towards a root or away from it, most messages stay empty.
+    // In a call with a root, most of the handshake's messages carry no data.
     const double share =
         prices.sharesCores && load.pattern.hasRoot() ? 1.0 / (round.known * round.radix) : 1;
     const double messages = round.radix - 1;
@@ -159,7 +171,8 @@ ProgramCost::ProgramCost(const ProgramKey& key, const Topology& topology, const 
 void ProgramCost::add(const Schedule& schedule, size_t foldingRounds, double leavingBytes) {
   const Pattern& pattern = key_.problem.pattern();
   units_ = schedule.units;
-  // In a schedule for hosts, a block stands for those of all its ranks.
+  // The schedule has one rank on each host, so each of its blocks stands for the blocks of all that
+  // host's ranks.
   const double blocks = (pattern.scatters() ? perHost_ : 1) * (pattern.gathers() ? perHost_ : 1);
   const double messages = pattern.isPairwise() ? perHost_ : 1;
   const auto bytesOf = [&](const Region& region, bool isLeaving) {
@@ -212,7 +225,8 @@ ProgramCost::Spread ProgramCost::spreadOf(const Traffic& round, const ButterflyS
   const double receivers = std::max<double>(shape.rails, round.share * handlers);
   const double senders =
       std::max(std::min(round.share * (round.sends + 1), 1.0) * handlers, receivers);
-  // Below the top, rails spread a host's blocks over so many hosts of each child.
+  // Below the top level, a host's blocks are spread over `rails` hosts of each child, which cuts
+  // the top level's messages into more pieces.
   const bool isTop = &round == (pattern.folds ? &rounds_.back() : &rounds_.front());
   return {senders, receivers,
           pattern.hasBlocks() && isTop
@@ -231,7 +245,8 @@ double ProgramCost::timeOnHost(double length, const ButterflyShape& shape) const
          (perHost_ > group ? 4 : 2) * kHostRound;
 }
 
-// The first segment takes every round in turn. Each further one adds the time of what is busiest.
+// Segments form a pipeline. The first one takes every round in turn, and each further one adds the
+// time of the busiest resource.
 double ProgramCost::timeOf(double count, double segments, const ButterflyShape& shape,
                            const Prices& prices) const {
   const double length = std::ceil(count / segments / units_) * units_;
@@ -282,7 +297,8 @@ ProgramCost::Segments ProgramCost::cut(size_t count, const ButterflyShape& shape
   double messages = 0;
   for (const Traffic& round : rounds_) {
     bytes += round.bytes;
-    // A part that does not start where a handler's does is cut once more.
+    // If the parts of a round do not line up with the slices of the host's handlers, messages are
+    // also cut at the slices' boundaries.
     const double parts = round.share > 0 ? std::round(shape.rails / round.share) : 1;
     const double handlers = std::min<double>(shape.handlers, perHost_);
     const bool isCut = std::fmod(std::max(parts, handlers), std::min(parts, handlers)) != 0;
@@ -292,7 +308,7 @@ ProgramCost::Segments ProgramCost::cut(size_t count, const ButterflyShape& shape
   if (messages == 0 || key_.problem.algorithm == Algorithm::ring) {
     return {count, 0};
   }
-  // The rest are lengths of a segment.
+  // The variables below are segment lengths, in elements of a block.
   const auto whole = static_cast<double>(count);
   const auto withMessagesOf = [&](double mean) { return mean * messages / bytes; };
   const double full = withMessagesOf(prices.isSlow ? kSlowMessageBytes : kFullMessageBytes);

@@ -1,5 +1,5 @@
-// The planner's model of time, in nanoseconds. It uses only correctly rounded operations, so under
-// DefaultFloatModes all ranks find the same.
+// The planner's cost model. Times are in nanoseconds. The model uses only correctly rounded
+// operations, so under DefaultFloatModes all ranks compute the same costs.
 #pragma once
 
 #include "base/link.h"
@@ -11,10 +11,12 @@ namespace allfold::detail {
 struct Prices {
   explicit Prices(Link link);
 
-  /// For a rank that sends and receives so many messages, while its host's link carries `bytes`.
+  /// The time of a round in which a rank sends and receives the given numbers of messages, while
+  /// its host's link carries `bytes`.
   double ofRound(double sends, double receives, double bytes) const;
 
-  /// With so many messages each way, which have `bytes` each.
+  /// The time of a handshake round in which a rank sends and receives `messages` messages of
+  /// `bytes` each.
   double ofHandshakeRound(double messages, size_t bytes) const;
 
   double latency;
@@ -25,39 +27,43 @@ struct Prices {
   bool isSlow;
 };
 
-/// What carrying `load` adds to the handshake.
+/// The extra time that the handshake takes if it carries the data of the call that `load`
+/// describes.
 double costOfCarrying(const HandshakePattern& handshake, const HandshakePattern::Load& load,
                       const Topology& topology, const Prices& prices);
 
-/// The traffic of a program between hosts, whatever its handlers and rails. It is taken from the
-/// schedules of a few hosts, as if each had one rank.
+/// Models the traffic of a program between hosts, for any number of handlers and rails (see
+/// ButterflyShape). The traffic is taken from the schedules of a few hosts, as if each host had one
+/// rank.
 class ProgramCost {
  public:
   /// `hosts` is Topology::apart() for the hosts of `topology`.
   ProgramCost(const ProgramKey& key, const Topology& topology, const Topology& hosts);
 
   struct Segments {
-    size_t count;  // The most elements of each block in one.
-    double time;   // Of the whole call, without its handshake.
+    size_t count;  // The most elements of each block in one segment.
+    double time;   // The time of the whole call, without its handshake.
   };
 
-  /// The best way to cut blocks of `count` elements, which may take for ever with too many rails.
+  /// Returns the fastest way to cut blocks of `count` elements into segments. Its time is infinite
+  /// if the shape has too many rails for so few elements.
   Segments cut(size_t count, const ButterflyShape& shape, const Prices& prices) const;
 
  private:
-  /// On the host that has most of each. Bytes are for each element of a block.
+  /// The traffic of a round. Each figure is the maximum over the sampled hosts. Bytes are per
+  /// element of a block.
   struct Traffic {
     double sends = 0;
     double receives = 0;
     double bytes = 0;  // In the busier direction.
-    double share = 0;  // The part of the data that a message has.
+    double share = 0;  // The fraction of the data that one message carries.
   };
 
-  /// The ranks of a host that a round's messages are spread over.
+  /// How many of a host's ranks share a round's messages.
   struct Spread {
     double senders;
     double receivers;
-    double cuts;  // How many messages each of them has in the place of one.
+    double cuts;  // The number of pieces that each message is cut into.
   };
 
   void add(const Schedule& schedule, size_t foldingRounds, double leavingBytes);
@@ -71,11 +77,11 @@ class ProgramCost {
   ProgramKey key_;
   double perHost_;
   double hosts_;
-  double blocks_;  // That a segment has a part of.
+  double blocks_;  // The number of blocks that a segment has a part of.
   double units_ = 1;
   double scratchBytes_ = 0;  // For each element of a block.
   std::vector<Traffic> rounds_;
-  Traffic total_;  // Of all rounds, on any one host.
+  Traffic total_;  // The sum over all rounds, on the busiest host.
 };
 
 }  // namespace allfold::detail

@@ -8,23 +8,27 @@ namespace {
 
 constexpr int kMostRadix = 32;
 
-// A call's data adds to every message, so of two patterns that take about as long without any, the
-// one with fewer messages is the better.
+// The overhead of a message is weighted by this factor. A call's data adds to every message, so of
+// two patterns that take about as long when empty, the one with fewer messages is better.
 constexpr double kMessageWeight = 1.4;
 
-// An exact pattern is worth this much more time without data, for what it saves with some.
+// A pattern whose radices multiply to exactly the number of hosts is preferred even if it is slower
+// by this factor when empty, because it saves time once it carries data.
 constexpr double kExactWorth = 1.1;
 
-// For all of a host's inboxes together, unless each would then be very short.
+// A host's receive buffers for the handshake share kInboxBytes, but each has from kLeastCapacity to
+// kMostCapacity bytes.
 constexpr size_t kInboxBytes = kMiB;
 constexpr size_t kLeastCapacity = 32 * kKiB;
 constexpr size_t kMostCapacity = 129 * kKiB;
 
-// Far more than any message takes, and little enough that no product overflows.
+// Counts are clamped to this value, which is far more than fits any message, and small enough that
+// no product of sizes overflows.
 constexpr size_t kMostCount = 16 * kMiB;
 
-// The radices are as even as can be. With `aligned`, the next power of two takes the place of one
-// if that divides the hosts into whole groups.
+// Returns up to `count` rounds that reach all hosts, with radices that are as even as possible. If
+// `aligned` is set, a radix is rounded up to a power of two wherever that divides the hosts into
+// whole groups.
 std::vector<HandshakePattern::Round> roundsFor(int hosts, int count, bool aligned) {
   std::vector<HandshakePattern::Round> rounds;
   for (int known = 1; known < hosts; known *= rounds.back().radix) {
@@ -126,7 +130,8 @@ size_t HandshakePattern::inputBytes(const Load& load) const {
          static_cast<size_t>(load.pattern.scatters() ? reach_ * topology_->largestHost() : 1);
 }
 
-// A range of leaves has up to two subtrees of each height, and about one on average.
+// A range of leaves splits into at most two subtrees of each height, and about one on average.
+// messageBytes() uses the bound, and typicalBytes() the average.
 size_t HandshakePattern::messageBytes(const Load& load, const Round& round) const {
   return bytesOf(load, round, [](size_t height) { return 2 * height + 2; });
 }

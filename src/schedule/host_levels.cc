@@ -1,10 +1,10 @@
 // Allreduce, reduce and broadcast on one host.
 //
-// A flat host has a slice of the data for each rank. One with levels has a fixed number, so that
-// pieces stay long on any number of ranks. Every group of the host's tree has a handler for each
-// slice, which is that of one of its children. Values are folded from handler to handler up the
-// tree, and results are copied down it. So a slice crosses between two caches or nodes once in each
-// direction.
+// On a flat host, the data is cut into one slice for each rank. On a host with levels, the number
+// of slices is fixed, so that they stay long on any number of ranks. In every group of the host's
+// tree, each slice has a *handler*: a rank that also handles that slice in one of the group's
+// children. Values are folded from handler to handler up the tree, and results are copied down it.
+// So a slice crosses between two caches or NUMA nodes once in each direction.
 #include "schedule/algorithms.h"
 
 namespace allfold::detail {
@@ -54,7 +54,7 @@ class HostLevels {
     }
   }
 
-  /// In the group of `level` that holds `member`.
+  /// Returns the rank that handles `slice` in the group of `level` that contains `member`.
   int handler(int level, int member, int slice) const {
     int leader = tree_.leaderOf(member, level);
     for (; level >= 0; --level) {
@@ -124,7 +124,7 @@ class HostLevels {
   int root_;
   int top_;
   int slices_;
-  std::vector<Region> values_;  // By slice: the latest that this rank holds.
+  std::vector<Region> values_;  // For each slice, the latest value that this rank holds.
 };
 
 }  // namespace

@@ -28,7 +28,8 @@ const Packing::Part* Packing::find(const Region& region, uint32_t index) const {
   return found != parts_.end() ? &found->second : nullptr;
 }
 
-// There is one step for each run of units that are all plain, or follow each other in one message.
+// The message is built with one step for each run of units. A run's units either all need packing,
+// or are already packed and follow each other in one earlier message.
 Place Packing::send(Stage& stage, const Region& region, const PlaceOf& placeOf,
                     const PlaceOf& takeScratch) {
   const uint32_t units = region.piece.units;
@@ -88,7 +89,8 @@ void Packing::receive(Stage& stage, const Transfer& transfer, const Place& messa
   }
 }
 
-// A copy that moves units to other numbers may also give them other lengths.
+// Packed parts stay valid for a copy only if it keeps the units' numbers, because units with other
+// numbers may have other lengths.
 void Packing::overwrite(const Region& out, const Region* source) {
   const bool keepsUnits = source != nullptr && source->piece == out.piece;
   for (uint32_t index = 0; index < out.piece.units; ++index) {

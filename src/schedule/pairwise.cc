@@ -1,5 +1,6 @@
-// One round, in which a block goes straight to each rank that gets it. That is best if it has only
-// one getter, since it then crosses one link at most, and for most calls within a host.
+// A schedule of one round, in which each block goes straight to every rank that gets it. That is
+// best for a block with only one receiver, which then crosses at most one link, and for most calls
+// within a host.
 #include <algorithm>
 
 #include "schedule/algorithms.h"
@@ -27,7 +28,7 @@ void pairwise(Schedule& schedule, const Problem& problem, const Topology& topolo
   const bool folds = pattern.folds && flows(rank, rank);
   std::vector sources(folds ? static_cast<size_t>(topology.size()) : 0, inputFor(rank));
 
-  // Each rank starts after itself, so that none gets all its messages at once.
+  // Each rank sends first to the rank after itself, so that no rank gets all its messages at once.
   schedule.beginRound();
   const auto own = static_cast<size_t>(std::ranges::find(peers, rank) - peers.begin());
   for (size_t step = 1; step < peers.size(); ++step) {

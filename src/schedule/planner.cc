@@ -13,13 +13,15 @@ namespace {
 // Beyond this delay, which is 0.25 ms, the ranks mostly wait even for a fast link.
 constexpr uint32_t kLongDelay = 250'000;
 
-// No level has more children, which bounds a rank's peers and the time to plan.
+// No node of a butterfly has more children than this, which bounds a rank's peers and the time to
+// plan.
 constexpr int kMostChildren = 64;
 
-// Of all of a host's ranks together, in the first round of a call with blocks.
+// Limits rails times ranks, which is the number of pieces that a host's ranks handle together in
+// the first round of a call with a block for each rank.
 constexpr int kMostHostPieces = 1 << 15;
 
-// Counts share a plan if they have the same length and the same three leading bits.
+// Counts share a plan if they have the same bit width and the same three leading bits.
 constexpr size_t kPlansPerOctave = 4;
 
 size_t sizeClassOf(size_t count) {
@@ -32,8 +34,9 @@ size_t largestCountIn(size_t sizeClass) {
   return (sizeClass - shift * kPlansPerOctave + 1) << shift;
 }
 
-// The most even radix, and the powers of two, whose nodes are subtrees of the one order. Many
-// levels of a small radix are of use only if the last is no wider than the others.
+// Returns the radices worth trying for a butterfly with `levels` levels: the one that makes the
+// levels most even, and the powers of two, whose nodes are subtrees of the fixed reduction order. A
+// butterfly with many levels is kept only if its top level is not much wider than the others.
 std::set<int> radicesFor(int hosts, int levels) {
   constexpr int kFewLevels = 3;
   if (levels == 1) {
@@ -100,7 +103,8 @@ Plan Planner::choose(const Menu& menu, size_t count, Link link) const {
   return best;
 }
 
-// Who compresses a value decides its bits, so a compressed call has no choice.
+// Returns the variants of `shape` to try, which differ in their handlers and rails. A compressed
+// call has only one, because its results depend on which rank compresses each value.
 std::vector<ButterflyShape> Planner::spreadsOf(const Menu& menu, ButterflyShape shape) const {
   const Problem& problem = menu.kind.problem;
   const int perHost = topology_.largestHost();

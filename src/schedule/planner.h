@@ -20,10 +20,11 @@ struct Plan {
   bool inlines = false;
 };
 
-/// Until a link is known: TCP at 10 to 25 Gbit/s.
+/// The link to assume until it has been measured: TCP at 10 to 25 Gbit/s.
 inline constexpr Link kAssumedLink{25'000, 6'000, 600};
 
-/// Thread-safe, since communicators with the same ranks share one.
+/// Chooses plans and caches them. It is thread-safe, because communicators with the same ranks
+/// share one Planner.
 class Planner {
  public:
   Planner(Topology topology, const Settings& settings)
@@ -34,10 +35,11 @@ class Planner {
   /// Whether a call is large enough for its plan to depend on the link.
   static bool needsLink(Collective collective, size_t blockBytes);
 
-  /// Whether the ranks mostly wait for it.
+  /// Whether `link` is so slow, or its delay so long, that the ranks mostly wait for it.
   static bool isBottleneck(Link link);
 
-  /// `kind` has neither an algorithm nor a root yet.
+  /// Returns the best plan for `count` elements on `link`. The algorithm and the root in `kind`
+  /// must not be set yet.
   Plan plan(const ProgramKey& kind, size_t count, Link link);
 
  private:
@@ -47,7 +49,8 @@ class Planner {
     ProgramCost cost;
   };
 
-  /// The best for each size that has come up on one link, at four sizes for each power of two.
+  /// The plans chosen so far for one link, by size class. There are four classes for each power of
+  /// two.
   struct Choices {
     Link link;
     std::vector<std::optional<Plan>> plans;
@@ -56,7 +59,7 @@ class Planner {
   /// The ways to run one kind of call.
   struct Menu {
     ProgramKey kind;
-    Algorithm forced;  // The one that the settings name, if it serves this kind.
+    Algorithm forced;  // The algorithm that the settings force, if it applies to this kind.
     std::vector<Candidate> candidates{};
     std::vector<Choices> choices{};
   };
@@ -73,7 +76,7 @@ class Planner {
   std::vector<Menu> menus_;
 };
 
-/// For people.
+/// Returns a human-readable name for the algorithm and its shape, such as "butterfly:8x8x4".
 std::string describeAlgorithm(const Problem& problem, const Topology& topology);
 
 }  // namespace allfold::detail

@@ -1,4 +1,5 @@
-// A rank's programs. One serves every count, so each is made once.
+// A cache of one rank's programs. A program does not depend on the count, so calls of any size
+// reuse it.
 #pragma once
 
 #include <algorithm>
@@ -11,28 +12,31 @@
 
 namespace allfold::detail {
 
-/// What the lanes of a call may use together, of private memory and of shared memory. With the
-/// buffers of the handshake and the transport, a rank stays within 32 MiB.
+/// The most private memory and the most shared memory that the lanes of a call may use together. A
+/// *lane* holds one segment that is in flight. With the buffers of the handshake and the transport,
+/// a rank stays within 32 MiB.
 inline constexpr size_t kScratchLimit = 16 * kMiB;
 inline constexpr size_t kStagingBytes = 12 * kMiB;
 
-/// On a flat host that has all the ranks, staging has a slot of this size for each segment in
-/// flight.
+/// If all ranks are on one flat host, the staging memory has kSlots slots of kSlotBytes, one for
+/// each segment in flight.
 inline constexpr size_t kSlots = 5;
 inline constexpr size_t kSlotBytes = 560 * kKiB;
 static_assert(kSlots * kSlotBytes <= kStagingBytes);
 
-/// Any other program may have more lanes than that, since its slots have no fixed size.
+/// The most lanes of any other program. It can exceed kSlots, because such a program's slots have
+/// no fixed size.
 inline constexpr size_t kMostLanes = 12;
 
-/// The blocks that a rank packs, if it cannot run on the caller's buffers. A single block lies in
-/// the place of the rank's own among the others.
+/// The number of blocks that a rank must copy into contiguous memory if the program cannot run on
+/// the caller's buffers. If only one buffer has a block for each rank, the other buffer's single
+/// block takes the place of the rank's own block in it.
 inline size_t packedBlocks(const Pattern& pattern, int size) {
   const size_t sides = (pattern.scatters() ? 1 : 0) + (pattern.gathers() ? 1 : 0);
   return std::max<size_t>(sides * static_cast<size_t>(size), 1);
 }
 
-/// Thread-safe, since communicators with the same ranks share one.
+/// Thread-safe, because communicators with the same ranks share one cache.
 class ProgramCache {
  public:
   ProgramCache(const Topology& topology, int rank, size_t mostLanes = kMostLanes)

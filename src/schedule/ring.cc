@@ -1,4 +1,5 @@
-// Each slice starts at another rank and is rounded at every hop, so a ring is for relaxed mode.
+// The ring allreduce. Each slice starts at a different rank and is rounded at every hop, so the
+// ring needs relaxed mode.
 #include "schedule/algorithms.h"
 
 namespace allfold::detail {

@@ -5,10 +5,10 @@
 // meets its receive in the same round. That is what lets the executor interleave the rounds of
 // several segments.
 //
-// It knows no counts. A segment has a number of units, the executor chooses how many elements a
-// unit has, and what lies beyond the end of a block is left out. If a call has a block for each
-// rank, a segment has one unit of each, and those are numbered by the ranks' positions in the
-// Topology.
+// A schedule does not depend on the count. A call is cut into *segments*, and each segment has a
+// fixed number of *units*. The executor chooses how many elements a unit has, and leaves out what
+// lies beyond the end of a block. If a call has a block for each rank, a segment has one unit of
+// each block, and those units are numbered by the ranks' positions in the Topology.
 #pragma once
 
 #include <allfold/index.h>
@@ -20,23 +20,25 @@
 
 namespace allfold::detail {
 
-/// The caller's two buffers, which may be the same memory; private memory; and shared memory.
+/// Where data lies. `input` and `output` are the caller's buffers, which may be the same memory.
+/// `scratch` is private memory, and `slot` is shared memory.
 enum class Space : uint8_t { input, output, scratch, slot };
 
-/// Which of a segment's data something is, wherever it lies.
+/// A range of a segment's units. It says which data is meant, and not where that data is stored.
 struct Piece {
   bool ofOutput = false;  // Whether the blocks are those of the output, or of the input.
   uint32_t first = 0;
-  uint32_t units = 1;  // 0 for a receipt.
+  uint32_t units = 1;  // 0 for the empty message of Schedule::receipt().
 
   auto operator<=>(const Piece&) const = default;
 };
 
+/// A piece of a segment, together with where and in which form it is stored.
 struct Region {
   Space space = Space::input;
   Piece piece{};
   Form form = Form::element;
-  uint32_t allocation = 0;  // Of scratch.
+  uint32_t allocation = 0;  // For scratch, the index in Schedule::allocations.
 
   Region operator[](Slice slice) const {
     const Piece part{piece.ofOutput, piece.first + static_cast<uint32_t>(slice.offset),
@@ -51,7 +53,8 @@ struct Transfer {
   Region region;
 };
 
-/// A fold of sources that have one form, which compressed ones may follow, or a plain copy of one.
+/// A fold of `sources` into `out`, or a plain copy of one source. The sources of a fold all have
+/// the same form, except that compressed ones may come last.
 struct Operation {
   std::vector<Region> sources;
   Region out;
@@ -65,17 +68,17 @@ struct Round {
 };
 
 struct Schedule {
-  uint32_t units = 1;  // Of each block.
+  uint32_t units = 1;  // The number of units that a segment has in each block.
   std::vector<Round> rounds;
   std::vector<Region> allocations;
 
-  /// Of a single block.
+  /// The whole input and output of a segment, for a buffer that is a single block.
   Region input() const { return {Space::input, {false, 0, units}}; }
   Region output() const { return {Space::output, {false, 0, units}}; }
 
   void beginRound() { rounds.emplace_back(); }
 
-  /// Fresh scratch, of which each unit is to be written once.
+  /// Returns fresh scratch. Each of its units must be written only once.
   Region allocate(Form form, Piece piece) {
     allocations.push_back({Space::scratch, piece, form, static_cast<uint32_t>(allocations.size())});
     return allocations.back();
@@ -83,8 +86,8 @@ struct Schedule {
 
   void send(int peer, Region region) { rounds.back().sends.push_back({peer, region}); }
 
-  /// For a message without data, which keeps a rank from running far ahead of those that it sends
-  /// to. The executor leaves it out where that does no harm.
+  /// Returns the region for an empty message, with which a receiver keeps its sender from running
+  /// far ahead. The executor leaves the message out where that does no harm.
   Region receipt() { return allocate(Form::element, {false, 0, 0}); }
 
   Region receive(int peer, Region region) {

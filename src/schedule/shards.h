@@ -1,4 +1,5 @@
-// Which rank has which shards, and the whole subtrees of the one order that they make.
+// Which rank computes which shards of a ShardSum, and which whole subtrees of the fixed reduction
+// order those shards form.
 #pragma once
 
 #include <algorithm>
@@ -25,7 +26,8 @@ class ShardTree {
   size_t shards() const { return shards_; }
   size_t ranks() const { return ranks_; }
 
-  /// The runs are as even as can be, and the first ranks have the longer ones.
+  /// The shards that `rank` computes. The runs are as even as possible, and the first ranks have
+  /// the longer ones.
   ShardRun runOf(size_t rank) const { return {startOf(rank), startOf(rank + 1)}; }
 
   /// The largest subtrees that make up a rank's run, from left to right.
@@ -37,14 +39,16 @@ class ShardTree {
     return subtrees;
   }
 
-  /// Whether each rank has one subtree, and the one order over ranks is that over shards.
+  /// Whether each rank's shards form one subtree, and reducing over the ranks in the fixed order
+  /// gives the same tree as reducing over the shards.
   bool followsRanks() const {
     const size_t width = runOf(0).size();
     return (ranks_ == 1 || std::has_single_bit(width)) && shards_ > width * (ranks_ - 1) &&
            startOf(ranks_ - 1) == width * (ranks_ - 1);
   }
 
-  /// How many subtrees at the end of `stack` become one with `next`, which follows them.
+  /// Returns how many subtrees at the end of `stack` merge with `next`, which follows them, into
+  /// one larger subtree.
   size_t completedBy(std::span<const ShardRun> stack, ShardRun next) const {
     size_t taken = 0;
     for (; taken < stack.size(); ++taken) {

@@ -1,5 +1,7 @@
-// Subtrees of the one order. Whoever holds the values of some ranks may fold only those that make a
-// whole subtree, so the value of any set of ranks is a list of the largest subtrees in it.
+// Subtrees of the fixed reduction order, which is the binary tree over the ranks that
+// docs/numerics.md calls the "one order". A rank that holds the values of several ranks may fold
+// only those that form a whole subtree. So the partial result for any set of ranks is a list of
+// values, one for each of the largest subtrees in the set.
 #pragma once
 
 #include <algorithm>
@@ -74,7 +76,8 @@ void sortSubtrees(std::vector<SubtreeValue<Data>>& values) {
   });
 }
 
-/// Folds sorted `values` as far as a tree with `total` leaves allows.
+/// Folds neighbours in the sorted `values` wherever they form a whole subtree of the tree with
+/// `total` leaves.
 template <typename Data, typename Fold>
 void mergeSubtrees(std::vector<SubtreeValue<Data>>& values, uint32_t total, Fold& fold) {
   auto kept = values.begin();

@@ -2,8 +2,8 @@
 // reduce-scatter only goes up, and an allgather only down. A reduce comes down only towards its
 // root, and a broadcast goes up only from there.
 //
-// A compressed call has a single level between hosts, so a value is compressed twice at most. Its
-// holder decodes the total as all other ranks do, which gives them the same bits.
+// A compressed call has a single level between hosts, so a value is compressed at most twice. The
+// holder of a total decodes it just as the other ranks do, so that all ranks get the same bits.
 #include <set>
 
 #include "schedule/butterfly.h"
@@ -124,7 +124,8 @@ class Builder {
     }
   }
 
-  // A result arrives where the rank wants it in the end, and is passed on from there.
+  // Decides where each result is stored. Where possible, a result is received straight into the
+  // place where this rank finally needs it, and is forwarded from there.
   void placeResults() {
     const Slice own{static_cast<size_t>(butterfly_.topology().positionOf(rank_)), 1};
     blocks_.shares = {
@@ -246,7 +247,8 @@ class Builder {
       foldValues(values, Form::element);
       return;
     }
-    // The encoder folds a host's values as it goes, if they have one form.
+    // If all of a host's values have the same form, the encoder folds them while it compresses, so
+    // no separate fold is needed.
     if (problem_.compressed && tier.node.level == Butterfly::kHost &&
         values.front().form == values.back().form) {
       return;
@@ -303,8 +305,9 @@ class Builder {
     }
   }
 
-  // A root that only sends would fill its sockets' buffers, which drain at unequal rates. The last
-  // holder would then have a long backlog to pass on, when all other links are already idle.
+  // In a broadcast, makes the first holders send empty receipts to the root's host. A root that
+  // only sends would fill its sockets' buffers, which drain at unequal rates. The last holder would
+  // then have a long backlog to pass on, when all other links are already idle.
   void answerRoot(const Tier& tier, const Tier& host) {
     if (!hasRoot(tier.node)) {
       return;
@@ -335,7 +338,8 @@ class Builder {
     });
   }
 
-  /// `own` has what this rank holds of `from`.
+  /// Receives the results for the shares of `into` from their holders in `from`. `own` has the
+  /// shares that this rank itself holds in `from`, which need no message.
   void receiveResults(const Tier& into, const Node& from, const Tier& own) {
     const bool decodes = problem_.compressed && into.node.level == Butterfly::kRank;
     const int replica = into.replica % butterfly_.replicasOf(from);
@@ -355,7 +359,8 @@ class Builder {
   }
   // NOLINTEND(bugprone-unchecked-optional-access)
 
-  // Each child starts with another peer, so that no link gets all its messages at once.
+  // Reorders the round's sends so that each child starts with a different peer, and no link gets
+  // all its messages at once.
   void spreadSends(const std::vector<Node>& children, const Node& own) {
     if (own.level < Butterfly::kHost || schedule_.rounds.empty() ||
         std::exchange(spreadRounds_, schedule_.rounds.size()) == schedule_.rounds.size()) {
@@ -371,7 +376,8 @@ class Builder {
         starts.push_back(send);
       }
     }
-    // A handler may serve only every so many hosts, and then so many take the same turn.
+    // A handler may send only to every `stride`-th host. Then `stride` neighbouring hosts have
+    // different peers, and can start at the same position in their lists.
     const Topology& topology = butterfly_.topology();
     int stride = own.level == Butterfly::kHost ? topology.hostCount() : 1;
     for (size_t index = 1; index < starts.size(); ++index) {
@@ -381,8 +387,8 @@ class Builder {
     }
     auto skipped =
         static_cast<size_t>((std::ranges::find(children, own) - children.begin()) / stride);
-    // At the top of an allgather, the hosts that have the same peers lie in several runs. Multiples
-    // of the golden ratio spread any such set evenly.
+    // At the top of an allgather, the hosts that have the same peers lie in several separate
+    // ranges. Multiples of the golden ratio spread the starting points of any such set evenly.
     if (pattern_.gathers() && own.level > Butterfly::kHost && own == path_.end()[-2].node) {
       constexpr uint32_t kGoldenRatio = 0x9e3779b9;
       const uint32_t fraction = static_cast<uint32_t>(topology.hostOf(rank_)) * kGoldenRatio;
