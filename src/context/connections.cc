@@ -8,7 +8,7 @@
 namespace allfold::detail {
 namespace {
 
-/// Comes before an address. A rank that has none left to send gives a length of 0.
+/// The header of an address in the allgather. A rank with no address left to send gives length 0.
 struct AddressLabel {
   int32_t receiver;
   uint32_t length;
@@ -19,7 +19,8 @@ struct AddressCount {
   uint32_t longest;
 };
 
-// With many network interfaces, an address is too long for one allgather.
+// Splits addresses into parts that fit an allgather's block. With many network interfaces, a whole
+// address is too long for one.
 std::vector<PeerAddress> partsOf(std::span<const PeerAddress> addresses) {
   constexpr size_t kLongest = Network::kMostBlockBytes - sizeof(AddressLabel);
   std::vector<PeerAddress> parts;
@@ -44,7 +45,7 @@ AddressCount greatestCount(std::span<const PeerAddress> own, const AddressExchan
   return most;
 }
 
-/// This rank's addresses for those of `peers` that it has no connection to.
+/// Listens for each of `peers` that is not connected yet, and returns the addresses to send them.
 std::vector<PeerAddress> listenFor(Transport& transport, std::vector<int> peers, bool watches) {
   std::ranges::sort(peers);
   peers.erase(std::ranges::unique(peers).begin(), peers.end());
@@ -57,7 +58,8 @@ std::vector<PeerAddress> listenFor(Transport& transport, std::vector<int> peers,
   return own;
 }
 
-/// Collective: those peers' addresses for this rank. Nothing if no rank is listening for any.
+/// Collective: sends the `own` addresses to their peers, and returns the peers' addresses for this
+/// rank. Returns nothing if no rank has an address to send.
 std::optional<std::vector<PeerAddress>> swapAddresses(std::span<const PeerAddress> own,
                                                       const AddressExchange& exchange) {
   const std::vector<PeerAddress> parts = partsOf(own);

@@ -1,7 +1,8 @@
 // Connects ranks over a transport that has no connection until one is asked for.
 //
-// Each pair needs the other's address first, and they may have no way to reach each other yet. So
-// the addresses travel in allgathers among all ranks, one address from each at a time.
+// Two ranks need each other's address before they can connect, and may have no direct way to
+// exchange it. So the addresses travel in allgathers among all ranks, one address from each rank
+// per allgather.
 #pragma once
 
 #include <functional>
@@ -11,7 +12,8 @@
 
 namespace allfold::detail {
 
-/// A way for all ranks to hear from each other, which the transport's own may be only some of.
+/// The allgather that carries the addresses. It may span more ranks than the transport has, as the
+/// parent communicator does in a split.
 struct AddressExchange {
   int rank;
   int size;
@@ -19,12 +21,13 @@ struct AddressExchange {
   /// As Network::allgather().
   std::function<void(void* all, size_t bytes)> allgather;
 
-  /// By rank of the transport, its number here. Empty if they are the same.
+  /// Maps each rank of the transport to its rank in this exchange. Empty if the numbers are the
+  /// same.
   std::span<const int> members{};
 };
 
-/// Collective. Each of `peers`, which may repeat, must name this rank too. It returns when all
-/// ranks have connected.
+/// Collective: connects this rank to `peers`, and returns when all ranks have connected. A peer may
+/// be listed twice, and must list this rank too. For `watches`, see Transport::listen().
 void connectPeers(Transport& transport, std::vector<int> peers, bool watches,
                   const AddressExchange& exchange, const WaitPolicy& policy);
 

@@ -1,5 +1,5 @@
-// What is too expensive to have for each communicator, and so exists once in a process. It lasts
-// until the process's last communicator ends.
+// The resources that all communicators of a process share, because they are too expensive to have
+// for each. The context lasts until the process's last communicator ends.
 #pragma once
 
 #include <memory>
@@ -26,10 +26,12 @@ class Context {
 
   Pool<Workspace>& workspaces() { return workspaces_; }
 
-  /// The one that is most likely to reach the ranks of a new set-up, or null.
+  /// The open arena with room for the most ranks, or null. It is the one that the ranks of a new
+  /// set-up are most likely to share already.
   std::shared_ptr<Arena> largestArena();
 
-  /// As Arena's constructor, unless another rank in this process has opened the same one.
+  /// Constructs an Arena, or returns the existing one if another rank in this process has opened
+  /// `id`.
   std::shared_ptr<Arena> openArena(uint64_t id, Descriptor file, size_t places, size_t own,
                                    bool fastStringStores);
 

@@ -8,13 +8,14 @@
 namespace allfold::detail {
 namespace {
 
-// Not hwloc's own numbers, which depend on what the process's control group lets it see.
+// A cache or node is identified by its first CPU. hwloc's own indices would not do, because they
+// depend on what the process's control group lets it see.
 uint16_t firstCpuOf(hwloc_obj_t object) {
   return static_cast<uint16_t>(object != nullptr ? hwloc_bitmap_first(object->complete_cpuset) : 0);
 }
 
-// A NUMA node hangs off the object whose cores are near it. A core without a cache that it shares
-// with others counts as sharing its node's.
+// Finds a core's outermost shared cache and its NUMA node. hwloc attaches a node to an ancestor of
+// the cores that are near it. If the core shares no cache, its node stands in for the cache.
 CorePlace placeOfCore(hwloc_obj_t core) {
   hwloc_obj_t cache = nullptr;
   hwloc_obj_t node = nullptr;

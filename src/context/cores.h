@@ -14,15 +14,15 @@ struct Core {
   CorePlace place;
 };
 
-/// In hwloc's order, in which the cores of a cache follow one another. `synthetic` is a description
-/// in hwloc's own notation, or null for this machine. Empty if hwloc fails.
+/// Lists the cores in hwloc's order, in which cores that share a cache are adjacent. `synthetic`
+/// describes a machine in hwloc's notation, or is null for this machine. Empty if hwloc fails.
 std::vector<Core> readCores(const char* synthetic = nullptr);
 
-/// Where a rank runs that may use `cpus`, and is number `index` on its host. Ranks that are not
-/// bound to one cache are taken to fill their cores in order.
+/// Estimates the cache and NUMA node of a rank that may run on `cpus` and is number `index` on its
+/// host. Ranks that are not bound to one cache are assumed to fill their allowed cores in order.
 CorePlace placeAmong(std::span<const Core> cores, const CpuMask& cpus, size_t index);
 
-/// The same for the calling thread. The first call takes milliseconds.
+/// placeAmong() for the calling thread on this machine. The first call takes milliseconds.
 CorePlace placeOfThisThread(size_t index);
 
 }  // namespace allfold::detail

@@ -1,5 +1,5 @@
-// Which of a roster's ranks a communicator has, and what follows from that alone. Communicators
-// with the same ranks in the same order share one.
+// Which of a roster's ranks a communicator has, and what depends only on that: topology, planner
+// and cached programs. Communicators with the same ranks in the same order can share one map.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +17,8 @@ struct RankMap {
   /// `own` is this rank's index in `cards`.
   RankMap(std::shared_ptr<const Roster> of, std::span<const Card> cards, int own);
 
-  /// For ranks in one process, which share what they can. No other communicator can be made of it.
+  /// For simulated ranks in one process, which share a planner. No further communicator can be
+  /// derived from such a map.
   RankMap(std::shared_ptr<const Roster> of, Topology all, int own, std::shared_ptr<Planner> shared)
       : roster(std::move(of)),
         rank(own),
@@ -29,15 +30,18 @@ struct RankMap {
     return std::ranges::equal(ranks, cards, {}, {}, &Card::rank);
   }
 
-  /// The ranks on this one's host.
+  /// The ranks on this rank's host.
   std::span<const int> members() const { return topology.members(topology.hostOf(rank)); }
 
   std::shared_ptr<const Roster> roster;
-  std::vector<int> ranks;  // In the roster.
-  uint64_t identity = 0;   // A digest of the roster and those, which is the same on all of them.
+  std::vector<int> ranks;  // By rank in the communicator: the rank in the roster.
+  uint64_t identity = 0;   // A digest of the roster's id and `ranks`, equal on all ranks.
   int rank;
   Topology topology;
-  std::vector<ProcessHandle> processes;  // By member. Empty unless all can read each other.
+
+  /// By index on this host. Empty unless all ranks on the host can read each other's memory.
+  std::vector<ProcessHandle> processes;
+
   std::shared_ptr<Planner> planner;
   ProgramCache programs;
 };

@@ -29,8 +29,8 @@ std::string bootId() {
 
 }  // namespace
 
-// A host name proves nothing. Ranks can pass descriptors if they share a kernel and a network
-// namespace, and should only if they are the same user.
+// Equal host names do not prove that ranks share a host. Ranks can pass descriptors if they share a
+// kernel and a network namespace, and should do so only if they run as the same user.
 void Hello::offerMemory(const Settings& settings, uint64_t address) {
   socket = address;
   struct stat net{};

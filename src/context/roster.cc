@@ -11,8 +11,8 @@
 namespace allfold::detail {
 namespace {
 
-/// Gives the ranks of each host an arena: one that they all have already, or else a new one from
-/// the first of them. A rank that cannot share memory becomes a host of its own.
+/// Gives the ranks of each host an arena: one that they all have open already, or else a new one
+/// that the host's first rank creates. A rank that cannot share memory becomes a host of its own.
 class Attachment {
  public:
   explicit Attachment(Roster& roster) : roster_(roster), network_(*roster.network) {
@@ -50,7 +50,7 @@ class Attachment {
     if (members_.size() > 1 && !reuses) {
       attempt([&] { offerFile(hellos); });
     }
-    // After this exchange, the first member has sent the file.
+    // This allgather is also a barrier: after it, the host's first rank has sent the file.
     roster_.ownProcess = ProcessHandle::make(roster_.settings.singleCopy);
     roster_.processes = gatherFromAll(network_, roster_.policy, *roster_.ownProcess);
     Outcome own{};
@@ -107,7 +107,7 @@ class Attachment {
   // NOLINTEND(bugprone-unchecked-optional-access)
 
   Outcome join(std::shared_ptr<Arena> arena) {
-    MailboxLease(arena).cancel();  // Shows that this rank can map and commit the memory.
+    MailboxLease(arena).cancel();  // Throws unless this rank can map and commit the memory.
     roster_.arena = std::move(arena);
     const std::vector<ProcessHandle>& processes = roster_.processes;
     const auto canRead = [&](size_t member) { return processes[member].probe(processes[rank()]); };
@@ -155,8 +155,10 @@ Roster::Roster(std::shared_ptr<Network> connected, Settings chosen, const ErrorT
   const std::vector<Hello> hellos = gatherFromAll(*network, policy, hello);
   checkAgreement(hellos);
   id = static_cast<uint32_t>(hellos.front().token) | 1;
-  settings.pinnedLink = hellos.front().pinnedLink;  // Only its leading digits were compared.
-  // Of those that change no bit, none goes before lossless, and that before automatic.
+  // checkAgreement() compared only the leading digits, so all ranks adopt rank 0's exact values.
+  settings.pinnedLink = hellos.front().pinnedLink;
+  // Ranks may differ in the compressions that change no bit. All then use the earliest of none,
+  // lossless and automatic that any rank has.
   settings.compression = std::ranges::min(hellos, {}, &Hello::compression).compression;
   const MachineShare share(hellos, gatherCpus(*network, policy, hellos),
                            static_cast<size_t>(network->rank()));
@@ -168,7 +170,8 @@ Roster::Roster(std::shared_ptr<Network> connected, Settings chosen, const ErrorT
   }
 }
 
-// Without a core each, every level would cost a turn of the scheduler.
+// By default, ranks that outnumber the cores use no levels, because each level would cost a wait
+// for the kernel's scheduler.
 bool Roster::usesLevels(size_t members) const {
   return settings.algorithm == Algorithm::hierarchical
              ? members > 2

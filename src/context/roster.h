@@ -15,31 +15,35 @@
 namespace allfold::detail {
 
 struct Roster {
-  /// Collective. `refusal` is this rank's reason not to take part, if it has one. That, and
-  /// settings that differ, throw on every rank.
+  /// Collective. `refusal` is this rank's error in reading its settings, if it had one. If any rank
+  /// has a refusal, or the settings differ, the constructor throws on every rank.
   Roster(std::shared_ptr<Network> connected, Settings chosen, const ErrorText& refusal);
 
-  /// For a simulation, which knows all this and fills it in.
+  /// For a simulation, which fills in the members itself instead of running a set-up.
   explicit Roster(Settings chosen) : settings(std::move(chosen)) {}
 
-  /// Whether so many of these ranks on this host use its caches and NUMA nodes as levels.
+  /// Whether a communicator with `members` ranks on this host arranges them in a tree, by cache and
+  /// NUMA node.
   bool usesLevels(size_t members) const;
 
   std::shared_ptr<Context> context = Context::ofThisProcess();
   std::shared_ptr<Network> network;
   Settings settings;
-  WaitPolicy policy;  // With nothing that belongs to one communicator.
+  WaitPolicy policy;  // The defaults, without any one communicator's callbacks.
   ThreadBudget threads;
   uint32_t id = 0;
   std::optional<Link> link;  // Only a simulation knows it beforehand.
 
   std::vector<int> hostLabels;  // By rank: the first rank that it shares memory with.
 
-  // The rest is set if this rank shares memory with others. The lists are by rank.
+  // The remaining members matter only if this rank shares memory. The vectors are indexed by rank.
   std::shared_ptr<Arena> arena;
   std::unique_ptr<ProcessHandle> ownProcess;
-  std::vector<ProcessHandle> processes;  // Empty unless all on this host can read each other.
-  std::vector<CorePlace> cores;          // Only if usesLevels().
+
+  /// Empty unless all ranks on this host can read each other's memory.
+  std::vector<ProcessHandle> processes;
+
+  std::vector<CorePlace> cores;  // Only if usesLevels().
 };
 
 }  // namespace allfold::detail

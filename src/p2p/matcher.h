@@ -1,9 +1,10 @@
 // Cuts sends into packets, and matches the messages that arrive with receives. It never waits.
 //
-// A sender has credit with each peer, for the bytes that the peer may have to keep. A message
-// within that is sent at once. Any other is only announced, and follows when the receiver grants
-// it. So a receiver can always empty its pipes, and a message that it does not want yet holds up no
-// later one. Each pipe carries the data of one message at a time.
+// Flow control is by credit: a sender may have only so many bytes that a peer might have to buffer.
+// A message within the credit is sent eagerly. Any other is only announced, and its data follows
+// when the receiver grants it, as in MPI's rendezvous protocol. So a receiver can always empty its
+// pipes, and a message without a receive holds up no later one. Each pipe carries the data of one
+// message at a time.
 #pragma once
 
 #include <list>
@@ -21,7 +22,8 @@ namespace allfold::detail {
 
 class Matcher {
  public:
-  /// For all peers together: the credit, and what grantEarly() may begin with.
+  /// Bounds the buffering of unexpected messages. It is the credit of all peers together, and also
+  /// the total at which grantEarly() stops granting.
   static constexpr size_t kEarlyBytes = 32 * kMiB;
 
   /// `pipes` must outlive this.
@@ -33,12 +35,13 @@ class Matcher {
   /// If this throws, `call` may or may not be among those that failAll() ends.
   void post(PeerCall& call);
 
-  /// These two move packets, and say whether there were any.
+  /// Sends and receives packets, with one peer or with all. Both return whether any packet moved.
   bool advance(int rank);
   bool advanceAll();
 
-  /// Takes in announced messages that have no receive yet. A rank does so while it waits for a send
-  /// of its own, since its peer may be doing the same.
+  /// Grants announced messages that have no receive yet, and buffers their data. A rank does so
+  /// while it waits for a send of its own, since two ranks that both send first would otherwise
+  /// deadlock.
   void grantEarly();
 
   /// Throws if an open call can never finish, because its peer has gone.
@@ -48,14 +51,14 @@ class Matcher {
   bool needsFlush();
   size_t openCalls() const { return openCalls_; }
 
-  /// Nothing else may be called afterwards.
+  /// Ends all open calls with `error`. No other function may be called afterwards.
   void failAll(const std::exception_ptr& error) noexcept;
 
  private:
   struct Outgoing {
     PeerCall* call;
     uint32_t id;
-    PacketHeader::Kind next;  // What its next packet is.
+    PacketHeader::Kind next;  // The kind of the message's next packet.
     size_t sent = 0;
     bool isWritten = false;  // Whether the pipe has taken its last packet.
   };
@@ -63,12 +66,12 @@ class Matcher {
   struct Incoming {
     int peer;
     PacketHeader header;
-    bool isComing;  // False while it is only announced.
+    bool isComing;  // False while the message is announced but not granted.
     bool isWhole = false;
     size_t arrived = 0;
     PeerCall* call = nullptr;
-    std::exception_ptr mismatch{};  // If it is set, the data is dropped.
-    Scratch early{};                // Has the data until there is a call.
+    std::exception_ptr mismatch{};  // If set, the message's data is dropped.
+    Scratch early{};                // Buffers the data until a receive matches.
   };
   using IncomingList = std::pmr::list<Incoming>;
   static_assert(sizeof(Incoming) + 2 * sizeof(void*) <= NodePool::kNodeBytes);
@@ -80,15 +83,15 @@ class Matcher {
     std::unique_ptr<Pipe> pipe;
     std::pmr::list<Outgoing> ready;
     std::pmr::list<Outgoing> announced;
-    std::pmr::list<IncomingList::iterator> grants;  // They are yet to be sent.
+    std::pmr::list<IncomingList::iterator> grants;  // Messages whose grant is yet to be sent.
     std::pmr::list<IncomingList::iterator> granted{grants.get_allocator()};
     std::optional<IncomingList::iterator> arriving;
     uint32_t nextId = 0;
 
-    // All four only go up, and wrap.
+    // The four credit counters only go up, and wrap around.
     uint32_t creditSpent = 0;
     uint32_t creditRegained = 0;
-    uint32_t creditFreed = 0;  // Of the peer's.
+    uint32_t creditFreed = 0;  // The peer's credit that this rank has freed.
     uint32_t creditReported = 0;
   };
 
@@ -118,9 +121,9 @@ class Matcher {
   size_t credit_;
   size_t openCalls_ = 0;
   size_t grantedEarlyBytes_ = 0;
-  NodePool nodes_;  // So that a warm call allocates nothing.
+  NodePool nodes_;  // Reuses list nodes, so that repeated calls allocate nothing.
   std::map<int, Peer> peers_;
-  std::pmr::list<PeerCall*> receives_{&nodes_};  // Those without a message, oldest first.
+  std::pmr::list<PeerCall*> receives_{&nodes_};  // Unmatched receives, oldest first.
   IncomingList unmatched_{&nodes_};              // Oldest first.
   IncomingList matched_{&nodes_};
 };

@@ -11,17 +11,19 @@ namespace {
 using namespace std::chrono_literals;
 using SteadyClock = std::chrono::steady_clock;
 
-// A wait polls its own peer, and every so often the others.
+// A wait polls its own peer every time, and the other peers once in this many polls.
 constexpr unsigned kPollsPerRound = 16;
 
-// While other calls are moving, a wait does not sleep at once when their pipes are full or empty.
+// After another call's packet has moved, a wait stays awake for this many polls, since that call's
+// pipe may be full or empty only for a moment.
 constexpr int kPollsAwakeForOthers = 256;
 
-// A short message is seen sooner if the lock is not taken for each poll.
+// A wait polls up to this many times before it releases the lock, so that it sees a short message
+// sooner.
 constexpr int kSpinsWithLock = 16;
 
-// A send that has been stuck for so many polls may be crossing its peer's. Taking in the peer's
-// message any sooner would often cost a copy for nothing.
+// After this many polls without progress, the peer may be blocked in a send too, so this rank
+// buffers the peer's message. Doing that any sooner would often cost a needless copy.
 constexpr unsigned kPollsUntilStuck = 512;
 
 // The caller of an asynchronous call often waits for it at once, and waking a thread would cost
@@ -29,10 +31,10 @@ constexpr unsigned kPollsUntilStuck = 512;
 constexpr auto kLookEvery = 1ms;
 constexpr auto kLookFor = 20ms;
 
-// A send of this length is worth a wake-up.
+// A send of at least this length wakes the background thread at once.
 constexpr size_t kLongSendBytes = kMiB;
 
-// No peer can end a sleep, so this is the most that one adds to a wait.
+// A peer cannot wake a sleeping rank, so sleeps are capped to bound the latency that they add.
 constexpr Nanoseconds kLongestSleep = 1ms;
 
 }  // namespace
@@ -119,7 +121,8 @@ bool Messenger::advanceAll(Matcher& matcher) {
     } catch (const Error&) {
       loss = std::current_exception();
     }
-    // A peer that has given up because of another rank is not the one to blame.
+    // Report a known failure before the lost peer, which may have left only because of that
+    // failure.
     if (matcher.openCalls() > 0) {
       pipes_->check();
     }
@@ -145,7 +148,7 @@ struct Messenger::Wait {
     polls %= kPollsPerRound;
   }
 
-  // NOLINTBEGIN(bugprone-unchecked-optional-access): it is never empty.
+  // NOLINTBEGIN(bugprone-unchecked-optional-access): `backoff` is never empty.
   bool spin() { return backoff->spin(); }
 
   void rest() {
@@ -164,7 +167,7 @@ struct Messenger::Wait {
   const WaitPolicy& policy;
   std::optional<Backoff> backoff{std::in_place, policy, Backoff::kSpinsOnMemory};
   unsigned polls = 0;
-  bool isLong = false;  // Whether it has lasted long enough to sleep.
+  bool isLong = false;  // Whether the wait has lasted long enough to sleep.
   int awakePolls = 0;
 };
 
@@ -281,7 +284,8 @@ void Messenger::startBackground(bool atOnce) {
   isServing_ = true;
 }
 
-// A fiber cannot sleep or stand aside, since it runs only inside of other waits.
+// The background loop. A thread sleeps while no call is open or another thread is waiting. A fiber
+// does neither, since it runs only inside the program's own tests and waits.
 void Messenger::serve() {
   std::optional<Backoff> backoff;
   Lock lock(mutex_);

@@ -1,7 +1,9 @@
-// A communicator's sends and receives. They share nothing with its collectives but its failure.
+// A communicator's sends and receives. They are independent of its collectives, except that a
+// failure of either ends both.
 //
-// A thread that waits for one of them moves the packets of all. While some are open and nobody
-// waits, a background thread does, or a fiber where MPI allows no thread.
+// A thread that waits for one send or receive makes progress on all of them. While some are open
+// and nobody waits, a background thread makes progress, or a fiber if MPI's thread level is too
+// low.
 #pragma once
 
 #include <condition_variable>
@@ -19,7 +21,7 @@ namespace allfold::detail {
 /// Thread-safe.
 class ALLFOLD_API Messenger : public std::enable_shared_from_this<Messenger> {
  public:
-  /// All that it refers to must live until close().
+  /// The messenger's links to its communicator. What they refer to must live until close().
   struct Owner {
     Transport& network;
     std::shared_ptr<const FailureState> failure;
@@ -28,21 +30,21 @@ class ALLFOLD_API Messenger : public std::enable_shared_from_this<Messenger> {
 
   Messenger(std::unique_ptr<Pipes> pipes, Owner owner, WaitPolicy policy);
 
-  /// For waits that have no reason to differ from the communicator's.
+  /// The communicator's policy, for callers that need no special one.
   const WaitPolicy& policy() const { return policy_; }
 
-  /// Refuses a peer or a buffer that is wrong. `what` names the call.
+  /// Throws if the peer, the tag or the buffer is invalid. `what` names the call in the error.
   void check(const PeerCall::Arguments& arguments, std::string_view what,
              bool isFromAnyPeer = false) const;
 
-  /// From here on, errors are the call's own. Unless the caller `waitsNext`, the call makes
-  /// progress in the background.
+  /// Starts `call`, which from now on reports any error through its own outcome. Unless the caller
+  /// `waitsNext`, the call makes progress in the background.
   void post(PeerCall& call, bool waitsNext) noexcept;
 
   bool test(PeerCall& call) noexcept;
 
-  /// The policy's timeout starts again whenever a packet of the call's peer moves, and ends the
-  /// communicator. The deadline only ends this wait.
+  /// wait() has two limits. The policy's timeout restarts whenever a packet of the call's peer
+  /// moves, and fails the communicator when it expires. The deadline only makes wait() return.
   using Deadline = std::optional<std::chrono::steady_clock::time_point>;
   void wait(PeerCall& call, const WaitPolicy& policy, Deadline deadline = {}) noexcept;
 
@@ -65,16 +67,18 @@ class ALLFOLD_API Messenger : public std::enable_shared_from_this<Messenger> {
   using Lock = std::unique_lock<std::mutex>;
   struct Wait;
 
-  /// Runs `step` on the matcher, unless that has ended. If it throws, the communicator fails.
+  /// Runs `step` on the matcher, unless the matcher has been shut down. If `step` throws, the
+  /// communicator fails.
   template <typename Step>
   void attempt(Step step) noexcept;
   void end(const Error& error) noexcept;
 
-  /// Waits until `isOver`, which runs without the lock.
+  /// Makes progress until `isOver` returns true. `isOver` is called without the lock.
   template <typename Condition>
   void waitUntil(Condition isOver, int peer, bool isSend, const WaitPolicy& policy) noexcept;
 
-  /// These two say whether a packet has moved: of the awaited peer, or of any.
+  /// poll() returns whether a packet of the awaited peer has moved, and advanceAll() whether any
+  /// has.
   bool poll(Matcher& matcher, Wait& wait);
   bool advanceAll(Matcher& matcher);
 
@@ -90,11 +94,11 @@ class ALLFOLD_API Messenger : public std::enable_shared_from_this<Messenger> {
   std::unique_ptr<Driver> driver_;
   std::atomic<int> waiters_{0};  // Relaxed: it only tells the background thread to stand aside.
 
-  std::mutex mutex_;  // For the rest.
+  std::mutex mutex_;  // Guards the members below.
   std::condition_variable wanted_;
   std::unique_ptr<Pipes> pipes_;
   std::optional<Matcher> matcher_;  // Empty after a failure, and after close().
-  std::optional<Error> error_;      // Then the reason.
+  std::optional<Error> error_;      // Why matcher_ is empty.
   std::chrono::steady_clock::time_point nextCheck_;
   uint64_t backgroundCalls_ = 0;
   bool isServing_ = false;

@@ -7,11 +7,11 @@
 
 namespace allfold::detail {
 
-/// Memory for the nodes of lists, which it keeps for the next ones. It is several times as fast as
+/// A free list for the nodes of std::pmr::list. It is several times as fast as
 /// std::pmr::unsynchronized_pool_resource, which would take a third of a short message's time.
 class NodePool final : public std::pmr::memory_resource {
  public:
-  /// Every node gets this much.
+  /// The size of every allocation, whatever size is requested.
   static constexpr size_t kNodeBytes = 128;
 
   NodePool() = default;

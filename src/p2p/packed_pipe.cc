@@ -10,7 +10,7 @@
 namespace allfold::detail {
 namespace {
 
-// For a shorter packet, the time on the link is mostly its latency.
+// Shorter packets are not packed, because their time on the link is mostly latency.
 constexpr size_t kLeastPackedPacket = kKiB;
 
 class PackedPipe final : public Pipe {
@@ -18,7 +18,7 @@ class PackedPipe final : public Pipe {
   PackedPipe(std::unique_ptr<Pipe> pipe, int peer, const std::function<bool()>& packs)
       : pipe_(std::move(pipe)), peer_(peer), packs_(packs) {}
 
-  // So that every packet begins with a whole value.
+  // Rounded down so that no value is split between two packets.
   size_t packetBytes(size_t messageBytes) const override {
     return pipe_->packetBytes(messageBytes) / kCacheLineBytes * kCacheLineBytes;
   }
@@ -30,7 +30,8 @@ class PackedPipe final : public Pipe {
     if (width == 0) {
       return pipe_->trySend(header, payload);
     }
-    // A packet for which there was no room is offered again before any other with a payload.
+    // If the pipe is full, the caller retries this packet before any other with a payload, so the
+    // packed form is kept for the retry.
     if (!waiting_) {
       waiting_ = packs_() ? pack({payload, bytes}, width) : bytes;
     }
@@ -61,7 +62,8 @@ class PackedPipe final : public Pipe {
     return &unpacked_;
   }
 
-  // The caller has checked the unpacked length, and so the shorter packed one.
+  // The caller has checked that the unpacked length fits a packet, and the packed length is
+  // shorter.
   void take(std::byte* to) override {
     if (packedBytes_ == 0 || to == nullptr) {
       pipe_->take(to);
@@ -90,10 +92,11 @@ class PackedPipe final : public Pipe {
   const std::function<bool()>& packs_;
   PackedWriter writer_;
   Scratch out_;
-  std::optional<size_t> waiting_;  // The length of that packet. If it is shorter, it is in out_.
+  // The payload length of a packet that awaits a retry. If packing shortened it, it is in out_.
+  std::optional<size_t> waiting_;
   Scratch in_;
-  PacketHeader unpacked_;   // These two are of the packet that peek() has found.
-  size_t packedBytes_ = 0;  // 0 unless it is packed.
+  PacketHeader unpacked_;   // The header that peek() last returned for a packed packet.
+  size_t packedBytes_ = 0;  // The packed length of the peeked packet, or 0 if it is not packed.
 };
 
 }  // namespace

@@ -6,8 +6,9 @@
 
 namespace allfold::detail {
 
-/// The same pipe, but it packs each packet of floats without loss while `packs` says so. It unpacks
-/// whatever the peer has packed, so the two ends need not agree. `packs` must outlive it.
+/// Wraps `pipe` so that packets of floats are packed (compressed without loss) while `packs`
+/// returns true. Packed packets from the peer are always unpacked, so the two ends need not agree.
+/// `packs` must outlive the pipe.
 std::unique_ptr<Pipe> withPacking(std::unique_ptr<Pipe> pipe, int peer,
                                   const std::function<bool()>& packs);
 

@@ -8,7 +8,7 @@
 
 namespace allfold::detail {
 
-/// A send or a receive. It must stay where it is until it has finished.
+/// A send or a receive. The object must not be moved or destroyed until it has finished.
 class PeerCall : public Outcome {
  public:
   static constexpr int kAnyPeer = -1;
@@ -32,7 +32,7 @@ class PeerCall : public Outcome {
 
   const Arguments arguments;
 
-  // These two are for a receive that has finished.
+  // Set when a receive has finished.
   int sender = kAnyPeer;
   size_t receivedBytes = 0;
 };

@@ -21,7 +21,8 @@ class RoutedPipes final : public Pipes {
     return isNear ? near_->open(peer) : withPacking(far_->open(peer), peer, packs_);
   }
 
-  // On one host too this asks MPI, which so keeps the program's own messages moving.
+  // This polls the network even if all ranks are on one host. Under MPI, that keeps the program's
+  // own messages moving.
   int accept() override {
     const int peer = near_ ? near_->accept() : Error::kNoRank;
     return peer == Error::kNoRank && far_ ? far_->accept() : peer;

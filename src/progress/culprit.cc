@@ -9,15 +9,17 @@
 namespace allfold::detail {
 namespace {
 
-// Ranks that one rank holds up stall at about the same time, so their timeouts lie close together.
+// Ranks that wait for the same culprit stall at about the same time, so a short search is enough to
+// see them all time out.
 constexpr int kLooks = 100;
 constexpr std::chrono::milliseconds kLookEvery{5};
 
-// A rank that sees only ranks that are alive gives the others this long to name the culprit.
+// If every rank that this one can observe is alive, it waits this long for another rank to report
+// the culprit.
 constexpr int kLooksForReport = 3 * kLooks;
 
-/// A rank whose life this one can see. A member of this host shows it by its heartbeat, and any
-/// other by reaching its own timeout.
+/// A rank that this one can observe. A rank on this host shows that it is alive by its heartbeat,
+/// and a remote rank by announcing its own timeout.
 struct Suspect {
   int rank;
   int member = -1;
@@ -82,7 +84,7 @@ Error traceTimeout(const Error& error, const HostGroup* host, Transport& network
              : Error(error.code(), concat(reasonOf(error), ", which rank ", culprit, " holds up"),
                      culprit);
 } catch (...) {
-  return error;  // There is no memory to do better.
+  return error;  // Building a better error ran out of memory.
 }
 
 Error traceLoss(const Error& error, const HostGroup* host) noexcept try {

@@ -1,5 +1,5 @@
-// After a failure, finds the rank that held the others up. The one that this rank was waiting for
-// may only have been waiting for another in turn.
+// After a failure, finds the culprit: the rank that held the others up. The peer that this rank was
+// waiting for may itself only have been waiting for another rank.
 #pragma once
 
 #include "base/transport.h"
@@ -7,13 +7,13 @@
 
 namespace allfold::detail {
 
-/// The same error, but about a rank that shows no sign of life if its own does. `host` is null if
-/// this rank shares no memory. It takes up to 1.5 seconds, and the transport is of no further
-/// use.
+/// Returns the timeout `error`. If the rank that it names is alive and another shows no sign of
+/// life, the result blames that other rank. `host` is null if this rank shares no memory. The
+/// search takes up to 1.5 seconds, and the transport cannot be used afterwards.
 Error traceTimeout(const Error& error, const HostGroup* host, Transport& network) noexcept;
 
-/// The same for a connection that was lost. Its rank may only have given up on another, which this
-/// host has heard of meanwhile.
+/// Returns the lost-connection `error`, or blames another rank if this host has recorded that
+/// rank's failure. The peer may have closed its connection only because of that failure.
 Error traceLoss(const Error& error, const HostGroup* host) noexcept;
 
 }  // namespace allfold::detail

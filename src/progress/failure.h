@@ -11,13 +11,14 @@ namespace allfold::detail {
 
 class FailureState {
  public:
-  /// From any thread. `code` is aborted, or system for a rank that could not make a call.
+  /// Marks the communicator as failed, from any thread. `code` is ErrorCode::aborted, or
+  /// ErrorCode::system if this rank could not start a call.
   void abort(ErrorCode code) noexcept {
     int none = kNone;
     abortCode_.compare_exchange_strong(none, static_cast<int>(code));
   }
 
-  /// From any thread, for a send or a receive that has failed.
+  /// Marks the communicator as failed with the error of a send or a receive, from any thread.
   void abort(const Error& error) noexcept {
     if (const std::scoped_lock lock(mutex_); !code()) {
       cause_ = error;
@@ -25,7 +26,7 @@ class FailureState {
     abort(error.code());
   }
 
-  /// From any thread, once code() has a value: the error for `rank`'s other calls.
+  /// The error that the other calls of `rank` end with. Any thread may ask once code() has a value.
   Error cause(int rank) const noexcept {
     const std::scoped_lock lock(mutex_);
     return cause_ ? *cause_ : errorOfAbort(rank);
@@ -41,7 +42,7 @@ class FailureState {
     return known == kNone ? std::nullopt : std::optional(static_cast<ErrorCode>(known));
   }
 
-  // The rest is for the thread that is making calls.
+  // The remaining functions are only for the thread that runs the collectives.
 
   void throwIfAborted() const {
     if (isAborted()) [[unlikely]] {
@@ -57,7 +58,8 @@ class FailureState {
     }
   }
 
-  /// Returns what to throw on `rank` for `error`: after an abort, whatever broke, that broke it.
+  /// Records the failure of a collective on `rank`, and returns the error to throw. After an abort,
+  /// that is the abort's cause, since `error` is only a consequence.
   Error record(Error error, int rank) noexcept {
     const std::scoped_lock lock(mutex_);
     if (const int aborted = abortCode_.load(); aborted != kNone && cause_) {
@@ -87,7 +89,7 @@ class FailureState {
   std::atomic<int> recordedCode_{kNone};  // Relaxed: it guards no data.
   std::optional<Error> error_;            // Set once a collective has failed.
   mutable std::mutex mutex_;
-  std::optional<Error> cause_;  // The first error of any call. It needs the lock.
+  std::optional<Error> cause_;  // The first error of any call. Guarded by mutex_.
 };
 
 }  // namespace allfold::detail

@@ -11,7 +11,7 @@ namespace allfold::detail {
 
 class Outcome {
  public:
-  /// Whoever waits may destroy this as soon as it has finished.
+  /// A waiter may destroy this object as soon as finish() has marked it done.
   void finish(std::exception_ptr error) noexcept {
     error_ = std::move(error);
     done_.store(true, std::memory_order_release);  // Publishes the output and error_.
@@ -22,7 +22,7 @@ class Outcome {
     return done_.load(std::memory_order_acquire) || !forkGeneration_.isCurrent();
   }
 
-  /// For a call that has finished.
+  /// Call this only once isDone() is true.
   void throwIfFailed() const {
     if (!forkGeneration_.isCurrent()) {
       refuse("the request belongs to the process that this one was forked from");
@@ -33,7 +33,8 @@ class Outcome {
   }
 
  protected:
-  // These two are for a waiter that sleeps. isDone() synchronises.
+  // sleep() blocks until finish() and wake() have run. Relaxed: the waiter then calls isDone(),
+  // which synchronises.
   void sleep() const { done_.wait(false, std::memory_order_relaxed); }
   void wake() { done_.notify_all(); }
 

@@ -48,7 +48,9 @@ LossRelay::~LossRelay() {
 }
 
 void LossRelay::passOn() noexcept {
-  constexpr int kMembersInOneLook = 8;  // A host may have hundreds, in each of many communicators.
+  // Check only a few ranks each time. Each costs a system call, and a host may have hundreds of
+  // ranks in each of many communicators.
+  constexpr int kMembersInOneLook = 8;
   int lost = Error::kNoRank;
   if (host_ != nullptr) {
     lost = host_->knownLoss(nextMember_, kMembersInOneLook);

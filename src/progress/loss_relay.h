@@ -1,8 +1,8 @@
 // Passes on the news of a lost rank, for a network on which each host watches only a few others.
 //
-// The ranks that watch the lost one may not be in a call for a long time. So one thread of the
-// process looks for them. The news only tells the others who has gone: PeerMonitor decides whether
-// that ends a call.
+// The ranks that watch the lost one may not make a call for a long time. So one background thread
+// of the process polls on their behalf. The news only says which rank has gone; PeerMonitor decides
+// whether that ends a call.
 #pragma once
 
 #include <memory>
@@ -15,7 +15,7 @@ class HostGroup;
 
 class LossRelay {
  public:
-  /// For a host's first rank. `host` is null if that shares no memory.
+  /// Only a host's first rank has a relay. `host` is null if that rank shares no memory.
   LossRelay(Transport& network, const HostGroup* host);
   LossRelay(const LossRelay&) = delete;
   LossRelay& operator=(const LossRelay&) = delete;

@@ -10,7 +10,7 @@ namespace allfold::detail {
 void PeerMonitor::check(Transport& network) {
   if (host_ != nullptr) {
     host_->beat();
-    host_->throwIfFailed();  // The network may be unable to tell.
+    host_->throwIfFailed();  // The network may not notice a failure on this host.
   }
   const auto now = Clock::now();
   if (now < nextCheck_) {
@@ -40,11 +40,13 @@ int PeerMonitor::firstLost(Transport& network) const {
   return noted != Error::kNoRank ? noted : network.firstLost();
 }
 
-// A rank may finish its last call and exit while others are still in it. But then all have entered
-// that call, and its handshake is as good as over. After the handshake every rank is active, so the
-// one that needs the lost rank fails, and its failure spreads.
+// A closed connection is fatal only once a handshake has stalled on it for a second. A healthy rank
+// may finish its last call and exit while others are still in that call, but then all ranks have
+// entered it, and the handshake ends soon. After the handshake no check is needed: every rank is
+// active, so the one that needs the lost rank fails, and its failure spreads.
 bool PeerMonitor::isFatal(int lost) {
-  const uint64_t handshake = handshake_.load(std::memory_order_relaxed);  // It carries no data.
+  // Relaxed: the number guards no data.
+  const uint64_t handshake = handshake_.load(std::memory_order_relaxed);
   if (lost == Error::kNoRank || handshake == 0) {
     return false;
   }

@@ -16,7 +16,8 @@ constexpr std::chrono::milliseconds kPollFor{20};
 thread_local const CallQueue* servedQueue = nullptr;  // Set on the threads of a queue.
 thread_local CallQueue::Reservation* runningCallback = nullptr;
 
-// An earlier call's completion may be the very thing that this thread is running.
+// A call made inside a callback must not wait for earlier completions, because this thread may be
+// running one of them.
 CallQueue::Completion unlessInCallback(CallQueue::Completion completion) {
   const bool inCallback = servedQueue != nullptr || runningCallback != nullptr;
   return inCallback ? CallQueue::Completion::independent : completion;
@@ -69,7 +70,8 @@ CallQueue::Turn::~Turn() {
 }
 
 CallQueue::Reservation::Reservation(std::shared_ptr<CallQueue> queue) {
-  // The callback that adds this one may wait for it, so this one must not queue behind it.
+  // A callback that adds this one may wait for it. So on each queue where the running callback has
+  // a place, this one takes a place ahead of it.
   if (runningCallback != nullptr) {
     for (const Place& outer : runningCallback->places_) {
       if (outer.queue != queue) {
@@ -110,7 +112,7 @@ void CallQueue::post(std::function<void()> call, std::function<void()> complete,
   {
     const std::scoped_lock lock(mutex_);
     keepOneThreadFree();
-    job.release()->linkBefore(placeOfNextCall());  // runFirstJob() takes it over.
+    job.release()->linkBefore(placeOfNextCall());  // runFirstJob() deletes the job.
     ++unfinished_;
     if (++waitingJobs_ == 1 && start == Start::deferred) {
       deferredUntil_ = Clock::now() + kDeferral;
@@ -133,10 +135,12 @@ void CallQueue::runWaiting() {
 
 bool CallQueue::runDeferred(const std::atomic<bool>* done) {
   Lock lock(mutex_);
-  if (done != nullptr && done->load(std::memory_order_relaxed)) {  // The lock orders it.
+  // Relaxed: the lock orders the load after the call that set `done`.
+  if (done != nullptr && done->load(std::memory_order_relaxed)) {
     return false;
   }
-  // A barrier would wait for the very completion that a queue's thread is in.
+  // A queue's thread must not run the call: a barrier would wait for the completion that this
+  // thread is in the middle of.
   if (servedQueue != nullptr || order_.next->kind != Entry::Kind::waitingJob || !isDeferring()) {
     return false;
   }
@@ -157,7 +161,7 @@ void CallQueue::endDeferral() {
 }
 
 void CallQueue::awaitCallbacks() {
-  // A call's place is a reservation or the end.
+  // Wait until no reservation lies ahead of the place that this thread's next call would take.
   for (Lock lock(mutex_); &firstReservationOrEnd() != &placeOfNextCall();) {
     waitBehindFirst(lock, progressed_);
   }
@@ -199,7 +203,8 @@ CallQueue::Entry& CallQueue::placeOfNextCall() {
       }
     }
   } else if (servedQueue == this) {
-    // A callback with no reservation. Those that have one may be waiting for this thread.
+    // This is a callback without a reservation. Its calls go ahead of all reservations, whose
+    // callbacks may be waiting for this thread.
     return firstReservationOrEnd();
   }
   return order_;
@@ -233,7 +238,8 @@ void CallQueue::removeReservations() {
   progressed_.notify_all();
 }
 
-// A call has a timeout of its own. A callback has none, and may be waiting for a later call.
+// Waits for a change in the queue, with a timeout only if a reservation is at its head. A call
+// times out by itself, but a callback does not, and may be waiting for a later call.
 void CallQueue::waitBehindFirst(Lock& lock, std::condition_variable& changed) {
   if (order_.next->kind != Entry::Kind::reservation) {
     changed.wait(lock);
@@ -253,7 +259,8 @@ void CallQueue::awaitEarlierCompletions(Lock& lock, const Entry& entry) {
   progressed_.wait_for(lock, timeout_, [&] { return cancelled_ || completing_.next == &entry; });
 }
 
-// A completion runs the user's callbacks, which may block until a later call has run.
+// Starts another thread if all are in completions. A completion runs the user's callbacks, which
+// may block until a later call has run.
 void CallQueue::keepOneThreadFree() {
   if (freeThreads_ == 0 && worker_ != Worker::driver) {
     using enum Workers::Signals;
@@ -301,7 +308,7 @@ void CallQueue::runFirstJob(Lock& lock, bool onWorker) {
   if (waitingJobs_ > 0) {
     try {
       keepOneThreadFree();
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): this one goes on later.
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): this thread runs them later.
     }
   }
   remove(*job);

@@ -1,7 +1,7 @@
 // Runs a communicator's calls one at a time, in an order that does not depend on timing.
 //
-// For PyTorch, a future's callback may run at once on the thread that adds it, or later on a thread
-// of the queue. Either way, its calls take the place in the order at which it was added.
+// In PyTorch, a future's callback may run at once on the thread that adds it, or later on a thread
+// of the queue. Either way, the calls that it makes are ordered as if made when it was added.
 #pragma once
 
 #include <allfold/config.h>
@@ -19,10 +19,10 @@ namespace allfold::detail {
 
 class Workers;
 
-/// It borrows threads while it has work. They share its ownership, because a completion may drop
-/// the last reference to the group.
+/// The queue borrows threads from Workers while it has work. Those threads share ownership of the
+/// queue, because a completion callback may drop the last reference to the process group.
 class ALLFOLD_API CallQueue : public std::enable_shared_from_this<CallQueue> {
-  /// A link of a circular list, so that joining the list cannot fail.
+  /// A node of an intrusive circular list, so that queuing allocates nothing and cannot fail.
   struct Entry {
     enum class Kind : uint8_t { other, waitingJob, reservation };
 
@@ -42,8 +42,8 @@ class ALLFOLD_API CallQueue : public std::enable_shared_from_this<CallQueue> {
 
  public:
   enum class Worker : uint8_t {
-    thread,          ///< Blocks the program's signals.
-    callbackThread,  ///< Leaves them alone, since the program's callbacks run on it.
+    thread,          ///< A thread that blocks the program's signals.
+    callbackThread,  ///< A thread that leaves signals alone, since it runs the program's callbacks.
     driver,          ///< There is no thread, and a Driver calls runWaiting().
   };
 
@@ -52,11 +52,13 @@ class ALLFOLD_API CallQueue : public std::enable_shared_from_this<CallQueue> {
   /// Whether a call ends only once the earlier ones have completed, callbacks included.
   enum class Completion : uint8_t { independent, afterEarlier };
 
-  /// Handing a small call to the worker and back takes longer than the call. A deferred one is left
-  /// for runDeferred() a while, and then the worker takes it.
+  /// A `deferred` call waits a short while for the caller to run it with runDeferred(), and only
+  /// then goes to the worker. Handing a small call to the worker and back takes longer than the
+  /// call.
   enum class Start : uint8_t { now, deferred };
 
-  /// Waits for the earlier calls, and holds up the later ones while it lives. It allocates nothing.
+  /// A blocking call's place in the order. The constructor waits for the earlier calls, and later
+  /// calls wait until the Turn is destroyed. It allocates nothing.
   class Turn {
    public:
     explicit Turn(CallQueue& queue, Completion completion = Completion::independent);
@@ -70,7 +72,8 @@ class ALLFOLD_API CallQueue : public std::enable_shared_from_this<CallQueue> {
     Entry entry_;
   };
 
-  /// The place of one callback's calls. Later calls wait until it has run, or this is destroyed.
+  /// Holds a place in the order for the calls that one callback will make. Later calls wait until
+  /// the callback has run, or the reservation is destroyed.
   class Reservation {
    public:
     explicit Reservation(std::shared_ptr<CallQueue> queue);
@@ -94,32 +97,33 @@ class ALLFOLD_API CallQueue : public std::enable_shared_from_this<CallQueue> {
   };
 
   /// Runs `call` in its turn on the worker, and then `complete`, if given, which may itself make
-  /// calls and wait for them. Neither may throw. If this throws, nothing was posted.
+  /// calls and wait for them. Neither function may throw. If post() throws, nothing was queued.
   void post(std::function<void()> call, std::function<void()> complete = {},
             Completion completion = Completion::independent, Start start = Start::now);
 
   void runWaiting();
 
-  /// Runs the next call on this thread, if it is deferred, and says whether it did. It does not
-  /// once a call has set `done`, since the later ones may be waiting for this thread.
+  /// Runs the next call on this thread if it is deferred, and returns whether it ran one. It runs
+  /// nothing once `done` is set, since later calls may depend on what this thread does next.
   bool runDeferred(const std::atomic<bool>* done = nullptr);
 
   /// Hands the deferred calls to the worker now.
   void startDeferred();
 
-  /// For a call that runs elsewhere: waits for the callbacks whose calls come before it.
+  /// For a call that bypasses the queue: waits for the callbacks whose calls must come before it.
   void awaitCallbacks();
 
   /// How long one callback may hold up a call. After that, the reservations are cancelled.
   void setTimeout(std::chrono::milliseconds timeout);
   bool timedOut() const { return timedOut_.load(std::memory_order_relaxed); }
 
-  /// For a group that has failed: from now on, nothing waits for a callback.
+  /// Removes all reservations, and ignores later ones, so that no call of a failed group waits for
+  /// a callback.
   void cancelReservations();
 
   bool isIdle();
 
-  /// Waits until all that was posted has completed. Within a completion it returns at once.
+  /// Waits until every posted call has completed. On a thread of any queue it returns at once.
   void drain();
 
   /// Lets the threads go as soon as they have nothing to do.
@@ -150,14 +154,24 @@ class ALLFOLD_API CallQueue : public std::enable_shared_from_this<CallQueue> {
   Entry order_;       // The first entry has the turn.
   Entry completing_;  // Calls that have had their turn, but have not completed.
   size_t waitingJobs_ = 0;
-  size_t freeThreads_ = 0;  // Those that are not in a completion.
+  size_t freeThreads_ = 0;  // Threads of this queue that are not running a completion.
   size_t unfinished_ = 0;
-  size_t pollingThreads_ = 0;                                   // They look for jobs unasked.
-  Clock::time_point deferredUntil_ = Clock::time_point::min();  // Of all waiting jobs.
+
+  /// Threads in a timed wait, which find deferred jobs without a wake-up.
+  size_t pollingThreads_ = 0;
+
+  /// When the worker takes over the deferred jobs. min() if none is deferred.
+  Clock::time_point deferredUntil_ = Clock::time_point::min();
+
   Clock::time_point pollUntil_ = Clock::time_point::min();
   std::chrono::milliseconds timeout_{0};
-  Clock::time_point deadline_ = Clock::time_point::max();  // Of a reservation that has the turn.
-  std::atomic<bool> timedOut_ = false;  // Relaxed: its readers have taken the lock since.
+
+  /// When the reservation at the head of the order times out.
+  Clock::time_point deadline_ = Clock::time_point::max();
+
+  /// Relaxed: it is set under mutex_, which its readers have taken since.
+  std::atomic<bool> timedOut_ = false;
+
   bool cancelled_ = false;
   bool closed_ = false;
 };

@@ -11,7 +11,7 @@
 
 namespace allfold::detail {
 
-/// Thread-safe. Its idle threads end with it.
+/// A thread-safe pool. Destroying it ends its idle threads.
 class ALLFOLD_API Workers {
  public:
   enum class Signals : uint8_t { blocked, leftAlone };
@@ -23,8 +23,9 @@ class ALLFOLD_API Workers {
 
   static std::shared_ptr<Workers> ofThisProcess();
 
-  /// Starts `task` at once, on an idle thread or a new one. Calls wait for other ranks, so none can
-  /// be made to wait for another's thread. If this throws, the task does not run.
+  /// Starts `task` at once, on an idle thread or a new one. Tasks are never queued: a call waits
+  /// for other ranks, so making it wait for another call's thread could deadlock. If run() throws,
+  /// the task does not run.
   void run(Signals signals, std::function<void()> task);
 
  private:
