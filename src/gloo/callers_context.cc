@@ -11,9 +11,10 @@
 
 namespace allfold::detail {
 
-/// Bound buffers, since every Gloo transport has those. They are made once, because Gloo's I/O
-/// thread spins on a message that has no buffer yet. Allgathers alternate between the two halves of
-/// the memory, and no rank can be more than one ahead of another.
+/// An allgather over bound buffers, which every Gloo transport has. The buffers are made once,
+/// because Gloo's I/O thread spins on a message that has no buffer yet. Allgathers alternate
+/// between the two halves of the memory, which is safe since no rank can be more than one allgather
+/// ahead.
 struct CallersContext::Exchange {
   struct Partner {
     GlooBuffer in;
@@ -27,7 +28,7 @@ struct CallersContext::Exchange {
     memory.reserve(2 * halfBytes);
   }
 
-  /// On the thread that may block, as run() is.
+  /// This may block in Gloo, so like run() it runs on the thread of runWatched().
   void makeBuffers() {
     forEachBruckDistance(context->size, [&](int distance, int /*known*/) {
       for (const int away : {distance, context->size - distance}) {
@@ -52,7 +53,8 @@ struct CallersContext::Exchange {
     }
     const auto exchange = [&](std::span<const Message> sends, std::span<const Message> receives) {
       for (size_t index = 0; index < sends.size(); ++index) {
-        // The peer wants the message where this rank wants the one that comes from as far away.
+        // All ranks lay out their blocks alike, so the send lands at the same offset in the peer as
+        // the matching receive does here.
         const auto there = static_cast<size_t>(receives[index].data - memory.data());
         const Message& send = sends[index];
         talkTo(send.peer, [&] { partners[send.peer].out->send(start(), send.bytes, there); });
@@ -75,8 +77,9 @@ struct CallersContext::Exchange {
   std::map<int, Partner> partners;
 };
 
-// Gloo fits a socket's send buffer to each longer bound message. One short message would shrink it
-// for good, and the caller's own collectives would crawl.
+// Gloo resizes a socket's send buffer to fit any bound message longer than `longestSent`. A short
+// message of the set-up would shrink the buffer for good, and slow the caller's own collectives. So
+// `longestSent` is held at its maximum until the set-up ends.
 CallersContext::CallersContext(const std::shared_ptr<::gloo::Context>& context)
     : context_(context), watch_(*context), exchange_(std::make_shared<Exchange>(context)) {
   longestSent_.reserve(static_cast<size_t>(context->size));
@@ -95,7 +98,8 @@ CallersContext::~CallersContext() {
   }
 }
 
-// A faster peer's blocks may have landed already, so only this rank's own is written, at the start.
+// Only this rank's own block is copied in, to the start of the memory, because a faster peer's
+// blocks may have arrived already.
 void CallersContext::allgather(void* all, size_t bytes) try {
   const auto rank = static_cast<size_t>(context_->rank);
   std::memcpy(exchange_->blocks(), static_cast<std::byte*>(all) + rank * bytes, bytes);

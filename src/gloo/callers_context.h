@@ -1,5 +1,5 @@
-// The context that fromGloo() is given, for as long as the set-up runs on it. It is left as it was
-// found, unless the set-up fails.
+// Runs the set-up's allgathers on the Gloo context that the caller gave to fromGloo(). The context
+// is left as it was found, unless the set-up fails.
 #pragma once
 
 #include <gloo/context.h>
@@ -26,8 +26,8 @@ class CallersContext {
   /// Throws if a rank has been lost.
   void check();
 
-  /// Closes the context, which is the only way to tell the others. They must first have had time to
-  /// see the loss of `culprit`, if that is another rank.
+  /// Closes the context, which is the only way to tell the other ranks of a failure. If `culprit`
+  /// is another rank, it first waits, so that they see that rank's loss before this rank's.
   void abandon(int culprit) noexcept;
 
  private:
@@ -35,8 +35,12 @@ class CallersContext {
 
   std::shared_ptr<::gloo::Context> context_;
   PeerWatch watch_;
-  std::vector<std::pair<size_t*, size_t>> longestSent_;  // TcpMembers', and what they held.
-  std::shared_ptr<Exchange> exchange_;                   // A thread that is left behind shares it.
+
+  /// The address of each pair's TcpMembers::longestSent, and the value to restore.
+  std::vector<std::pair<size_t*, size_t>> longestSent_;
+
+  /// Shared with the thread of runWatched(), which may outlive this object.
+  std::shared_ptr<Exchange> exchange_;
 };
 
 void closeConnections(::gloo::Context& context) noexcept;

@@ -13,7 +13,8 @@ namespace allfold {
 namespace detail {
 namespace {
 
-/// Upstream's Gloo has these. Destroying any of their contexts would stop the caller's I/O thread.
+/// Whether the context's device connects lazily, which only upstream's Gloo can do. Such a device
+/// is refused, because destroying any context on it would stop the caller's I/O thread.
 template <typename Device = ::gloo::transport::tcp::Device>
 bool connectsLazily(::gloo::Context& context) {
   if constexpr (requires(Device& device) { device.isLazyInit(); }) {
@@ -67,7 +68,7 @@ Communicator fromGlooOn(const std::shared_ptr<::gloo::Context>& context,
   if (connectsLazily(*context)) {
     refuse("fromGloo: the device must come from CreateDevice, not CreateLazyDevice");
   }
-  bool connected = false;  // From then on, the network tells the others of a failure.
+  bool connected = false;  // Once the network exists, it tells the other ranks of a failure.
   const auto connect = [&](Settings& settings) {
     settings.timeout = settings.timeout.value_or(context->getTimeout());
     checkDescriptors(1);

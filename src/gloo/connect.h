@@ -6,7 +6,8 @@
 
 namespace allfold::detail {
 
-/// fromGloo(), for connections on these devices. If there are none, they are on the context's.
+/// Like fromGloo(), but makes its connections on `devices`, or on the context's device if that list
+/// is empty.
 Communicator fromGlooOn(const std::shared_ptr<::gloo::Context>& context,
                         std::vector<GlooDevice> devices, const Options& options);
 

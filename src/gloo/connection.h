@@ -12,12 +12,12 @@ namespace allfold::detail {
 
 class Connection {
  public:
-  /// The two ends differ in `isLower`. Gloo's own waits on the pair end at `timeout`.
+  /// Exactly one of the two ends sets `isLower`. `timeout` bounds Gloo's own waits on the pair.
   Connection(::gloo::transport::Device& device, bool isLower, std::chrono::milliseconds timeout);
 
   std::string address() const;
 
-  /// Takes the other end's address(). It blocks inside Gloo.
+  /// Connects to the other end's address(). This blocks inside Gloo.
   void connect(std::string_view other);
 
   ::gloo::transport::Pair& pair() const { return *pair_; }
@@ -25,7 +25,7 @@ class Connection {
   /// Null before connect(), and on a pair without TcpMembers.
   const BorrowedSocket* socket() const { return socket_ ? &*socket_ : nullptr; }
 
-  /// Whether Gloo's I/O thread is now sure to leave the pair's buffers alone.
+  /// Closes the pair. Returns true if Gloo's I/O thread is sure not to touch its buffers again.
   bool close() noexcept;
 
  private:

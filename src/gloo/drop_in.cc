@@ -47,7 +47,8 @@ const char* errorIn(const Fields& fields, const Communicator& communicator) {
   return nullptr;
 }
 
-/// Options start with their context's timeout, so only another one was meant for this call.
+/// Applies the options' timeout for one call. Options default to their context's timeout, so only a
+/// different value counts as set by the caller.
 class CallTimeout {
  public:
   CallTimeout(Communicator& communicator, const Fields& fields) : communicator_(communicator) {
@@ -84,7 +85,8 @@ void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& optio
   call.in = inputs.front()->ptr;
   call.out = fields.out.front()->ptr;
   call.count = fields.elements;
-  // Taken not to throw, which saves an exchange. If it does, the communicator fails.
+  // The function is declared not to throw, which saves the ranks an exchange. If it does throw, the
+  // communicator fails.
   const detail::Custom function{
       .steps = {.elementSize = fields.elementSize,
                 .partialSize = fields.elementSize,
@@ -94,8 +96,8 @@ void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& optio
   const auto* whole = fields.reduce.target<detail::WholeBufferFunction>();
   call.reduction = whole != nullptr ? whole->reduction : Reduction(function);
 
-  // That fold must not reach the output until the ranks agree. A small one goes to a copy, and a
-  // large call can afford to ask first.
+  // The fold of the local inputs must not touch the output until the ranks agree on the call. A
+  // small call folds into a copy. A large one can afford to check the agreement first.
   constexpr size_t kLargeBytes = detail::kMiB;
   thread_local detail::Scratch copy;
   const size_t bytes = inputs.front()->size;

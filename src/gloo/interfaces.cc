@@ -6,7 +6,8 @@
 namespace allfold::detail {
 namespace {
 
-// A device's thread inherits the signal mask, and its sockets raise SIGPIPE.
+// The device is created on a thread that blocks signals, because Gloo's I/O thread inherits that
+// mask, and its sockets can raise SIGPIPE.
 GlooDevice deviceOn(std::string_view interface) try {
   return std::async(std::launch::async,
                     [&] {

@@ -7,7 +7,7 @@
 
 namespace allfold::detail {
 
-/// A TCP device on each interface of a list such as GLOO_SOCKET_IFNAME's. None if it is blank.
+/// Creates a TCP device on each interface of a comma-separated list, as in GLOO_SOCKET_IFNAME.
 std::vector<GlooDevice> devicesOn(std::string_view interfaces);
 
 }  // namespace allfold::detail

@@ -15,8 +15,8 @@ namespace {
 constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 
 struct Introduction {
-  uint64_t token;  // The receiver's.
-  int32_t rank;    // These two are the sender's. The port tells its communicators apart.
+  uint64_t token;  // The receiver's Contact::token.
+  int32_t rank;    // The sender's rank and port. The port tells the sender's communicators apart.
   uint32_t port;
   uint64_t length;
   std::array<char, 256> address;
@@ -87,7 +87,7 @@ int Introductions::accept() {
   return found != exchanges_.end() ? found->first : Error::kNoRank;
 }
 
-// An introduction is so short that a new socket takes all of it or nothing.
+// An introduction is so short that send() on a new socket writes all of it or nothing.
 std::optional<std::string> Introductions::exchangeAddress(int peer, const std::string& address) {
   readIntroductions();
   Exchange& exchange = exchanges_[peer];

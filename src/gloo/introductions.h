@@ -1,8 +1,9 @@
 // How two ranks swap the addresses of a Gloo pair when no other rank takes part.
 //
 // Gloo can connect only once both ends know each other's address. So each rank of a communicator
-// listens on a TCP port. Each of the two connects to the other's port and writes its address there,
-// the first because it wants the pair, and the second in answer. No data ever goes this way.
+// listens on a TCP port. A rank that wants a pair connects to the peer's port and writes its Gloo
+// address there, which is an "introduction". The peer answers in the same way. No payload ever
+// travels on these sockets.
 #pragma once
 
 #include <list>
@@ -34,22 +35,24 @@ class OwnSocket {
 std::unique_ptr<OwnSocket> listenForIntroductions(const Contact& own);
 uint32_t portOf(const OwnSocket& listener);
 
-/// None of its calls blocks.
+/// One rank's exchanges of addresses with its peers. No function blocks.
 class Introductions {
  public:
-  /// A card's channel is its rank's port. All three must outlive this.
+  /// The `channel` of each card is that rank's port. `hosts`, `members` and `listener` must outlive
+  /// this object.
   Introductions(const GlooHosts& hosts, std::span<const Card> members, int rank,
                 const OwnSocket& listener)
       : hosts_(hosts), members_(members), rank_(rank), listener_(listener) {}
 
-  /// A peer that has introduced itself unasked, or Error::kNoRank.
+  /// A peer whose introduction this rank has not yet begun to answer, or Error::kNoRank.
   int accept();
 
-  /// Goes on with giving `address` to `peer`. Returns the peer's, once both have been written.
+  /// Starts or continues sending `address` to `peer`. Returns the peer's address once this rank's
+  /// has been sent and the peer's has arrived.
   std::optional<std::string> exchangeAddress(int peer, const std::string& address);
 
-  /// Whether the peer has refused or closed the socket of that. It also does so once it has
-  /// connected.
+  /// Whether the peer has refused or closed the socket of exchangeAddress(). That need not be a
+  /// failure: a peer also closes it once its pair is connected.
   bool hasClosed(int peer) const;
 
   /// Closes the sockets to `peer`.
@@ -66,7 +69,8 @@ class Introductions {
 
   void readIntroductions();
 
-  /// Whether the socket is done with.
+  /// Reads the socket's introduction, if it has arrived. Returns whether to stop polling the
+  /// socket.
   bool read(std::unique_ptr<OwnSocket>& socket);
 
   const Card& cardOf(int rank) const { return members_[static_cast<size_t>(rank)]; }

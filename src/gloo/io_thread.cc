@@ -31,7 +31,8 @@ class EventHandler : public tcp::Handler {
 
 namespace {
 
-/// An event that is ready from the start, so the I/O thread runs its handler. That deletes it.
+/// Blocks SIGPIPE on the I/O thread, by registering an event that is ready from the start. The
+/// handler runs once on that thread, and deletes itself.
 class Visit final : public EventHandler {
  public:
   static std::future<void> start(tcp::Device& device) {
@@ -56,7 +57,8 @@ class Visit final : public EventHandler {
 
 }  // namespace
 
-/// The I/O thread itself stops the timer, so no event is left for a handler that has gone.
+/// A periodic timer that wakes the I/O thread. That thread itself stops the timer, so that no event
+/// is still pending when the handler is deleted.
 class FrequentTicks::Timer final : public EventHandler {
  public:
   void start(tcp::Device& device) {

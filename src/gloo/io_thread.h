@@ -4,13 +4,13 @@
 
 namespace allfold::detail {
 
-/// Gloo hands a write that found its peer dead to the TCP device's I/O thread, which tries again
-/// without MSG_NOSIGNAL. After this call, that cannot end the process.
+/// Blocks SIGPIPE on the I/O thread of the context's TCP device. When a write finds its peer dead,
+/// Gloo retries it on that thread without MSG_NOSIGNAL, which could otherwise kill the process.
 void blockSigpipeOnIoThread(::gloo::Context& context);
 
-/// Gloo waits for its I/O thread's next round whenever it takes a socket away from that, as it does
-/// up to twice for each new pair. An idle thread makes one every 10 ms. While this lives, it makes
-/// them often. The device must outlive it.
+/// Speeds up connecting, by waking Gloo's I/O thread often for as long as this object lives. Gloo
+/// waits for that thread's next loop iteration whenever it unregisters a socket, up to twice for
+/// each new pair, and an idle thread iterates only every 10 ms. The device must outlive this.
 class FrequentTicks {
  public:
   explicit FrequentTicks(::gloo::transport::Device& device);

@@ -28,7 +28,9 @@ class MessageQueue {
 
   void push(std::span<const Message> sends, std::span<const Message> receives) {
     if (posted_ == retired_) {
-      posted_ = retired_ = 0;  // So that a call uses the same batches each time, which are warm.
+      // Restart at the first batch, so that calls reuse memory that is already allocated and
+      // cached.
+      posted_ = retired_ = 0;
     }
     Batch& batch = batches_[posted_++ % batches_.size()];
     for (size_t direction = 0; direction < batch.size(); ++direction) {
@@ -39,8 +41,8 @@ class MessageQueue {
     }
   }
 
-  /// Visits each peer's first unfinished message in the oldest `depth` batches, or its next ones
-  /// too if `chain` is set and the visit finishes it. Returns whether there was any.
+  /// Visits each peer's first unfinished message in the oldest `depth` batches. With `chain`, a
+  /// visit that finishes its message goes on to the peer's next. Returns whether it visited any.
   template <typename Visit>
   bool forEachHead(Direction direction, size_t depth, bool chain, Visit visit) {
     bool any = false;
@@ -84,7 +86,7 @@ class MessageQueue {
   std::array<Batch, Transport::kMaxBatches> batches_;
   size_t posted_ = 0;
   size_t retired_ = 0;
-  std::vector<uint64_t> visited_;  // By peer: the last sweep that met it.
+  std::vector<uint64_t> visited_;  // By peer: the last value of sweep_ at which it was visited.
   uint64_t sweep_ = 0;
 };
 

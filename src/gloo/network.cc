@@ -13,7 +13,7 @@
 namespace allfold::detail {
 namespace {
 
-// A device does not tell its address, but a pair of its does.
+// Gloo's device does not expose its address, so this reads it from a temporary pair.
 Contact contactOn(::gloo::transport::Device& device) {
   checkDescriptors(1);
   Contact contact{.token = randomNumber()};

@@ -9,13 +9,13 @@
 
 namespace allfold::detail {
 
-/// A subclass has what the set-up itself runs on.
+/// A subclass supplies the allgather that the set-up itself runs on.
 class GlooNetwork : public Network {
  public:
   using Network::Network;
 
-  /// Collective, from prepareForHosts(). `pieceBytes` is from measureSyncPiece(), or 0 for no sync
-  /// pairs. Only those use more than one device.
+  /// Collective, and called from prepareForHosts(). `pieceBytes` is from measureSyncPiece(), or 0
+  /// to use no sync pairs. Without sync pairs, only the first device is used.
   void useDevices(std::vector<GlooDevice> devices, size_t pieceBytes, const WaitPolicy& policy);
 
   /// A channel is the port of a socket that listens for introductions, or 0.
@@ -30,7 +30,9 @@ class GlooNetwork : public Network {
 
   std::shared_ptr<const GlooHosts> hosts_;  // Null on one host.
   std::mutex mutex_;
-  std::map<uint32_t, std::unique_ptr<OwnSocket>> listeners_;  // Until a transport takes them.
+
+  /// By port. Each is kept here until its communicator's transport takes it.
+  std::map<uint32_t, std::unique_ptr<OwnSocket>> listeners_;
 };
 
 }  // namespace allfold::detail

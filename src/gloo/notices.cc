@@ -71,8 +71,8 @@ int Notices::firstLost() const noexcept {
   return known == Error::kNoRank && closed != nullptr ? closed->peer : known;
 }
 
-// A peer that has timed out may take a while to find its culprit, and must see that this rank
-// lives.
+// A peer that has timed out may take a while to find the culprit. Meanwhile this rank answers with
+// a timeout notice of its own, so that the peer sees that it is alive.
 int Notices::awaitCulprit(int peer) noexcept {
   constexpr int kLooks = 2000;
   const Link* link = find([&](const Link& each) { return each.peer == peer; });

@@ -1,9 +1,9 @@
 // How a rank tells others that it has failed, and whom it blames.
 //
-// A connection for data may be full, or in the middle of a message. So the hosts' first ranks,
-// where the handshake joins them, have a second one, which Gloo's I/O thread serves. A rank that
-// hears of a failure fails too, and passes it on. One whose connection closes without a notice has
-// died.
+// A data connection may be full, or in the middle of a message. So the hosts' first ranks that are
+// peers in the handshake have a second connection for notices, which Gloo's I/O thread serves. A
+// rank that hears of a failure fails too, and passes the notice on. A rank whose connection closes
+// without a notice has died.
 #pragma once
 
 #include <algorithm>
@@ -25,7 +25,7 @@ class Notices {
   void add(int peer, std::shared_ptr<Connection> connection);
   bool watches(int peer) const;
 
-  /// Only the first of each is sent.
+  /// Each of these three notices is sent to all linked peers, and only the first time.
   void sendCulprit(int rank) noexcept { send(&Notice::culprit, rank + 1); }
   void sendLoss(int rank) noexcept { send(&Notice::lost, rank + 1); }
   void sendTimeout() noexcept { send(&Notice::timedOut, 1); }
@@ -40,18 +40,18 @@ class Notices {
   int culprit() const noexcept;
   bool hasTimedOut(int peer) const noexcept;
 
-  /// knownLoss(), or else a peer whose connection has closed, or Error::kNoRank. Any notice of such
-  /// a peer's has arrived by then.
+  /// knownLoss(), or else a peer whose connection has closed, or Error::kNoRank. A closed peer is
+  /// returned only after all of its notices have been taken into account.
   int firstLost() const noexcept;
 
-  /// For a peer that has closed its connection for data: waits a while for its notice, unless it
-  /// has gone without one. Returns the rank at fault.
+  /// Returns the rank at fault after `peer` has closed its data connection. Waits a while for the
+  /// peer's notice, unless the connection for notices has closed too.
   int awaitCulprit(int peer) noexcept;
 
  private:
-  /// Each is sent on its own, and is 0 until then.
+  /// Each field is sent separately, and is 0 until then.
   struct Notice {
-    int32_t culprit = 0;  // These two are ranks, plus one.
+    int32_t culprit = 0;  // `culprit` and `lost` hold a rank plus one.
     int32_t lost = 0;
     int32_t timedOut = 0;
     int32_t leaving = 0;

@@ -1,4 +1,4 @@
-// Pipes over one of Gloo's pairs that is connected.
+// The two kinds of pipe over a connected Gloo pair.
 #pragma once
 
 #include "base/pipe.h"
@@ -6,11 +6,11 @@
 
 namespace allfold::detail {
 
-/// The calling thread drives the socket. `timeout` is for a read that is held up within a packet.
+/// A pipe whose socket the calling thread drives. `timeout` bounds a read that stalls mid-packet.
 std::unique_ptr<Pipe> makeSyncPipe(std::shared_ptr<Connection> connection, bool isLower,
                                    size_t pieceBytes, std::chrono::milliseconds timeout);
 
-/// Gloo's I/O thread does, through bound buffers.
+/// A pipe whose socket Gloo's I/O thread drives, through bound buffers.
 std::unique_ptr<Pipe> makeStagedPipe(std::shared_ptr<Connection> connection);
 
 }  // namespace allfold::detail

@@ -8,13 +8,14 @@
 namespace allfold::detail {
 namespace {
 
-// Closing a pair resets it, and Gloo ends a peer whose I/O thread has not yet accepted it. So a
-// rank that fails leaves its unconfirmed connections open for this long.
+// Closing a pair resets its socket, and Gloo ends the peer's process if its I/O thread has not yet
+// accepted that socket. So a rank that fails leaves unconfirmed connections open for this long.
 constexpr std::chrono::milliseconds kTimeToAccept{200};
 
 }  // namespace
 
-// The address is those of all its connections, which have the same length.
+// Returns the addresses of all connections to `peer`, concatenated. They are equally long, so
+// connect() can split them again.
 std::string PairTransport::listen(int peer, bool watches) {
   if (connections_.contains(peer)) {
     return {};
@@ -34,7 +35,7 @@ std::string PairTransport::listen(int peer, bool watches) {
   return address;
 }
 
-// Every rank takes its peers in the order of their numbers, so none waits for another in a circle.
+// Every rank connects to its peers in ascending order, so the blocking connects cannot deadlock.
 void PairTransport::connect(std::span<const PeerAddress> peers, const WaitPolicy& policy) {
   if (peers.empty()) {
     return;
@@ -115,7 +116,7 @@ void PairTransport::shutDownPipes() noexcept {
   }
 }
 
-// Gloo, or poll(), then finds the end of each stream.
+// A read in Gloo, or a poll(), then sees the end of its stream and returns.
 void PairTransport::shutDown() noexcept {
   isShutDown_.store(true);
   const std::scoped_lock lock(mutex_);
@@ -126,8 +127,8 @@ void PairTransport::shutDown() noexcept {
   }
 }
 
-// A peer that only exchanges data with this rank hears of the culprit from its host's first rank.
-// That must come before it sees this rank's connection close.
+// A peer without a connection for notices to this rank learns the culprit from its host's first
+// rank. This rank waits before closing, so that the news arrives before the peer sees the close.
 bool PairTransport::abandon(int culprit) noexcept {
   notices_.sendCulprit(culprit);
   if (!std::exchange(abandoned_, true) && culprit != rank() && size() > 2) {

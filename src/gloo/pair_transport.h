@@ -42,7 +42,7 @@ class PairTransport : public Transport {
 
   const GlooHosts& hosts() const { return *team_.hosts; }
 
-  /// Makes the buffers of a connection that has just been made. A peer has one for each device.
+  /// Creates the Gloo buffers of a new data connection. It is called once for each peer and device.
   virtual void open(int peer, Connection& connection) = 0;
 
   MessageQueue& queue() { return queue_; }
@@ -57,13 +57,13 @@ class PairTransport : public Transport {
     }
   }
 
-  /// The same error, but if it is about a lost connection it blames the rank at fault.
+  /// Returns `error`, or for a lost connection an error that blames the rank that the peer blames.
   Error explain(const Error& error);
 
   /// From any thread: ends the waits on the connections for data.
   void shutDown() noexcept;
 
-  /// Whether Gloo's I/O thread is now sure to leave the buffers alone.
+  /// Closes all pairs. Returns true if Gloo's I/O thread is sure not to touch the buffers again.
   bool close() noexcept;
 
  private:
@@ -74,14 +74,18 @@ class PairTransport : public Transport {
 
   GlooTeam team_;
   std::chrono::milliseconds timeout_{};
-  // By peer: one for each device, and one more for notices if the two ranks watch each other.
+  // By peer: the connections between listen() and connect(). There is one for each device, and one
+  // more for notices if the two ranks watch each other.
   std::map<int, Connections> listeners_;
   std::multimap<int, std::shared_ptr<Connection>> connections_;  // For data, by peer.
   PipeSockets pipeSockets_;
-  std::mutex mutex_;  // Changing the connections takes it, and so does any other thread.
+  std::mutex mutex_;  // Held to change connections_, and to read it from another thread.
   std::atomic<bool> isShutDown_{false};  // Sequentially consistent: it is rarely touched.
   bool abandoned_ = false;
-  std::chrono::steady_clock::time_point connectedAt_;  // Of those that are not confirmed.
+
+  /// When the newest unconfirmed connection was offered or made.
+  std::chrono::steady_clock::time_point connectedAt_;
+
   Notices notices_;
   MessageQueue queue_;
 };

@@ -21,17 +21,18 @@ using GlooBuffer = std::unique_ptr<::gloo::transport::Buffer>;
 
 using GlooDevice = std::shared_ptr<::gloo::transport::Device>;
 
-/// The pairs are private, so their slots are ours.
+/// allfold's pairs are its own, so these slots cannot collide with the program's.
 enum GlooSlot : uint8_t { kDataSlot, kReturnSlot };
 
-/// Gloo has one exception type for this and for a lost connection.
+/// Tells a timeout from a lost connection by its text, since Gloo throws the same type for both.
 inline bool isTimeout(const std::exception& error) {
   const std::string_view text = error.what();
   return text.find("timeout") != std::string_view::npos ||
          text.find("timed out connecting") != std::string_view::npos;
 }
 
-/// Inside a catch block: Gloo's exception as an Error that blames `peer`, unless memory ran out.
+/// Call this inside a catch block. It converts Gloo's exception to an Error that blames `peer`,
+/// except that std::bad_alloc is this rank's own error.
 inline Error errorWith(int peer) noexcept try {
   try {
     throw;
@@ -50,7 +51,7 @@ inline Error errorWith(int peer) noexcept try {
   return currentError();
 }
 
-/// Runs `action`, and throws nothing but Error.
+/// Runs `action`, and converts any exception with errorWith().
 template <typename Action>
 void talkTo(int peer, Action action) {
   try {
@@ -60,8 +61,9 @@ void talkTo(int peer, Action action) {
   }
 }
 
-/// Gloo waits for a dead rank until its timeout, and nothing ends that wait. So `step` runs on
-/// another thread, which is left behind if `check` throws. It must own all that it uses.
+/// Runs `step` on another thread while this one calls `check`, because nothing can interrupt Gloo's
+/// wait for a dead rank before its timeout. If `check` throws, the thread is detached, so `step`
+/// must own all that it uses.
 template <typename Step, typename Check>
 void runWatched(Step step, Check check) {
   constexpr std::chrono::milliseconds kCheckEvery{10};
@@ -83,8 +85,8 @@ void runWatched(Step step, Check check) {
   done.get();
 }
 
-/// Throws unless so many can be opened. Gloo may run out of them on its I/O thread, where that
-/// looks like a lost peer, or ends the process.
+/// Throws unless `count` more file descriptors can be opened. Otherwise Gloo might run out of them
+/// on its I/O thread, where that looks like a lost peer, or ends the process.
 void checkDescriptors(int count);
 
 }  // namespace allfold::detail

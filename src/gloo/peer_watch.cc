@@ -11,7 +11,8 @@
 namespace allfold::detail {
 namespace {
 
-/// 0 if Gloo has closed the descriptor, which it does as soon as it notices.
+/// The time since the socket's last ACK. It is 0 if Gloo has closed the descriptor, which Gloo does
+/// as soon as it notices the loss.
 int64_t millisecondsSilent(const BorrowedSocket& socket) {
   tcp_info info{};
   socklen_t length = sizeof(info);
@@ -29,7 +30,8 @@ PeerWatch::PeerWatch(::gloo::Context& context) {
   }
 }
 
-// A rank that was busy elsewhere may find several closed. The first has been silent the longest.
+// A rank that was busy elsewhere may find several sockets closed. The one that has been silent the
+// longest closed first.
 int PeerWatch::look() {
   if (firstLost_ == Error::kNoRank) {
     int64_t longest = -1;

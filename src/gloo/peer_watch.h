@@ -14,7 +14,7 @@
 
 namespace allfold::detail {
 
-/// It sees only the connections for which there are TcpMembers.
+/// Watches only the TCP connections, for which TcpMembers::of() succeeds.
 class PeerWatch {
  public:
   using Clock = std::chrono::steady_clock;
@@ -26,10 +26,11 @@ class PeerWatch {
   /// The first rank whose connection closed, or Error::kNoRank.
   int look();
 
-  /// The same error, but if it is about a lost connection it blames the first.
+  /// Returns `error`, or for a lost connection an error that blames the first rank that was lost.
   Error explain(const Error& error);
 
-  /// Before closing: lets the other ranks see the first loss, or reach their own timeouts, alone.
+  /// Waits before this rank closes its sockets, so that the other ranks first see the original
+  /// loss, or reach their own timeouts.
   void linger();
 
  private:

@@ -9,8 +9,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A peer closes its introduction when its own end is connected. This end then follows within this
-// time, unless the peer has died.
+// A peer closes the socket of the introduction once its end of the pair is connected. If this end
+// is not connected this long afterwards, the peer has died.
 constexpr auto kTimeToFollow = 2s;
 
 class GlooPipes final : public Pipes {
@@ -42,7 +42,7 @@ class GlooPipes final : public Pipes {
   Introductions introductions_;
 };
 
-/// Has no room and no packets until its pair is connected.
+/// A pipe that connects in the background. Until it has, trySend() fails and peek() finds nothing.
 class ConnectingPipe final : public Pipe {
  public:
   // The peer may take any time to answer, so Gloo gets no timeout.
@@ -60,7 +60,7 @@ class ConnectingPipe final : public Pipe {
     if (pipe_) {
       pipes_.sockets_.remove(connection_->socket());
     } else if (connecting_.valid()) {
-      connection_->close();  // Ends the thread's wait.
+      connection_->close();  // Ends the connecting thread's wait.
     }
   }
 
@@ -118,7 +118,8 @@ class ConnectingPipe final : public Pipe {
           return pieceBytes > 0 ? makeSyncPipe(connection, isLower, pieceBytes, timeout)
                                 : makeStagedPipe(connection);
         });
-    // If no thread starts, the future must end first. Otherwise the task's destructor allocates.
+    // If the thread cannot start, the future must be destroyed before the task. Otherwise the
+    // task's destructor would allocate an error for it. So the future stays local until then.
     std::future<std::unique_ptr<Pipe>> pipe = task.get_future();
     std::thread(std::move(task)).detach();
     connecting_ = std::move(pipe);

@@ -23,7 +23,7 @@ class PipeSockets {
   void add(const BorrowedSocket* socket);
   void remove(const BorrowedSocket* socket) noexcept;
 
-  /// Shows their peers that this rank has failed. It holds for later ones too.
+  /// Shuts the sockets down, and any that are added later, so that the peers see this rank fail.
   void shutDown() noexcept;
 
  private:
@@ -32,8 +32,8 @@ class PipeSockets {
   bool isShutDown_ = false;
 };
 
-/// Each has a pair of its own, which is connected when either end first uses it. All that they
-/// refer to must outlive them.
+/// Each pipe has a Gloo pair of its own, which is connected when either end first uses it. `team`,
+/// `notices` and `sockets` must outlive the pipes.
 std::unique_ptr<Pipes> makeGlooPipes(const GlooTeam& team, const Notices& notices,
                                      PipeSockets& sockets, std::chrono::milliseconds timeout);
 

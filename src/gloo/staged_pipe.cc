@@ -1,6 +1,7 @@
-// A bound write lands in the peer's memory whether or not the peer is ready. So each end has a few
-// slots for the other to write to, and two counts: of the packets that the other has written, and
-// of those that it has taken. A count is one byte, which cannot arrive in halves.
+// A pipe over Gloo's bound buffers. A bound write lands in the peer's memory whether or not the
+// peer is ready. So each end has a few slots for the peer to write to, and two counts that the peer
+// updates: the packets that it has written, and those that it has taken. A count is one byte, so it
+// cannot be read half written.
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -51,7 +52,7 @@ class StagedPipe final : public Pipe {
     write(*countsOut_, ++taken_, 1, kTaken);
   }
 
-  // Gloo closes the socket when it has read all.
+  // Gloo closes the socket only after it has read everything that the peer sent.
   bool isLost() override {
     return isBroken_ || (connection_->socket() != nullptr && connection_->socket()->closedHere());
   }
@@ -86,8 +87,9 @@ class StagedPipe final : public Pipe {
   std::shared_ptr<Connection> connection_;
   std::array<Packet, kSlots> outbox_;
   std::array<Packet, kSlots> inbox_;
-  std::array<uint8_t, 2> counts_{};     // The peer's, by Count.
-  std::array<uint8_t, 256> numbers_{};  // A write may read its source later, so that never changes.
+  std::array<uint8_t, 2> counts_{};  // The peer's, by Count.
+  // numbers_[i] is i. Counts are sent from here, since Gloo may read a write's source later.
+  std::array<uint8_t, 256> numbers_{};
   uint8_t sent_ = 0;
   uint8_t taken_ = 0;
   bool isBroken_ = false;

@@ -1,6 +1,7 @@
-// Gloo's bound buffers, driven by its I/O thread. They are made once, since ibverbs registers their
-// memory, so messages are copied through them in pieces. A bound write lands whether or not the
-// receiver is ready, so each piece is acknowledged before its place is used again.
+// A transport over Gloo's bound buffers, driven by its I/O thread. The buffers are made once, since
+// ibverbs registers their memory, so messages are copied through them in pieces. A bound write
+// lands whether or not the receiver is ready, so each piece is acknowledged before its place is
+// reused.
 //
 // Gloo's waits block on one buffer. They cannot deadlock, because every rank takes a batch in the
 // same sweeps: it sends piece i + kWindow to each peer only after receiving piece i from each.
@@ -27,7 +28,7 @@ class StagedTransport final : public PairTransport {
     watchdog_ = std::jthread([this](const std::stop_token& stop) { keepWatch(stop); });
   }
 
-  // A peer's next message may be arriving in the links' memory.
+  // Close the pairs before links_ is freed, since a peer's next message may be arriving there.
   ~StagedTransport() override {
     watchdog_ = {};
     close();
@@ -90,13 +91,14 @@ class StagedTransport final : public PairTransport {
     GlooBuffer out;
     GlooBuffer ackIn;
     GlooBuffer ackOut;
-    size_t sent = 0;  // In pieces.
+    size_t sent = 0;  // These four counters count pieces.
     size_t acknowledged = 0;
     size_t received = 0;
     size_t acksFlushed = 0;
   };
 
-  // The calling thread cannot, since it blocks on one peer.
+  // The watchdog thread: ends a wait after a timeout or a rank's failure. The calling thread cannot
+  // check for those itself, since it blocks in Gloo on one peer.
   void keepWatch(const std::stop_token& stop) {
     becomeBackgroundThread();
     std::mutex mutex;
@@ -105,7 +107,7 @@ class StagedTransport final : public PairTransport {
     auto seenSince = std::chrono::steady_clock::now();
     while (!stopped_.wait_for(lock, stop, PeerMonitor::kInterval,
                               [&] { return stop.stop_requested(); })) {
-      // Gloo's own timeout is fixed, so a shorter one is kept here.
+      // Gloo's own timeout is fixed when a pair is made, so the watchdog enforces a shorter one.
       const auto now = std::chrono::steady_clock::now();
       const uint64_t edges = edges_.load(kRelaxed);
       seenSince = std::exchange(seen, edges) == edges ? seenSince : now;
@@ -124,7 +126,7 @@ class StagedTransport final : public PairTransport {
     }
   }
 
-  /// Runs a step that may block on `peer`, under the watchdog's eye.
+  /// Runs a step that may block on `peer`, and lets the watchdog interrupt it.
   template <typename Step>
   void await(int peer, Step step) {
     edges_.fetch_add(1, kRelaxed);
@@ -200,9 +202,10 @@ class StagedTransport final : public PairTransport {
     }
   }
 
-  // Once a pair closes, Gloo fails even those waits whose data has arrived. So a rank stays until
-  // its peers have taken what it sent. The same flaw can hit this wait, when a peer acknowledges
-  // and exits, but by now the call has all its data. If the peer did fail, the next call finds out.
+  // Waits until the peers have acknowledged all that this rank sent. Once a pair closes, Gloo fails
+  // even those waits whose data has arrived, so a rank must not exit any sooner. This wait can fail
+  // in the same way when a peer acknowledges and exits. That error is ignored, since the call has
+  // all its data. If the peer did fail, the next call finds out.
   void settle() {
     for (int peer = 0; peer < size(); ++peer) {
       Link& link = links_[static_cast<size_t>(peer)];
@@ -226,7 +229,7 @@ class StagedTransport final : public PairTransport {
   size_t pieceBytes_;
   std::vector<Link> links_;
   std::atomic<std::chrono::milliseconds> timeout_{};
-  std::atomic<uint64_t> edges_{0};  // Counts the starts and ends of waits, so it is odd in one.
+  std::atomic<uint64_t> edges_{0};  // Counts starts and ends of waits, so it is odd during a wait.
   // Why the watchdog has ended a wait. Sequentially consistent, so that the wait sees them.
   std::atomic<bool> timedOut_{false};
   std::atomic<int> culprit_{Error::kNoRank};

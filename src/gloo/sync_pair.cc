@@ -48,7 +48,7 @@ SyncPair::SyncPair(Connection& connection, bool isLower, size_t pieceBytes,
   in_ = pair.createRecvBuffer(isLower ? kReturnSlot : kDataSlot, nullptr, 0);
 }
 
-// Gloo leaves the timeout to the socket.
+// In sync mode, Gloo relies on the socket's own timeouts.
 void SyncPair::setTimeout(std::chrono::milliseconds timeout) const {
   const timeval limit{timeout.count() / 1000, timeout.count() % 1000 * 1000};
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {

@@ -8,16 +8,17 @@ namespace allfold::detail {
 
 class SyncPair {
  public:
-  /// `pieceBytes` is from measureSyncPiece(). The two ends differ in `isLower`.
+  /// `pieceBytes` is from measureSyncPiece(). Exactly one of the two ends sets `isLower`.
   SyncPair(Connection& connection, bool isLower, size_t pieceBytes,
            std::chrono::milliseconds timeout);
 
   int socket() const { return socket_; }
 
-  /// For a read or write that is held up within a piece.
+  /// Bounds a read or write that stalls in the middle of a piece.
   void setTimeout(std::chrono::milliseconds timeout) const;
 
-  /// Writes a piece of a message of `bytes`, which lands at the same offset.
+  /// Sends `pieceBytes` from `offset` of a message of `bytes`. The piece lands at the same offset
+  /// in the receiver's message.
   void send(void* message, size_t bytes, size_t offset, size_t pieceBytes);
 
   /// Reads one piece.
@@ -29,9 +30,9 @@ class SyncPair {
   GlooBuffer in_;
 };
 
-/// The longest write that a socket of the device takes without blocking once it is writable. 0
-/// unless its pairs are plain TCP, with the members that tcp_members.h expects. To find out, it
-/// connects two pairs to each other.
+/// Returns the longest write that a writable socket of the device takes without blocking. Returns 0
+/// unless the device's pairs are plain TCP, with the layout that tcp_members.h expects. To find
+/// out, it connects two pairs to each other.
 size_t measureSyncPiece(const GlooDevice& device);
 
 }  // namespace allfold::detail

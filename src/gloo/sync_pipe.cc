@@ -1,5 +1,6 @@
-// A packet is one write. A sync pair blocks, so that is begun only when poll() says that all of it
-// fits, and a read only when the packet has begun to arrive.
+// A pipe over a SyncPair, with one write for each packet. A sync pair blocks, so a write starts
+// only when poll() says that the whole packet fits, and a read only when a packet has begun to
+// arrive.
 #include <linux/sockios.h>
 #include <poll.h>
 #include <sys/ioctl.h>
@@ -51,7 +52,8 @@ class SyncPipe final : public Pipe {
 
   bool isLost() override { return isBroken_ || poll(POLLRDHUP) != 0; }
 
-  // Closing a socket that has something to read drops what the peer has not acknowledged.
+  // Closing a socket with unread input resets it, which drops any sent data that the peer has not
+  // yet acknowledged.
   bool needsFlush() override {
     int unacknowledged = 0;
     return !isBroken_ && ioctl(pair_.socket(), SIOCOUTQ, &unacknowledged) == 0 &&
@@ -59,8 +61,8 @@ class SyncPipe final : public Pipe {
   }
 
  private:
-  // Between network namespaces, a long message went twice as fast with these copies as with a write
-  // of its own for each payload, or with packets of 256 KiB.
+  // Header and payload are copied into one packet of this size. Between network namespaces, that
+  // moved a long message twice as fast as a separate write for each payload, or packets of 256 KiB.
   static constexpr size_t kMostPayloadBytes = 124 * kKiB;
 
   struct Packet {
@@ -87,7 +89,7 @@ class SyncPipe final : public Pipe {
   SyncPair pair_;
   size_t payloadBytes_;
   bool hasHeader_ = false;
-  bool isBroken_ = false;  // Gloo has then closed the socket.
+  bool isBroken_ = false;  // A read or write has failed, and Gloo has closed the socket.
   Packet out_;
   Packet in_;
 };

@@ -10,7 +10,7 @@
 namespace allfold::detail {
 namespace {
 
-// These two are never constructed. They only name the members.
+// These subclasses are never constructed. They only give access to the protected members.
 struct PairSubclass : TcpPair {
   static constexpr auto kSocket = &PairSubclass::fd_;
   static constexpr auto kLongestSent = &PairSubclass::sendBufferSize_;
@@ -28,7 +28,8 @@ bool isLikeGloos(int socket) {
   return getsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &noDelay, &length) == 0 && noDelay != 0;
 }
 
-// Gloo keeps there what the kernel gave as an int. allfold writes the greatest value.
+// A plausible value is either a buffer size that Gloo got from the kernel as an int, or the
+// maximum, which allfold writes.
 bool isLongestSent(size_t value) {
   return value <= std::numeric_limits<int>::max() || value == std::numeric_limits<size_t>::max();
 }

@@ -1,6 +1,6 @@
-// The members of Gloo's TCP pairs and buffers that it shows to subclasses only. Their places come
-// from Gloo's headers, and a library that was built from other ones may keep something else there.
-// So they are checked before they are used.
+// Access to protected members of Gloo's TCP pairs and buffers. Their offsets come from Gloo's
+// headers, and a Gloo library built from other headers may keep something else there. So the values
+// are checked before they are used.
 #pragma once
 
 #include <gloo/context.h>
@@ -15,10 +15,10 @@ namespace allfold::detail {
 using TcpPair = ::gloo::transport::tcp::Pair;
 
 struct TcpMembers {
-  /// Nothing unless it is a connected TCP pair whose members hold what they should.
+  /// Returns nothing unless `any` is a connected TCP pair whose members hold plausible values.
   static std::optional<TcpMembers> of(::gloo::transport::Pair* any);
 
-  /// The same for the pair to `peer`. This rank itself has none.
+  /// The members of the context's pair to `peer`. Returns nothing for this rank itself.
   static std::optional<TcpMembers> of(::gloo::Context& context, int peer) {
     return of(peer == context.rank ? nullptr : context.getPair(peer).get());
   }
@@ -29,7 +29,7 @@ struct TcpMembers {
   size_t* longestSent;
 };
 
-/// Whether aimBuffer() works on the buffers of this pair. It uses `slot` for a moment.
+/// Whether aimBuffer() works on the buffers of this pair. The test briefly uses `slot`.
 bool canAimBuffers(::gloo::transport::Pair& pair, int slot);
 
 /// Points a bound buffer at other memory.

@@ -1,8 +1,8 @@
 // fromEnvironment(): the ranks meet in a store, and connect a Gloo context through it.
 //
-// torchrun's store outlives its ranks, so it may hold all that a crashed attempt has left. Rank 0
+// torchrun's store outlives its ranks, so it may still hold the keys of a crashed attempt. Rank 0
 // therefore opens each attempt under a new number. The others sign in under the newest number that
-// they see, and go on only when rank 0 has answered them, which it does once all have come.
+// they see, and go on only when rank 0 has answered them, which it does once all have signed in.
 #include <allfold/gloo.h>
 
 #include <gloo/rendezvous/hash_store.h>
@@ -25,7 +25,7 @@ std::string keyIn(int64_t attempt, const auto&... parts) {
   return concat("/allfold/", attempt, "/", parts...);
 }
 
-/// An empty answer means that all is well.
+/// Encodes an error as rank 0's answer to a rank that signed in. An empty answer means success.
 std::string answerOf(const Error& error) {
   return concat(static_cast<int>(error.code()), " ", error.rank(), " ", reasonOf(error));
 }
@@ -44,7 +44,8 @@ Error errorIn(const std::string& answer) {
   return {static_cast<ErrorCode>(code), reason, rank};
 }
 
-/// On rank 0. Returns the attempt's number.
+/// On rank 0: opens an attempt, waits for all ranks, and answers them. Returns the attempt's
+/// number.
 int64_t admitRanks(StoreClient& store, int size, const Deadline& deadline) {
   const int64_t attempt = store.increment(kAttempts);
   std::vector<bool> hasCome(static_cast<size_t>(size));
@@ -84,7 +85,7 @@ int64_t admitRanks(StoreClient& store, int size, const Deadline& deadline) {
   return attempt;
 }
 
-/// On the other ranks. Returns the attempt's number.
+/// On the other ranks: signs in, and waits for rank 0's answer. Returns the attempt's number.
 int64_t signIn(StoreClient& store, const Launch& launch, const Deadline& deadline) {
   int64_t attempt = 0;
   int64_t arrival = 0;
@@ -101,11 +102,11 @@ int64_t signIn(StoreClient& store, const Launch& launch, const Deadline& deadlin
   throw timeoutOf(deadline.timeout(), attempt == 0 ? 0 : Error::kNoRank);
 }
 
-/// The store as Gloo wants it, once the ranks have met there.
+/// The constructor meets the other ranks in the store. The object then serves as Gloo's Store.
 class Meeting final : public ::gloo::rendezvous::Store {
  public:
-  // A rank waits a little longer than rank 0, which can tell it who is missing. It may first reach
-  // the server of an attempt that is just ending.
+  // The other ranks wait a little longer than rank 0, so that it can tell them who is missing. They
+  // retry if the connection is lost, since they may have reached the server of an earlier attempt.
   Meeting(const Launch& launch, std::chrono::milliseconds timeout) : timeout_(timeout) {
     const bool waitsLonger = launch.rank != 0 && timeout.count() > 0;
     for (const Deadline deadline(waitsLonger ? timeout + std::chrono::seconds(1) : timeout);;
@@ -153,7 +154,7 @@ class Meeting final : public ::gloo::rendezvous::Store {
   int64_t attempt_ = 0;
 };
 
-// fromGloo() reports a bad setting, on all ranks.
+// A bad setting is ignored here, because fromGloo() later reports it on all ranks.
 std::chrono::milliseconds timeoutFor(const Options& options) try {
   return resolveSettings(options).timeout.value_or(kDefaultTimeout);
 } catch (const Error&) {
@@ -176,7 +177,8 @@ Communicator fromEnvironment(const Options& options) try {
                                 deviceAt("127.0.0.1"), timeout),
                     options);
   }
-  // Before the meeting, so that a rank with a bad interface is named as missing.
+  // Create the devices before signing in, so that the others report a rank with a bad interface as
+  // missing.
   const std::vector<GlooDevice> named = devicesOn(launch.interfaces);
   std::optional<StoreServer> server;
   if (launch.rank == 0 && !launch.launcherHasStore) {

@@ -14,8 +14,9 @@ struct RankVariables {
   const char* size;
 };
 
-// One launcher may start another, so the innermost comes first. Slurm sets SLURM_PROCID for a
-// batch script too, but this count only for what srun has started.
+// One launcher may start another, so the innermost comes first. A launcher is recognised by its
+// size variable, because Slurm sets SLURM_PROCID in a batch script too, but SLURM_STEP_NUM_TASKS
+// only under srun.
 constexpr RankVariables kOwn{"RANK", "WORLD_SIZE"};
 constexpr RankVariables kSlurm{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"};
 constexpr std::array<RankVariables, 3> kLaunchers{
@@ -55,8 +56,9 @@ Place placeFrom(RankVariables variables) {
   return {variables, numberOf(variables.rank, purpose.c_str(), 0, size - 1), size};
 }
 
-// A script that mpirun or srun starts may copy the rank to RANK, or start several ranks itself.
-// Anything else means that RANK is left over from another job.
+// RANK and WORLD_SIZE take precedence, but must fit the launcher's variables. A script under mpirun
+// or srun may copy its rank to RANK, or start several ranks itself. Any other difference means that
+// RANK is left over from another job.
 Place findPlace() {
   const auto* launcher = std::ranges::find_if(kLaunchers, [](const RankVariables& variables) {
     return variable(variables.size).has_value();

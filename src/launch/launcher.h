@@ -9,11 +9,11 @@ struct Launch {
   int rank = 0;
   int size = 1;
 
-  // The rest is only for a job of several ranks.
-  std::string address;  // These two are where the ranks meet.
+  // The remaining members are set only in a job of several ranks.
+  std::string address;  // MASTER_ADDR and MASTER_PORT: where the store listens.
   std::string port;
-  bool launcherHasStore = false;  // It listens there already. Otherwise rank 0 must.
-  std::string interfaces;         // For Gloo, with commas between. It may be empty.
+  bool launcherHasStore = false;  // If false, rank 0 must run the store.
+  std::string interfaces;         // GLOO_SOCKET_IFNAME: a comma-separated list, or empty.
 
   /// Throws an error that names the variables, if any is missing or they contradict each other.
   static Launch fromEnvironment();

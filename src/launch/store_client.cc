@@ -42,8 +42,8 @@ struct SocketAddress {
   socklen_t length = sizeof(address);
 };
 
-/// Returns 0, or a value of errno. An address that does not answer must not keep the others of its
-/// name from being tried, so it gets a few seconds.
+/// Returns 0, or a value of errno. The attempt is limited to a few seconds, so that a silent
+/// address does not keep the host name's other addresses from being tried.
 int connectTo(const addrinfo& to, const Deadline& deadline, Descriptor& made) {
   Descriptor own(socket(to.ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   int error = 1;
@@ -60,7 +60,8 @@ int connectTo(const addrinfo& to, const Deadline& deadline, Descriptor& made) {
   // While nobody listens on a port of this host, TCP may pick that very port and connect to itself.
   if (error == 0 &&
       SocketAddress(own.get(), getsockname) == SocketAddress(own.get(), getpeername)) {
-    const linger atOnce{1, 0};  // Or the port would stay taken for a minute.
+    // Reset the connection, or TIME_WAIT would block the port for a minute.
+    const linger atOnce{1, 0};
     setsockopt(own.get(), SOL_SOCKET, SO_LINGER, &atOnce, sizeof(atOnce));
     return ECONNREFUSED;
   }

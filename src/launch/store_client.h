@@ -13,13 +13,13 @@ namespace allfold::detail {
 /// When to stop waiting for other ranks.
 class Deadline {
  public:
-  /// Zero is never.
+  /// A timeout of zero never passes.
   explicit Deadline(std::chrono::milliseconds timeout) : timeout_(timeout) {}
 
   std::chrono::milliseconds timeout() const { return timeout_; }
   bool hasPassed() const { return timeout_.count() > 0 && Clock::now() - start_ > timeout_; }
 
-  /// Between two looks at the store. The longer the wait has been, the longer it sleeps.
+  /// Sleeps between two polls of the store. The longer the wait has been, the longer the sleep.
   void pause() const;
 
  private:
@@ -29,20 +29,21 @@ class Deadline {
   Clock::time_point start_ = Clock::now();
 };
 
-/// Its calls throw ErrorCode::remote if the server has gone, and ErrorCode::timeout if it is
-/// silent.
+/// Every request throws ErrorCode::remote if the server has gone, and ErrorCode::timeout if the
+/// server does not answer.
 class StoreClient {
  public:
   /// Waits for the server to listen.
   StoreClient(const Launch& launch, const Deadline& deadline);
 
-  /// This host's address on the way to the server.
+  /// The local IP address of the connection to the server.
   std::string ownAddress() const;
 
   void set(const std::string& key, std::string_view value);
   std::optional<std::string> find(const std::string& key);
 
-  /// Counters start at 0, and are apart from the values. Both return the count afterwards.
+  /// Counters start at 0, and are separate from the values of set(). Both return the resulting
+  /// count.
   int64_t increment(const std::string& key) { return add(key, 1); }
   int64_t count(const std::string& key) { return add(key, 0); }
 
@@ -51,7 +52,8 @@ class StoreClient {
   void write(std::string_view bytes);
   void read(void* to, size_t bytes);
 
-  /// Returns how many bytes `move` has moved, once the socket is ready for `event`.
+  /// Waits until the socket is ready for `event`, calls `move`, and returns the bytes that it
+  /// moved.
   template <typename Move>
   size_t transfer(short event, Move move);
 
@@ -62,7 +64,7 @@ class StoreClient {
     return value;
   }
 
-  std::string where_;  // For errors.
+  std::string where_;  // Names the store in error messages.
   std::chrono::milliseconds timeout_;
   Descriptor socket_;
 };

@@ -1,5 +1,5 @@
-// The part of the protocol of torch's TCPStore that allfold speaks. torchrun serves it at the
-// address that it gives its ranks, so one client does for that and for allfold's own server.
+// The subset of the protocol of torch's TCPStore that allfold speaks. torchrun serves that protocol
+// at MASTER_ADDR and MASTER_PORT, so one client works for torchrun's store and for allfold's own.
 //
 // A request is a Query and its arguments. Numbers have the machine's byte order, and a text is its
 // length as a uint64_t and then its bytes.
@@ -26,7 +26,8 @@ enum class Query : uint8_t {
 
 inline constexpr uint32_t kStoreMagic = 0x3C85F7CE;
 
-/// Far more than Gloo's addresses for the most ranks.
+/// The longest value or request that is accepted. Gloo's addresses for the largest job need far
+/// less.
 inline constexpr uint64_t kMostStoredBytes = 64 << 20;
 
 template <typename... Parts>

@@ -104,7 +104,8 @@ StoreServer::~StoreServer() {
   thread_.join();
 }
 
-// If it fails, the clients find their connections closed, and rank 0 is one of them.
+// If serving fails, all connections are closed. That reports the failure to every client, including
+// rank 0.
 void StoreServer::serve() noexcept {
   becomeBackgroundThread();
   try {

@@ -13,7 +13,7 @@ namespace allfold::detail {
 
 class StoreServer {
  public:
-  /// Listens on that address alone.
+  /// Listens only on `address`, not on every interface.
   StoreServer(const std::string& address, const std::string& port);
   StoreServer(const StoreServer&) = delete;
   StoreServer& operator=(const StoreServer&) = delete;
@@ -24,7 +24,7 @@ class StoreServer {
  private:
   struct Client {
     Descriptor socket;
-    std::string received{};  // The start of a request.
+    std::string received{};  // The bytes of a request that is not complete yet.
     std::string unsent{};
     bool isValidated = false;
   };
@@ -32,13 +32,13 @@ class StoreServer {
   void serve() noexcept;
   void servePolled();
 
-  /// These two return false if the client has gone, or does not speak the protocol.
+  /// Both return false if the client has gone, or does not speak the protocol.
   bool talkTo(Client& client);
   bool answer(Client& client);
 
   Descriptor listener_;
   std::atomic<bool> isEnding_{false};  // Sequentially consistent: it is rarely touched.
-  std::vector<Client> clients_;        // The thread alone uses these three.
+  std::vector<Client> clients_;        // Only the server's thread uses clients_, values_ and sums_.
   std::map<std::string, std::string, std::less<>> values_;
   std::map<std::string, int64_t, std::less<>> sums_;
   std::thread thread_;

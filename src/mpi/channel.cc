@@ -15,10 +15,10 @@ namespace {
 // A probe under MPICH fetches one message at most, and only the next probe sees it.
 constexpr int kLooksForNextMessage = 2;
 
-// Nobody waits for a report to be sent, so its buffer must last for ever.
+// The send buffers of sendRank(). They are static, because nobody waits for those sends to finish.
 constinit std::array<std::atomic<Channel::Verdict>, Communicator::kMaxRanks> rankNumbers{};
 
-// Only the world is sure to have the attribute. Every MPI allows the tags up to 32,767.
+// Only MPI_COMM_WORLD is sure to have MPI_TAG_UB. Every MPI allows the tags up to 32,767.
 uint32_t greatestTag(MPI_Comm comm) {
   void* value = nullptr;
   int found = 0;
@@ -36,8 +36,8 @@ PrivateComm::PrivateComm(MPI_Comm comm) : comm_(comm) {
   channelCount_ = greatestTag(comm) / kTagsPerChannel;
 }
 
-// An unread message is from a peer that gave up waiting for this rank. MPICH 5 would end the job in
-// MPI_Comm_free.
+// The communicator is not freed while it has an unread message, which comes from a peer that gave
+// up waiting for this rank. MPICH 5 would end the job in MPI_Comm_free.
 PrivateComm::~PrivateComm() {
   if (mpiIsRunning() && !failed_.load() &&
       !probe(MPI_ANY_SOURCE, MPI_ANY_TAG, kLooksForNextMessage)) {
@@ -45,7 +45,8 @@ PrivateComm::~PrivateComm() {
   }
 }
 
-// They are taken in turn, so that a late report of a failure hardly ever finds its channel in use.
+// Channels are handed out round-robin, so that a late report of a failure is unlikely to reach a
+// new communicator on the same channel.
 uint32_t PrivateComm::openChannel() {
   const std::scoped_lock lock(mutex_);
   if (openChannels_.size() == channelCount_) {
@@ -67,7 +68,7 @@ void PrivateComm::sendRank(const Card& to, MessageKind kind, int rank) const noe
     return;
   }
   auto& number = rankNumbers[static_cast<size_t>(rank)];
-  number.store(rank, std::memory_order_relaxed);  // It never has another value.
+  number.store(rank, std::memory_order_relaxed);  // Relaxed: every store writes the same value.
   if (MPI_Request request = MPI_REQUEST_NULL;
       MPI_Isend(&number, sizeof(number), MPI_BYTE, to.rank, tagOf(to.channel, kind), comm_,
                 &request) == MPI_SUCCESS) {
@@ -134,7 +135,7 @@ void Channel::tellAll(MessageKind kind, int rank) const noexcept {
   }
 }
 
-// Returns whether it had failed before.
+// Returns whether the channel had failed before.
 bool Channel::markFailed() noexcept {
   expectLateMessages();
   return failed_.exchange(true);

@@ -1,7 +1,7 @@
-// One communicator's messages, on the MPI communicator that all those of a set-up share.
+// One communicator's messages. All communicators of a set-up share a single MPI communicator.
 //
-// Each rank has chosen a channel for the communicator, which is a few tags that it uses for no
-// other. A message has the tag of its receiver.
+// To keep them apart, each rank picks a channel for each communicator: a range of tags, one for
+// each MessageKind, that it uses for no other. A message carries a tag of its receiver's channel.
 #pragma once
 
 #include <mpi.h>
@@ -23,10 +23,10 @@ enum class MessageKind : uint8_t { data, failure, verdict, timeout, card, packet
 /// An MPI communicator of allfold's own. Thread-safe.
 class PrivateComm {
  public:
-  /// The set-up's channel, which its first communicator goes on with.
+  /// The channel of the set-up, which the first communicator then keeps using.
   static constexpr uint32_t kFirstChannel = 0;
 
-  /// Takes ownership.
+  /// Takes ownership of `comm`.
   explicit PrivateComm(MPI_Comm comm);
   PrivateComm(const PrivateComm&) = delete;
   PrivateComm& operator=(const PrivateComm&) = delete;
@@ -37,18 +37,19 @@ class PrivateComm {
   uint32_t openChannel();
   void closeChannel(uint32_t channel) noexcept;
 
-  /// After a failure late messages may still come, and would land in the next communicator that MPI
-  /// gives this one's context to. So it is never freed.
+  /// Keeps the MPI communicator from ever being freed. After a failure, late messages may still
+  /// arrive, and would land in the next communicator to which MPI gives the same context id.
   void markFailed() noexcept { failed_.store(true); }
 
   static int tagOf(uint32_t channel, MessageKind kind) {
     return static_cast<int>(channel * kTagsPerChannel + static_cast<uint32_t>(kind));
   }
 
-  /// Sends the number of a rank, and does not wait for that.
+  /// Sends the number `rank` to `to`, without waiting for the send to complete.
   void sendRank(const Card& to, MessageKind kind, int rank) const noexcept;
 
-  /// The sender of a message that has arrived, as a rank of this communicator.
+  /// Probes up to `looks` times for a message, and returns its sender's rank in the MPI
+  /// communicator.
   std::optional<int> probe(int from, int tag, int looks) const noexcept;
 
  private:
@@ -57,12 +58,12 @@ class PrivateComm {
   MPI_Comm comm_;
   uint32_t channelCount_;
   std::atomic<bool> failed_{false};  // Sequentially consistent: it is rarely touched.
-  std::mutex mutex_;                 // For the next two.
+  std::mutex mutex_;                 // Guards nextChannel_ and openChannels_.
   uint32_t nextChannel_ = kFirstChannel;
   std::unordered_set<uint32_t> openChannels_;
 };
 
-/// Peers are numbered as in the communicator.
+/// Peers are given by their rank in the allfold communicator, not in the MPI communicator.
 class Channel {
  public:
   Channel(std::shared_ptr<PrivateComm> comm, std::span<const Card> members, int rank)
@@ -71,13 +72,13 @@ class Channel {
   /// Lets a later communicator have this rank's channel, unless late messages may come on it.
   void close() noexcept;
 
-  // These two start a message.
+  // send() and receive() are nonblocking, and set `request`.
   void send(const void* data, size_t bytes, int peer, MessageKind kind, MPI_Request* request) const;
   void receive(void* data, size_t bytes, int peer, MessageKind kind, MPI_Request* request) const;
 
   bool hasPacketFrom(int peer) const noexcept;
 
-  /// Error::kNoRank if none has come.
+  /// A peer with a packet waiting to be received, or Error::kNoRank.
   int senderOfAnyPacket() const noexcept;
 
   /// Keeps the channel, and the MPI communicator, from being used again.
@@ -89,9 +90,9 @@ class Channel {
   /// Throws if a rank has reported a failure. It also makes MPI look at the network.
   void checkForFailure();
 
-  /// A send cannot be cancelled, and the caller of one that was given up may change its buffer. So
-  /// a second message, a verdict, says whether the bytes were good: kSendWasGood, or else the rank
-  /// at fault. Between two ranks, verdicts are received in the order in which they were sent.
+  /// MPI cannot cancel a send, and after a failed call the program may change a buffer that MPI is
+  /// still sending. So a second message, the verdict, says whether the data was good: kSendWasGood,
+  /// or else the rank at fault. Between two ranks, verdicts arrive in the order of sending.
   using Verdict = int32_t;
   static constexpr Verdict kSendWasGood = -1;
   void sendBadVerdict(int peer, int culprit) const noexcept;

@@ -12,8 +12,9 @@ namespace allfold {
 namespace detail {
 namespace {
 
-// It is nonblocking, so that a rank that never arrives is a timeout. It can be neither cancelled
-// nor freed, so MPI may write the handle after that.
+// MPI_Comm_idup is used so that a rank that never arrives causes a timeout, not a hang. Its request
+// can be neither cancelled nor freed, so MPI may write the new handle after a timeout. The handle's
+// memory is therefore leaked in that case.
 MPI_Comm duplicate(MPI_Comm comm, const WaitPolicy& policy) {
   static constinit thread_local MPI_Comm withoutMemory;
   auto* place = new (std::nothrow) MPI_Comm;

@@ -18,8 +18,8 @@ struct PredefinedType {
   Family family;
 };
 
-/// The commonest first, since it is searched in order. One that this MPI lacks is
-/// MPI_DATATYPE_NULL.
+/// The commonest types come first, since the list is searched in order. A type that this MPI lacks
+/// has the handle MPI_DATATYPE_NULL.
 inline const auto& predefinedTypes() {
   using enum Family;
   static const auto types = std::to_array<PredefinedType>({
@@ -63,7 +63,7 @@ inline const auto& predefinedTypes() {
   return types;
 }
 
-/// Null for any other datatype.
+/// Returns null if `datatype` is not among predefinedTypes().
 inline const PredefinedType* findPredefined(MPI_Datatype datatype) {
   for (const PredefinedType& entry : predefinedTypes()) {
     if (entry.handle == datatype) {

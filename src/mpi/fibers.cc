@@ -22,7 +22,7 @@ class Fiber final : public Driver {
  public:
   Fiber(WaitPolicy& policy, std::function<void()> work)
       : policy_(policy), work_(std::move(work)), stack_(mapPrivate(kStackBytes)) {
-    mprotect(stack_.get(), kPageBytes, PROT_NONE);  // An overflow faults.
+    mprotect(stack_.get(), kPageBytes, PROT_NONE);  // A guard page against stack overflow.
   }
 
   void start() noexcept override {
@@ -34,7 +34,8 @@ class Fiber final : public Driver {
 
   Poll poller() const override { return driveAll; }
 
-  /// `waits` says that the caller will do nothing else before it polls again.
+  /// Resumes every busy fiber once, and returns the shortest sleep that any asked for. `waits` says
+  /// that the caller will do nothing else before it polls again.
   static Nanoseconds resumeAll(bool waits) {
     Nanoseconds nap = Nanoseconds::max();
     for (Fiber** link = &firstBusy; *link != nullptr;) {
@@ -88,7 +89,8 @@ class Fiber final : public Driver {
     }
     running = this;
     nap_ = Nanoseconds::zero();
-    // A context brings its own signal mask back, but the program may have changed it since.
+    // Switching to a ucontext restores its saved signal mask. Refresh that mask first, since the
+    // program may have changed its own.
     pthread_sigmask(SIG_SETMASK, nullptr, &fiber_.uc_sigmask);
     switchTo(fiber_, {stack_.get(), kStackBytes}, caller_);
     leftAt_ = busy_ && !callerWaits ? std::optional(Clock::now()) : std::nullopt;

@@ -1,5 +1,6 @@
-// Below MPI_THREAD_MULTIPLE, asynchronous calls run on stacks of their own, inside the caller's
-// tests and waits. Each of those drives them all, so ranks may wait for communicators in any order.
+// Below MPI_THREAD_MULTIPLE, no background thread may call MPI. Asynchronous calls then run on
+// fibers (stacks of their own) inside the program's tests and waits. Every test or wait resumes all
+// fibers, so ranks may wait for their communicators in any order.
 #pragma once
 
 #include <functional>
@@ -10,10 +11,11 @@
 
 namespace allfold::detail {
 
-/// `work` waits under `policy`. It is destroyed only after that has returned.
+/// Makes a fiber that runs `work`, whose waits must use `policy`: that is how they suspend the
+/// fiber. The fiber may be destroyed only after `work` has returned.
 std::unique_ptr<Driver> makeFiber(WaitPolicy& policy, std::function<void()> work);
 
-/// A WaitPolicy::assist.
+/// Resumes every busy fiber once, and returns how long they can sleep. It is a WaitPolicy::assist.
 Nanoseconds driveFibers();
 
 }  // namespace allfold::detail

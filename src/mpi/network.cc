@@ -24,7 +24,8 @@ decltype(WaitPolicy::assist) assistAtThisLevel() {
   return mpiThreadLevel() == MPI_THREAD_MULTIPLE ? nullptr : driveFibers;
 }
 
-/// For a rank that has no transport to tell the others with. It allocates nothing.
+/// Tells all other ranks that the set-up has failed here, without a transport and without
+/// allocating.
 void reportFailedSetUp(PrivateComm& comm) noexcept {
   comm.markFailed();
   for (int peer = 0, rank = rankIn(comm.get()); peer < sizeOfComm(comm.get()); ++peer) {
@@ -46,7 +47,7 @@ class MpiNetwork final : public Network {
     try {
       setUp_ = makeMpiTransport(comm_, all, rank(), {true, false});
     } catch (...) {
-      comm_->markFailed();  // The caller still needs it.
+      comm_->markFailed();  // Keeps `own` from being freed, since the caller still owns it.
       throw;
     }
   }
@@ -57,7 +58,8 @@ class MpiNetwork final : public Network {
     allgatherOver(*setUp_, all, bytes, policy);
   }
 
-  // Only the size of messages depends on it, so the nodes' names are proof enough.
+  // MPI's processor names are good enough to tell nodes apart, since only the splitting of messages
+  // depends on the answer.
   void prepareForHosts(const WaitPolicy& policy) override {
     nodes_ = gatherFromAll(*this, policy, nodeDigest());
   }
@@ -87,8 +89,9 @@ class MpiNetwork final : public Network {
 
  private:
   std::shared_ptr<PrivateComm> comm_;
-  std::unique_ptr<Transport> setUp_;  // It stays, since its end would close the first channel.
-  std::vector<uint64_t> nodes_;       // By rank, if there are several hosts.
+  // Kept after the set-up, since destroying it would close the first communicator's channel.
+  std::unique_ptr<Transport> setUp_;
+  std::vector<uint64_t> nodes_;  // By rank: nodeDigest(). Empty if there is one host.
 };
 
 }  // namespace
@@ -120,7 +123,7 @@ Communicator setUpOverMpi(const Options& options, std::chrono::milliseconds defa
   } catch (...) {
     error = currentError();
   }
-  try {  // Outside the catch block, since it may run fibers.
+  try {  // Outside the catch block above, since waiting may switch fibers.
     makeOnce(options.timeout);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): there is an error already.
   }

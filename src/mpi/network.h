@@ -10,12 +10,14 @@
 
 namespace allfold::detail {
 
-/// Takes ownership of `own`, unless it throws. The first channel that it opens is the set-up's.
+/// Takes ownership of `own`, unless it throws. The network's first openChannel() returns the
+/// channel that the set-up used.
 ALLFOLD_API std::shared_ptr<Network> makeMpiNetwork(MPI_Comm own);
 
-/// Collective: a set-up on the communicator that `makeOwn` gives, and its first Communicator.
-/// `makeOwn` is collective too, and allocates nothing that it cannot do without. Every rank calls
-/// it once, even one that has failed, since the others can hear of that only on its result.
+/// Collective: runs a set-up on the MPI communicator that `makeOwn` creates, and returns the first
+/// Communicator. `makeOwn` is collective too, and should allocate only what it must. Every rank
+/// calls it once, even a rank that has already failed, because the failure can be reported only on
+/// the communicator that it creates.
 ALLFOLD_API Communicator setUpOverMpi(const Options& options,
                                       std::chrono::milliseconds defaultTimeout,
                                       const std::function<MPI_Comm(const WaitPolicy&)>& makeOwn);

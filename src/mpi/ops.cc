@@ -25,7 +25,8 @@ class Handles {
 
   MPI_Op op(Op op) const { return ops_[static_cast<size_t>(op)]; }
 
-  // An MPI operation is a bare function, so each custom reducer takes one from a fixed stock.
+  // An MPI operation is a plain function with no user data, so each custom reducer is assigned one
+  // of a fixed set of functions.
   MPI_Op op(const Custom& custom) {
     const std::scoped_lock lock(mutex_);
     if (!customOps_.contains(&custom)) {
@@ -72,7 +73,8 @@ class Handles {
       MPI_Type_set_name(handle, concat("allfold_", allfold::name(type)).c_str());
     }
     createOps(std::make_index_sequence<kOpCount>());
-    // MPI_Finalize deletes the attributes of MPI_COMM_SELF before anything else.
+    // Have MPI_Finalize call release(): it deletes the attributes of MPI_COMM_SELF before anything
+    // else.
     int key = MPI_KEYVAL_INVALID;
     checkMpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, release, &key, nullptr),
              "MPI_Comm_create_keyval");
@@ -122,7 +124,8 @@ class Handles {
     return std::nullopt;
   }
 
-  // No exception may pass through MPI, and an operation has no way to return an error.
+  // Reports errors to MPI_COMM_WORLD's handler, because no exception may pass through MPI, and an
+  // operation cannot return an error.
   template <typename Action>
   static void guarded(bool typeSuits, Action action) {
     int status = MPI_ERR_TYPE;
@@ -145,7 +148,7 @@ class Handles {
             [&] { combine(inOut, in, inOut, static_cast<size_t>(*count), type, kOp); });
   }
 
-  // Any datatype without gaps will do for a struct, if it has the size.
+  // A reducer of structs accepts any datatype that has the struct's size and no gaps.
   static void applyCustom(size_t slot, const void* in, void* inOut, int count,
                           MPI_Datatype datatype) {
     const Reduction reduction(*get().customs_[slot]);
@@ -190,7 +193,8 @@ class Handles {
 }  // namespace detail
 
 MPI_Op mpiOp(Op op) {
-  // Any type that has the operation shows whether two operands are enough for it.
+  // Whether an operation can be applied pairwise does not depend on the type, so any supported type
+  // will do for the check.
   return mpiOp({supports(DataType::int32, op) ? DataType::int32 : DataType::float32, op});
 }
 

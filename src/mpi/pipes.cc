@@ -1,5 +1,6 @@
-// A packet is one MPI message. MPI only ever has the pipe's own buffers, since it cannot cancel a
-// send. A receive is posted only for a message that has come, so none is left at MPI_Finalize.
+// Pipes over MPI, with one MPI message for each packet. Packets are copied through the pipe's own
+// buffers, since MPI cannot cancel a send from the caller's. A receive is posted only for a message
+// that has arrived, so none is left open at MPI_Finalize.
 #include "mpi/pipes.h"
 
 #include <array>
@@ -11,7 +12,7 @@
 namespace allfold::detail {
 namespace {
 
-// Open MPI's TCP path sends this much without a handshake.
+// Open MPI's TCP path sends this much eagerly, without a rendezvous.
 constexpr size_t kPacketBytes = 63 * kKiB;
 
 /// The packets that are in flight in one direction.
@@ -44,7 +45,7 @@ class Window {
     ++end_;
   }
 
-  /// The oldest packet, or null unless MPI is done with it.
+  /// The oldest packet if its MPI request has completed, and otherwise null.
   const std::byte* front() {
     int done = 0;
     if (!isEmpty()) {
@@ -97,7 +98,7 @@ class MpiPipe final : public Pipe {
     return !out_.isEmpty();
   }
 
-  // An engine may fetch a packet only once it has a receive, so several are asked for at a time.
+  // An MPI may transfer a packet only once its receive is posted, so several are posted at a time.
   const PacketHeader* peek() override {
     requireRunningMpi();
     while ((packet_ = in_.front()) == nullptr && !in_.isFull() && channel_.hasPacketFrom(peer_)) {

@@ -5,7 +5,7 @@
 
 namespace allfold::detail {
 
-/// `channel` must outlive them.
+/// `channel` must outlive the pipes.
 std::unique_ptr<Pipes> makeMpiPipes(Channel& channel);
 
 }  // namespace allfold::detail

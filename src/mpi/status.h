@@ -19,8 +19,8 @@ inline void checkMpi(int status, const char* call) {
   }
 }
 
-/// MPI cannot say whether a session is open, so the preload counts them. Relaxed: it guards no
-/// data.
+/// The number of open MPI sessions. MPI has no query for it, so the preload counts them. Relaxed:
+/// it guards no data.
 ALLFOLD_API extern std::atomic<int> mpiSessions;
 
 inline bool mpiHasWorld() noexcept {
@@ -31,7 +31,8 @@ inline bool mpiHasWorld() noexcept {
   return initialized != 0 && finalized == 0;
 }
 
-/// Calling into MPI at any other time ends the process.
+/// Whether MPI is initialised, or a session is open. Calling MPI at any other time ends the
+/// process.
 inline bool mpiIsRunning() noexcept {
   return mpiHasWorld() || mpiSessions.load(std::memory_order_relaxed) > 0;
 }
@@ -42,7 +43,7 @@ inline int mpiThreadLevel() noexcept {
   return level;
 }
 
-/// Of the name that MPI has for this machine.
+/// A digest of MPI's processor name for this machine.
 inline uint64_t nodeDigest() {
   std::array<char, MPI_MAX_PROCESSOR_NAME> name{};
   int length = 0;

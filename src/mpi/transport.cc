@@ -54,7 +54,9 @@ class MpiTransport final : public Transport {
   void post(std::span<const Message> sends, std::span<const Message> receives) override {
     requireRunningMpi();
     if (posted_ == retired_) {
-      posted_ = retired_ = 0;  // So that a call uses the same batches each time, which are warm.
+      // Restart at the first batch, so that calls reuse memory that is already allocated and
+      // cached.
+      posted_ = retired_ = 0;
     }
     Batch& batch = batches_[posted_++ % batches_.size()];
     batch.requests.clear();
@@ -75,9 +77,11 @@ class MpiTransport final : public Transport {
                          message.peer, MessageKind::verdict, batch.addRequest(message.peer));
       }
     }
-    // How many are unconfirmed at once depends on timing, and a warm call must not allocate.
+    // Reserve for the worst case: how many sends are unconfirmed at once depends on timing, and a
+    // repeated call must not allocate.
     unconfirmed_.reserve(batches_.size() * sends.size());
-    batch.sends = {batch.requests.size(), INT_MAX};  // In case one of them throws.
+    // Until the count is known, all later requests count as sends, in case starting one throws.
+    batch.sends = {batch.requests.size(), INT_MAX};
     size_t copiedBytes = 0;
     for (const Message& message : sends) {
       copiedBytes += message.cheapToCopy ? message.bytes : 0;
@@ -105,7 +109,8 @@ class MpiTransport final : public Transport {
 
   bool test() override {
     Batch& batch = oldest();
-    // Receives are first in the batch. A peer's send may not end until its second part is received.
+    // Once the first part of a message has told its length, post the receive for the rest, which
+    // the peer's send may be waiting for. These first parts are the batch's first requests.
     if (!unsized_.empty()) {
       if (!finished(batch, {0, unsized_.size()})) {
         return false;
@@ -149,7 +154,8 @@ class MpiTransport final : public Transport {
     Transport::nap(limit);
   }
 
-  // The preload has a thread run calls on one host at any level, and that one must leave MPI alone.
+  // On one host, the preload runs calls on a worker thread at any MPI thread level. That thread
+  // must not call MPI unless the level allows it.
   void progress() override {
     if (!isWorkerThread() || mayCallMpi()) {
       confirmSends();
@@ -157,7 +163,7 @@ class MpiTransport final : public Transport {
     }
   }
 
-  // Otherwise the next call, or the destructor, tells the others.
+  // If this thread may not call MPI, the next call or the destructor reports the failure instead.
   void interrupt(int culprit) noexcept override {
     culprit_.store(culprit);
     if (placement_.spansHosts && mayCallMpi()) {
@@ -196,14 +202,15 @@ class MpiTransport final : public Transport {
   }
 
  private:
-  static constexpr unsigned kRestsPerCheck = 64;  // So that short waits never pay for one.
+  // awaited() probes for failures only this often, so that short waits never pay for a probe.
+  static constexpr unsigned kRestsPerCheck = 64;
 
   using Verdict = Channel::Verdict;
 
   struct Batch {
     std::vector<MPI_Request> requests;
-    std::vector<int> peers;  // Of each request.
-    Slice sends{};           // Among the requests.
+    std::vector<int> peers;  // The peer of each request.
+    Slice sends{};           // The range of `requests` that belongs to sends.
     std::vector<int> verdictsFrom;
     Scratch verdictMemory;
     Scratch copies;
@@ -216,8 +223,8 @@ class MpiTransport final : public Transport {
     }
   };
 
-  /// A send that has not been seen to end. Its verdict has the request after its parts, unless it
-  /// is followed: then the next verdict covers it.
+  /// A send that has not been seen to complete. The request after its parts is for its verdict. A
+  /// send that is Message::followed has none, since the next verdict to that peer covers it.
   struct Unconfirmed {
     Batch* batch;
     int peer;
@@ -225,8 +232,8 @@ class MpiTransport final : public Transport {
     bool followed;
   };
 
-  // A verdict waits for the earlier ones to its own peer only. If it waited for those to other
-  // peers, ranks could wait for each other in a circle.
+  // Sends the verdict for each completed send. A verdict waits only for earlier ones to the same
+  // peer. Waiting for those to other peers could deadlock.
   void confirmSends() {
     const auto end = unconfirmed_.end();
     auto kept = unconfirmed_.begin();
@@ -242,9 +249,9 @@ class MpiTransport final : public Transport {
     unconfirmed_.erase(kept, end);
   }
 
-  // The newest goes first. Otherwise the message for a cancelled receive could match a later,
-  // shorter one, and Open MPI may write beyond that one's end. Sends stay: Open MPI cannot cancel
-  // them, and MPICH may crash in the attempt.
+  // Cancels the newest receive first. Otherwise the message for a cancelled receive could match a
+  // later, shorter one, and Open MPI may write beyond that one's end. Sends are not cancelled: Open
+  // MPI cannot do it, and MPICH may crash in the attempt.
   void cancelReceives() noexcept {
     for (size_t number = posted_; number > retired_ && mpiIsRunning();) {
       Batch& batch = batches_[--number % batches_.size()];
@@ -266,10 +273,10 @@ class MpiTransport final : public Transport {
 
   Batch& oldest() { return batches_[retired_ % batches_.size()]; }
 
-  // Open MPI's TCP path sends up to 64 KiB, less its headers, without a handshake. Two such
-  // messages take less time than one that is a little longer. And in a stream, handshakes wait
-  // behind the data that goes the other way, which leaves a link between nodes idle for a third of
-  // the time.
+  // The size of the MPI messages into which `message` is split. Open MPI's TCP path sends up to 64
+  // KiB, less its headers, eagerly. Two eager messages take less time than one slightly longer
+  // rendezvous. Streams between nodes are split too, because a rendezvous waits behind the data
+  // that goes the other way, which leaves the link idle for a third of the time.
   size_t partSizeOf(const Message& message) const {
     constexpr size_t kEager = 63 * kKiB;
     const size_t bytes = std::max(message.bytes, message.capacity);
@@ -283,7 +290,8 @@ class MpiTransport final : public Transport {
     }
   }
 
-  // The receiver has asked for all parts of a capacity, so those beyond the end are sent empty.
+  // With a Message::capacity, the receiver posts receives for all of it, so the parts beyond the
+  // message's end are sent empty.
   template <typename Function>
   void startInParts(Function function, Batch& batch, const Message& message) {
     const size_t step = partSizeOf(message);
@@ -307,7 +315,7 @@ class MpiTransport final : public Transport {
   std::vector<Message> unsized_;          // Receives whose length is not known yet.
   std::vector<Unconfirmed> unconfirmed_;  // In the order of posting.
   std::atomic<int> culprit_{
-      Error::kNoRank};  // Of interrupt(). Sequentially consistent: it is rare.
+      Error::kNoRank};  // Set by interrupt(). Sequentially consistent: it is rarely touched.
   unsigned rests_ = 0;
   size_t posted_ = 0;
   size_t retired_ = 0;
