@@ -1,4 +1,5 @@
-// The built-in reducers' kernels. Their types are spread over files that compile side by side.
+// The built-in reducers' kernels. They are instantiated in several files, by type, so that they
+// compile in parallel.
 #pragma once
 
 #include <allfold/detail/cuda_kernels.h>
@@ -44,14 +45,14 @@ struct Builtin {
   }
 
 #ifdef __CUDA_ARCH__
-  // These round once. The route through float32 rounds twice, but with over twice the precision in
-  // between, which never changes a sum or a product.
+  // Combines pairs of 16-bit floats natively, which rounds once. Going through float32 rounds
+  // twice, but gives the same sum or product, since float32 has over twice the precision.
   __device__ uint32_t combineWords(uint32_t a, uint32_t b) const
     requires(scalar::SmallFloat<T> && sizeof(T) == 2 &&
              (kOp == Op::sum || (kOp == Op::product && std::same_as<T, float16>)))
   {
     uint32_t result;
-    if constexpr (std::same_as<T, bfloat16>) {  // sm_80 has no add: a * 1 + b.
+    if constexpr (std::same_as<T, bfloat16>) {  // sm_80 has no bfloat16 add, so use a * 1 + b.
       asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(0x3f803f80), "r"(b));
     } else if constexpr (kOp == Op::sum) {
       asm("add.rn.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
@@ -85,7 +86,7 @@ cudaError_t launchInteger(bool isSigned, Op op, const DeviceFold& fold) {
                                             fold);
 }
 
-/// Real or complex.
+/// `T` is a real or a complex floating-point type.
 template <typename T>
 cudaError_t launchFloat(Op op, const DeviceFold& fold) {
   using enum Op;

@@ -17,7 +17,8 @@ CUcontext currentHandle() {
   return handle;
 }
 
-// Like the runtime, it keeps one reference for good, since the last release destroys the context.
+// Returns the GPU's primary context. Like CUDA's runtime, this keeps one reference for good, since
+// the last release would destroy the context.
 CUcontext primaryHandle(int gpu) {
   static std::mutex mutex;
   static auto& retained = *new std::set<int>;
@@ -40,7 +41,7 @@ Context identify(CUcontext handle) {
   return context;
 }
 
-// A Context exists only once there is a driver, so this does not throw.
+// A Context exists only once the driver has loaded, so driver() does not throw here.
 CUresult push(const Context& context) {
   unsigned long long id = 0;
   if (const CUresult status = driver().getContextId(context.handle, &id); status != CUDA_SUCCESS) {
@@ -78,7 +79,7 @@ ContextScope::ContextScope(const Context& context) : ContextScope(context, std::
   checkDriver(status_, "enter the context");
 }
 
-// NOLINTBEGIN(bugprone-exception-escape): there is a driver, as push() says.
+// NOLINTBEGIN(bugprone-exception-escape): driver() does not throw here; see push().
 ContextScope::ContextScope(const Context& context, std::nothrow_t /*tag*/) noexcept
     : status_(push(context)) {
   if (entered()) {
@@ -95,7 +96,7 @@ ContextScope::~ContextScope() {
 }
 // NOLINTEND(bugprone-exception-escape)
 
-// The runtime's own query is for the primary contexts' memory only.
+// This asks the driver, because the runtime's query covers only the memory of primary contexts.
 void checkOnDevice(const void* pointer, const char* role) {
   unsigned type = 0;
   unsigned managed = 0;

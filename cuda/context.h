@@ -15,21 +15,22 @@ struct Context {
   int gpu = 0;
 };
 
-/// The thread's current context, or else the stream's. For a default stream on a thread that has
-/// none, it is GPU 0's primary one, as in CUDA's runtime.
+/// Returns the thread's current context, or else the stream's. For a default stream on a thread
+/// with no context, it returns GPU 0's primary context, as CUDA's runtime would use.
 Context callersContext(cudaStream_t stream);
 
 /// The thread's current context if that is on `gpu`, and otherwise the GPU's primary one.
 Context contextOn(int gpu);
 
-/// While it lives, a context is the thread's current one, and the thread may use CUDA although the
-/// program is capturing a graph on some other stream. Every call of the runtime that needs a
-/// context is made inside one, or it would create GPU 0's.
+/// Makes a context current on this thread for the scope's lifetime. It also relaxes the capture
+/// mode, so that the thread may use CUDA while the program captures a graph on another stream.
+/// Every runtime call that needs a context must be inside a scope, or it would create one on GPU 0.
 class ContextScope {
  public:
   explicit ContextScope(const Context& context);
 
-  /// For clean-up: ask entered(). It fails if the context has been destroyed.
+  /// For clean-up code: does not throw, so check entered(), which is false if the context has been
+  /// destroyed.
   ContextScope(const Context& context, std::nothrow_t /*tag*/) noexcept;
 
   ContextScope(const ContextScope&) = delete;

@@ -6,7 +6,7 @@
 namespace allfold::detail {
 namespace {
 
-/// A fold of one source, which never combines.
+/// A reducer that turns the strided fold kernel into a copy. With one source, combine() never runs.
 template <typename Word>
 struct Copy {
   using Element = Word;

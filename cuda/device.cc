@@ -87,12 +87,13 @@ class CudaDevice final : public Device {
  private:
   Context context_;
   Resources::Lease resources_;
-  std::byte* workspace_ = nullptr;  // Every message asks for it, so that enters no context.
+  // Cached, so that the lookup for every message need not enter the context.
+  std::byte* workspace_ = nullptr;
 };
 
 class CudaMark final : public StreamMark {
  public:
-  // A failure waits for attach(), from where all ranks learn of it.
+  // An error is kept for attach() to throw, because all ranks are told of an error there.
   explicit CudaMark(cudaStream_t stream) {
     try {
       context_ = callersContext(stream);
@@ -110,7 +111,7 @@ class CudaMark final : public StreamMark {
     }
   }
 
-  // On any thread. A context that is gone has taken its events with it.
+  // This may run on any thread. If the context has been destroyed, so has the event.
   ~CudaMark() override {
     if (event_ != nullptr) {
       if (const ContextScope scope(context_, std::nothrow); scope.entered()) {

@@ -1,5 +1,5 @@
-// The calls that only CUDA's driver has: those on contexts. They are looked up, not linked, so that
-// the library loads without a driver.
+// The functions of CUDA's driver API that the runtime lacks, mostly on contexts. They are found
+// with dlsym(), not linked, so that the library loads on a machine without a driver.
 #pragma once
 
 #include <cuda.h>
@@ -20,7 +20,7 @@ struct CudaDriver {
 };
 
 /// Throws if there is no GPU, or its driver is too old for this build's runtime. The first call
-/// starts CUDA, which makes no context.
+/// initialises CUDA, but creates no context.
 const CudaDriver& driver();
 
 void checkDriver(CUresult status, const char* action);

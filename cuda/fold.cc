@@ -16,7 +16,8 @@ namespace {
 
 using namespace detail;
 
-// A program that links this library has GPU pointers, so the host's calls look out for them.
+// A program that links this library has GPU pointers, so calls on host buffers check that they are
+// not given one.
 [[gnu::constructor]] void watchForDevicePointers() {
   findCudaDriver(true);
 }

@@ -1,5 +1,5 @@
-// Owners of CUDA's handles, to be used and destroyed inside a ContextScope. A failure to free has
-// no one to go to, and at exit it is expected.
+// Owners of CUDA's handles, to be used and destroyed inside a ContextScope. A failure to free one
+// is ignored: there is no caller to report it to, and at exit it is expected.
 #pragma once
 
 #include <memory>
@@ -21,7 +21,7 @@ struct FreeWith {
 using CudaStream = std::unique_ptr<CUstream_st, FreeWith<cudaStreamDestroy>>;
 using CudaEvent = std::unique_ptr<CUevent_st, FreeWith<cudaEventDestroy>>;
 
-/// It does not wait for the default stream, and goes ahead of the program's own kernels.
+/// Creates a stream of the highest priority, which does not synchronise with the default stream.
 inline CudaStream makeStream() {
   int least = 0;
   int greatest = 0;
@@ -38,7 +38,7 @@ inline CudaEvent makeEvent() {
   return CudaEvent(event);
 }
 
-/// For the result of a query.
+/// Interprets the result of cudaEventQuery() or cudaStreamQuery(), and throws if it is an error.
 inline bool isComplete(cudaError_t status) {
   if (status != cudaErrorNotReady) {
     checkCuda(status, "finish its work");

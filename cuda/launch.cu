@@ -16,8 +16,8 @@ namespace {
 static_assert(cuda::kMaxSources == StridedFold::kMaxSources &&
               Device::kMaxSources == StridedFold::kMaxSources);
 
-// A block for each tile lets the GPU balance the load itself. The strided kernel has more to set
-// up, so its threads take several elements each.
+// The vector kernel gets a block for each tile, up to this many, so that the GPU balances the load
+// itself. The strided kernel has more to set up, so its threads take several elements each.
 constexpr size_t kMostVectorBlocks = size_t{1} << 20;
 constexpr size_t kElementsPerThread = 4;
 
@@ -35,7 +35,8 @@ bool isStrided(const Operand& operand) {
   return operand.layout != nullptr && !operand.layout->isContiguous();
 }
 
-/// Has a bit set for each power of two that some element's address may be an odd multiple of.
+/// The bitwise OR of the operand's address and strides. Its lowest set bit is the alignment that
+/// all its rows are sure to have.
 size_t addressBits(const Operand& operand) {
   size_t bits = addressOf(operand.data);
   if (isStrided(operand)) {
@@ -46,7 +47,7 @@ size_t addressBits(const Operand& operand) {
   return bits;
 }
 
-/// In units of `size` bytes.
+/// Describes the operand's layout as elements of `size` bytes. The strides are in bytes.
 Strides stridesOf(const Operand& operand, size_t size) {
   Strides shape;
   const auto add = [&](size_t count, ptrdiff_t stride) {
@@ -134,7 +135,7 @@ cudaError_t launch(const Reduction& reduction, const DeviceFold& fold) {
   const bool integer = type <= uint64 || type == boolean;
   const auto launcher = sizeOf(type) <= 2 ? (integer ? launchShortInteger : launchSmallFloat)
                                           : (integer ? launchLongInteger : launchLargeFloat);
-  const DefaultFloatModes modes;  // The factors are rounded here.
+  const DefaultFloatModes modes;  // The launcher rounds the factors on the host.
   return launcher(type, reduction.op().value_or(Op::sum), fold);
 }
 

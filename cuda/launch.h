@@ -12,7 +12,7 @@ namespace allfold::detail {
 struct DeviceFold;
 struct Operand;
 
-// Each takes the types that its name says, with an operation that they have.
+// Each launcher handles the types in its name. `op` must be supported for `type`.
 cudaError_t launchShortInteger(DataType type, Op op, const DeviceFold& fold);
 cudaError_t launchLongInteger(DataType type, Op op, const DeviceFold& fold);
 cudaError_t launchSmallFloat(DataType type, Op op, const DeviceFold& fold);
@@ -21,10 +21,11 @@ cudaError_t launchLargeFloat(DataType type, Op op, const DeviceFold& fold);
 /// Copies the one source of a StridedFold, in words of 1, 2, 4, 8 or 16 bytes.
 cudaError_t launchCopy(size_t wordBytes, const DeviceFold& fold);
 
-/// Into the current context, without running it. All the kernels are built for the same GPUs.
+/// Loads one kernel into the current context without running it. All kernels are built for the same
+/// GPUs, so if this one loads, the others do.
 cudaError_t loadOneKernel();
 
-/// The operands all start at their first element. `factors` are by source.
+/// Operand::first must be 0 in every operand. `factors` has one entry for each source.
 void enqueueFold(const Operand& out, std::span<const Operand> sources,
                  std::span<const double> factors, size_t count, const Reduction& reduction,
                  cudaStream_t stream);

@@ -15,7 +15,7 @@ struct Pool {
   std::map<std::pair<unsigned long long, Device::Handle>, void*> opened;
 };
 
-// Never destroyed, since a static communicator may outlive it.
+// The pool is never destroyed, since a communicator with static storage could outlive it.
 Pool& pool() {
   static auto& instance = *new Pool;
   return instance;
@@ -46,7 +46,8 @@ bool Resources::isIdle() const {
       queues_, [](const CudaStream& queue) { return isComplete(cudaStreamQuery(queue.get())); });
 }
 
-// The smaller block is lost. That is the probe's few bytes, or staging beyond 2048 ranks.
+// Growing leaks the old block. That happens only after the probe's few bytes, or when staging for
+// more than 2048 ranks.
 std::byte* Resources::pinned(size_t bytes) {
   if (bytes > pinned_.size()) {
     void* memory = nullptr;

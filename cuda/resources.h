@@ -11,7 +11,7 @@
 
 namespace allfold::detail {
 
-/// Its functions, and those below, need its context to be current.
+/// The member functions, and openWorkspace(), need the resources' context to be current.
 class Resources {
  public:
   struct GiveBack {
@@ -21,10 +21,11 @@ class Resources {
     }
   };
 
-  /// Destroying one neither allocates nor calls CUDA, and needs no context.
+  /// Destroying a lease neither allocates nor calls CUDA, and needs no context.
   using Lease = std::unique_ptr<Resources, GiveBack>;
 
-  /// Spare ones whose queues have finished their work, or else new ones. Thread-safe.
+  /// Leases unused resources of `context` whose streams are idle, or else creates some.
+  /// Thread-safe.
   static Lease take(const Context& context);
 
   explicit Resources(const Context& context);
@@ -33,7 +34,7 @@ class Resources {
   cudaEvent_t mark(size_t mark) const { return marks_[mark].get(); }
   bool isIdle() const;
 
-  // As Device's.
+  // See Device::pinned() and Device::workspace().
   std::byte* pinned(size_t bytes);
   std::byte* workspace();
 
@@ -46,7 +47,7 @@ class Resources {
   std::byte* workspace_ = nullptr;
 };
 
-/// Another process's workspace. Each is opened once, and never closed. Thread-safe.
+/// Maps another process's workspace. Each is opened once, and never closed. Thread-safe.
 const std::byte* openWorkspace(const Context& context, const Device::Handle& handle);
 
 }  // namespace allfold::detail

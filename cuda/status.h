@@ -27,7 +27,7 @@ inline const char* causeOf(cudaError_t status) {
 
 inline void checkCuda(cudaError_t status, const char* action) {
   if (status != cudaSuccess) {
-    cudaGetLastError();  // Or the program's own next check would report it again.
+    cudaGetLastError();  // Clear the error, or the program's own next check would report it.
     throw Error(ErrorCode::system,
                 concat(causeOf(status), "CUDA cannot ", action, ": ", cudaGetErrorString(status)));
   }

@@ -5,9 +5,9 @@
 
 namespace allfold::detail {
 
-/// False for a GPU that is too old, a driver that is too old for the toolkit or its PTX, and no
-/// such GPU or driver at all. It may create the primary context of `gpu`, but of no other, and the
-/// thread's current context stays as it was. Thread-safe.
+/// Returns false if the GPU is too old, if the driver is too old for the toolkit or its PTX, or if
+/// either is missing. It may create the primary context of `gpu`, but of no other GPU, and leaves
+/// the thread's current context as it was. Thread-safe.
 ALLFOLD_API bool kernelsRunOn(int gpu) noexcept;
 
 }  // namespace allfold::detail

@@ -1,4 +1,4 @@
-// The door into Communicator for the libraries that supply a network.
+// Communicator's internal interface, for the libraries that supply a network or adapt another API.
 #pragma once
 
 #include <allfold/communicator.h>
@@ -21,7 +21,7 @@ struct HostLevel;
 struct RankMap;
 struct Roster;
 
-/// Gives the network that a set-up runs on, and fills in the default timeout. Collective.
+/// Collective: returns the network that a set-up runs on, and fills in the default timeout.
 using Connector = std::function<std::shared_ptr<Network>(Settings& settings)>;
 
 inline void checkRankCount(int size) {
@@ -31,18 +31,18 @@ inline void checkRankCount(int size) {
 }
 
 struct Adapter {
-  /// Collective.
+  /// Collective: runs a set-up on the network from `connect`, and returns its first communicator.
   ALLFOLD_API static Communicator create(const Connector& connect, const Options& options);
 
-  /// Collective: a communicator of ranks that have all been through the set-up of `roster`. Only
-  /// the set-up's calls of `meeting` are used. It gives nothing on all ranks if any has another
-  /// roster, or null.
+  /// Collective: makes a communicator of ranks that have all been through the set-up of `roster`,
+  /// without a new set-up. `meeting` serves only to exchange their cards and addresses. Returns
+  /// nothing on all ranks if any rank passes a different roster, or null.
   ALLFOLD_API static std::optional<Communicator> derive(const std::shared_ptr<const Roster>& roster,
                                                         std::shared_ptr<Network> meeting,
                                                         std::chrono::milliseconds timeout);
   ALLFOLD_API static std::shared_ptr<const Roster> rosterOf(Communicator& communicator);
 
-  // These two are for within the library.
+  // assemble() and engineOf() are not exported from the core library.
   static Communicator assemble(std::shared_ptr<RankMap> map, MailboxLease&& mailbox,
                                std::unique_ptr<Transport> network,
                                std::chrono::milliseconds timeout);
@@ -55,20 +55,20 @@ struct Adapter {
     return calls;
   }
 
-  /// Long waits ask `interrupted` every few milliseconds, on whichever thread is waiting, and end
-  /// with ErrorCode::aborted if it says so. No call may be running.
+  /// Long waits call `interrupted` every few milliseconds, on whichever thread is waiting, and end
+  /// with ErrorCode::aborted if it returns true. No call may be running while it is set.
   ALLFOLD_API static void setInterrupt(Communicator& communicator,
                                        std::function<bool()> interrupted);
 
   /// Sets WaitPolicy::assist. The communicator must make no asynchronous calls of its own.
   ALLFOLD_API static void setAssist(Communicator& communicator, Nanoseconds (*assist)());
 
-  /// For a CompressionScope.
+  /// The compression of the communicator's calls, which a CompressionScope overrides.
   ALLFOLD_API static CallCompression& compressionOf(Communicator& communicator);
 
   ALLFOLD_API static const Topology& topologyOf(Communicator& communicator);
 
-  /// The same for all communicators of these ranks that come from one set-up. It is never 0.
+  /// A nonzero id that is equal for all communicators with the same ranks from the same set-up.
   ALLFOLD_API static uint64_t membersOf(Communicator& communicator);
 
   /// Null if the network has no pipes.
@@ -80,7 +80,8 @@ struct Adapter {
   ALLFOLD_API static const Settings& settingsOf(Communicator& communicator);
   ALLFOLD_API static Transport& networkOf(Communicator& communicator);
 
-  /// For an adapter that lays out small calls itself. Null unless all ranks share memory.
+  /// The shared-memory state, for an adapter that lays out small calls itself. Null unless all
+  /// ranks are on one host and share memory.
   ALLFOLD_API static HostLevel* onlyHostOf(Communicator& communicator);
 
   /// See HostHandshake::postEarly(). run() completes the call.
@@ -90,17 +91,17 @@ struct Adapter {
   /// and throws.
   [[noreturn]] ALLFOLD_API static void fail(Communicator& communicator, const Error& error);
 
-  /// The longest wait for another rank; zero is for ever. Returns the one before. No call may be
-  /// running.
+  /// Sets the longest wait for another rank, and returns the previous one. Zero waits for ever. No
+  /// call may be running.
   ALLFOLD_API static std::chrono::milliseconds setTimeout(Communicator& communicator,
                                                           std::chrono::milliseconds timeout);
 
-  /// For a rank that could not make a call that the others make, and would answer it with its next
-  /// one. The communicator fails: with ErrorCode::system here, and ErrorCode::remote elsewhere. Any
-  /// thread may call it, and it allocates nothing.
+  /// Fails the communicator when this rank could not make a call that the others make, since its
+  /// next call would otherwise be matched with theirs. The error is ErrorCode::system here, and
+  /// ErrorCode::remote on other ranks. Any thread may call it, and it allocates nothing.
   ALLFOLD_API static void failCall(Communicator& communicator) noexcept;
 
-  /// For an adapter that has waits of its own, which an abort must end too.
+  /// Lets an adapter that has waits of its own end them when the communicator is aborted.
   ALLFOLD_API static std::shared_ptr<const FailureState> failureOf(Communicator& communicator);
 
   static void drain(Communicator& communicator) { communicator.drain(); }
@@ -109,8 +110,9 @@ struct Adapter {
     communicator.run(arguments);
   }
 
-  /// Runs `prepare`, which may change `arguments`, and then the call. If it refuses an argument,
-  /// all ranks throw that. If it throws anything else, the communicator fails.
+  /// Runs `prepare`, which may change `arguments`, and then the call. If `prepare` throws
+  /// ErrorCode::invalidArgument, all ranks throw that error. Any other exception fails the
+  /// communicator.
   template <typename Prepare>
   static void runPrepared(Communicator& communicator, Arguments& arguments, Prepare prepare) {
     ErrorText refusal;
@@ -122,7 +124,8 @@ struct Adapter {
         failCall(communicator);
         throw Error(error);
       }
-      refusal = ErrorText(reasonOf(error).substr(0, sizeof(ErrorText) - 1));  // With a terminator.
+      // Truncate the reason to leave room for a terminating null.
+      refusal = ErrorText(reasonOf(error).substr(0, sizeof(ErrorText) - 1));
       arguments.localError = refusal.text().data();
     }
     communicator.run(arguments);

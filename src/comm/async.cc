@@ -6,7 +6,8 @@
 namespace allfold {
 namespace {
 
-/// With copies of all that the arguments point to, but for the buffers.
+/// An asynchronous call. It owns copies of the shapes, counts and buffer lists that its arguments
+/// point to, but not of the data.
 struct QueuedCall final : detail::Job, detail::Outcome {
   /// `poller` is null if a thread runs the call.
   QueuedCall(const detail::Arguments& given, std::shared_ptr<detail::StreamMark> mark,
@@ -78,7 +79,8 @@ Request Collectives::State::start(const detail::Arguments& arguments,
       queue = std::make_shared<CallQueue>(driver ? CallQueue::Worker::driver
                                                  : CallQueue::Worker::thread);
     }
-    // A refusal takes the call's place in the order, so the other ranks hear of it in theirs.
+    // A call over the limit is still queued, as an invalid one, so that the other ranks' matching
+    // call gets the error.
     const auto job = std::make_shared<QueuedCall>(
         full ? detail::Arguments{.collective = arguments.collective, .localError = kFull}
              : arguments,

@@ -18,7 +18,7 @@ void BufferFold::run(const Call& call, std::span<const Buffer> fused, Messenger*
   } else {
     fold(call, messenger);
   }
-  own_ = {};  // They may be of any size, so they are not kept.
+  own_ = {};  // Free both buffers after each call, since they may be of any size.
   other_ = {};
 }
 
@@ -71,7 +71,8 @@ void BufferFold::broadcast(const Call& call, std::byte* data, int root) {
   router_.perform(part);
 }
 
-// Reducer::thrown is null only for a function that cannot throw.
+// An exception is stored, and reported after the call. Reducer::thrown is null only for a function
+// that cannot throw.
 void BufferFold::combine(const Call& call) const {
   const DefaultFloatModes modes;
   try {

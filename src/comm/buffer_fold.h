@@ -1,6 +1,6 @@
-// Runs an allreduce or a reduce whose reducer takes whole buffers. No rank can fold a part of one,
-// so the buffers climb the tree of the one order as messages, and the result is passed on from rank
-// 0.
+// Runs an allreduce or a reduce whose reducer takes only whole buffers, so that the work cannot be
+// split between ranks. The buffers are sent up the fixed reduction tree (the "one order" of
+// docs/numerics.md), and rank 0 passes the result on.
 #pragma once
 
 #include "base/scratch.h"
@@ -15,8 +15,8 @@ class BufferFold {
  public:
   BufferFold(Router& router, const WaitPolicy& policy) : router_(router), policy_(policy) {}
 
-  /// Throws CallMismatch as Router::perform() does. `messenger` is null if the network has no
-  /// pipes. Each message is then a broadcast.
+  /// Throws CallMismatch as Router::perform() does. `messenger` is null if the network cannot send
+  /// and receive. Each transfer is then done as a broadcast.
   void run(const Call& call, std::span<const Buffer> fused, Messenger* messenger);
 
   void leakBuffers() {
@@ -27,7 +27,7 @@ class BufferFold {
  private:
   void fold(const Call& call, Messenger* messenger);
 
-  /// From the sender's own_ to the receiver's other_.
+  /// Transfers own_ of rank `from` into other_ of rank `to`.
   void move(const Call& call, int from, int to, Messenger* messenger);
   void broadcast(const Call& call, std::byte* data, int root);
   void combine(const Call& call) const;

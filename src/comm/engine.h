@@ -19,10 +19,11 @@ class Messenger;
 
 class Engine {
  public:
-  /// An error that all ranks have reached together, and which so leaves them in step.
+  /// An error that every rank gets from the same call, so that the communicator remains usable.
   using CommonError = std::optional<Error>;
 
-  /// `mailbox` has been joined, unless this rank is alone on its host.
+  /// MailboxLease::join() must have been called on `mailbox`, unless this rank is alone on its
+  /// host.
   Engine(std::shared_ptr<RankMap> map, MailboxLease mailbox, std::unique_ptr<Transport> network,
          std::chrono::milliseconds timeout);
 
@@ -48,7 +49,7 @@ class Engine {
   /// Whether this rank can send to every other. It is the same on all ranks.
   bool hasPipes() const { return map_->topology.hostCount() == 1 || network_->hasPipes(); }
 
-  /// From any thread. The first call makes it.
+  /// The first call creates the messenger. Any thread may call it.
   const std::shared_ptr<Messenger>& messenger() {
     // Acquire: pairs with makeMessenger().
     return hasMessenger_.load(std::memory_order_acquire) ? messenger_ : makeMessenger();
@@ -58,11 +59,11 @@ class Engine {
     guard([&] { return call(arguments); });
   }
 
-  /// See HostHandshake::postEarly(). A call that it does not take has not begun.
+  /// See HostHandshake::postEarly(). If it returns false, the call has not begun.
   bool postEarly(const Arguments& arguments);
 
-  /// Runs an action that returns a CommonError, and throws that. Any exception from the action may
-  /// leave this rank out of step with the others, so it ends the communicator.
+  /// Runs `action`, and throws the CommonError that it returns, if any. An exception from `action`
+  /// may leave this rank out of step with the others, so it ends the communicator.
   template <typename Action>
   void guard(Action action) {
     failure_->throwIfFailed();
@@ -77,10 +78,11 @@ class Engine {
     }
   }
 
-  // These two are for within guard().
+  // call() and together() may be used only inside guard().
   CommonError call(const Arguments& arguments);
 
-  /// Runs a local step on every rank. If it throws an Error on any, all return it.
+  /// Collective: runs the local `step` on every rank. If it throws an Error on any rank, all return
+  /// the error of the lowest such rank.
   CommonError together(const std::function<void()>& step);
 
   /// From any thread; see FailureState::abort().
@@ -89,7 +91,7 @@ class Engine {
   /// Ends the communicator, tells the other ranks, and throws. No call may be running.
   [[noreturn]] void fail(const Error& error) { throw giveUp(error); }
 
-  /// The same, but it returns the error.
+  /// Like fail(), but returns the error instead of throwing it.
   Error giveUp(Error error) noexcept;
 
   std::chrono::milliseconds setTimeout(std::chrono::milliseconds timeout);
@@ -115,7 +117,7 @@ class Engine {
   std::shared_ptr<RankMap> map_;
   std::shared_ptr<FailureState> failure_ = std::make_shared<FailureState>();
   WaitPolicy policy_;
-  PeerMonitor monitor_;  // These two come before the network, whose threads may use them.
+  PeerMonitor monitor_;  // monitor_ and host_ must outlive network_, whose threads may use them.
   std::optional<HostGroup> host_;
   std::unique_ptr<Transport> network_;
   std::optional<LossRelay> relay_;
@@ -124,7 +126,7 @@ class Engine {
   Fusion fusion_;
   BufferFold bufferFold_{router_, policy_};
   DeviceCalls deviceCalls_;
-  Complaint complaint_{};  // This rank's last.
+  Complaint complaint_{};  // This rank's last local error, which fetchError() broadcasts.
   std::chrono::milliseconds firstTimeout_;
   std::mutex messengerMutex_;
   std::shared_ptr<Messenger> messenger_;

@@ -10,7 +10,8 @@ namespace {
 
 using detail::OwnReducer;
 
-// A reducer for each function and type, so that ranks that differ in those get an error.
+// Each function and type has a reducer of its own, so that ranks that call different ones get a
+// mismatch error.
 template <OwnReducer kWhich>
 Reduction mergeOf() {
   static const detail::Custom* const custom = [] {

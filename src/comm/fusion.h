@@ -60,7 +60,9 @@ class Fusion {
   void leakBuffers() { bundle_.leak(); }
 
  private:
-  static constexpr size_t kLargeBytes = 64 * kKiB;  // Copying it twice costs as much as a call.
+  /// Buffers of this size or more are not bundled: copying one in and out costs as much as a call.
+  static constexpr size_t kLargeBytes = 64 * kKiB;
+
   static_assert(kLargeBytes == kLeastCompressedBytes);
   static constexpr size_t kBundleBytes = 512 * kKiB;
 

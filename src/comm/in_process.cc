@@ -14,7 +14,8 @@ std::vector<Communicator> makeRanksInProcess(
   checkRankCount(topology.size());
   const auto roster = std::make_shared<Roster>(resolveSettings({}));
   if (roster->settings.compression == Compression::automatic) {
-    roster->settings.compression = Compression::none;  // The time must not depend on the data.
+    // Keeps the simulated time independent of the data.
+    roster->settings.compression = Compression::none;
   }
   roster->policy = policy;
   roster->link = link;

@@ -29,7 +29,7 @@ void NewTeam::cancel() noexcept {
 }
 
 Communicator NewTeam::join(std::span<const Card> cards, int rank) try {
-  ownsChannel_ = false;  // If this fails, late messages may come on it.
+  ownsChannel_ = false;  // If join() fails, the channel stays open, since late messages may come.
   auto map = relative_ && relative_->describes(cards)
                  ? relative_
                  : std::make_shared<RankMap>(roster_, cards, rank);

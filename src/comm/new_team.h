@@ -1,5 +1,6 @@
-// Makes a communicator out of ranks that have been set up. Each takes a mailbox and a channel, they
-// tell each other their cards in whatever way the caller has, and each joins on its own.
+// Makes a communicator out of ranks that have been through a set-up. Each rank constructs a
+// NewTeam, which takes a mailbox and a channel. The caller exchanges the cards by any means, and
+// each rank then calls join() without communicating.
 #pragma once
 
 #include <allfold/communicator.h>
@@ -14,8 +15,8 @@ class ALLFOLD_API NewTeam {
  public:
   NewTeam(std::shared_ptr<const Roster> roster, std::chrono::milliseconds timeout);
 
-  /// For one whose ranks are all from the same set-up as `relative`. It gets that one's timeout.
-  /// Another thread may be in a call of `relative`, and it may end before join().
+  /// Uses the roster and the timeout of `relative`, whose set-up must include all the new ranks.
+  /// Another thread may be in a call on `relative`, and `relative` may be destroyed before join().
   explicit NewTeam(Communicator& relative);
 
   NewTeam(const NewTeam&) = delete;
@@ -24,13 +25,14 @@ class ALLFOLD_API NewTeam {
 
   const Card& card() const { return card_; }
 
-  /// Local. `cards` are by rank. If it throws, the others' calls fail.
+  /// Builds the communicator locally, from `cards` in rank order. If it throws, the other ranks'
+  /// calls on the new communicator fail.
   Communicator join(std::span<const Card> cards, int rank);
 
-  /// For a communicator that no rank will join.
+  /// Releases the mailbox at once. Use it only if no rank will call join().
   void cancel() noexcept;
 
-  /// For a rank that gives up when others may have joined.
+  /// Records that `rank` is at fault, for ranks on this host that may have joined already.
   void blame(int rank) noexcept { mailbox_.blame(rank); }
 
  private:

@@ -16,7 +16,8 @@ class OpenPeerCall final : public detail::Job {
     messenger_->post(call_, false);
   }
 
-  // Under MPI, asynchronous collectives may run only inside of tests and waits.
+  // Under MPI, asynchronous collectives may advance only inside tests and waits, so this test
+  // drives them too.
   bool test() noexcept override {
     if (const auto assist = messenger_->policy().assist; assist != nullptr && !call_.isDone()) {
       assist();
@@ -50,7 +51,8 @@ PeerCall::Arguments checked(const Messenger& messenger, const detail::PeerArgume
   return arguments;
 }
 
-// If this rank went on after a lack of memory, its next message would take this one's place.
+// Runs `prepare`, and fails the communicator on a system error such as lack of memory. If this rank
+// carried on, its next message would be matched in place of the one that it skipped.
 template <typename Prepare>
 auto orFail(detail::Engine& engine, Prepare prepare) try {
   return prepare(engine.messenger());

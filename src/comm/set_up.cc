@@ -1,5 +1,5 @@
-// Adapter::create(): a set-up, and the first communicator of its ranks. Adapter::derive(): a
-// further one, of ranks that meet on something else than a communicator.
+// Adapter::create() runs a set-up and makes its first communicator. Adapter::derive() makes a
+// further one, for ranks that have no parent communicator on which to exchange their cards.
 #include <allfold/reduce.h>
 
 #include "comm/adapter.h"
@@ -52,7 +52,7 @@ class SetUp {
     return std::nullopt;
   }
 
-  /// Runs one of those two, and tells the other ranks if it fails.
+  /// Runs `step`, which calls run() or derive(), and tells the other ranks if it fails.
   template <typename Step>
   auto attempt(Step step) {
     std::optional<Error> error;
@@ -63,12 +63,12 @@ class SetUp {
     } catch (...) {
       error = currentError(network_->rank());
     }
-    throw giveUp(*error);  // Outside the catch block, since it may run fibers.
+    throw giveUp(*error);  // Outside the catch block, since waiting may switch fibers.
   }
 
  private:
   Communicator join(std::span<const Card> cards, WaitPolicy policy) {
-    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): this rank's card is from it.
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): this rank's card came from team_.
     Communicator& made = made_.emplace(team_->join(cards, network_->rank()));
     engine_ = &Adapter::engineOf(made);
     if (engine_->network().connectsOnDemand()) {
@@ -79,7 +79,8 @@ class SetUp {
       connectPeers(engine_->network(), engine_->router().handshakePeers(), true,
                    {made.rank(), made.size(), allgather}, policy);
     }
-    made.barrier();  // Once a rank returns, its caller may close what the set-up ran on.
+    // No rank may return before all are done, since its caller may close the set-up's network.
+    made.barrier();
     return std::move(made);
   }
 
@@ -100,8 +101,8 @@ class SetUp {
     return error;
   }
 
-  // All ranks find the same fault in the settings. A slow one must not see this rank leave first,
-  // and report that instead.
+  // All ranks find the same fault in the settings. This barrier keeps a slow rank from seeing this
+  // one leave first, and reporting a lost connection instead.
   void awaitOthers() noexcept try {
     gatherFromAll(*network_, {.timeout = std::chrono::seconds(10), .assist = network_->assist()},
                   0);
@@ -112,7 +113,7 @@ class SetUp {
   std::shared_ptr<Network> network_;
   std::optional<NewTeam> team_;
   std::optional<Communicator> made_;
-  Engine* engine_ = nullptr;  // Of made_.
+  Engine* engine_ = nullptr;  // The engine of made_.
 };
 
 }  // namespace

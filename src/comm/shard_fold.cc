@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t kMostShards = size_t{1} << 48;
 
-// What a rank receives at a time: it stays in L2 until it is folded.
+// How much a rank receives at a time: little enough to stay in L2 until it is folded.
 constexpr size_t kExchangedBytes = 512 * kKiB;
 
 size_t checkedShards(size_t shards) {
@@ -71,7 +71,7 @@ void ShardFold::add(size_t shard, const void* data, bool defers, std::shared_ptr
   }
   if (defers && shard + 1 == own().end && count_ > 0) {
     deferred_ = data;
-  } else if (tree_.shards() == tree_.ranks()) {  // It can travel as elements.
+  } else if (tree_.shards() == tree_.ranks()) {  // One shard per rank needs no partial sums.
     const size_t bytes = count_ * reducer_.elementSize;
     copyBytes(onlyShard_.reserve(bytes), data, bytes);
     deferred_ = onlyShard_.data();
@@ -81,7 +81,8 @@ void ShardFold::add(size_t shard, const void* data, bool defers, std::shared_ptr
   ++next_;
 }
 
-// The next shard and the subtrees from `first` on, which it completes, in one pass over memory.
+// Folds the shard at `data` and the subtrees that it completes, stack_[first] and later, into
+// `result`, in one pass over memory.
 void ShardFold::foldStack(std::byte* result, size_t first, const void* data) const {
   const bool loads = loadsShards();
   const size_t depth = stack_.size();
@@ -95,7 +96,7 @@ void ShardFold::foldStack(std::byte* result, size_t first, const void* data) con
     const size_t length = std::min(perBlock, count_ - done);
     const size_t offset = done * reducer_.partialSize;
     Block block;
-    // Addition commutes, so a + (b + c) is the one order of c, b and a.
+    // Sources are listed newest first: addition commutes, so (c + b) + a equals a + (b + c).
     std::array<const void*, 3> sources{advanced(data, done * reducer_.elementSize)};
     if (loads) {
       reducer_.fold(&block, Form::partial, {sources.data(), 1}, Form::element, length);
@@ -150,7 +151,8 @@ void ShardFold::allreduce(Communicator& comm, void* out) {
   try {
     Adapter::drain(comm);
     const CompressionScope uncompressed(comm, {});
-    // With a shard for each rank the allreduce says as much: any other number would not meet it.
+    // The first call compares the ranks' numbers of shards. With one shard for each rank, the
+    // allreduce itself does that, since a rank with another number makes a different call.
     Arguments agreement{Collective::shardSum, nullptr, nullptr, tree_.shards(), {type_, Op::sum}};
     if (tree_.shards() == tree_.ranks() && comm.mode() == Mode::exact) {
       agreement = {Collective::allreduce, nullptr, out, count_, {type_, Op::sum}};
@@ -169,7 +171,7 @@ void ShardFold::allreduce(Communicator& comm, void* out) {
   }
 }
 
-// All that can fail on this rank alone.
+// Does everything that can fail on this rank alone, before the ranks communicate.
 void ShardFold::prepare(const Communicator& comm, const void* out) {
   if (std::cmp_not_equal(comm.rank(), rank_) || std::cmp_not_equal(comm.size(), tree_.ranks())) {
     refuse("it was made for rank ", rank_, " of ", tree_.ranks(), ", and this is rank ",
@@ -190,7 +192,8 @@ void ShardFold::prepare(const Communicator& comm, const void* out) {
   if (deferred_ != nullptr) {
     const size_t bytes = count_ * reducer_.elementSize;
     checkOverlap(deferred_, bytes, out, bytes, deferred_ == out);
-    // Otherwise the rank's sum goes straight to the output, where an allreduce is fastest.
+    // Push the deferred shard only if partial sums are needed. Otherwise sumOverRanks() folds it
+    // straight into the output, where an allreduce is fastest.
     if (exchanges || reducer_.partialSize != reducer_.elementSize) {
       push(std::exchange(deferred_, nullptr));
     }

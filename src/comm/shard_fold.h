@@ -1,5 +1,6 @@
-// What ShardSum does, for adapters too. A rank folds its shards as they come, like a binary
-// counter, and only the subtrees that are left travel.
+// The implementation of ShardSum, which adapters also use. A rank folds its shards as they are
+// added, merging completed subtrees of the reduction tree as a binary counter carries. Only the
+// sums of the remaining subtrees travel between ranks.
 #pragma once
 
 #include <allfold/communicator.h>
@@ -23,14 +24,16 @@ class ALLFOLD_API ShardFold {
   /// The shard that add() expects.
   size_t next() const { return next_; }
 
-  /// If it throws, for lack of memory, nothing has changed. With an `owner`, it may keep the
-  /// shard's memory for a partial sum.
+  /// Adds a shard. With `defers`, the rank's last shard is read only in allreduce(). With an
+  /// `owner`, the shard's memory may be kept and overwritten with a partial sum. It throws only for
+  /// lack of memory, and has then changed nothing.
   void add(size_t shard, const void* data, bool defers, std::shared_ptr<void> owner = nullptr);
 
-  /// In the place of add(), for a shard that an adapter cannot take.
+  /// Records an error for the next allreduce() to throw. An adapter calls it instead of add() for a
+  /// shard that it cannot accept.
   void reject(std::string_view reason);
 
-  /// The address of a buffer. If its type contradicts the sum's, the sum is rejected.
+  /// Returns the buffer's address, and calls reject() if its type conflicts with the sum's.
   template <typename Void>
   Void* checked(AnyPointer<Void> buffer) {
     if (const char* conflict = typeConflict(buffer.pointee, {}, Reduction(type_, Op::sum))) {
@@ -52,10 +55,11 @@ class ALLFOLD_API ShardFold {
     std::shared_ptr<void> given;
   };
 
-  /// For when the ranks' subtrees are not those of an allreduce.
+  /// The state for exchanging subtrees, when a plain allreduce would not add them in the right
+  /// order.
   struct Exchange {
-    std::vector<ShardRun> subtrees;  // Of all ranks.
-    std::vector<size_t> held;        // How many each rank has.
+    std::vector<ShardRun> subtrees;  // The subtrees of all ranks, in order.
+    std::vector<size_t> held;        // By rank: how many subtrees it has.
     size_t step = 0;                 // The elements that a rank folds at a time.
     Scratch packed;
     Scratch received;
@@ -84,11 +88,11 @@ class ALLFOLD_API ShardFold {
   DataType type_;
   Reducer reducer_;
   size_t next_;
-  std::string error_;  // The first since the last allreduce.
+  std::string error_;  // The first error since the last allreduce.
   const void* deferred_ = nullptr;
   Scratch onlyShard_;
   std::vector<ShardRun> stack_;
-  std::vector<PartialSum> sums_;  // Of the subtrees on the stack, and spare ones.
+  std::vector<PartialSum> sums_;  // One for each subtree in stack_, followed by spare ones.
   Exchange exchange_;
 };
 

@@ -27,7 +27,7 @@ std::vector<int> membersWith(const std::vector<Choice>& choices, int color) {
 }
 
 bool anySpansHosts(const std::vector<Choice>& choices, const detail::Topology& topology) {
-  std::map<int, int> hosts;  // By color.
+  std::map<int, int> hosts;  // By color: the host of its first rank.
   for (int rank = 0; rank < topology.size(); ++rank) {
     const int host = topology.hostOf(rank);
     if (hosts.try_emplace(choices[static_cast<size_t>(rank)].color, host).first->second != host) {
@@ -46,7 +46,7 @@ void runOrThrow(detail::Engine& engine, const detail::Arguments& arguments) {
 /// Connects the first ranks of the hosts of `child`, whose ranks are `members` of `parent`.
 void connectHosts(detail::Engine& parent, detail::Engine& child, std::span<const int> members) {
   const int rank = parent.network().rank();
-  bool inParent = false;  // Whether an error has the parent's numbers for the ranks.
+  bool inParent = false;  // Whether an error thrown now numbers its rank as the parent does.
   const auto onParent = [&](auto step) {
     inParent = true;
     step();
@@ -97,7 +97,8 @@ Communicator Communicator::split(int color, int key) {
     std::ranges::transform(members, cards.begin(),
                            [&](int member) { return choices[static_cast<size_t>(member)].card; });
     made = team.join(cards, static_cast<int>(std::ranges::find(members, rank()) - members.begin()));
-    // Otherwise each new communicator would measure, while the others use the same links.
+    // Measure the link now, on the parent. Otherwise each new communicator would measure it while
+    // the others load the same links.
     if (anySpansHosts(choices, engine.map()->topology)) {
       engine.router().findLink({.collective = Kind::split});
     }

@@ -29,7 +29,8 @@ struct Collectives::State {
     }
   }
 
-  /// Runs what comes before the engine has the call. The other ranks go ahead if that throws.
+  /// Runs `prepare`, the work before a call reaches the engine. If it throws, the communicator
+  /// fails, because the other ranks have gone ahead with the call.
   template <typename Prepare>
   void orFail(Prepare prepare) {
     std::optional<Error> error;
@@ -47,9 +48,14 @@ struct Collectives::State {
   void run(const detail::Arguments& arguments, const detail::Stream& stream);
   Request start(const detail::Arguments& arguments, const detail::Stream& stream);
 
-  std::shared_ptr<void> places = std::make_shared<char>();  // Each open request has a copy.
+  /// Each open request holds a copy, so use_count() counts them.
+  std::shared_ptr<void> places = std::make_shared<char>();
+
   detail::Engine engine;
-  std::shared_ptr<detail::CallQueue> queue;  // These two are made by the first asynchronous call.
+
+  /// The first asynchronous call creates `queue` and `driver`.
+  std::shared_ptr<detail::CallQueue> queue;
+
   std::unique_ptr<detail::Driver> driver;
   std::shared_ptr<detail::Job> lastJob;
   detail::ForkGeneration forkGeneration;

@@ -5,14 +5,15 @@
 namespace allfold::detail {
 namespace {
 
-// A further call takes about as long as so many more bytes.
+// The fixed cost of one more call, as the number of bytes that take as long.
 constexpr size_t kCallBytes = 256 * kKiB;
 
 size_t countOfBlock(const Call& call, int rank) {
   return call.block(call.pattern().gathers() ? call.size + rank : rank).count;
 }
 
-// Only half of the heads' room counts, since what is not filled costs no bytes on the network.
+// Chooses the length of the heads that costs least. The room for the heads is charged at half,
+// since its unfilled part sends no bytes over the network.
 size_t bestHeadCount(const Call& call) {
   const size_t perCall = kCallBytes / call.reducer.elementSize;
   const auto costOf = [&](size_t head) {
@@ -36,8 +37,8 @@ size_t bestHeadCount(const Call& call) {
 
 }  // namespace
 
-// The output of a reduce-scatter may lie over the start of its input. In this order, each part
-// writes only over what the parts so far have read.
+// The output of a reduce-scatter may overlap the start of its input. With the heads first and the
+// rests in rank order, each call overwrites only input that has been read already.
 void performUnequal(const Call& call, const std::function<void(const Call&)>& perform) {
   Call heads = call;
   heads.count = bestHeadCount(call);

@@ -1,8 +1,8 @@
-// Calls between all ranks whose blocks differ widely.
+// Reduce-scatters and allgathers whose blocks differ widely in length.
 //
-// A segment has the same room for every block, so a few long ones would make the call as slow as if
-// all were so long. And their ranks' links would carry them many times. So the call takes only the
-// head of each block, and what is left of a long one is a reduce or a broadcast of its own.
+// A segment has the same room for every block, so a few long blocks would make the call as slow as
+// if all were that long, and their ranks' links would carry them many times. So the call itself
+// moves only the head of each block. The rest of each long block is a separate reduce or broadcast.
 #pragma once
 
 #include <functional>

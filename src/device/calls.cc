@@ -7,7 +7,8 @@
 namespace allfold::detail {
 
 void DeviceCalls::run(Call call, const Arguments& arguments) {
-  // The device's queues then never depend on the caller's, so abandon() need not wait for it.
+  // Wait for the caller's stream on the host. allfold's own streams then never depend on it, so
+  // abandon() need not wait for the caller's work.
   awaitDevice(policy_, [&] { return arguments.after->reached(); });
   if (patternOf(call.signature.collective).extra == Extra::bufferList && call.signature.count > 0) {
     call.collective = Collective::allreduce;
@@ -23,14 +24,14 @@ void DeviceCalls::run(Call call, const Arguments& arguments) {
                       std::cmp_less_equal(topology_.size(), Device::kMaxSources) &&
                       (custom == nullptr || custom->launch);
   if (direct && (peers_ || !triedPeers_)) {
-    perform_(call.helper(Collective::barrier));  // The handshake, alone.
+    perform_(call.helper(Collective::barrier));  // Only checks that the ranks agree on the call.
     if (!std::exchange(triedPeers_, true)) {
       connectPeers(call);
     }
     if (peers_) {
       peers_->perform(call, buffers, arguments.reduction);
-      // A rank that fails gives up its workspace at once, so what was read there counts only if
-      // every rank comes this far.
+      // A rank that fails releases its workspace at once, so data read from a peer is valid only if
+      // every rank reaches this barrier.
       perform_(call.helper(Collective::barrier));
       peers_->finishWork();
       return;
@@ -52,7 +53,7 @@ void DeviceCalls::connectPeers(const Call& call) {
       step();
     } catch (const Error& error) {
       if (error.code() != ErrorCode::system && error.code() != ErrorCode::invalidArgument) {
-        throw;  // A wait for the GPU was ended, which is no verdict on IPC.
+        throw;  // A timeout or an abort says nothing about whether IPC works.
       }
       worked[own] = 0;
       if (settings_.log) {

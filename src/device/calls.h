@@ -22,16 +22,18 @@ class DeviceCalls {
         policy_(policy),
         perform_(std::move(perform)) {}
 
-  /// The GPU of the call. Throws if there is none, or it is not that of earlier calls.
+  /// Returns the GPU of the call. Throws if there is none, or if earlier calls used a different
+  /// one.
   const Device& attach(const StreamMark& mark) {
     mark.attach(device_);
     return *device_;
   }
 
-  /// The output is complete when it returns.
+  /// Runs the call. Its output is complete when run() returns.
   void run(Call call, const Arguments& arguments);
 
-  /// After a failure, waits briefly for the GPU. False if it may still use the call's buffers.
+  /// After a failure, waits briefly for the GPU to go idle. Returns false if the GPU may still use
+  /// the call's buffers.
   bool abandon() noexcept;
 
   void leakBuffers();

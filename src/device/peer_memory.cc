@@ -25,12 +25,13 @@ void PeerMemory::perform(const Call& call, const DeviceBuffers& buffers,
   reduction_ = &reduction;
   factors_[static_cast<size_t>(rank())] = reduction.factor();
   const size_t elementSize = call.storedSize();
-  const Reducer sizes = Reducer::copying(elementSize);  // The executor needs no more.
+  const Reducer sizes = Reducer::copying(elementSize);  // The executor needs only the sizes.
   const auto program = programs_.get({{.collective = call.collective, .root = call.root},
                                       Access::network,
                                       elementSize,
                                       elementSize});
-  // No rank has more than two units for each rank, packed or in scratch.
+  // Size the segments so that the workspace holds two units for each rank, which is the most that a
+  // rank keeps there, packed or as scratch.
   executor_.prepare(call, sizes, *program,
                     Device::kWorkspaceBytes / (2 * workspaces_.size() * elementSize));
   executor_.run();
@@ -96,7 +97,8 @@ void PeerMemory::run(const Call& /*call*/, const Reducer& reducer, const Operand
   working_ = true;
 }
 
-// A barrier says that the data has been read.
+// Copies the data that no fold has read. The barrier then tells the senders that they may reuse
+// their workspaces.
 void PeerMemory::endRound() {
   for (const auto& [message, source] : arrivals_) {
     if (source != nullptr) {

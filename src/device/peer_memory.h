@@ -1,9 +1,9 @@
 // The GPUs of one host, as a memory space and a transport for the executor.
 //
-// Segments are packed into a workspace that every rank has mapped. A message then only tells where
-// its data lies: a fold reads it there, and what no fold reads is copied. All waiting is done by
-// the hosts, so ranks can share a GPU. The sender's folds must leave that data alone, as those of
-// the hierarchical schedules do.
+// Segments are packed into a workspace that every rank has mapped. A message then carries only the
+// offset of its data: a fold reads the data in the sender's workspace, and data that no fold reads
+// is copied. All waiting is done on the CPU, so ranks can share a GPU. The sender's folds must not
+// overwrite data that it has sent, which holds for the hierarchical schedules.
 #pragma once
 
 #include <vector>
@@ -17,11 +17,12 @@ namespace allfold::detail {
 // NOLINTNEXTLINE(misc-multiple-inheritance): both are interfaces, with a few defaults.
 class PeerMemory final : public MemorySpace, public Transport {
  public:
-  /// `workspaces` are by rank. `perform` carries the notices.
+  /// `workspaces` are by rank. `perform` runs the host collectives that exchange the offsets.
   PeerMemory(Device& device, std::vector<const std::byte*> workspaces, int rank,
              const Perform& perform, const WaitPolicy& policy);
 
-  /// When it returns, no peer reads this rank's workspace. The output needs finishWork().
+  /// When it returns, no peer is reading this rank's workspace any more. The output is complete
+  /// only after finishWork().
   void perform(const Call& call, const DeviceBuffers& buffers, const Reduction& reduction);
   void finishWork();
 
@@ -47,14 +48,14 @@ class PeerMemory final : public MemorySpace, public Transport {
 
   struct Arrival {
     Message message;
-    const std::byte* source;  // Null once a fold has taken it.
+    const std::byte* source;  // The data in the peer's workspace. Null once a fold has read it.
   };
 
   Device& device_;
   std::vector<const std::byte*> workspaces_;
   const Perform& onHost_;
   const WaitPolicy& policy_;
-  Topology topology_;  // Every rank apart, so that all transfers are messages.
+  Topology topology_;  // Each rank counts as its own host, so that all transfers are messages.
   ProgramCache programs_;
   Executor executor_;
   bool working_ = false;  // Whether the device has work that has not been waited for.
@@ -62,7 +63,7 @@ class PeerMemory final : public MemorySpace, public Transport {
   const Call* call_ = nullptr;
   const DeviceBuffers* buffers_ = nullptr;
   const Reduction* reduction_ = nullptr;
-  std::vector<double> factors_;  // These three are by rank.
+  std::vector<double> factors_;  // factors_, told_ and heard_ are indexed by rank.
   std::vector<Notice> told_;
   std::vector<Notice> heard_;
   std::vector<Arrival> arrivals_;

@@ -10,7 +10,8 @@ namespace allfold::detail {
 /// Writes a new random value at both ends of this rank's workspace, and returns it.
 uint64_t writeToken(Device& device, const WaitPolicy& policy);
 
-/// Whether both copies and kernels find it there. Throws if they cannot run.
+/// Whether both a copy and a kernel read `token` at both ends of `workspace`. Throws if they cannot
+/// run.
 bool readsToken(Device& device, const std::byte* workspace, uint64_t token,
                 const WaitPolicy& policy);
 

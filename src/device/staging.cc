@@ -23,7 +23,8 @@ void runStaged(const Call& whole, const DeviceBuffers& buffers, Device& device,
   const auto outBlocks = static_cast<size_t>(whole.outputBlocks());
   std::byte* memory = device.pinned(kChunks * slotBytes);
 
-  // A chunk is reduced in place: a side with one block uses this rank's block of the other.
+  // Each chunk is processed in place. If only one of input and output has a block for each rank,
+  // the other is this rank's block within it.
   const auto partOf = [&](size_t chunk) {
     Call part = whole;
     part.inLayout = part.outLayout = nullptr;
@@ -43,7 +44,7 @@ void runStaged(const Call& whole, const DeviceBuffers& buffers, Device& device,
   };
   const auto download = [&](size_t chunk) {
     const Call part = partOf(chunk);
-    await(kChunks + chunk % kChunks);  // The slot's last upload.
+    await(kChunks + chunk % kChunks);  // Wait until the slot's previous chunk is back on the GPU.
     for (size_t block = 0; block < inBlocks; ++block) {
       buffers.read(const_cast<std::byte*>(part.in) + block * part.count * whole.storedSize(),
                    {block * whole.count + chunk * step, part.count});
@@ -57,7 +58,8 @@ void runStaged(const Call& whole, const DeviceBuffers& buffers, Device& device,
       download(chunk + 1);
     }
     const Call part = partOf(chunk);
-    // A mismatch ends the call at its first chunk, and must leave no copy reading the input.
+    // A mismatch ends the call at its first chunk, and must leave no copy reading the input. So the
+    // first chunk also waits for the second one's download.
     await(chunk == 0 && chunks > 1 ? 1 : chunk % kChunks);
     perform(part);
     for (size_t block = 0; block < outBlocks; ++block) {

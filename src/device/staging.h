@@ -1,5 +1,5 @@
-// A call on GPU buffers as a series of host calls on pinned memory. While one chunk is reduced, the
-// next is on its way from the GPU and the last on its way back.
+// Runs a call on GPU buffers as a series of host calls on pinned memory. While one chunk is
+// reduced, the next is being copied from the GPU, and the previous one back to it.
 #pragma once
 
 #include <functional>

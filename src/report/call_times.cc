@@ -52,7 +52,8 @@ double CallTimes::waiting(std::map<uint64_t, uint64_t>& byLateRank) const {
     sum.lateRankSample += batch.lateRankSample;
     sum.leastSample += batch.leastSample;
   }
-  // The rank that was late most in a batch may still have waited in some of its calls.
+  // The rank that was late most in a batch may still have waited in some of its calls. The samples
+  // estimate what share of its time was the cost of the calls themselves.
   const double shareOfCost = sum.lateRankSample > 0 ? static_cast<double>(sum.leastSample) /
                                                           static_cast<double>(sum.lateRankSample)
                                                     : 1;

@@ -15,17 +15,17 @@
 
 namespace allfold::detail {
 
-/// Of one sequence of calls that some ranks have made together. Times are in nanoseconds.
+/// The times, in nanoseconds, of one sequence of calls that some ranks have made together.
 class CallTimes {
  public:
   /// Up to this many calls, each is a batch of its own, and nothing is estimated.
   static constexpr size_t kMostBatches = 2048;
 
   struct Batch {
-    uint64_t total;           // Of all ranks.
-    uint64_t least;           // Of the rank that spent the least time in the batch.
-    uint64_t lateRank;        // Which rank that is.
-    uint64_t lateRankSample;  // Its time in the first call.
+    uint64_t total;           // The time in the batch, summed over all ranks.
+    uint64_t least;           // The least time that any rank spent in the batch.
+    uint64_t lateRank;        // The rank that spent `least`.
+    uint64_t lateRankSample;  // That rank's time in the batch's first call.
     uint64_t leastSample;     // The least time of any rank in the first call.
   };
 
@@ -33,18 +33,18 @@ class CallTimes {
   CallTimes(uint64_t calls, uint64_t ranks, std::vector<Batch> batches)
       : calls_(calls), ranks_(ranks), batches_(std::move(batches)) {}
 
-  /// These two are for one rank's own times.
+  /// add() and setRank() apply to one rank's own times, before any merge().
   void add(uint64_t time);
   void setRank(int rank);
 
-  /// Takes in other ranks' times. If they have made another number of calls, nothing can be
-  /// compared any more.
+  /// Merges in other ranks' times. If those ranks made a different number of calls, the batches are
+  /// dropped, and isCompared() becomes false.
   void merge(const CallTimes& other);
 
   bool isCompared() const { return ranks_ > 1 && !batches_.empty(); }
 
-  /// Returns the ranks' waiting time in all. It also adds to `byLateRank` what each rank has
-  /// caused.
+  /// Returns the time that all ranks together spent waiting. It also adds to `byLateRank` the
+  /// waiting that each rank has caused.
   double waiting(std::map<uint64_t, uint64_t>& byLateRank) const;
 
   uint64_t calls() const { return calls_; }
@@ -52,7 +52,7 @@ class CallTimes {
   std::span<const Batch> batches() const { return batches_; }
 
  private:
-  uint64_t calls_ = 0;  // Of each rank.
+  uint64_t calls_ = 0;  // The number of calls that each rank made.
   uint64_t ranks_ = 1;
   std::vector<Batch> batches_;
 };

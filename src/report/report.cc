@@ -7,7 +7,7 @@
 namespace allfold::detail {
 namespace {
 
-// A rank that is absent takes the counts of its children with it, so the tree is shallow.
+// The tree is shallow, because an absent rank also loses the counts of all ranks below it.
 constexpr int64_t kReportFanIn = 64;
 
 uint64_t nanosecondsIn(Report::Clock::duration time) {

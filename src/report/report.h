@@ -16,14 +16,15 @@
 
 namespace allfold::detail {
 
-/// The calls that are counted together. It is plain data, so that it can travel to other ranks.
+/// The key under which calls are counted. It is plain data, so that it can be sent to other ranks.
 struct CallKind {
   static constexpr std::string_view kTaken = "taken";
 
   CallKind() = default;
 
-  /// `routeText` is kTaken, or says why the call was passed on. `ranks` identifies the ranks that
-  /// make the call, if each of them must wait for the last to come. Otherwise it is 0.
+  /// `routeText` is kTaken if allfold ran the call, and otherwise says why it was passed on.
+  /// `ranks` is an id of the ranks that make the call if each must wait for the last to arrive, and
+  /// else 0.
   CallKind(std::string_view nameText, std::string_view routeText, uint64_t ranks = 0)
       : members(ranks) {
     nameText.copy(name.data(), name.size() - 1);
@@ -55,7 +56,7 @@ struct CallCounts {
   /// Collective. Afterwards rank 0 has the sums of all ranks, which come to it through a tree.
   ALLFOLD_API void collect(int rank, int size, const Carrier& carrier);
 
-  /// `size` is that of the job, or 0 if it is not known.
+  /// Formats the report. `size` is the number of ranks in the job, or 0 if that is not known.
   ALLFOLD_API std::string table(int size) const;
 
   std::map<CallKind, Totals> kinds;
@@ -63,17 +64,17 @@ struct CallCounts {
   uint64_t wallNanoseconds = 0;
 };
 
-/// Thread-safe. A call that there is no memory to count is left out.
+/// Thread-safe. If memory runs out, the call is left uncounted.
 class ALLFOLD_API Report {
  public:
   using Clock = std::chrono::steady_clock;
 
   void addCall(const CallKind& kind, size_t bytes, Clock::duration time) noexcept;
 
-  /// For a later wait, which belongs to a call that has been added.
+  /// Adds the time of a later wait to a call that addCall() has counted.
   void addTime(const CallKind& kind, Clock::duration time) noexcept;
 
-  /// All since it was made, or since the last take().
+  /// Returns and resets the counts since construction or the last take().
   CallCounts take();
 
  private:

@@ -9,7 +9,7 @@
 namespace allfold::detail {
 namespace {
 
-/// The calls of one name and route, on any ranks.
+/// The totals of all calls with one name and route, whichever ranks made them.
 struct ReportRow {
   void add(const CallCounts::Totals& totals) {
     calls += totals.calls;
