@@ -3,7 +3,8 @@
 namespace allfold::detail {
 namespace {
 
-/// Takes the operands through L1, one block of partial sums at a time.
+/// A fold with compressed inputs or output. It works one block at a time, so that the partial sums
+/// stay in L1.
 class CompressedFold {
  public:
   CompressedFold(const Call& call, const Reducer& reducer, const Operands& operands)

@@ -3,12 +3,14 @@
 namespace allfold::detail {
 namespace {
 
-// On a flat host a rank reads every peer's whole input, up to this in all, to save one wait. A wait
-// costs more without a core for each rank.
+// In a small reduction on a flat host, each rank reads every peer's whole input, which saves one
+// wait. These limit the total that it reads. The limit is higher when ranks outnumber cores, since
+// a wait then costs more.
 constexpr size_t kFlatHostBytes = 4 * kKiB;
 constexpr size_t kOversubscribedHostBytes = 96 * kKiB;
 
-// With levels, a rank reads at most 15 inputs on each.
+// The limit on one rank's input on a host with levels, where a leader reads at most 15 inputs on
+// each level.
 constexpr size_t kLevelledBytes = 4 * kKiB;
 
 size_t foldCapacityOf(const HostGroup& group, const HostTree& tree) {
@@ -40,7 +42,7 @@ inline void HostHandshake::writeInput(const Call& call, std::byte* to) {
   }
 }
 
-// With everything inlined, since the calls between these small steps add a tenth to a small call.
+// Flattened, because function calls between these small steps add a tenth to a small call's time.
 [[gnu::flatten]] void HostHandshake::complete(const Call& call) {
   const CallSignature& own = call.signature;
   if (early_ > 0) {
@@ -50,7 +52,8 @@ inline void HostHandshake::writeInput(const Call& call, std::byte* to) {
     writeInput(call, reserve(call.inputCount() * call.reducer.elementSize));
     post(own, 0);
   }
-  // Up the levels, a sender could have to wait for the root, which may be waiting for it elsewhere.
+  // A call in which ranks run ahead bypasses the levels. Otherwise a sender that is a leader could
+  // have to wait for the root, which may be waiting for that sender elsewhere.
   const bool runAhead = own.waiting == Waiting::forGivers;
   if (!isFlat() && !runAhead &&
       (call.pattern().folds || call.collective == Collective::broadcast)) {
@@ -60,7 +63,7 @@ inline void HostHandshake::writeInput(const Call& call, std::byte* to) {
     const void* ownInput = readsBuffer ? call.in : payloadOf(call.rank);
     throwUnlessAgreed(own, runAhead ? awaitEach(own) : meetAll(own));
     if (!isFlat() && !runAhead) {
-      awaitEach(own);  // They have all posted. This only finds their payloads.
+      awaitEach(own);  // All have posted already. This only fills in payloads_.
     }
     payloads_[static_cast<size_t>(call.rank)] = ownInput;
     call.finishFrom(payloads_);
@@ -117,8 +120,8 @@ HostHandshake::Flags HostHandshake::awaitFurther(int member, uint64_t further,
                                                : mailbox_.await(member, current_ + further).tag;
 }
 
-// A leader's own value is the first source on each level. The last fold goes into its entry, and on
-// the first member it is the result.
+// On each level, a leader folds its own value first and then its children's. The last fold is
+// written into its up entry, which on the first member holds the final result.
 HostHandshake::Flags HostHandshake::climb(const CallSignature& own, const Call* folded) {
   const int self = group_.index();
   const int levels = tree_.levelsLedBy(self);
@@ -173,7 +176,8 @@ HostHandshake::Flags HostHandshake::descend(const CallSignature& own, Flags flag
   return flags;
 }
 
-// If a rank differs or has left, the levels say no more than that, so all read every entry.
+// If a rank differs or has left the call, the flags from the tree are incomplete, so every rank
+// then reads every entry.
 HostHandshake::Flags HostHandshake::meetThroughLevels(const CallSignature& own) {
   const std::byte* none = nullptr;
   const Flags flags = descend(own, climb(own, nullptr), none, 0);
@@ -211,7 +215,7 @@ const std::byte* HostHandshake::relayFrom(int root, const CallSignature& own, si
   return payload;
 }
 
-// The first member posts only when all have.
+// The first member posts its down entry only after all members have posted, so this is a meeting.
 const std::byte* HostHandshake::passDown(const std::byte* data, size_t bytes) {
   if (group_.index() != 0) {
     const int parent = tree_.parentOf(group_.index());

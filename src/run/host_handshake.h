@@ -1,12 +1,14 @@
-// A call's handshake within a host.
+// A call's handshake within a host, in which the ranks check that they are making the same call. A
+// small call's data travels with it.
 //
 // Every rank posts an entry in its mailbox, with its signature and a small payload. It then reads
 // only the entries that it needs, so a rank that needs none runs ahead.
 //
-// On a flat host, a rank that waits for all reads all. On a host with levels, a call has two more
-// entries. A leader posts the first when it has heard from its children, and the second when its
-// parent has passed the outcome down. A rank waits for those only after seeing that their poster is
-// making the same call. So ranks that disagree never wait for each other in vain.
+// On a flat host, which has no tree of levels, a rank that waits for all ranks reads every entry.
+// On a host with levels, a call has two more entries. A leader posts the "up" entry when it has
+// heard from its children, and the "down" entry when its parent has passed the outcome down. A rank
+// waits for those only after seeing that their poster is making the same call, so ranks that
+// disagree do not deadlock.
 #pragma once
 
 #include <vector>
@@ -20,39 +22,42 @@ namespace allfold::detail {
 
 class HostHandshake {
  public:
-  /// What an entry says of its rank's part in the call. A set of them says it of any rank.
+  /// What an entry says about its rank's part in the call. The flags of several ranks are ORed.
   enum Flag : uint8_t {
     ranAhead = 1,  // The rank has left the call, and its data is in its entry.
-    inBuffer = 2,  // These three are for data that is too large for an entry.
+    inBuffer = 2,  // This flag and the next two say where data is that does not fit an entry.
     inGpuBuffer = 4,
     inDerivedType = 8,
     invalid = 16,     // The rank has left the call, because of a bad argument.
-    differs = 32,     // Its call is not this rank's.
-    unreadable = 64,  // Other ranks cannot read its data in its buffer.
+    differs = 32,     // The rank is making a different call than this one.
+    unreadable = 64,  // Other ranks cannot read the data in the rank's buffer.
   };
   using Flags = uint32_t;
 
-  /// Among several hosts, where the flags for data have no use: the rank packs its segments.
+  /// The rank compresses its segments without loss. This flag is used only in calls across hosts,
+  /// which have no other use for the bit.
   static constexpr Flags kPacks = inDerivedType;
 
-  /// No further entry will come.
+  /// The flags after which a rank posts no up or down entry for the call.
   static constexpr Flags kStops = ranAhead | invalid | differs;
 
   /// The largest input that travels in an entry, in a call that does not fold.
   static constexpr size_t kMostMovedBytes = 17 * kKiB;
 
-  /// The same for a reduction whose ranks do not wait for each other at once. Each getter folds all
-  /// inputs alone, so with many ranks a program is soon the faster.
+  /// The largest input that travels in an entry, in a reduction that is not Waiting::forAll. Each
+  /// rank that gets the result folds all inputs itself, so the limit falls as the ranks grow in
+  /// number.
   static constexpr size_t mostUnawaitedBytes(size_t members) {
     return std::max(4 * kKiB, 32 * kKiB / members);
   }
 
-  /// While a rank has no more calls posted early than this, the others have room for the same calls
-  /// without hearing from it. So it may then block in MPI.
+  /// Limits on the calls that a rank has open from postEarly(). Within them, the other ranks can
+  /// post the same calls without waiting for this one, so it may safely block in MPI.
   static constexpr size_t kMostEarlyCalls = MailboxMemory::kEntries / 2;
   static constexpr size_t kMostEarlyBytes = 32 * kKiB;
 
-  /// With `hasOtherHosts`, the first member speaks for all, so even a flat host has a parent.
+  /// With `hasOtherHosts`, the first member represents the host, so calls use the up and down
+  /// entries even if `tree` is flat.
   HostHandshake(HostGroup& group, const HostTree& tree, bool hasOtherHosts);
   HostHandshake(const HostHandshake&) = delete;
   HostHandshake& operator=(const HostHandshake&) = delete;
@@ -60,14 +65,14 @@ class HostHandshake {
 
   bool isFlat() const { return entriesPerCall_ == 1; }
 
-  /// The largest input of a reduction that waits for all.
+  /// The largest input that travels in an entry, in a reduction that waits for all ranks.
   size_t capacity() const { return capacity_; }
 
-  /// Whether complete() takes the call.
+  /// Whether the call is small enough for complete().
   bool carries(const Call& call) const {
     const size_t bytes = call.largestInput();
     if (!call.pattern().folds) {
-      // Beyond the capacity a program is faster, as long as its second wait is cheap.
+      // A program needs a second wait. Where that is cheap, the program is faster above capacity_.
       const bool waitIsCheap =
           call.signature.waiting == Waiting::forAll && isFlat() && !group_.oversubscribed();
       return bytes <= std::max(capacity_, waitIsCheap ? 0 : kMostMovedBytes);
@@ -80,14 +85,16 @@ class HostHandshake {
                : bytes <= mostUnawaitedBytes(static_cast<size_t>(call.size));
   }
 
-  /// Runs a whole call on the only host. Throws CallMismatch if the ranks do not agree.
+  /// Runs a whole call through the mailboxes, when all ranks are on this host. Throws CallMismatch
+  /// if the ranks do not agree.
   void complete(const Call& call);
 
-  /// Posts a call with Waiting::later, if that needs no wait. complete() gets the same call later.
-  /// Such calls are completed in order, and before any other.
+  /// Posts a call with Waiting::later if that needs no wait, and returns whether it did. The caller
+  /// must later pass the same call to complete(). Such calls are completed in order, before any
+  /// other.
   bool postEarly(const Call& call);
 
-  /// Whether complete() would not wait, for the oldest of those.
+  /// Whether all peers have posted the oldest call from postEarly(), so complete() would not wait.
   ALLFOLD_API bool isReady() const;
 
   /// A handshake that carries only `payload`. Throws CallMismatch if the ranks do not agree.
@@ -103,11 +110,13 @@ class HostHandshake {
     return flags;
   }
 
-  // The rest are the steps of a call, for those who lay out its payload themselves.
+  // The remaining functions are the steps of a call, for callers that lay out the payload
+  // themselves.
 
-  /// Comes first in a call in which a rank may run ahead, whether or not one does. A rank that
-  /// leaves such a call out, which MPI forbids but often bears, would go on to pair each of its
-  /// calls with the others' previous one. So every entry has a digest of all such calls so far.
+  /// Must come first in any call in which a rank may run ahead. It adds the call to a digest that
+  /// every entry carries, to detect a rank that skips such a call. MPI forbids that but often
+  /// tolerates it. Here the rank would go on to match each of its calls with the others' previous
+  /// one.
   void addToHistory(Collective collective, int root) {
     constexpr uint32_t kMultiplier = 40503;  // Odd, so that a difference never goes away.
     const uint32_t call = static_cast<uint32_t>(root) * 32 + static_cast<uint32_t>(collective);
@@ -121,13 +130,13 @@ class HostHandshake {
 
   void write(std::byte* to, const void* from, size_t bytes) { mailbox_.write(to, from, bytes); }
 
-  /// After reserve().
+  /// Publishes the entry that reserve() has made room for.
   void post(const CallSignature& signature, Flags flags) {
     ownFlags_ = flags;
     current_ = postNext(signature, flags);
   }
 
-  /// Waits for one member's entry.
+  /// Waits for one member's entry. Returns its flags, with `differs` if its call is not `own`.
   Flags await(int member, const CallSignature& own) {
     const auto [tag, other, payload] = mailbox_.await(member, current_);
     payloads_[static_cast<size_t>(member)] = payload;
@@ -144,49 +153,49 @@ class HostHandshake {
     return flags;
   }
 
-  /// Waits for all members, through the levels. All that stay in the call must call it, and get the
-  /// same flags.
+  /// Waits for all members, through the levels if there are any. Every rank that stays in the call
+  /// must call it, and all get the same flags.
   Flags meetAll(const CallSignature& own) {
     const Flags flags = isFlat() ? ownFlags_ | awaitEach(own) : meetThroughLevels(own);
     noteMeeting(own, flags);
     return flags;
   }
 
-  // These two are for a member that has been waited for.
+  // signatureOf() and payloadOf() are valid only once the member's entry has been waited for.
   const CallSignature& signatureOf(int member) const {
     return mailbox_.signatureOf(member, current_);
   }
   const std::byte* payloadOf(int member) const { return mailbox_.payloadOf(member, current_); }
 
-  /// The same as payloadOf(root), if all the other members want it. They get it from their parents.
+  /// Returns the root's payload, when all other members need it. On a host with levels, a long
+  /// payload is relayed down the tree, so that not all of them read the root's copy.
   const std::byte* spreadFrom(int root, const CallSignature& own, size_t bytes) {
     return isFlat() || bytes <= Entry::kInlineBytes ? payloadOf(root) : relayFrom(root, own, bytes);
   }
 
-  /// What the members from `first` to `end` agree on with this rank, or where they differ. It waits
-  /// for them. It throws if one has made other calls before, since nothing brings that back in
-  /// step.
+  /// Waits for the members from `first` to `end`, and compares their calls with `own`. Throws if a
+  /// member's history of calls differs, since the ranks cannot get back in step after that.
   ALLFOLD_API Agreement compare(const CallSignature& own, int first, int end);
 
-  /// The entries of the call are gone after it.
+  /// Marks the call as finished on this rank. Its entries must not be read afterwards.
   void finish() {
     if (const uint64_t last = current_ + entriesPerCall_ - 1; last != group_.finished()) {
       group_.finish(last);
     }
   }
 
-  /// Waits until `member` has finished the call. This rank must not have, or it would take a member
-  /// that has left since for lost.
+  /// Waits until `member` has finished the call. Call it before finish(), or a member that has
+  /// since left the communicator would be taken for lost.
   void awaitFinish(int member) const {
     group_.await(member, group_.part(member).finished.value, current_ + entriesPerCall_ - 1);
   }
 
-  // These two are for a host among several, after post().
+  // gatherUp() and passDown() follow post() in a call across several hosts.
 
-  /// On the first member, returns when all have posted, with their flags.
+  /// Passes flags up the tree. The first member returns once all have posted, with all their flags.
   Flags gatherUp(const CallSignature& own) { return climb(own, nullptr); }
 
-  /// Every member gets the first one's `bytes` at `data`.
+  /// Broadcasts the first member's `bytes` at `data` down the tree, and returns where to read them.
   const std::byte* passDown(const std::byte* data, size_t bytes);
 
  private:
@@ -194,7 +203,7 @@ class HostHandshake {
   static constexpr Flags kAllFlags = (1U << kFlagBits) - 1;
   static constexpr size_t kPartialBytes = 16 * kKiB;
 
-  // From a call's first entry.
+  // The offsets of the up and down entries from a call's first entry.
   static constexpr uint64_t kUp = 1;
   static constexpr uint64_t kDown = 2;
 
@@ -206,7 +215,8 @@ class HostHandshake {
     return std::exchange(next_, next_ + entriesPerCall_);
   }
 
-  // Unless a member has left or differs, all have met, and all come to the same conclusion here.
+  // Tells the mailbox that all members have met, unless one has left or differs, or may have posted
+  // further calls. All members decide alike here, as Mailbox::noteMeeting() requires.
   void noteMeeting(const CallSignature& own, Flags flags) {
     if ((flags & kStops) == 0 && own.waiting != Waiting::later) {
       mailbox_.noteMeeting(current_, next_);
@@ -219,16 +229,18 @@ class HostHandshake {
     }
   }
 
-  /// Waits for `member`'s first entry, and then for a further one if that will come.
+  /// Waits for `member`'s first entry, and then for the one at offset `further`, unless the first
+  /// has one of kStops.
   Flags awaitFurther(int member, uint64_t further, const CallSignature& own);
 
   void writeInput(const Call& call, std::byte* to);
   void completeThroughLevels(const Call& call);
 
-  /// With `folded`, each leader also folds the inputs of its group.
+  /// Gathers the flags up the tree. With `folded`, each leader also folds the inputs of its group.
   Flags climb(const CallSignature& own, const Call* folded);
 
-  /// `data` is the first member's, and becomes this one's.
+  /// Passes the flags and the first member's `data` down the tree. On the other members, it points
+  /// `data` at the parent's copy.
   Flags descend(const CallSignature& own, Flags flags, const std::byte*& data, size_t bytes);
   void postDown(Flags flags, const std::byte* data, size_t bytes);
 
@@ -239,14 +251,17 @@ class HostHandshake {
   const HostTree& tree_;
   uint64_t entriesPerCall_;
   size_t capacity_;
-  uint64_t next_ = kFirstCount + 1;  // These two are numbers of a call's first entry.
+
+  /// The number of the next call's first entry. current_ is this call's.
+  uint64_t next_ = kFirstCount + 1;
+
   uint64_t current_;
-  uint64_t early_ = 0;  // Calls that have been posted early, and not yet taken up.
+  uint64_t early_ = 0;  // Calls from postEarly() that complete() has not yet run.
   uint32_t history_ = 0;
   Flags ownFlags_ = 0;
   Mailbox mailbox_;
   std::vector<const void*> payloads_;  // By member, as await() last found them.
-  Scratch partials_;                   // Of a leader, between its levels.
+  Scratch partials_;                   // A leader's partial results between its levels.
 };
 
 }  // namespace allfold::detail

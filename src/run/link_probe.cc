@@ -119,7 +119,8 @@ void LinkProbe::adopt(Link link) {
   link_ = pinned_.latency != 0 ? Link::typical(pinned_.latency, link.byteTime) : link;
 }
 
-// Ranks that remember the very same figures took part in one measurement.
+// Returns the remembered link if all ranks remember exactly the same figures, which means that they
+// measured it together. The maximum of the complements gives the minimum.
 Link LinkProbe::recall(const Maximum& maximum) const {
   const Link own = Measurements::all().get(network_.name());
   std::array<uint32_t, 7> all{own.latency,
@@ -134,7 +135,8 @@ Link LinkProbe::recall(const Maximum& maximum) const {
   return areAlike ? Link{all[0], all[1], all[2], all[6] != 0} : Link{};
 }
 
-// Ranks that have just started may still share a core, so the latency gets a second chance.
+// The latency is measured both before and after the bandwidth, because ranks that have just started
+// may still share a core.
 Link LinkProbe::measure(const Maximum& maximum) {
   const bool sendsLarge = pinned_.byteTime == 0 && topology_.indexOnHost(network_.rank()) == 0;
   std::memset(buffers_.reserve(sendsLarge ? 2 * kLargestMessage : kKiB), 0, kKiB);
@@ -152,12 +154,13 @@ Link LinkProbe::measure(const Maximum& maximum) {
   return {least.single, std::clamp<uint32_t>(overhead, 1, least.single), byteTime, shares};
 }
 
-// One host alone is then several times as fast as when all send. It sends too much for a rate
-// limiter's burst to give that impression.
+// Detects hosts whose links are limited by the cores of one shared machine: one host that sends
+// alone is then several times as fast as when all send. The message is too long for a rate
+// limiter's burst to have the same effect.
 bool LinkProbe::sharesCores(uint32_t byteTime, const Maximum& maximum) {
   constexpr int kLeastHosts = 6;
   constexpr uint64_t kLeastSpeedup = 2;
-  constexpr uint32_t kSlowestByteTime = 100'000;  // Beyond it, this would take over 0.2 s.
+  constexpr uint32_t kSlowestByteTime = 100'000;  // A slower link would take over 0.2 s to test.
   if (topology_.hostCount() < kLeastHosts || byteTime > kSlowestByteTime) {
     return false;
   }
@@ -175,7 +178,8 @@ bool LinkProbe::sharesCores(uint32_t byteTime, const Maximum& maximum) {
   return kLeastSpeedup * 1000 * std::ranges::min(times) < uint64_t{byteTime} * kLargestMessage;
 }
 
-// All ranks take part, since they compete for cores in a call too. A disturbance only adds time.
+// All ranks take part, since they compete for cores in a real call too. The least time counts,
+// because noise only adds time.
 void LinkProbe::timeSmallRounds(SmallRounds& least, const Maximum& maximum) {
   constexpr size_t kTurns = 3;
   constexpr size_t kRounds = 4;
@@ -191,8 +195,9 @@ void LinkProbe::timeSmallRounds(SmallRounds& least, const Maximum& maximum) {
   }
 }
 
-// Messages double until one lasts long enough to time. By then TCP's window is open, and a rate
-// limiter has spent its burst. Any pause lets that grow back, so the median of three more counts.
+// The message doubles in size until it lasts long enough to time. By then TCP's window is open, and
+// a rate limiter has spent its burst. Any pause lets the burst grow back, so the result is the
+// median of three more messages.
 uint32_t LinkProbe::measureByteTime(uint32_t latency, const Maximum& maximum) {
   const uint64_t longEnough = std::max<uint64_t>(1'500'000, uint64_t{6} * latency);
   const auto slowest = [&](uint32_t own) {
@@ -213,7 +218,8 @@ uint32_t LinkProbe::measureByteTime(uint32_t latency, const Maximum& maximum) {
     if (const uint64_t each =
             slowest(medianOf({time(traffic, 1), time(traffic, 1), time(traffic, 1)}));
         each >= longEnough / 2 || isLast) {
-      // A limiter makes up for the latency. Where that is a small part, it is safer left in.
+      // Subtract the latency only from a short time. A rate limiter makes up for the
+      // latency, so where that is a small part of the time, it is safer left in.
       const uint64_t sending =
           each - (each < longEnough / 2 ? std::min<uint64_t>(latency, each / 2) : 0);
       return static_cast<uint32_t>(

@@ -1,4 +1,5 @@
-// Finds the latency and the bandwidth between a communicator's hosts, alike on all of its ranks.
+// Measures the latency and the bandwidth between a communicator's hosts. All ranks get the same
+// result.
 //
 // The hosts pass messages round a ring, all at once, and the slowest rank's time counts. The
 // process remembers the result, so that other communicators of those ranks need not measure.
@@ -20,23 +21,25 @@ class LinkProbe {
   /// Collective: replaces each value by its maximum over the ranks.
   using Maximum = std::function<void(std::span<uint32_t> values)>;
 
-  /// If the link is `known`, nothing is pinned or measured.
+  /// If the link is `known`, as in a simulation, `pinned` is ignored and nothing is measured.
   LinkProbe(const Topology& topology, Transport& network, const WaitPolicy& policy,
             PinnedLink pinned, std::optional<Link> known);
 
-  /// Empty on one host, and otherwise before find(), unless all of it is pinned.
+  /// Empty on one host. Otherwise it is empty until find() succeeds, unless the link is known or
+  /// the settings pin both latency and bandwidth.
   const std::optional<Link>& link() const { return link_; }
   std::string describe() const;
 
-  /// From any thread: what is pinned, or else this process's last measurement on such a network.
+  /// The pinned link, or else this process's last measurement over this kind of transport. Any
+  /// thread may call it.
   static Link lastKnown(const Transport& network, PinnedLink pinned);
 
-  /// The ranks that this one measures with: those in its place on the next host and the one before.
+  /// The ranks that this one measures with: those with its index on the next and the previous host.
   std::vector<int> peers() const;
 
-  /// Collective. It gives up if a rank's program has held the measuring up. It is then due again
-  /// after a number of calls that doubles each time.
-  /// `connect` runs before it sends anything.
+  /// Collective: reuses an earlier measurement, or makes one. It gives up if any rank's program has
+  /// left the call suspended, which would distort the times. isDue() then turns true again after a
+  /// number of calls that doubles each time. `connect` runs before the first message is sent.
   void find(const Maximum& maximum, const std::function<void()>& connect);
   bool isDue() const { return calls_ >= dueAt_; }
   void countCall() { ++calls_; }
@@ -44,7 +47,7 @@ class LinkProbe {
   void leakBuffers() { buffers_.leak(); }
 
  private:
-  /// In each round, so many messages go from each of a host's first `ranks` to the next host.
+  /// In each round, each of a host's first `ranks` sends `messages` of `bytes` to the next host.
   struct Traffic {
     size_t ranks;
     size_t messages;
@@ -52,13 +55,14 @@ class LinkProbe {
     bool fromFirstHostOnly = false;
   };
 
-  /// In nanoseconds. A round's further messages add only their overhead.
+  /// The nanoseconds of a round with one small message, and with several. The further messages add
+  /// only their overhead, so the difference measures that.
   struct SmallRounds {
     uint32_t single = Link::kMostLatency;
     uint32_t several = Link::kMostLatency;
   };
 
-  /// On the host that is `away` further round the ring, if that has a rank in this one's place.
+  /// The rank with this one's index on the host `away` steps round the ring, if there is one.
   std::optional<int> partnerOn(int away) const;
 
   Link recall(const Maximum& maximum) const;
@@ -68,7 +72,7 @@ class LinkProbe {
   bool sharesCores(uint32_t byteTime, const Maximum& maximum);
   void adopt(Link link);
 
-  /// The nanoseconds that one of `rounds` takes this rank.
+  /// Runs `rounds` of the traffic, and returns this rank's mean time for one, in nanoseconds.
   uint32_t time(const Traffic& traffic, size_t rounds);
 
   const Topology& topology_;

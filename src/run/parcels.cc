@@ -49,7 +49,7 @@ std::byte* CallMemory::take(size_t bytes) {
   }
   Chunk& chunk = chunks_[chunk_];
   if (chunk.bytes == 0 || bytes > chunk.bytes) {
-    chunk.bytes = 0;  // In case it throws.
+    chunk.bytes = 0;  // Marks the chunk as empty in case reserve() throws.
     chunk.memory.reserve(std::max(bytes, kLeastChunk));
     chunk.bytes = std::max(bytes, kLeastChunk);
   }

@@ -1,7 +1,7 @@
 // The values that travel in a handshake between hosts, and their form in a message.
 //
-// A message has a header, the values, a label for each, and last their number. Values that will be
-// folded are aligned for any element.
+// A message holds a header, the values, a label for each value, and finally the count of values.
+// Values that will be folded are aligned for any element.
 #pragma once
 
 #include <vector>
@@ -16,15 +16,15 @@ namespace allfold::detail {
 /// the blocks for the ranks of one host each.
 using Parcel = SubtreeValue<std::span<const std::byte>>;
 
-/// Memory for one call, which moves nothing that it has given out, and is kept for the next.
+/// A bump allocator for one call. Allocations never move, and reset() keeps the memory for reuse.
 class CallMemory {
  public:
-  /// Aligned for any element.
+  /// The result is aligned for any element.
   std::byte* take(size_t bytes);
 
   void reset() { chunk_ = used_ = 0; }
 
-  /// Because a transport may still read it.
+  /// Gives up the memory without freeing it, because a transport may still read it.
   void leak();
 
  private:
@@ -38,7 +38,7 @@ class CallMemory {
   size_t used_ = 0;
 };
 
-/// Of a parcel that has `count` columns: column `first` and every `step`th after it.
+/// Selects column `first` and every `step`th after it, from a parcel that has `count` columns.
 struct Columns {
   size_t count = 1;
   size_t first = 0;
@@ -52,7 +52,8 @@ std::span<std::byte> writeMessage(const Agreement& verdict, std::span<const Parc
 
 Agreement verdictOf(const std::byte* message);
 
-/// Appends the message's parcels, which stay where they are. False if they do not add up to it.
+/// Appends the message's parcels, which point into the message. Returns false if their lengths do
+/// not add up to the message's.
 bool readParcels(const std::byte* message, bool aligned, std::vector<Parcel>& parcels);
 
 }  // namespace allfold::detail

@@ -14,13 +14,14 @@ class DescriptorSocket {
 
   uint64_t address() const { return address_; }
 
-  /// From now on, only that socket can send to this one.
+  /// From now on, only the socket at address `sender` can send to this one.
   void listenOnlyTo(uint64_t sender);
 
-  /// A receiver that cannot be reached finds nothing, and reports that itself.
+  /// Errors are ignored: a receiver that cannot be reached finds nothing, and reports that itself.
   void send(uint64_t receiver, uint64_t token, const Descriptor& file);
 
-  /// Drops what came with another token. Throws if nothing came with this one.
+  /// Returns the descriptor that was sent with `token`, and drops others. Throws if none has
+  /// arrived.
   Descriptor receive(uint64_t token);
 
  private:

@@ -15,8 +15,9 @@ namespace allfold::detail {
 
 class HostGroup {
  public:
-  /// `lease` has been joined. `ranks` are the members' numbers in the communicator, and `index` is
-  /// this one's position. `network` is kept moving during long waits.
+  /// MailboxLease::join() must have been called on `lease`. `ranks` are the members' ranks in the
+  /// communicator, and `index` is this rank's position among them. Long waits call `network`'s
+  /// progress().
   HostGroup(MailboxLease lease, std::span<const int> ranks, int index, const WaitPolicy& policy,
             Transport& network);
   HostGroup(const HostGroup&) = delete;
@@ -49,7 +50,8 @@ class HostGroup {
     throwIfFailed();
   }
 
-  /// Starts after this member, so that the members do not all turn to the same one.
+  /// Visits the other members, starting after this one, so that they do not all contend for the
+  /// same peer.
   template <typename Visit>
   void forEachPeer(Visit visit) const {
     for (int peer = index_ + 1; peer < index_ + size_; ++peer) {
@@ -57,11 +59,13 @@ class HostGroup {
     }
   }
 
-  /// `counter` is in this rank's own mailbox.
+  /// Stores `value` and wakes any peers that sleep on this rank. `counter` is in this rank's
+  /// mailbox.
   void publish(std::atomic<uint64_t>& counter, uint64_t value) const {
     // Release: a peer that sees the value may use the data, or reuse the space, that it stands for.
     counter.store(value, std::memory_order_release);
-    // Relaxed, and with no fence after the store: a sleeper that this misses wakes soon by itself.
+    // Relaxed, and with no fence after the store: if this misses a peer that is going to sleep, the
+    // peer soon wakes by itself.
     if (own_.status.sleepers.load(std::memory_order_relaxed) != 0) {
       wake(own_.status);
     }
@@ -79,7 +83,8 @@ class HostGroup {
     }
   }
 
-  /// Says that this rank is done with the call that ends with this entry, and with all before it.
+  /// Tells the peers that this rank is done with the call that ends at `entry`, and all earlier
+  /// ones.
   void finish(uint64_t entry) {
     // Release: a peer that sees it may reuse its memory, and sees all that the call published.
     own_.finished.value.store(finished_ = entry, std::memory_order_release);
@@ -90,7 +95,8 @@ class HostGroup {
 
   uint64_t finished() const { return finished_; }
 
-  /// Shows that this rank is alive, and waiting. Relaxed, in both: the count guards no data.
+  /// Shows that this rank is alive and waiting. Relaxed here and in heartbeatOf(): the count guards
+  /// no data.
   void beat() const { own_.heartbeat.value.fetch_add(1, std::memory_order_relaxed); }
   uint64_t heartbeatOf(int member) const {
     return part(member).heartbeat.value.load(std::memory_order_relaxed);
@@ -105,11 +111,12 @@ class HostGroup {
     return members_[member].hasLeft() || !arena().file().isAlive(members_[member].place);
   }
 
-  /// From any thread: a rank that has failed, or has died without leaving, or Error::kNoRank.
-  /// Each member costs a system call, so it can look at only `count` of them, from `first` on.
+  /// Returns a rank that has failed, or has died without leaving, or Error::kNoRank. Any thread may
+  /// call it. Each member costs a system call, so it checks only `count` members, from `first` on.
   int knownLoss(int first, int count) const noexcept;
 
-  /// For a rank of any host. Relaxed, in both: the number guards no data.
+  /// Records for this host that `rank`, on any host, is lost. Relaxed here and in notedLoss(): the
+  /// number guards no data.
   void noteLoss(int rank) const noexcept {
     part(0).status.lost.store(static_cast<uint32_t>(rank) + 1, std::memory_order_relaxed);
   }
@@ -117,14 +124,15 @@ class HostGroup {
     return static_cast<int>(part(0).status.lost.load(std::memory_order_relaxed)) - 1;
   }
 
-  /// What markFailed() was first given, or Error::kNoRank.
+  /// The rank that the first markFailed() of any member blamed, or Error::kNoRank.
   int failedRank() const { return blamedBy(0); }
   void throwIfFailed() const;
 
   /// Throws if any member has left or died before the end of this call.
   void checkMembers() const;
 
-  /// From any thread: the rank that those two would blame, or Error::kNoRank.
+  /// The rank that throwIfFailed() or checkMembers() would blame, or Error::kNoRank. Any thread may
+  /// call it.
   int culprit() const noexcept;
 
   /// Keeps the memory mapped for ever, because a transport may still use it.
@@ -147,8 +155,8 @@ class HostGroup {
   /// A member that has left or died before the end of this call, or -1.
   int findLostMember() const noexcept;
 
-  /// Whether `member` will never answer: it has left, or the group has failed. What it published
-  /// before is visible by then, so poll once more before calling raiseGone().
+  /// Whether `member` will never answer, because it has left or the group has failed. All that it
+  /// published earlier is then visible, so poll once more before calling raiseGone().
   bool gone(int member) const;
   [[noreturn]] void raiseGone(int member) const;
 

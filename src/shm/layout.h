@@ -13,10 +13,10 @@
 
 namespace allfold::detail {
 
-/// Two lines, because CPUs fetch them in pairs.
+/// The spacing that avoids false sharing: two cache lines, because CPUs fetch them in pairs.
 inline constexpr size_t kApart = 2 * kCacheLineBytes;
 
-/// Counters start just before they wrap, so that every job shows that they survive it.
+/// Counters start just below 2^64, so that every job tests that they wrap correctly.
 inline constexpr uint64_t kFirstCount = uint64_t{0} - 100;
 
 constexpr bool isBefore(uint64_t count, uint64_t other) {
@@ -28,13 +28,14 @@ struct alignas(kApart) Counter {
 };
 static_assert(std::atomic<uint64_t>::is_always_lock_free);
 
-/// What a rank tells the others about one call. The smallest payloads share the cache line that
-/// they are polling.
+/// What a rank tells the others about one call. The smallest payloads fit in the cache line that
+/// the peers poll.
 struct alignas(kApart) Entry {
   static constexpr size_t kInlineBytes = kApart - sizeof(uint64_t) - sizeof(CallSignature);
   static constexpr size_t kFirstLineBytes = kInlineBytes - kCacheLineBytes;
 
-  /// The entry's number is in the upper half of the stamp, and Mailbox has the lower.
+  /// The upper half of a stamp is the entry's number. Mailbox keeps the payload's position and the
+  /// tag in the lower half.
   static constexpr uint64_t stampOf(uint64_t number) { return number << 32; }
 
   std::atomic<uint64_t> stamp;
@@ -43,7 +44,7 @@ struct alignas(kApart) Entry {
 };
 static_assert(offsetof(Entry, payload) % Reduction::kMaxAlignment == 0);
 
-/// An entry whose payload goes on beyond it.
+/// An entry with room for a longer inline payload, which continues into `more`.
 struct WideEntry {
   static constexpr size_t kInlineBytes = Entry::kInlineBytes + 4 * kKiB;
 
@@ -51,20 +52,21 @@ struct WideEntry {
   std::array<std::byte, kInlineBytes - Entry::kInlineBytes> more;
 };
 
-/// Read often, and written rarely.
+/// The fields that peers read often, and that are rarely written.
 struct alignas(kApart) Status {
   std::atomic<uint32_t> lease;  // Goes up when the rank leaves the communicator.
 
-  /// The rank at fault, plus one. The first member's holds for the whole communicator.
+  /// The rank at fault, plus one. The first member's value applies to the whole communicator.
   std::atomic<uint32_t> culprit;
 
   /// A rank that LossRelay has heard of, plus one. Only the first member's is used.
   std::atomic<uint32_t> lost;
 
-  std::atomic<uint32_t> sleepers;  // Those that wait for this rank.
+  std::atomic<uint32_t> sleepers;  // How many peers are asleep waiting for this rank.
   std::atomic<uint32_t> doorbell;  // The futex that they wait on.
 
-  /// Where the rank's staging memory is. Calls alternate between the two; see Staging.
+  /// The file offset of the rank's staging memory. Calls alternate between the two slots; see
+  /// Staging.
   std::array<std::atomic<uint64_t>, 2> staging;
 
   /// Only the first failure counts, since it is the cause of the rest.
@@ -84,16 +86,16 @@ struct MailboxMemory {
   static constexpr size_t kRegionBytes = 34 * kKiB;
 
   Status status;
-  Counter core;       // Where the rank last ran, plus one. Written only when it changes.
+  Counter core;       // The CPU that the rank last ran on, plus one. Written only when it changes.
   Counter heartbeat;  // Goes up while the rank is in a long wait.
   Counter finished;   // The number of the last entry that the rank has no more use for.
-  Counter stages;     // Of programs, that the rank has finished.
-  Counter rings;      // Where in the file the newest pipe to this rank is, or 0. Peers write it.
+  Counter stages;     // Counts the stages of programs that the rank has finished.
+  Counter rings;      // The file offset of the newest pipe to this rank, or 0. Peers write it.
 
   std::array<Entry, kEntries> ring;
   std::array<WideEntry, 2> wide;  // See Mailbox::noteMeeting().
 
-  /// For payloads that do not fit their entries. It is committed at the first of those.
+  /// Holds the payloads that do not fit their entries. Its pages are committed on first use.
   alignas(2 * kKiB) std::array<std::byte, kRegions * kRegionBytes> regions;
 };
 static_assert(sizeof(MailboxMemory) == kMailboxBytes);

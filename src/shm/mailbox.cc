@@ -12,12 +12,12 @@ void Mailbox::beginRegion() {
   regionLeft_ = MailboxMemory::kRegionBytes;
 }
 
-// A stamp has only 32 bits of its number, so that of an entry which is left alone for long would
-// come to look new again.
+// Advances the stamps of long unused entries. A stamp holds only 32 bits of its entry's number, so
+// an old one would otherwise come to look new when the numbers wrap.
 void Mailbox::refreshStamps(uint64_t number) {
   const uint64_t longAgo = Entry::stampOf(number - kRefreshEvery);
   const auto refresh = [&](Entry& entry) {
-    // Relaxed: it is still older than any that a peer waits for.
+    // Relaxed: the new stamp is still older than any that a peer waits for.
     if (isBefore(entry.stamp.load(std::memory_order_relaxed), longAgo)) {
       entry.stamp.store(longAgo, std::memory_order_relaxed);
     }
@@ -36,8 +36,8 @@ uint64_t Mailbox::pollFinished() {
   return allFinished_;
 }
 
-// Each poll takes the reader's counter out of its cache, which slows a reader of small entries to
-// half its speed. A pause of a microsecond or two lets it finish many for each poll.
+// Each poll takes a reader's `finished` counter out of that reader's cache, which halves the speed
+// of a reader of small entries. Pausing a microsecond or two lets it finish many entries per poll.
 void Mailbox::awaitFinished(uint64_t number) {
   constexpr int kPauses = 64;
   if (!isBefore(pollFinished(), number)) {

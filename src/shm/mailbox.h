@@ -1,9 +1,10 @@
-// A rank's mailbox is a ring of numbered entries. The rank posts in its own, and those that need an
-// entry read it there. A rank that reads nothing may run ahead, until it would overwrite an entry
-// or a payload that another has not finished with.
+// A rank's mailbox is a ring of numbered entries in shared memory. A rank posts only to its own
+// mailbox, and the peers that need an entry read it there. A rank that reads nothing may run ahead,
+// until it would overwrite an entry or a payload that a peer has not finished with.
 //
 // Ranks that wait for each other in every call need only two entries, and are faster if they keep
-// to those. So the entry after a meeting of all ranks is one of two that lie beside the ring.
+// reusing those. So after a meeting, a call in which all ranks waited for all, the next entry is
+// one of two "wide" entries beside the ring.
 #pragma once
 
 #include "reduce/copy.h"
@@ -14,10 +15,10 @@ namespace allfold::detail {
 
 class Mailbox {
  public:
-  /// Of one payload. Those of three entries in a row always fit together.
+  /// The largest payload. The payloads of three consecutive entries always fit at the same time.
   static constexpr size_t kCapacity = MailboxMemory::kRegionBytes;
 
-  /// An entry carries so many bits for its poster, beside the signature and the payload.
+  /// The width of an entry's tag, which the poster may use freely beside signature and payload.
   static constexpr int kTagBits = 21;
 
   explicit Mailbox(HostGroup& group) : group_(group), own_(group.own()) {
@@ -30,7 +31,8 @@ class Mailbox {
     return !isBefore(allFinished_, needed) || !isBefore(pollFinished(), needed);
   }
 
-  /// Where to write the entry's payload, which is aligned for any element. Numbers must go up.
+  /// Waits until entry `number` has room for `bytes`, and returns where to write the payload,
+  /// aligned for any element. Entry numbers must increase from call to call.
   std::byte* reserve(uint64_t number, size_t bytes) {
     if (const uint64_t needed = neededFor(number, bytes); isBefore(allFinished_, needed)) {
       awaitFinished(needed);
@@ -46,19 +48,19 @@ class Mailbox {
     lastInRegion_[region_] = number;
     place_ = nextPlace();
     regionLeft_ -= roundUp(bytes, kCacheLineBytes);
-    // All at once: the stores would take these lines back one after another.
+    // Request ownership of the cache lines together. The stores would fetch them one by one.
     claim(place_, std::min(bytes, kMostFetched));
     claimLine(&entryIn(own_, number));
     return &own_.regions[place_];
   }
 
-  /// Into what has been reserved.
+  /// Copies a payload into the space that reserve() returned.
   void write(std::byte* to, const void* from, size_t bytes) {
     isInline_ ? copyBytes(to, from, bytes) : stores_.copy(to, from, bytes);
   }
 
-  /// After reserve(). It should follow the payload at once, so that peers take the polled line away
-  /// only once.
+  /// Publishes the reserved entry. Call it right after writing the payload, so that polling peers
+  /// take the entry's cache line away from this core only once.
   void post(uint64_t number, const CallSignature& signature, uint32_t tag) {
     Entry& entry = entryIn(own_, number);
     uint64_t line = kInline;
@@ -74,8 +76,8 @@ class Mailbox {
     }
   }
 
-  /// Takes back the lines that entry `number` needs if it is like the last, which spares its call a
-  /// trip between the cores.
+  /// Prefetches for writing the cache lines that entry `number` will need if its payload is as long
+  /// as the last one. That saves the next call a transfer between cores.
   void prepareFor(uint64_t number) const {
     const auto* entry = reinterpret_cast<const std::byte*>(&entryIn(own_, number));
     const bool fits = bytes_ <= inlineBytesOf(number);
@@ -92,7 +94,7 @@ class Mailbox {
     return !isBefore(HostGroup::observe(entryOf(member, number).stamp), Entry::stampOf(number));
   }
 
-  /// A member's entry, which is good until this rank has finished with it.
+  /// A member's entry, which stays valid until this rank has finished with it.
   struct Posted {
     uint32_t tag;
     const CallSignature& signature;
@@ -105,7 +107,8 @@ class Mailbox {
     Guess& guess = guesses_[static_cast<size_t>(member) % kGuesses];
     uint64_t stamp = 0;
     for (int polls = group_.oversubscribed() ? 0 : Backoff::kSpinsOnMemory;; --polls) {
-      // The payload then comes together with its entry, and not a trip between the cores later.
+      // Prefetch where the payload is expected, so that it arrives together with its entry, and not
+      // one transfer between cores later.
       for (size_t offset = 0; offset < guess.bytes; offset += kCacheLineBytes) {
         __builtin_prefetch(memory.regions.data() + guess.place + offset);
       }
@@ -123,7 +126,7 @@ class Mailbox {
             payloadIn(memory, entry, stamp)};
   }
 
-  // These two are for an entry that has been posted.
+  // signatureOf() and payloadOf() do not wait, so the entry must have been posted.
   const CallSignature& signatureOf(int member, uint64_t number) const {
     return entryOf(member, number).signature;
   }
@@ -132,25 +135,30 @@ class Mailbox {
     return payloadIn(group_.part(member), entry, HostGroup::observe(entry.stamp));
   }
 
-  /// For a call, starting at entry `first`, that all members have seen all the others make, and
-  /// that none began before it had finished the earlier ones. `next` starts the next call. All
-  /// members must say so or none, since it decides where that entry lies.
+  /// Records a meeting: every member has seen all others make the call that starts at entry
+  /// `first`, and none began it before finishing its earlier calls. Entry `next`, which starts the
+  /// next call, becomes a wide entry. All members must call this or none, so that they agree where
+  /// it lies.
   void noteMeeting(uint64_t first, uint64_t next) {
     allFinished_ = first - 1;
-    wideNumbers_[meetings_++ % 2] = next;  // Its last number came before `first`.
+
+    /// This wide entry is free: it was last used before `first`.
+    wideNumbers_[meetings_++ % 2] = next;
+
     prepareFor(next);
   }
 
  private:
   static constexpr size_t kMostFetched = kKiB;
   static constexpr uint64_t kRefreshEvery = 1 << 20;
-  static constexpr size_t kGuesses = 16;  // Further members share them.
+  static constexpr size_t kGuesses = 16;  // On a larger host, members share guesses.
 
-  /// A stamp has the cache line at which the payload starts in the regions, or this.
+  /// A stamp holds the index of the cache line at which its payload starts in the regions, or
+  /// kInline if the payload is in the entry.
   static constexpr uint32_t kInline = UINT32_MAX >> kTagBits;
   static_assert(sizeof(MailboxMemory::regions) / kCacheLineBytes < kInline);
 
-  /// Where a member's next payload is, if it is like its last.
+  /// Where a member's next payload will be if it is as long as its last. await() prefetches it.
   struct Guess {
     uint32_t place = 0;
     uint32_t bytes = 0;
@@ -194,7 +202,8 @@ class Mailbox {
     }
   }
 
-  /// The entry that all members must have finished before this one's space is written.
+  /// The entry that all members must have finished before entry `number` and its payload are
+  /// written.
   uint64_t neededFor(uint64_t number, size_t bytes) const {
     const uint64_t forEntry = number - MailboxMemory::kEntries;
     if (bytes <= std::max(inlineBytesOf(number), regionLeft_)) {
@@ -211,14 +220,17 @@ class Mailbox {
 
   HostGroup& group_;
   MailboxMemory& own_;
-  uint64_t allFinished_ = kFirstCount;  // As last seen.
+
+  /// The last entry that all members are known to have finished.
+  uint64_t allFinished_ = kFirstCount;
+
   uint64_t refreshed_ = kFirstCount;
   std::array<uint64_t, 2> wideNumbers_{kFirstCount, kFirstCount};
   size_t meetings_ = 0;
   size_t region_ = MailboxMemory::kRegions - 1;
   size_t regionLeft_ = 0;
 
-  // These three are of the last payload.
+  // bytes_, place_ and isInline_ describe the last reserved payload.
   size_t bytes_ = 0;
   uint32_t place_ = 0;
   bool isInline_ = true;

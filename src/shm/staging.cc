@@ -4,10 +4,11 @@
 
 namespace allfold::detail {
 
-// Relaxed, here and in findPeers(): the handshake orders the two.
+// Relaxed here and in findPeers(): the handshake orders the store before the peers' loads.
 void Staging::borrow() {
   const OwnMailbox& mailbox = group_.ownMailbox();
-  if (!borrowed_) {  // Measuring the link runs programs within another call.
+  // The block may be held already: measuring the link runs programs within another call.
+  if (!borrowed_) {
     block_ = &group_.arena().borrowStaging(mailbox, block_);
     borrowed_ = true;
   }
@@ -17,7 +18,7 @@ void Staging::borrow() {
     block_->offset = group_.arena().file().addChunk();
     block_->data = group_.arena().file().at(block_->offset);
   }
-  // Only if it changes, so that the line stays in the peers' caches.
+  // Store the offset only if it has changed, so that its cache line stays in the peers' caches.
   if (std::atomic<uint64_t>& told = group_.own().status.staging[calls_ % 2];
       told.load(std::memory_order_relaxed) != block_->offset) {
     told.store(block_->offset, std::memory_order_relaxed);
@@ -39,7 +40,7 @@ void Staging::findPeers() {
 void Staging::commitMore(size_t bytes) {
   const size_t added = roundUp(bytes, kPageBytes) - block_->committed;
   group_.arena().file().commitLarge(block_->offset + block_->committed, added);
-  // Takes the page faults at once. An older kernel takes them one by one.
+  // Fault in all the pages at once. On an older kernel this fails, and they fault in on first use.
   madvise(block_->data + block_->committed, added, MADV_POPULATE_WRITE);
   block_->committed += added;
 }

@@ -1,8 +1,8 @@
 // The staging memory of one communicator's calls, which each rank borrows for one call at a time.
 //
-// A rank says in its mailbox where its block is, before the call's handshake. Calls alternate
-// between two places for that: a rank that writes call n + 2 has seen every peer's handshake of
-// n + 1, so they have all read n.
+// Before a call's handshake, a rank writes the offset of its block in its mailbox. Calls alternate
+// between two slots for that offset. Two are enough: a rank that writes the offset for call n + 2
+// has seen every peer's handshake of call n + 1, so they have all read the offset for call n.
 #pragma once
 
 #include <vector>
@@ -18,27 +18,27 @@ class Staging {
   Staging& operator=(const Staging&) = delete;
   ~Staging() = default;
 
-  /// Before the handshake.
+  /// Borrows a block for this call, and publishes its offset. Call it before the handshake.
   void borrow();
 
-  /// Before this rank stages anything in the first `bytes` of its block.
+  /// Backs the first `bytes` of this rank's block with memory. Call it before writing to them.
   void commit(size_t bytes) {
     if (bytes > block_->committed) {
       commitMore(bytes);
     }
   }
 
-  /// After a handshake in which the ranks agreed.
+  /// Looks up the peers' blocks. Call it after a handshake in which the ranks agreed.
   void findPeers();
 
   std::byte* own() const { return block_->data; }
   std::byte* of(int member) const { return blocks_[static_cast<size_t>(member)].data; }
 
-  /// Once this rank has finished the call. The others may still be in it.
+  /// Returns the block once this rank has finished the call. The peers may still be reading it.
   void giveBack() { giveBack(group_.finished()); }
 
-  /// After a failure. Nobody else gets the block until all members have left the communicator, or
-  /// ever if a transport `stillUses` it.
+  /// Gives up the block after a failure. It is not lent again until all members have left the
+  /// communicator, and never if a transport `stillUses` it.
   void abandon(bool stillUses) noexcept;
 
  private:
