@@ -8,20 +8,21 @@ namespace bench::sim {
 
 /// Times are in nanoseconds.
 struct Cluster {
-  std::vector<int> hosts;  // The ranks on each, which are numbered host by host.
+  std::vector<int> hosts;  // The number of ranks on each host. Ranks are numbered host by host.
 
-  double latency = 25'000;  // From a byte's leaving one host to its reaching another.
-  double overhead = 3'000;  // For which a message keeps its sender busy, and then its receiver.
-  double byteTime = 0.8;    // On a host's link, in each direction.
+  double latency = 25'000;  // The time for a byte to get from one host to another.
+  double overhead = 3'000;  // The CPU time of a message, for its sender and then its receiver.
+  double byteTime = 0.8;    // The time per byte on a host's link, in each direction.
 
-  /// So many hosts share a link to the rest, which is `oversubscription` times slower than theirs
-  /// are together. Zero is for a switch that never limits anything.
+  /// The `rackSize` hosts of a rack share one link to the other racks. That link is
+  /// `oversubscription` times slower than their own links together. A size of zero models one
+  /// switch that never limits anything.
   int rackSize = 0;
   double oversubscription = 1;
 
   int ranks() const { return std::accumulate(hosts.begin(), hosts.end(), 0); }
 
-  /// By rank.
+  /// Returns the host of each rank.
   std::vector<int> hostsOfRanks() const {
     std::vector<int> all;
     for (size_t host = 0; host < hosts.size(); ++host) {
@@ -30,7 +31,7 @@ struct Cluster {
     return all;
   }
 
-  /// Of a message with no bytes, from the start of its send to the end of its receive.
+  /// The time of an empty message, from the start of its send to the end of its receive.
   double hop() const { return latency + 2 * overhead; }
 };
 

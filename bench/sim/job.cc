@@ -104,7 +104,8 @@ class Job::Ranks {
       return transfers;
     }
 
-    // What the rank does next in shared memory must not be seen early.
+    // Suspends the rank until the network's time reaches the rank's clock. Otherwise its peers
+    // would see its next writes to shared memory too early.
     void catchUp() {
       if (ranks_.network_.mustSleep(rank())) {
         ranks_.suspend();
@@ -156,7 +157,8 @@ class Job::Ranks {
   std::vector<int> hostsOfRanks_;
   Pages stacks_;
   std::vector<ucontext_t> contexts_;
-  std::vector<std::vector<Waiter>> waiting_;  // By host, for its shared memory.
+  // For each host, the ranks that wait on its shared memory.
+  std::vector<std::vector<Waiter>> waiting_;
   std::vector<allfold::Communicator> communicators_;
   const std::function<void(allfold::Communicator&)>* work_ = nullptr;
   ucontext_t scheduler_{};

@@ -17,13 +17,15 @@ struct Outcome {
 
 class Job {
  public:
-  /// Unless it `movesData`, a call that is too large for the handshake touches no buffer.
+  /// Without `movesData`, a call that is too large for the handshake is only timed, and touches no
+  /// buffer.
   Job(const Cluster& cluster, bool movesData);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
   ~Job();
 
-  /// Runs `work` on every rank. If it throws on any, so does this, and the job is of no more use.
+  /// Runs `work` on every rank. If any rank throws, the exception is rethrown here, and the job
+  /// cannot be used again.
   Outcome run(const std::function<void(allfold::Communicator&)>& work);
 
   allfold::Communicator& firstRank();

@@ -11,7 +11,8 @@
 namespace bench::sim {
 namespace {
 
-/// An input and an output for each rank, or one pair for all if nobody looks at them.
+/// An input and an output buffer for each rank. If the results are not checked, all ranks share one
+/// pair.
 class Buffers {
  public:
   Buffers(const Workload& workload, bool checks)
@@ -23,7 +24,8 @@ class Buffers {
   std::byte* output(int rank) const { return input(rank) + bytes_; }
 
  private:
-  // Messages in flight and scratch take about as much again.
+  // Returns `bytes`, or throws if twice as much exceeds the machine's memory. Messages in flight
+  // and scratch take about as much as the buffers do.
   static size_t fitting(size_t bytes) {
     if (2 * bytes > static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))) {
       throw std::runtime_error(fmt::format(
@@ -43,7 +45,8 @@ Workload ofRank(Workload workload, int rank) {
   return workload;
 }
 
-// The reference takes time for every rank, so it is worked out once where that will do.
+// Computing the reference result is slow with many ranks, so it is computed only once if that is
+// enough to check all outputs.
 size_t countWrong(Workload workload, const Buffers& buffers, Promise promise) {
   using enum Collective;
   const size_t size = workload.reduction.elementSize();

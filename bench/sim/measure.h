@@ -1,4 +1,5 @@
-// One workload on a simulated job, beside its bound and the best textbook algorithm.
+// Times one workload on a simulated job, and compares it with the lower bound and with the best
+// textbook algorithm.
 #pragma once
 
 #include <optional>
@@ -13,11 +14,12 @@ struct Result {
   Outcome outcome;
   double bound;
   Timed textbook;
-  std::optional<size_t> wrong;  // Over all ranks, if checked.
+  std::optional<size_t> wrong;  // The number of wrong elements on all ranks, if checked.
   std::string choice;           // How allfold ran it.
 };
 
-/// `workload` is rank 0's. `checks` is for a job that moves data.
+/// `workload` describes the call on rank 0. Checking the results, with `checks`, needs a job that
+/// moves data.
 Result measure(Job& job, const Cluster& cluster, const Workload& workload, bool checks);
 
 }  // namespace bench::sim

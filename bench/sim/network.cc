@@ -7,8 +7,8 @@
 namespace bench::sim {
 namespace {
 
-// Where ranks share a host's link, or hosts a rack's, a message is cut into so many packets, unless
-// those would be shorter than Ethernet's.
+// The number of packets into which a message is cut if it crosses a shared link: a host's link that
+// several ranks use, or a rack's link. There are fewer if they would be shorter than Ethernet's.
 constexpr size_t kPacketsOnHostLink = 8;
 constexpr size_t kPacketsOnRackLink = 32;
 constexpr size_t kLeastPacketBytes = 1500;
@@ -150,7 +150,7 @@ void Network::endPacket(int host) {
   }
 }
 
-// The packet's head has reached its next link.
+// Handles a packet whose first byte has reached the next link on its path.
 void Network::forward(Event packet) {
   Message& message = messageAt(packet.subject);
   Rank& receiver = rankAt(message.to);
@@ -181,8 +181,8 @@ void Network::forward(Event packet) {
   }
 }
 
-// A waiting rank takes each message as it lands, so its clock stays where the wait began until
-// then.
+// A waiting rank handles each message as it arrives. So its clock stays at the start of the wait
+// until the batch is complete, and is then advanced through the arrivals in order of time.
 bool Network::complete(int rank, Batch& batch) {
   Rank& own = rankAt(rank);
   for (; batch.received < batch.receives.size(); ++batch.received) {

@@ -1,8 +1,8 @@
 // A Cluster's network in simulated time, as a queue of events.
 //
-// A link carries one packet at a time, and passes it on as it comes. A host's ranks take turns on
-// its outgoing link. Buffers are endless, so nothing is lost, and no send waits for its receive.
-// A message within a host takes no time at all.
+// A link carries one packet at a time, and forwards it as it arrives (cut-through). A host's ranks
+// take turns on its outgoing link. Buffers are unbounded, so nothing is lost, and no send waits for
+// its receive. A message within a host takes no time at all.
 #pragma once
 
 #include <cstddef>
@@ -23,45 +23,49 @@ struct Transfer {
   std::byte* data = nullptr;  // Null if only the time counts.
 };
 
-/// Receives, and with them all of a rank's first `sends` since the start.
+/// Transfers that a rank waits for together. A batch is complete once its receives have arrived,
+/// and the rank's first `sends` sends, counted from the start of the run, have left the host.
 struct Batch {
   std::vector<Transfer> receives{};
   uint64_t sends = 0;
-  std::vector<double> arrivals{};  // Of the receives from other hosts so far.
+  std::vector<double> arrivals{};  // The arrival times so far of the messages from other hosts.
   size_t received = 0;
 };
 
-/// Of the messages between hosts.
+/// Counts only the messages between hosts.
 struct Traffic {
   uint64_t messages = 0;
   uint64_t bytes = 0;
-  uint64_t mostMessages = 0;  // That one rank sent.
+  uint64_t mostMessages = 0;  // The most messages that any one rank sent.
 };
 
 class Network {
  public:
   explicit Network(const Cluster& cluster);
 
-  /// Starts at time zero, and calls `resume` for every rank, and then for each whenever it can go
-  /// on. It returns when none can.
+  /// Runs the simulation from time zero. Calls `resume` once for every rank, and again whenever a
+  /// waiting rank can go on. Returns when no rank can.
   void run(const std::function<void(int rank)>& resume);
 
-  /// When the last rank was last busy.
+  /// The time at which the last rank finished its work.
   double finishTime() const;
   Traffic traffic() const;
 
-  // The rest is for the rank that has been resumed. A rank's clock can be ahead of the network's.
+  // The functions below are called while a rank has been resumed. Each rank has a clock of its own,
+  // which can be ahead of the network's.
 
-  /// Returns the number of sends that the rank has made.
+  /// Starts the transfers, and returns how many messages the rank has sent to other hosts so far.
   uint64_t send(int rank, std::span<const Transfer> transfers);
 
-  /// If this is false, the rank is resumed when it is worth asking again.
+  /// Returns whether the batch is complete. If it is not, the rank is resumed when the transfer
+  /// that it waits for has ended, and must ask again.
   bool complete(int rank, Batch& batch);
 
-  /// If its clock is ahead, the rank is resumed at that time, and this is true.
+  /// Returns whether the rank's clock is ahead of the network's. If so, the rank must suspend
+  /// itself, and is resumed when the network has caught up.
   bool mustSleep(int rank);
 
-  /// For a rank that has waited for something else: it is resumed now.
+  /// Resumes a rank that was waiting for something other than the network, at the current time.
   void wake(int rank);
 
  private:
@@ -74,7 +78,7 @@ class Network {
     double time;
     uint64_t order;
     Kind kind;
-    bool isLast;  // This and the last two are for a packet.
+    bool isLast;  // `isLast`, `bytes` and `tailTime` describe a packet.
     int subject;  // A rank, a host or a message.
     size_t bytes;
     double tailTime;
@@ -104,8 +108,8 @@ class Network {
   };
 
   struct Host {
-    std::deque<int> senders;   // The first one's packet is on the link.
-    bool endsMessage = false;  // Whether that is the last of its message.
+    std::deque<int> senders;   // Ranks with data to send. The first rank's packet is on the link.
+    bool endsMessage = false;  // Whether the packet on the link is the last of its message.
     double receivesUntil = 0;
   };
 

@@ -7,7 +7,8 @@
 
 namespace bench::sim {
 
-/// Zeros that take memory only where they are touched, and so may be more than the machine has.
+/// Zeroed virtual memory whose pages are allocated only when they are touched. It may therefore be
+/// larger than the machine's memory.
 class Pages {
  public:
   explicit Pages(size_t bytes)

@@ -11,7 +11,9 @@
 namespace bench::sim {
 namespace {
 
-/// A player starts its sends, and then waits for its receives. Peers are numbers of players.
+/// A player is a rank that takes part in an algorithm. Players are numbered from the root on, and
+/// peers are given by those numbers. In one step, a player starts its sends, and then waits for its
+/// receives.
 struct Step {
   std::vector<Transfer> sends;
   std::vector<Transfer> receives;
@@ -20,12 +22,12 @@ struct Step {
 struct Phase {
   int steps;
   std::function<void(int player, int step, Step&)> fill;
-  double leastTime = 0;  // Only where simulating takes long.
+  double leastTime = 0;  // A lower bound, set only for phases that are slow to simulate.
 };
 
 struct Algorithm {
   std::string name;
-  const std::vector<int>* ranks;  // By player. The root is the first.
+  const std::vector<int>* ranks;  // The rank of each player. The root is the first.
   std::vector<Phase> phases;
 
   double leastTime() const {
@@ -37,7 +39,8 @@ struct Algorithm {
   }
 };
 
-/// Makes a gather of a scatter, a broadcast of a reduce, and an allgather of a reduce-scatter.
+/// Runs a phase backwards. That turns a gather into a scatter, a reduce into a broadcast, and a
+/// reduce-scatter into an allgather.
 Phase reversed(const Phase& phase) {
   return {phase.steps,
           [phase](int player, int step, Step& out) {
@@ -47,7 +50,8 @@ Phase reversed(const Phase& phase) {
           phase.leastTime};
 }
 
-/// The phases on one set of players. Each has a part of the data, in proportion to its ranks.
+/// Builds the algorithms for one set of players: all ranks, or one leader for each host. Each
+/// player owns a part of the data, in proportion to the number of ranks that it stands for.
 class Textbook {
  public:
   Textbook(const Cluster& cluster, const Workload& workload, bool leaders)
@@ -123,7 +127,7 @@ class Textbook {
   int wrapped(int player) const { return (player + 2 * size_) % size_; }
   int levels() const { return allfold::log2ceil(size_); }
 
-  /// Of the parts of so many players, round the ring.
+  /// The total size of the parts of `count` players, from `first` on and wrapping round.
   size_t bytesOf(int first, int count) const {
     const auto upTo = [&](int player) {
       const size_t all = ranksBefore_.back();
@@ -135,7 +139,8 @@ class Textbook {
     return upTo(wrapped(first) + count) - upTo(wrapped(first));
   }
 
-  /// The least time for which `count` messages in a row, of `bytes`, hold up those behind them.
+  /// A lower bound on the time of a pipeline with messages of `bytes`: one message makes `hops`
+  /// hops, and `count` more follow it on the same link.
   double leastTimeOf(double hops, double count, size_t bytes) const {
     const double wire = static_cast<double>(bytes) * cluster_.byteTime;
     return hops * (cluster_.hop() + wire) + count * std::max(wire, cluster_.overhead);
@@ -152,7 +157,7 @@ class Textbook {
             leastTimeOf(hostCount() - 1, 0, bytes_ / ranksBefore_.back())};
   }
 
-  // Also one, with the farthest partner first.
+  // Bruck's reduce-scatter, with the farthest partner first.
   Phase bruck() const {
     return {levels(), [this](int player, int step, Step& out) {
               const int distance = 1 << (levels() - 1 - step);
@@ -172,7 +177,8 @@ class Textbook {
             }};
   }
 
-  /// Calls `fill` with the player's place among those that are left, and its partner in a step.
+  /// A phase among the power of two of players that pairs() leaves. `fill` gets the player's place
+  /// among them, the step's number, the Step to fill, and a function from places to players.
   template <typename Fill>
   Phase amongPower(Fill fill) const {
     const int folded = size_ - power_;
@@ -292,9 +298,10 @@ class Textbook {
   size_t bytes_;
   std::string suffix_;
   std::vector<int> ranks_;
-  std::vector<size_t> ranksBefore_{0};  // By player: those that the earlier players stand for.
+  // For each player, how many ranks the earlier players stand for.
+  std::vector<size_t> ranksBefore_{0};
   int size_;
-  int power_;  // Of two: the greatest up to the size.
+  int power_;  // The greatest power of two that is at most `size_`.
 };
 
 double simulate(const Cluster& cluster, const Algorithm& algorithm) {

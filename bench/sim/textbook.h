@@ -15,14 +15,15 @@ struct Timed {
   double time;  // In nanoseconds.
 };
 
-/// Every algorithm for the workload, over all ranks and over one leader for each host.
+/// Times every algorithm for the workload, both over all ranks and over one leader for each host.
 std::vector<Timed> timeAllTextbooks(const Cluster& cluster, const Workload& workload);
 
-/// The fastest of those. It skips the ones that are sure to be slower.
+/// Returns the fastest result of timeAllTextbooks(), but skips algorithms that are sure to be
+/// slower.
 Timed timeBestTextbook(const Cluster& cluster, const Workload& workload);
 
-/// No algorithm takes less: the time of one message, with all the bytes that the busiest link must
-/// carry in one direction.
+/// A time that no algorithm can beat: that of one message with all the bytes that the busiest link
+/// must carry in one direction.
 double lowerBound(const Cluster& cluster, const Workload& workload);
 
 }  // namespace bench::sim
