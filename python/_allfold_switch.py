@@ -1,9 +1,10 @@
-"""Gives allfold to code that asks for the backend "gloo".
+"""Runs process groups on allfold when the program asks for the backend "gloo".
 
-Only the name that Python sees can stay: torch's C++ casts a backend of that type to its own class.
+The groups are named "gloo" only in Python. In C++ they cannot have gloo's backend type, because
+torch casts a backend of that type to its own class.
 
-Every `import torch` imports this module, through an entry point. It therefore lies outside the
-package, which it imports only when a group is made.
+Every `import torch` imports this module, through an entry point. To keep that cheap, the module
+lies outside the package `allfold`, and imports the package only when a group is made.
 """
 
 import importlib
@@ -42,8 +43,7 @@ def plug_into_vllm() -> None:
 def replace_gloo() -> None:
     """From now on, process groups with the backend "gloo" run on allfold, and keep that name.
 
-    It also holds for the processes that this one starts. Every rank needs it before it makes those
-    groups.
+    Child processes inherit the switch. Every rank must call this before it makes such groups.
     """
     from torch.distributed import distributed_c10d
 

@@ -3,7 +3,7 @@
 Importing this package registers it: ``torch.distributed.init_process_group("allfold")``.
 """
 
-from . import _torch_version  # First: the extension may not even load beside another torch.
+from . import _torch_version  # Checked first: the extension may not load with another torch.
 
 _torch_version.check()
 

@@ -23,7 +23,7 @@ Collective = Callable[[dist.ProcessGroup | None], object]
 
 
 def prepare(name: str, size: int) -> tuple[Collective, Callable[[], object], Callable[[], bool]]:
-    """The call, what rewrites its buffers, and what checks its result."""
+    """Returns three functions: to make the call, to reset its buffers, and to check its result."""
     rank, ranks = dist.get_rank(), dist.get_world_size()
     count = max(size // 4 // (ranks if name == "all_gather" else 1), 1)
     pattern = (torch.arange(count) % 251 + 1).float()  # Integers, so any order gives one sum.
@@ -41,7 +41,7 @@ def prepare(name: str, size: int) -> tuple[Collective, Callable[[], object], Cal
 
 
 def compare(name: str, size: int, groups: dict[str, dist.ProcessGroup | None]) -> list[float]:
-    """For each group, the median of the slowest rank's seconds. The groups take turns."""
+    """Times a collective on each group in turn. Returns the slowest rank's median seconds."""
     call, rewrite, is_right = prepare(name, size)
     rounds, calls = 4, 3 if size > 1 << 20 else 15
     seconds = torch.zeros(len(groups), rounds, calls, dtype=torch.float64)

@@ -14,12 +14,13 @@ from ._groups import backend_of
 class _Residual:
     """What this rank has rounded away from one bucket, and adds to it in the next step."""
 
-    layout: tuple[int, ...]  # The group and the parameters. They decide which places a rank uses.
+    # Identifies the group and the parameters, which decide the elements that this rank compresses.
+    layout: tuple[int, ...]
     values: torch.Tensor
 
 
 def _reals_of(bucket: GradBucket) -> torch.Tensor:
-    """Newer versions of torch give a complex bucket in this form themselves."""
+    """Returns the bucket's buffer, with complex values viewed as reals, as newer torch does."""
     buffer = bucket.buffer()
     is_dense_complex = buffer.is_complex() and not buffer.is_sparse
     return torch.view_as_real(buffer).view(-1) if is_dense_complex else buffer
@@ -34,19 +35,20 @@ class CompressionState:
         self._residuals: dict[torch.Tensor, tuple[_Residual, torch.Tensor]] = {}
         self._overflowed = False
         self._last_index = -1
-        backend_of(group)  # Raises now, and not in the backward pass.
+        backend_of(group)  # Rejects another backend now, and not in the backward pass.
 
     def __getstate__(self) -> dict[str, object]:
         """DDP pickles its hooks. A group cannot be pickled, and residuals are one rank's own."""
         return self.__dict__ | {"_group": None, "_residuals": {}}
 
     def reset(self) -> None:
-        """Forgets the rounding errors. The hook does so after a gradient that is not finite."""
+        """Forgets the rounding errors. The hook calls this after a gradient that is not finite."""
         self._residuals.clear()
         self._overflowed = False
 
     def _enter(self, bucket: GradBucket) -> None:
-        # The last step was skipped, and the loss scale has changed: no bucket's errors are of use.
+        # An index that does not grow marks a new step. If the last step overflowed, it was skipped
+        # and the loss scale has changed, so the residuals of all buckets are stale.
         if self._overflowed and bucket.index() <= self._last_index:
             self.reset()
         self._last_index = bucket.index()
@@ -58,8 +60,8 @@ class CompressionState:
         if known is not None and known[0].layout == layout:
             return known[0].values
 
-        # DDP has rebuilt its buckets. An old residual may lie where another rank now compresses,
-        # so it goes into the gradient instead.
+        # The bucket is new, or DDP has rebuilt its buckets. An old residual may belong to elements
+        # that another rank now compresses, so it is added to the gradient instead of being kept.
         buffer = _reals_of(bucket)
         dtype = torch.promote_types(buffer.dtype, torch.float32)
         residual = _Residual(layout, torch.zeros(buffer.numel(), dtype=dtype, device="cpu"))
@@ -104,5 +106,6 @@ def compression_hook(
             state._note_overflow(average)
         return average if average.is_sparse else result
 
-    # Torch's own `then`: the callback makes no call, so the next bucket need not wait for it.
+    # Use torch's own `then`, and not allfold's ordered one. The callback starts no collective, so
+    # the next bucket need not wait for it.
     return torch._C.Future.then(future, finish)  # type: ignore[return-value]

@@ -14,17 +14,20 @@ from ._groups import backend_of
 from ._reproducible import make_fold
 from ._shared_buffers import empty_for_collectives
 
-# With overlap, a bucket is closed at this size. The last one's sum overlaps with nothing.
+# With overlap, a bucket is closed once it has this size. The last bucket is summed after the
+# backward pass, so its time cannot be hidden.
 _BUCKET_BYTES = 8 << 20
 
 
 class GradientSum:
-    """Gradient accumulation over a fixed number of shards, in the place of DDP.
+    """Accumulates gradients over a fixed number of shards of a batch. It replaces DDP.
 
-    Iterating gives this rank's shards. The gradients are cleared before each, and taken after it.
+    Iterating yields the numbers of this rank's shards. The gradients are cleared before each shard,
+    and added to the sum after it.
 
-    With `overlap`, they are taken during the shard's one backward pass, and those of the last shard
-    are summed while it goes on. The loop is then collective, as DDP's backward pass is.
+    With `overlap`, each shard must have one backward pass, and the gradients are collected during
+    that pass. In the last shard, the ranks start to sum them while the pass goes on. The loop is
+    then collective, as DDP's backward pass is.
     """
 
     def __init__(
@@ -43,7 +46,7 @@ class GradientSum:
         self._shards = shards
         self._group = group
         self._overlap = overlap
-        self._taken = 0  # Of the buckets, in the current shard.
+        self._taken = 0  # How many buckets of the current shard have been added to their sums.
         self._is_midway = True
         self._place: tuple[object, int, int] | None = None
         self._prepare()
@@ -71,7 +74,7 @@ class GradientSum:
             self._start_sums(len(self._folds))
 
     def all_reduce(self) -> None:
-        """Sets each `grad` to the sum over all shards, or to None if none used it. Collective."""
+        """Collective. Sets each `grad` to the sum over all shards, or None if no shard had one."""
         self._is_midway = True
         if self._overlap:
             self._start_sums(len(self._folds))
@@ -86,7 +89,7 @@ class GradientSum:
         self._is_midway = False
 
     def _prepare(self) -> None:
-        """Keeps the sums and their memory, unless one was left unfinished or the group changed."""
+        """Makes new folds if a sum was left unfinished or the group changed, else reuses them."""
         backend = backend_of(self._group)
         place = backend, backend.rank(), backend.size()
         if self._is_midway or place != self._place:
@@ -95,7 +98,7 @@ class GradientSum:
         self._place, self._is_midway = place, False
 
     def _take_complete(self, shard: int, is_last: bool) -> None:
-        """In the buckets' order, so that all ranks start their sums alike."""
+        """Adds the complete buckets in order, so that all ranks start their sums in one order."""
         while self._taken < len(self._buckets) and self._buckets[self._taken].is_complete():
             self._take_next(shard)
             if is_last:
@@ -110,7 +113,7 @@ class GradientSum:
 
 
 def _runs_of(parameters: list[torch.Tensor], most_bytes: float) -> list[list[torch.Tensor]]:
-    """Each has one dtype and device. They come in the order that a backward pass likely has."""
+    """Groups parameters into buckets of one dtype and device, in the likely order of backward."""
     closed = []
     runs: dict[tuple[torch.dtype, torch.device], tuple[list[torch.Tensor], int]] = {}
     for parameter in reversed(parameters):
@@ -126,7 +129,10 @@ def _runs_of(parameters: list[torch.Tensor], most_bytes: float) -> list[list[tor
 
 
 class _Bucket:
-    """The gradients of one dtype and device in one buffer, and then a 1 for each that is there."""
+    """One buffer of gradients with one dtype and device.
+
+    The buffer ends with a flag for each parameter, which is 1 if the parameter has a gradient.
+    """
 
     def __init__(self, parameters: list[torch.Tensor]):
         self._parameters = parameters
@@ -134,11 +140,13 @@ class _Bucket:
         one = torch.empty(1, dtype=_gradient_dtype(parameters[0]), device=parameters[0].device)
         self.like = one.expand(self._starts[-1] + len(parameters))
         self._buffer = one
-        self._awaited: set[int] = set()  # By index. Only gradients that have a hook leave it.
+        # The indices of the parameters whose gradient hook has not run yet. A parameter without a
+        # hook stays in the set.
+        self._awaited: set[int] = set()
         self._is_open = False
 
     def begin_shard(self, hooks: ExitStack, on_complete: Callable[[], None] | None) -> None:
-        """`on_complete` runs within the backward pass, once that has made all the gradients."""
+        """Clears the gradients. The backward pass calls `on_complete` once it has made them all."""
         self._awaited.clear()
         self._is_open = True
         for index, parameter in enumerate(self._parameters):
@@ -160,7 +168,7 @@ class _Bucket:
         return any(parameter.grad is not None for parameter in self._parameters)
 
     def end_shard(self) -> torch.Tensor:
-        """The result is one that the program cannot reach, so the sum may take its place."""
+        """Returns the filled buffer. The program cannot reach it, so the sum may overwrite it."""
         self._is_open = False
         uses = [self._take(index) for index in range(len(self._parameters))]
         self._buffer[self._starts[-1] :] = self._buffer.new_tensor(uses)
@@ -200,9 +208,10 @@ class _Bucket:
             on_complete()
 
     def _move_to_buffer(self, index: int, parameter: torch.Tensor) -> None:
-        """Copies a gradient while it is in the cache, and lets the next one have its memory.
+        """Moves a gradient to the buffer while it is in the cache, and frees its memory for reuse.
 
-        Even a small one must go: it may lie in the block that the next large one would reuse.
+        Small gradients are moved too: one may occupy a block of memory that the next large gradient
+        would otherwise reuse.
         """
         place, gradient = self._place_of(index, self._buffer), parameter.grad
         if gradient is None or gradient.requires_grad or gradient.layout != torch.strided:
@@ -212,5 +221,5 @@ class _Bucket:
 
 
 def _gradient_dtype(parameter: torch.Tensor) -> torch.dtype:
-    """A `grad_dtype` of None allows any, and older versions of torch have none."""
+    """Falls back to the parameter's dtype if `grad_dtype` is None, or torch is too old for it."""
     return getattr(parameter, "grad_dtype", None) or parameter.dtype

@@ -48,8 +48,9 @@ def _without_mutation(
         return tensor.copy_(torch.ops.allfold.all_reduce(*args, **kwargs))
 
 
-# The ranks' graphs may differ, so a compiler must not reorder, merge or drop a call. Torch keeps an
-# order only among operators that mutate nothing.
+# The ranks' graphs may differ, so a compiler must not reorder, merge or drop a call. Torch can keep
+# the order only of operators that mutate nothing, so all_reduce_ is traced as all_reduce and a
+# copy.
 torch.library.register_torch_dispatch(
     "allfold::all_reduce_", FunctionalTensorMode, _without_mutation
 )

@@ -26,7 +26,8 @@ def make_fold(backend: _native.Backend, like: torch.Tensor, shards: int) -> _nat
 class ShardSum:
     """Sums a fixed number of tensors, with the bits of an all_reduce in which rank i held shard i.
 
-    `like` gives their shape and dtype, and the result's device. `mine` is this rank's shards.
+    `like` gives the shards' shape and dtype, and the result's device. The attribute `mine` is the
+    range of shards that this rank must add.
     """
 
     def __init__(self, like: torch.Tensor, shards: int, group: dist.ProcessGroup | None = None):
@@ -35,7 +36,7 @@ class ShardSum:
         self.mine = range(*self._fold.own())
 
     def add(self, tensor: torch.Tensor, index: int | None = None) -> None:
-        """Takes the next shard of `mine`, and checks that against `index` if it is given.
+        """Adds the next shard of `mine`. If `index` is given, it must be that shard's number.
 
         The tensor may be changed afterwards. If an argument is wrong, all_reduce raises.
         """
@@ -45,7 +46,9 @@ class ShardSum:
         elif not 0 <= shard < 2**63:
             self._fold.reject(f"there is no shard {shard}")
         else:
-            tensor = tensor.detach()  # Lets go of a temporary, whose memory can then be kept.
+            # Drops the reference to the argument. If that was a temporary, the fold becomes the
+            # only owner of its memory, and can keep it instead of a copy.
+            tensor = tensor.detach()
             self._fold.add(tensor, shard, False)
 
     def all_reduce(self) -> torch.Tensor:

@@ -27,7 +27,7 @@ class Split:
     group_name: str
 
     def shards_of(self, rank: int) -> slice:
-        """As in ShardSum: runs that are as even as can be, and the first ranks have the longer."""
+        """A rank's shards, divided as in ShardSum: evenly, with any extra on the first ranks."""
         each, longer = divmod(len(self.widths), self.ranks)
         return slice(rank * each + min(rank, longer), (rank + 1) * each + min(rank + 1, longer))
 
@@ -49,7 +49,7 @@ def _cut(tensor: torch.Tensor, widths: list[int], dim: int) -> Sequence[torch.Te
 
 
 class ColumnShards(nn.Module):
-    """A linear layer that computes this rank's outputs. With `gathers`, it returns all ranks'."""
+    """A linear layer split by output features. With `gathers`, it returns all ranks' outputs."""
 
     def __init__(self, linear: nn.Linear, split: Split, gathers: bool):
         super().__init__()
@@ -78,9 +78,12 @@ class ColumnShards(nn.Module):
 
 
 class RowShards(nn.Module):
-    """A linear layer that takes this rank's inputs, or with `selects` all ranks'."""
+    """A linear layer split by input features, whose shards' products are summed over all ranks.
 
-    weight_0: nn.Parameter  # There is one for each of its shards.
+    The input has only this rank's features. With `selects` it has all, and the layer picks its own.
+    """
+
+    weight_0: nn.Parameter  # Each of this rank's shards has a parameter weight_<index>.
 
     def __init__(self, linear: nn.Linear, split: Split, selects: bool):
         super().__init__()
@@ -107,7 +110,7 @@ class RowShards(nn.Module):
 
 
 class EmbeddingShards(nn.Module):
-    """Holds this rank's tokens. It keeps the model's own embedding, which may scale them."""
+    """An embedding split by token. It wraps the model's own module, which may scale the rows."""
 
     def __init__(self, embedding: nn.Embedding, split: Split):
         super().__init__()
@@ -128,14 +131,19 @@ class EmbeddingShards(nn.Module):
         is_valid = (tokens >= 0) & (tokens < self.num_embeddings)
         is_anothers = is_valid & ((tokens < self.first) | (tokens >= self.end))
         rows = self.own((tokens - self.first).masked_fill(is_anothers, 0))
-        # Adding -0 changes no value, not even that of a zero. And a sum of shards is never lossy.
+        # Fill other ranks' rows with -0, since adding -0 changes no value, not even a zero's sign.
+        # shard_sum is used because it is never compressed lossily.
         rows = rows.masked_fill(is_anothers[..., None], -0.0)
         total: torch.Tensor = _shard_sum(rows[None], self.ranks, self.group_name)
         return total
 
 
 class ActivationShards(nn.Module):
-    """Torch computes the end of a tensor with scalar code, which rounds differently."""
+    """Applies an activation to each shard separately.
+
+    Torch computes the end of a tensor with scalar code, which rounds differently from its vector
+    code. So the result would otherwise depend on which shards share a rank.
+    """
 
     def __init__(self, activation: nn.Module, split: Split):
         super().__init__()
@@ -149,10 +157,10 @@ class ActivationShards(nn.Module):
 
 @dataclass(frozen=True)
 class AttentionShards:
-    """Kept on an attention module, whose own copy of the configuration names attend_by_shards()."""
+    """What attend_by_shards() needs to know, stored on each attention module that calls it."""
 
-    config: Any  # The model's, which names the function that does the work.
-    key_heads: list[int]  # Of each of this rank's shards.
+    config: Any  # The model's original configuration, which names the real attention function.
+    key_heads: list[int]  # The number of key heads in each of this rank's shards.
 
 
 def attend_by_shards(

@@ -1,4 +1,4 @@
-"""Mends what torch.distributed.shrink_group makes of an allfold backend."""
+"""Patches torch.distributed.shrink_group, so that it works for an allfold backend."""
 
 from typing import Any
 
@@ -18,13 +18,13 @@ def install(devices: list[str]) -> None:
     def make_mended_group(backend: Any, ranks: Any, metadata: Any, *rest: Any) -> Any:
         group = make_group(backend, ranks, metadata, *rest)
         if isinstance(backend, _native.Backend):
-            # Torch labels it as gloo or NCCL, and DDP would cast it to that class.
+            # Torch labels the backend as gloo or NCCL, and DDP would cast it to that class.
             custom = dist.ProcessGroup.BackendType.CUSTOM
             for device in devices:
                 group._register_backend(torch.device(device), custom, backend)
             group._set_default_backend(custom)
-            # Later groups are numbered from the start again. Those of another backend would find
-            # old addresses.
+            # Torch numbers later groups from the start again. Without a new prefix, groups of
+            # another backend would find stale addresses in the store.
             metadata["store"] = PrefixStore(metadata["new_group_name"], metadata["store"])
         return group
 

@@ -22,7 +22,8 @@ from ._groups import backend_of
 _ATTENTION = "allfold_shards"
 _UNSPLIT_STYLES = {"replicate", "replicated_with_grad_allreduce"}
 
-# Shards that begin on cache lines are as well aligned on one rank as on several.
+# Shards' widths are multiples of this many features where possible. Each shard then begins on a
+# cache line, so its alignment does not depend on the number of ranks.
 _GRANULE = 32
 
 
@@ -44,14 +45,14 @@ def tensor_parallel(model: nn.Module, shards: int, group: dist.ProcessGroup | No
     transformers = importlib.import_module("transformers")
     transformers.AttentionInterface.register(_ATTENTION, layers.attend_by_shards)
     plan.apply()
-    # Torch's matrix products round differently with another number of threads. torchrun gives one
-    # to each of several ranks, but all cores to a lone rank.
+    # Torch's matrix products round differently with another number of threads. torchrun gives each
+    # rank one thread if there are several ranks, but leaves all cores to a lone rank.
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)
 
 
 class _Plan:
-    """Making one checks everything, and changes nothing."""
+    """How to split a model. The constructor checks everything, and only apply() changes it."""
 
     def __init__(self, model: nn.Module, shards: int, group: dist.ProcessGroup):
         self._model, self._shards, self._group = model, shards, group
@@ -93,7 +94,7 @@ class _Plan:
             module.config = config
 
     def _styles(self) -> dict[str, str]:
-        """By the name of a module or a parameter."""
+        """Returns the tp_plan's style for each module or parameter that has one, by name."""
         model = self._model
         plan = getattr(model, "tp_plan", None)
         if any(isinstance(module, layers.RowShards) for module in model.modules()):
@@ -109,7 +110,8 @@ class _Plan:
             for name, pattern in patterns.items()
             if name in plan or pattern in plan
         }
-        # An embedding that shares a split layer's weight is split too, or it would keep all of it.
+        # An embedding whose weight is tied to a split layer is split too. Otherwise it would keep
+        # the whole weight in memory.
         modules = dict(model.named_modules())
         gathered = [modules.get(n) for n, s in styles.items() if s == "colwise_gather_output"]
         for name, module in modules.items():

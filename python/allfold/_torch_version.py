@@ -1,4 +1,4 @@
-"""Torch's C++ interface changes with every release, so the extension runs with just one."""
+"""Checks torch's version against the build's, since each release changes the C++ interface."""
 
 from pathlib import Path
 
@@ -9,7 +9,8 @@ def check() -> None:
     record = Path(__file__).with_name("torch_version.txt")
     if not record.exists():
         raise ImportError(f"{record.parent} holds allfold's sources; install them with pip first")
-    # What follows a plus names the build, such as "cpu". It is recorded only if it matters.
+    # The part of a version after "+" names the build, such as "cpu". The record has that part only
+    # if the extension depends on it.
     built = record.read_text().strip()
     if built not in (str(torch.__version__), torch.__version__.partition("+")[0]):
         raise ImportError(

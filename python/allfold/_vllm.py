@@ -1,4 +1,4 @@
-"""Makes allfold vLLM's communicator on CPUs, if this vLLM has the interface that is known here."""
+"""Makes allfold vLLM's communicator on CPUs, if the installed vLLM has the expected interface."""
 
 import importlib
 import inspect
@@ -29,8 +29,8 @@ def install() -> None:
             raise TypeError(f"its communicator is {chosen}")
         _check_methods(importlib.import_module(_MODULE).CpuCommunicator)
         importlib.import_module("allfold._vllm_communicator")
-        # vLLM's cache of compiled models is keyed by these variables, and checks nothing else. A
-        # model that was compiled for one communicator would crash with the other.
+        # Add the switch to vLLM's environment variables, which are the key of its cache of compiled
+        # models. A model that was compiled for one communicator would crash with the other.
         importlib.import_module("vllm.envs").environment_variables[VARIABLE] = is_on
     except (ImportError, AttributeError, TypeError) as difference:
         warnings.warn(

@@ -6,7 +6,7 @@ from vllm.distributed.device_communicators.cpu_communicator import CpuCommunicat
 
 
 class AllfoldCommunicator(CpuCommunicator):  # type: ignore[misc]
-    """The calls that it does not override reach allfold too, through torch.distributed."""
+    """Overrides all_reduce and all_gather. Other calls reach allfold through torch.distributed."""
 
     def __init__(
         self,
@@ -16,7 +16,8 @@ class AllfoldCommunicator(CpuCommunicator):  # type: ignore[misc]
         unique_name: str = "",
         use_all2all: bool = False,
     ):
-        # vLLM sets up its own shared memory for groups whose names begin with "tp" or "pp".
+        # vLLM sets up its own shared memory for groups whose names begin with "tp" or "pp". A
+        # prefix on the name prevents that.
         name = f"allfold {unique_name}" if unique_name.startswith(("tp", "pp")) else unique_name
         super().__init__(cpu_group, device, device_group, name, use_all2all)
         self.unique_name = unique_name

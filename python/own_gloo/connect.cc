@@ -13,8 +13,8 @@
 namespace allfold::pytorch {
 namespace {
 
-/// Where torch's gloo backend has its own: on the interfaces that the user names, or else at the
-/// host's name, or else on loopback.
+/// Opens Gloo devices where torch's gloo backend would: on the interfaces that the user names, or
+/// else at the host's name, or else on loopback.
 std::vector<detail::GlooDevice> makeDevices(std::string_view interfaces) {
   if (std::vector named = detail::devicesOn(interfaces); !named.empty()) {
     return named;
@@ -26,7 +26,7 @@ std::vector<detail::GlooDevice> makeDevices(std::string_view interfaces) {
   }
 }
 
-/// Each device has a thread, so the groups of a process share them.
+/// Each Gloo device runs a thread, so all groups of a process share the devices.
 class SharedDevices {
  public:
   struct Choice {
@@ -38,7 +38,8 @@ class SharedDevices {
     const std::scoped_lock lock(mutex_);
     Choice& known = choices_[interfaces];
     if (known.pieceBytes == 0) {
-      // Gloo's threads inherit the signal mask, and its sockets raise SIGPIPE.
+      // Make the devices on a background thread that blocks signals. Gloo's threads inherit that
+      // mask, which they need because Gloo's sockets raise SIGPIPE.
       known = std::async(std::launch::async, [&] {
                 detail::becomeBackgroundThread();
                 detail::checkDescriptors(2);

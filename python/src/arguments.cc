@@ -1,4 +1,4 @@
-// The messages have the gloo backend's terms for the faults, which programs may look for.
+// The error messages reuse the gloo backend's wording, because programs may match on it.
 #include "arguments.h"
 
 #include <ATen/MemoryOverlap.h>
@@ -167,7 +167,8 @@ void ArgumentChecks::allreduce(const at::Tensor& tensor, const c10d::ReduceOp& o
   writable(tensor);
 }
 
-// The rows that no rank has stay zero, which a registered reducer need not give for zeros.
+// Rows that no rank stores are left as zeros. A registered reducer might turn zeros into something
+// else, so only built-in operations are allowed.
 void ArgumentChecks::allreduceSparse(const at::Tensor& tensor, const c10d::ReduceOp& op) const {
   reducible(tensor._values(), op);
   if (const Reduction reduction = reductionOf(op, tensor._values()); !reduction.op()) {
@@ -177,7 +178,8 @@ void ArgumentChecks::allreduceSparse(const at::Tensor& tensor, const c10d::Reduc
       c10::isFloat8Type(dtype) || c10::isBarebonesUnsignedType(dtype)) {
     refuse("torch cannot add up the values of a sparse tensor of dtype ", dtype);
   }
-  // In inference mode, torch does not record what a view is of.
+  // In inference mode torch does not record a view's base, so a complex tensor that is viewed as
+  // reals cannot be recognised, and would not get its result.
   const auto& sparse = *static_cast<const at::SparseTensorImpl*>(tensor.unsafeGetTensorImpl());
   if (tensor.is_inference() && tensor.is_floating_point() && tensor.dense_dim() > 0 &&
       tensor.size(-1) == 2 && sparse.values().storage().use_count() > 1) {
@@ -185,7 +187,7 @@ void ArgumentChecks::allreduceSparse(const at::Tensor& tensor, const c10d::Reduc
         "this sparse tensor may be a complex one as reals, which cannot be told in inference mode. "
         "Pass a clone of a real one, or of view_as_real() of a complex one");
   }
-  // Torch does not check this when it makes a tensor, unless it is asked to.
+  // Check the indices' bounds. By default, torch does not when it makes a sparse tensor.
   const at::Tensor indices = tensor._indices();
   const auto index = indices.accessor<const int64_t, 2>();
   for (int64_t dimension = 0; dimension < index.size(0); ++dimension) {

@@ -1,4 +1,4 @@
-// What a rank can find wrong with its arguments by itself, before the call has its turn.
+// The checks that a rank can make on its own arguments, before the call is queued.
 #pragma once
 
 #include <allfold/options.h>
@@ -27,7 +27,8 @@ struct Root {
 /// How many of a tensor's rows are for each rank. An empty list means equal shares.
 using Rows = std::vector<int64_t>;
 
-/// Each takes the arguments of its namesake in TensorCollectives, and throws an Error for bad ones.
+/// Each method checks the arguments of the TensorCollectives method with the same name, and throws
+/// an Error for bad ones.
 class ArgumentChecks {
  public:
   ArgumentChecks(int rank, int size) : rank_(rank), size_(size) {}
@@ -56,10 +57,11 @@ class ArgumentChecks {
                 const Rows& inputRows) const;
   void alltoallList(const Tensors& outputs, const Tensors& inputs) const;
 
-  // The parts of those.
+  // The single checks from which the methods above are built.
   static void readable(const at::Tensor& tensor);
   static void writable(const at::Tensor& output);
-  static void holdsValues(const at::Tensor& tensor);  // For calls that torch does not dispatch.
+  // Rejects meta tensors and Python subclasses, for calls that bypass torch's dispatcher.
+  static void holdsValues(const at::Tensor& tensor);
   void reducible(const at::Tensor& tensor, const c10d::ReduceOp& op) const;
   void divisible(const at::Tensor& tensor, const Rows& rows = {}) const;
 

@@ -20,17 +20,18 @@ void TensorCollectives::refuseOnAllRanks(detail::Collective collective, const st
 
 TensorCollectives::Range TensorCollectives::compare(Topic topic, int64_t value) {
   std::array values{value, -value};
-  // The number of empty buffers is part of the signature.
+  // The number of buffers is part of a call's signature, so empty buffers encode the topic.
   std::vector<Buffer> buffers(2 + static_cast<size_t>(topic));
   buffers.front() = {values.data(), values.data(), values.size()};
   communicator_.allreduce(buffers, {DataType::int64, Op::min});
   return {values[0], -values[1]};
 }
 
-// Each part is a call of its own, so a rank with fewer would lend its next call to the others.
+// Checks that all ranks coalesce the same number of tensors. Each tensor is a call of its own, so a
+// rank with fewer would match its next call with the others' remaining tensors.
 void TensorCollectives::agreeOnParts(const Tensors& inputs) {
   if (inputs.size() == 1) {
-    return;  // If another rank has more, this rank's one part meets its comparison.
+    return;  // If another rank has more, its compare() meets this rank's call and mismatches.
   }
   if (const Range parts = compare(Topic::parts, std::ssize(inputs)); parts.least < parts.greatest) {
     throw Error(ErrorCode::mismatch,
@@ -39,7 +40,9 @@ void TensorCollectives::agreeOnParts(const Tensors& inputs) {
   }
 }
 
-// The gloo backend lets the two overlap in any way. allfold lets the smaller be this rank's block.
+// Returns the input, or a copy if it overlaps the output in a way that allfold does not allow. The
+// gloo backend allows any overlap. allfold allows only the in-place form, in which the smaller
+// tensor is this rank's block of the larger.
 at::Tensor TensorCollectives::apartFrom(const at::Tensor& input, const at::Tensor& output) const {
   if (!input.is_alias_of(output)) {
     return input;

@@ -14,7 +14,8 @@ namespace allfold::pytorch {
 
 class TensorCollectives {
  public:
-  /// What the ranks compare. Each has a signature of its own, so it cannot meet another call.
+  /// The subject of a compare(). Each topic has a call signature of its own, so a comparison cannot
+  /// be matched with a different call on another rank.
   enum class Topic : uint8_t { refusal, parts, kernels, sparseShape, glooBackend };
 
   struct Range {
@@ -22,7 +23,8 @@ class TensorCollectives {
     int64_t greatest;
   };
 
-  /// `device` is the communicator itself, or its form for a GPU.
+  /// `device` runs the calls. It is the communicator itself for CPU tensors, and the communicator's
+  /// CUDA interface for GPU tensors.
   TensorCollectives(Communicator& communicator, Collectives& device, const Placement& placement)
       : communicator_(communicator), device_(device), placement_(placement) {}
 
@@ -30,7 +32,7 @@ class TensorCollectives {
 
   void allreduce(const at::Tensor& tensor, const c10d::ReduceOp& op);
   void allreduceSparse(const at::Tensor& tensor, const c10d::ReduceOp& op);
-  /// `output` is contiguous, and apart from the input.
+  /// `output` must be contiguous, and must not overlap the input.
   void allreduceInto(const at::Tensor& output, const at::Tensor& input, const c10d::ReduceOp& op);
   void averageCompressed(const at::Tensor& tensor, Compression compression,
                          const std::optional<at::Tensor>& residual);
@@ -56,10 +58,11 @@ class TensorCollectives {
   /// Zeroed memory that the host's ranks share.
   at::Tensor allocate(int64_t count, at::ScalarType dtype);
 
-  /// The range of the ranks' values, which must not be negative.
+  /// Collective. Returns the least and the greatest of the ranks' values, which must not be
+  /// negative.
   Range compare(Topic topic, int64_t value);
 
-  /// In the place of a call whose arguments are bad on this rank.
+  /// Called instead of a collective whose arguments are bad on this rank, so that all ranks throw.
   [[noreturn]] void refuseOnAllRanks(detail::Collective collective, const std::string& reason);
 
  private:

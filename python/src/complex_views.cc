@@ -11,7 +11,7 @@ struct ComplexViewMark : c10::BackendMeta {};
 at::Tensor viewAsRealAndMark(c10::DispatchKeySet keys, const at::Tensor& complex) {
   const c10::DispatchKeySet later(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
   at::Tensor reals = at::_ops::view_as_real::redispatch(keys & later, complex);
-  // Other devices may keep data of their own there.
+  // Other devices may use the backend metadata themselves.
   if (reals.is_cpu() || reals.is_cuda()) {
     reals.unsafeGetTensorImpl()->set_backend_meta(c10::make_intrusive<ComplexViewMark>());
   }
@@ -20,7 +20,8 @@ at::Tensor viewAsRealAndMark(c10::DispatchKeySet keys, const at::Tensor& complex
 
 }  // namespace
 
-// Every mode passes through the key BackendSelect, and torch uses it only for factory functions.
+// The kernel is registered for the dispatch key BackendSelect. Calls pass through that key in every
+// mode, and torch itself uses it only for factory functions.
 void markComplexViews() {
   // Never destroyed: other threads may be in the kernel while the process exits.
   [[maybe_unused]] static const torch::Library* const library = [] {

@@ -1,5 +1,6 @@
-// Some of torch's collectives pass a complex tensor on as view_as_real() of it. Autograd knows a
-// view's base, but not in inference mode, nor if the complex tensor is itself a view of reals.
+// Recognises complex tensors that torch's collectives pass to the backend as view_as_real(). A
+// view's base usually shows that, but not in inference mode, nor if the complex tensor is itself a
+// view of reals.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kConvertedAtOnce = 16'384;
 
-// Torch has no conversion for float4_e2m1fn_x2, whose bytes each hold two of these.
+// Decodes float4_e2m1fn_x2 by table, since torch cannot convert it. Each byte holds two values.
 void addFloat4Pairs(ExactSum& sum, const at::Tensor& bytes) {
   constexpr std::array kValues{0.0F,  0.5F,  1.0F,  1.5F,  2.0F,  3.0F,  4.0F,  6.0F,
                                -0.0F, -0.5F, -1.0F, -1.5F, -2.0F, -3.0F, -4.0F, -6.0F};

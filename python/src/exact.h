@@ -7,7 +7,7 @@
 
 namespace allfold::pytorch {
 
-/// Collective. With the GIL.
+/// Collective. The caller must hold the GIL.
 double exactSumOf(Backend& backend, const py::handle& argument);
 
 }  // namespace allfold::pytorch

@@ -43,7 +43,8 @@ bool overwritesAny(at::TensorList outputs, at::TensorList inputs, size_t rank) {
 void TensorCollectives::broadcast(const at::Tensor& tensor, Root root) {
   const DataType type = typeToMove(tensor);
   const bool sends = root.rank == communicator_.rank();
-  // The root's tensor may be an expanded one, which is no valid output.
+  // The root's tensor may be expanded, with a stride of 0. Such a view is not a valid output, so it
+  // is copied.
   const bool repeats = sends && std::ranges::count(tensor.strides(), 0) > 0;
   const Operand data =
       operand(tensor, sizeOf(type), repeats ? Operand::Form::contiguous : Operand::Form::strided);
@@ -106,7 +107,8 @@ void TensorCollectives::alltoall(const at::Tensor& output, const at::Tensor& inp
                                  const Rows& outputRows, const Rows& inputRows) {
   const DataType type = typeToMove(input);
   const size_t size = sizeOf(type);
-  // Another rank may have given splits, so on the CPU all take the form that compares them.
+  // On the CPU even equal blocks use alltoallv, which compares the counts, because another rank may
+  // have given split sizes.
   if (!input.is_cpu() && inputRows.empty() && outputRows.empty()) {
     const Operand in = operand(apartFrom(input, output), size);
     const Operand out = operand(output, size);
@@ -128,8 +130,8 @@ void TensorCollectives::alltoallList(const Tensors& outputs, const Tensors& inpu
   exchange(Collective::alltoallv, outputs, inputs);
 }
 
-// Each list has a tensor for each rank, or this rank's only, or none if the rank has no such
-// buffer.
+// Runs a collective on lists of tensors. Each list has a tensor for every rank, or one tensor for
+// this rank, or is empty if this rank has no such buffer.
 void TensorCollectives::exchange(Collective collective, at::TensorList outputs,
                                  at::TensorList inputs, Root root) {
   const DataType type = typeToMove(inputs.empty() ? outputs.front() : inputs.front());

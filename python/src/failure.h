@@ -11,7 +11,7 @@
 
 namespace allfold::pytorch {
 
-/// A message of allfold's without its prefix, to quote inside another.
+/// Strips the "allfold:" prefix from a message, so that another message can quote it.
 inline std::string reasonIn(const std::string& message) {
   return message.substr(message.find(' ') + 1);
 }
@@ -32,13 +32,14 @@ class Failure : public c10::DistBackendError {
   int rank_;
 };
 
-/// Torch's CPU allocator has no type of its own for it.
+/// Torch's CPU allocator throws a plain c10::Error when memory runs out, so the text is checked
+/// too.
 inline bool isOutOfMemory(const c10::Error& error) {
   return dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr ||
          error.msg().find("DefaultCPUAllocator") != std::string::npos;
 }
 
-/// Inside a catch block: the exception as a Failure.
+/// Converts the current exception to a Failure. Call it inside a catch block.
 inline Failure currentFailure() {
   try {
     throw;

@@ -20,12 +20,13 @@ constexpr std::chrono::milliseconds kLongestKernelTick{10};  // Socket timeouts 
 
 using Connection = std::pair<int, ino_t>;  // A descriptor's number alone may be reused.
 
-// Not with std::filesystem, which crashes in libstdc++ 12 if an allocation fails.
+// Lists the process's IP connections. It avoids std::filesystem, which crashes in libstdc++ 12 if
+// an allocation fails.
 std::set<Connection> openConnections() {
   std::set<Connection> connections;
   const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir("/proc/self/fd"), closedir);
   while (const dirent* entry = folder ? readdir(folder.get()) : nullptr) {
-    int descriptor = -1;  // Stays so for "." and "..".
+    int descriptor = -1;  // Stays -1 for "." and "..".
     std::from_chars(entry->d_name, entry->d_name + std::strlen(entry->d_name), descriptor);
     sockaddr_storage peer{};
     socklen_t length = sizeof(peer);
@@ -47,8 +48,9 @@ T socketOption(int descriptor, int level, int name) {
   return value;
 }
 
-// Torch does not say which sockets are Gloo's, and other threads open theirs meanwhile. Gloo's show
-// in their options: they carry the group's timeout, which a non-blocking socket has no use for.
+// Torch does not say which sockets are Gloo's, and other threads may open sockets at the same time.
+// Gloo's are recognised by their options: they carry the group's timeout although they are
+// non-blocking.
 bool isGloos(int descriptor, std::chrono::milliseconds timeout) {
   const auto hasTimeout = [&](int name) {
     const auto value = socketOption<timeval>(descriptor, SOL_SOCKET, name);

@@ -10,7 +10,8 @@
 
 namespace allfold::pytorch {
 
-/// Runs `connect`, and borrows the connections that it made with Gloo and this timeout.
+/// Runs `connect`, and finds the Gloo sockets that it opened with this timeout. While the result
+/// lives, forked children do not keep those sockets open.
 std::list<detail::BorrowedSocket> borrowGlooConnections(std::chrono::milliseconds timeout,
                                                         const std::function<void()>& connect);
 

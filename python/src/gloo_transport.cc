@@ -1,6 +1,6 @@
 // Torch offers no way to poll a send or a receive, and a wait that times out closes every
-// connection. So waits have no timeout, and another thread ends those that last: that gives the
-// caller a chance to check its own timeout, for an abort, and on its other peers.
+// connection. So waits have no timeout, and a helper thread interrupts those that take long. The
+// caller can then check its own timeout, look for an abort, and check on its other peers.
 #include "gloo_transport.h"
 
 #include <allfold/error.h>
@@ -29,7 +29,8 @@ using detail::concat;
 using detail::Message;
 using GlooWork = c10::intrusive_ptr<c10d::Work>;
 
-// With several network interfaces, the remainder of a tag picks one. These pick the same, so a
+// With several network interfaces, torch picks one by the tag modulo their number. kDataTag and
+// kCloseTag are multiples of every number up to 16, so they pick the same interface, and a close
 // notice arrives before its connection closes.
 constexpr int kMostInterfaces = 16;
 constexpr int kMultipleOfAllTo16 = 720'720;
@@ -41,7 +42,7 @@ constexpr std::chrono::milliseconds kForEver = 10 * 365 * 24h;
 constexpr std::chrono::milliseconds kTick = 10ms;
 constexpr std::chrono::milliseconds kCheckEvery = 50ms;
 
-// What a notice holds when it is not the rank at fault.
+// A close notice holds the rank at fault, or one of these values.
 constexpr int32_t kNotArrived = -1;
 constexpr int32_t kClosedNormally = -2;
 
@@ -59,7 +60,7 @@ class BriefWaiter {
     thread_.join();
   }
 
-  /// Whether the work is complete. If not, it can be waited for again.
+  /// Returns whether the work is complete. If not, it can be waited for again.
   bool wait(c10d::Work& work) {
     change([&] {
       awaited_ = &work;
@@ -79,7 +80,8 @@ class BriefWaiter {
     }
   }
 
-  // It keeps ticking while waits keep coming, so that they need not wake it.
+  // The helper thread aborts a wait that has lasted a whole tick. It sleeps only after a tick
+  // without any wait, so that frequent waits need not wake it.
   void tick() {
     pthread_setname_np(pthread_self(), "allfold-ticks");
     std::unique_lock lock(mutex_);
@@ -124,7 +126,8 @@ class GlooTransport final : public detail::Transport {
     }
   }
 
-  // Nothing waits for these notices. They outlive the group, whose end finishes its collectives.
+  // Tells the peers of a normal close, without waiting for the sends. The gloo backend is released
+  // here, while the notices still exist, because its destructor finishes its collectives.
   ~GlooTransport() override {
     if (!abandoned_) {
       blamed_ = kClosedNormally;
@@ -136,7 +139,8 @@ class GlooTransport final : public detail::Transport {
   std::string_view name() const override { return "PyTorch's Gloo"; }
   bool isEncrypted() const override { return isEncrypted_; }
 
-  // Gloo takes a message that is shorter than its receive, so a self-sized one is like any other.
+  // Gloo accepts a message that is shorter than its receive, so messages whose size only the sender
+  // knows need no special handling.
   void post(std::span<const Message> sends, std::span<const Message> receives) override {
     Batch& batch = batches_.emplace_back();
     // Sends first: that leaves more of the writing to Gloo's thread, which is measurably faster.
@@ -170,7 +174,7 @@ class GlooTransport final : public detail::Transport {
 
   void nap(detail::Nanoseconds /*limit*/) override {}  // test() sleeps.
 
-  // A slow peer must not hide a dead one.
+  // Checks on all peers at intervals, so that a wait for a slow peer does not hide a dead one.
   void progress() override {
     const Clock::time_point now = Clock::now();
     if (now < nextCheck_) {
@@ -195,7 +199,8 @@ class GlooTransport final : public detail::Transport {
 
   int knownLoss() noexcept override {
     const auto found = std::ranges::find_if(notices_, [&](CloseNotice& notice) {
-      const bool connected = !notice.arrival || isConnected(notice);  // This rank has none.
+      // This rank's own entry has no receive.
+      const bool connected = !notice.arrival || isConnected(notice);
       return notice.word() >= 0 || (!connected && notice.word() != kClosedNormally);
     });
     return found != notices_.end() ? static_cast<int>(found - notices_.begin()) : Error::kNoRank;
@@ -248,9 +253,10 @@ class GlooTransport final : public detail::Transport {
   struct CloseNotice {
     int32_t blamed = kNotArrived;
     GlooWork arrival;
-    GlooWork departure;  // Of this rank's own, to the peer.
+    GlooWork departure;  // The send of this rank's own notice to the peer.
 
-    // The same for announceTimeout(), whose message may have any value but kNotArrived.
+    // The peer's message from announceTimeout(), and the receive and send that carry such messages.
+    // Any value but kNotArrived means that the peer has timed out.
     int32_t timedOut = kNotArrived;
     std::array<GlooWork, 2> timeoutWorks;
 
@@ -271,8 +277,9 @@ class GlooTransport final : public detail::Transport {
     }
   }
 
-  // A wait that is aborted beforehand returns at once, but still reports a lost connection. An
-  // abort ends only one wait, so threads take turns.
+  // Probes a connection without blocking: a wait that was aborted beforehand returns at once, but
+  // still reports a lost connection. An abort ends only one wait, so the lock admits one thread at
+  // a time.
   bool isConnected(CloseNotice& notice) {
     const std::scoped_lock lock(checking_);
     notice.arrival->abort();
@@ -317,7 +324,8 @@ class GlooTransport final : public detail::Transport {
     }
   }
 
-  // A wait that times out closes all those of one interface, and nothing more comes on these tags.
+  // Closes the connections by letting receives time out, on tags on which nothing more will arrive.
+  // A timeout closes all connections of one interface, so there is a tag for each interface.
   void closeConnections() noexcept {
     for (int tag = kCloseTag; tag < kCloseTag + kMostInterfaces; ++tag) {
       for (int peer = 0; peer < size(); ++peer) {

@@ -1,4 +1,4 @@
-// The network: sends and receives of torch's own Gloo process group.
+// A Transport over the sends and receives of torch's gloo backend.
 #pragma once
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
@@ -12,7 +12,7 @@ namespace allfold::pytorch {
 /// Whether the transport needs this tag of the group for itself.
 bool isReservedTag(int tag);
 
-/// Its abandon() closes all the group's connections.
+/// The transport's abandon() closes all connections of `gloo`.
 std::unique_ptr<detail::Transport> makeGlooTransport(c10::intrusive_ptr<c10d::Backend> gloo);
 
 }  // namespace allfold::pytorch

@@ -12,8 +12,9 @@ class GpuRoute {
   /// For a group in which some rank was built without CUDA.
   void chooseGloo() { gpu_.store(kGloo, std::memory_order_relaxed); }
 
-  /// Collective, unless isChosen(). `gpu` holds this rank's first CUDA tensor. `onAllRanks` is the
-  /// logical and over the group. If either function throws, nothing is chosen.
+  /// Collective, unless isChosen(). `gpu` is the device of this rank's first CUDA tensor.
+  /// `onAllRanks` returns whether its argument is true on every rank. If either function throws,
+  /// nothing is chosen.
   template <typename RunsOn, typename OnAllRanks>
   void choose(int gpu, RunsOn kernelsRunOn, OnAllRanks onAllRanks) {
     if (!isChosen()) {
@@ -23,7 +24,8 @@ class GpuRoute {
 
   bool isChosen() const { return gpu_.load(std::memory_order_relaxed) != kNotChosen; }
 
-  /// The GPU on which allfold runs all this rank's CUDA calls, if it takes them.
+  /// The GPU on which allfold runs all this rank's CUDA calls. Empty if the gloo backend runs them,
+  /// or before the choice.
   std::optional<int> gpu() const {
     const int chosen = gpu_.load(std::memory_order_relaxed);
     return chosen >= 0 ? std::optional(chosen) : std::nullopt;

@@ -11,7 +11,7 @@
 namespace allfold::pytorch {
 namespace {
 
-// Only Python knows which that is.
+// Only torch's Python code knows which group is the default one.
 std::string nameOfDefaultGroup() {
   const py::gil_scoped_acquire held;
   const py::object world = py::module_::import("torch.distributed").attr("group").attr("WORLD");
@@ -24,7 +24,8 @@ std::string nameOfDefaultGroup() {
 
 }  // namespace
 
-// A name can pass to a new group only once its old one has been shut down or aborted.
+// Each thread caches the groups that it has found. An entry is valid until its session ends,
+// because a name can pass to a new group only once the old group has been shut down or aborted.
 FoundGroup findGroup(GroupName name, c10::Device device) {
   struct Known {
     std::optional<std::string> name;

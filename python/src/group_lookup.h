@@ -13,7 +13,7 @@ using GroupName = std::optional<std::string_view>;
 
 struct FoundGroup {
   c10::intrusive_ptr<c10d::Backend> backend;
-  Backend* ours;  // The same, if allfold runs its calls on the device.
+  Backend* ours;  // `backend` again if allfold runs the calls on this device, and otherwise null.
 };
 
 FoundGroup findGroup(GroupName name, c10::Device device);

@@ -22,7 +22,8 @@ void watchInterrupts() {
   struct sigaction action{};
   sigaction(SIGINT, nullptr, &action);
   const auto handler = action.sa_handler;
-  // Any handler but the first one seen might pass the signal on to ours, in a circle.
+  // Wrap only the first handler ever seen. A later one might chain to countInterrupt(), and the two
+  // would call each other for ever.
   const auto known = pythonsHandler.load(std::memory_order_relaxed);
   if ((action.sa_flags & SA_SIGINFO) == 0 && handler != SIG_DFL && handler != SIG_IGN &&
       (known == nullptr || known == handler)) {

@@ -6,7 +6,8 @@
 
 namespace allfold::pytorch {
 
-/// Counts each SIGINT on its way to the present handler, until the program sets another.
+/// Installs a SIGINT handler that calls the current one and counts the signal. Counting stops if
+/// the program sets another handler.
 void watchInterrupts();
 
 uint32_t interruptCount();

@@ -17,7 +17,7 @@ class JoinedWork final : public c10d::Work {
     return std::ranges::all_of(parts_, [](const auto& part) { return part->isCompleted(); });
   }
 
-  // A second wait for one of Gloo's sends or receives would never end.
+  // Waits for each part only once: a second wait for a send or receive of Gloo's would never end.
   bool wait(std::chrono::milliseconds timeout) override {
     for (; waited_ < parts_.size(); ++waited_) {
       if (!parts_[waited_]->wait(timeout)) {

@@ -11,7 +11,8 @@
 namespace allfold::pytorch {
 namespace {
 
-/// Null, with the reason in `obstacle`, if this rank must use torch's.
+/// Loads allfold's own Gloo. Returns null, with the reason in `obstacle`, if this rank must use
+/// torch's gloo backend.
 std::unique_ptr<detail::Network> makeOwnGloo(detail::Network& setUp,
                                              const detail::Settings& settings,
                                              std::string& obstacle) {

@@ -16,7 +16,7 @@ class GroupNetwork final : public detail::Network {
   /// Collective: makes torch's gloo backend, and a transport over it.
   using ConnectTorchs = std::function<std::unique_ptr<detail::Transport>()>;
 
-  /// Nobody has used `store`. The last two are for prepareForHosts().
+  /// `store` must not have been used before. prepareForHosts() uses `settings` and `connectTorchs`.
   GroupNetwork(c10::intrusive_ptr<c10d::Store> store, int rank, int size,
                detail::Settings settings = {}, ConnectTorchs connectTorchs = {})
       : Network(rank, size),
@@ -33,7 +33,7 @@ class GroupNetwork final : public detail::Network {
   uint32_t openChannel() override { return own_ ? own_->openChannel() : 0; }
   void closeChannel(uint32_t channel) noexcept override;
 
-  /// Over torch's gloo backend there can be only one.
+  /// Over torch's gloo backend, only one transport can be made.
   std::unique_ptr<detail::Transport> makeTransport(std::span<const detail::Card> members, int rank,
                                                    bool spansHosts) override;
 
@@ -41,7 +41,7 @@ class GroupNetwork final : public detail::Network {
   std::optional<StoreExchange> exchange_;  // Until the set-up ends.
   detail::Settings settings_;
   ConnectTorchs connectTorchs_;
-  std::unique_ptr<Network> own_;  // On several hosts, one of these two is set.
+  std::unique_ptr<Network> own_;  // If the group spans hosts, either own_ or torchs_ is set.
   std::unique_ptr<detail::Transport> torchs_;
 };
 

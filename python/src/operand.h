@@ -12,7 +12,7 @@ class Operand {
  public:
   enum class Form : uint8_t { strided, contiguous, copy };
 
-  /// The memory is on `device`.
+  /// data() will be on `device`. A tensor on another device is copied there.
   Operand(const at::Tensor& tensor, size_t elementSize, c10::Device device, Form form);
 
   bool isContiguous() const { return memory_.is_contiguous(); }
@@ -20,7 +20,8 @@ class Operand {
   size_t count() const { return memory_.nbytes() / elementSize_; }
   View<void> view() const;
 
-  /// For an output, once the call has succeeded.
+  /// Copies the result into the tensor, if the operand is a copy. Call it for an output, once the
+  /// collective has succeeded.
   void writeBack() const;
 
  private:
@@ -29,8 +30,8 @@ class Operand {
   size_t elementSize_;
 };
 
-/// Whether any two share memory. It looks only at contiguous ones, since a list's others are
-/// copied.
+/// Whether any two of the tensors share memory. Tensors that are not contiguous are ignored,
+/// because a call on a list works on copies of them.
 bool anyOverlap(at::TensorList tensors);
 
 }  // namespace allfold::pytorch

@@ -12,7 +12,8 @@ OperandList::OperandList(at::TensorList tensors, size_t elementSize, Operand::Fo
   counts_.reserve(tensors.size());
   starts_.reserve(tensors.size());
   for (const at::Tensor& tensor : tensors) {
-    // The tensors must be whole elements apart.
+    // Starts are counted in elements, so a tensor that is not aligned to its element size is
+    // copied.
     const bool aligned = addressOf(tensor.const_data_ptr()) % elementSize == 0;
     const Operand& added =
         operands_.emplace_back(tensor, elementSize, at::kCPU, aligned ? form : Operand::Form::copy);

@@ -8,7 +8,8 @@
 
 namespace allfold::pytorch {
 
-/// In host memory. Counts and starts are in elements, and the starts are from data().
+/// The blocks are in host memory. Counts and starts are in elements, and starts are offsets from
+/// data().
 class OperandList {
  public:
   OperandList(at::TensorList tensors, size_t elementSize, Operand::Form form);

@@ -19,7 +19,8 @@ namespace {
 
 using detail::Collective;
 
-// Finding a name takes as long as a small call, and most programs use one.
+// Caches the last operation. Looking up a name takes as long as a small call, and most programs use
+// only one operation.
 c10d::ReduceOp cachedOperation(std::string_view name) {
   thread_local std::pair<std::string, c10d::ReduceOp> last{"sum", c10d::ReduceOp::SUM};
   if (name != last.first) {
@@ -28,7 +29,8 @@ c10d::ReduceOp cachedOperation(std::string_view name) {
   return last.second;
 }
 
-// As torch.distributed does, so that the one meets the other.
+// Views a complex tensor as reals for a sum or an average. torch.distributed does so too, so an
+// operator on one rank can match a torch.distributed call on another.
 at::Tensor asReduced(const at::Tensor& tensor, const c10d::ReduceOp& op) {
   const bool linear = op.op_ == c10d::ReduceOp::SUM || op.op_ == c10d::ReduceOp::AVG;
   return tensor.is_complex() && linear ? at::view_as_real(tensor) : tensor;
@@ -45,7 +47,7 @@ at::Tensor emptyWithRows(const at::Tensor& like, int64_t rows) {
   return at::empty(shape, like.options());
 }
 
-/// For a call whose larger side has `blocks` such tensors.
+/// The options of a call whose larger buffer is `blocks` times the size of `tensor`.
 Session::CallOptions callOn(const at::Tensor& tensor, std::string_view name, size_t blocks = 1) {
   return {.device = tensor.device(), .bytes = bytesOf(tensor) * blocks, .name = name};
 }
@@ -57,7 +59,7 @@ void checkSize(int64_t size, const FoundGroup& group) {
   }
 }
 
-/// For another backend, which has only torch's own operations.
+/// The options for a call on a backend other than allfold, which has only torch's own operations.
 template <typename Options>
 Options optionsFor(std::string_view name) {
   Options options;
@@ -93,7 +95,8 @@ at::Tensor& allreduceInPlace(at::Tensor& tensor, std::string_view name, GroupNam
   rethrowForPython();
 }
 
-// Outputs are allocated within the checks, where a failure reaches the other ranks.
+// The operators allocate their outputs inside the argument checks, so that the other ranks hear of
+// a failed allocation.
 
 at::Tensor allreduce(const at::Tensor& input, std::string_view name, GroupName groupName) try {
   const FoundGroup group = findGroup(groupName, input.device());
@@ -185,8 +188,9 @@ at::Tensor shardSum(const at::Tensor& parts, int64_t shards, GroupName groupName
   if (group.ours == nullptr) {
     detail::refuse("shard_sum needs a group on allfold, not on ", group.backend->getBackendName());
   }
-  // A model makes the same sum in every layer, so the thread keeps the last one's memory. The call
-  // takes it out meanwhile, because a callback that runs within the call may make a sum too.
+  // A model makes the same sum in every layer, so each thread keeps its last fold for reuse. The
+  // fold is moved out of the cache during the call, because a callback that runs within the call
+  // may make a sum too.
   thread_local std::unique_ptr<KeptFold> last;
   std::unique_ptr<KeptFold> kept = std::move(last);
   at::Tensor dense;
@@ -227,12 +231,14 @@ at::Tensor shardSum(const at::Tensor& parts, int64_t shards, GroupName groupName
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): torch's way to define operators.
 TORCH_LIBRARY(allfold, library) {
   library.set_python_module("allfold._operators");
-  // While torch traces, it runs an operator for real if all the inputs are constants, and only this
-  // tag keeps it from that. A rank that recompiles would make a call that the others do not.
+  // While torch traces, it really runs an operator whose inputs are all constants, unless the
+  // operator is tagged nondeterministic_seeded. Without the tag, a rank that recompiles would make
+  // a call that the others do not.
   const std::vector tags{at::Tag::pt2_compliant_tag, at::Tag::nondeterministic_seeded};
   library.def("all_reduce_(Tensor(a!) tensor, str op='sum', str? group=None) -> Tensor(a!)", tags);
   library.def("all_reduce(Tensor tensor, str op='sum', str? group=None) -> Tensor", tags);
-  // The compiler's cache knows only the arguments, so a size that sets a shape must be one.
+  // group_size is an argument because it sets the output's shape, and the compiler's cache is keyed
+  // only by the arguments.
   library.def("all_gather(Tensor tensor, int group_size, str? group=None) -> Tensor", tags);
   library.def(
       "reduce_scatter(Tensor tensor, int group_size, str op='sum', str? group=None) -> Tensor",
@@ -245,7 +251,7 @@ TORCH_LIBRARY(allfold, library) {
     library.impl("reduce_scatter", torch::dispatch(key, TORCH_FN(reduceScatter)));
     library.impl("shard_sum", torch::dispatch(key, TORCH_FN(shardSum)));
   }
-  // Autograd does not see dist.all_reduce either.
+  // all_reduce_ is invisible to autograd, as dist.all_reduce is.
   library.impl("all_reduce_",
                torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
   for (const char* name : {"all_reduce", "all_gather", "reduce_scatter", "shard_sum"}) {

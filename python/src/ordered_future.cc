@@ -11,21 +11,22 @@ namespace {
 
 using TorchFuture = torch::jit::PythonFutureWrapper;
 
-// GCC 12 sees an uninitialized read where that one's constructor moves an empty optional.
+// GCC 12 warns of an uninitialized read where TorchFuture's constructor moves an empty optional.
 #ifndef __clang__
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
 
-/// A call's own future, or one that then() has made from it. The second base is never used: it
-/// hides the first one's enable_shared_from_this from pybind11, which would need a virtual function
-/// there.
+/// A call's own future, or one that then() has made from it. The second base class is never used.
+/// It hides TorchFuture's enable_shared_from_this from pybind11, which would otherwise need
+/// TorchFuture to have a virtual function.
 // NOLINTNEXTLINE(misc-multiple-inheritance)
 class OrderedFuture : public TorchFuture, public std::enable_shared_from_this<void> {
  public:
   static std::shared_ptr<OrderedFuture> make(c10::intrusive_ptr<c10::ivalue::Future> future,
                                              std::shared_ptr<AsyncWork::Callbacks> callbacks) {
-    // Owned as the base, which is what sets up that one's shared_from_this().
+    // The shared_ptr must own a TorchFuture pointer, or TorchFuture::shared_from_this() would not
+    // be set up.
     TorchFuture* const base = new OrderedFuture(std::move(future), std::move(callbacks));
     const auto destroy = [](TorchFuture* owned) { delete static_cast<OrderedFuture*>(owned); };
     return std::static_pointer_cast<OrderedFuture>(std::shared_ptr<TorchFuture>(base, destroy));
@@ -48,8 +49,9 @@ class OrderedFuture : public TorchFuture, public std::enable_shared_from_this<vo
                 std::shared_ptr<AsyncWork::Callbacks> callbacks)
       : TorchFuture(std::move(future)), callbacks_(std::move(callbacks)) {}
 
-  // Torch runs a tree of callbacks depth first. One that ran before its place would wait for ever
-  // for an earlier one that needs the same thread, so each follows the one added before it.
+  // Returns the future to attach the next callback to. Torch runs a tree of callbacks depth first,
+  // so a later callback could start first, and wait for ever for an earlier one that needs the same
+  // thread. Each callback is therefore chained to the one added before it.
   std::shared_ptr<TorchFuture> trigger() const {
     const auto last = callbacks_->last.lock();
     const bool follows = last && !last->completed() && !fut->completed();
@@ -61,7 +63,8 @@ class OrderedFuture : public TorchFuture, public std::enable_shared_from_this<vo
         [reservation = std::make_shared<CallQueue::Reservation>(callbacks_->queue),
          self = std::static_pointer_cast<OrderedFuture>(TorchFuture::shared_from_this()),
          callback = std::move(callback)](const py::object& /*trigger*/) {
-          self->fut->wait();  // It is complete. This makes the current CUDA streams follow it.
+          // The future is complete, so this wait only makes the current CUDA streams follow it.
+          self->fut->wait();
           py::object result;
           reservation->run([&] { result = callback(self); });
           return result;

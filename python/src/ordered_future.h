@@ -1,5 +1,6 @@
-// The future that Python gets from an asynchronous call. Torch's own does not tell the backend when
-// a callback is added, which is what fixes the place of that callback's calls.
+// The future that Python gets from an asynchronous call. Collectives that a callback makes are
+// ordered by the time at which the callback was added, so that all ranks have one order. Torch's
+// own future does not tell the backend of that moment.
 #pragma once
 
 #include <torch/csrc/utils/pybind.h>

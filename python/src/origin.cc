@@ -18,7 +18,8 @@ std::shared_ptr<Session> Origin::connect(int rank, Session::Milliseconds timeout
                                          const std::vector<uint64_t>& callersRanks,
                                          WorldSetUp* world) const try {
   const auto size = static_cast<int>(globalRanks.size());
-  // In Python, because the C++ class of the gloo backend needs the headers of torch's own Gloo.
+  // The gloo backend is made in Python, because its C++ class needs the headers of torch's own
+  // Gloo.
   const auto glooOn = [&](const c10::intrusive_ptr<c10d::Store>& unused) {
     return [unused, rank, ranks = globalRanks, group = name](Session::Milliseconds limit) {
       const py::gil_scoped_acquire held;

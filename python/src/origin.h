@@ -1,4 +1,5 @@
-// What a group was connected from, which its survivors need to connect again.
+// The store, name and ranks with which a group was connected. Groups that are made from it, as by
+// shrink or reconfigure, need them to connect.
 #pragma once
 
 #include <torch/csrc/distributed/c10d/Store.hpp>
@@ -15,11 +16,12 @@ struct Origin {
   std::string name;
   std::vector<uint64_t> globalRanks;  // By rank in the group.
 
-  /// For some of the ranks, with keys of their own in the store.
+  /// The origin of a group of `members`, whose keys in the store begin with `prefix`.
   Origin within(const std::string& prefix, std::vector<uint64_t> members) const;
 
-  /// Collective. Without the GIL. `callersRanks` has each member's rank in the group that the
-  /// caller holds, by which an error names it. `world` is null on all ranks, or on none.
+  /// Collective. Call it without the GIL. `callersRanks` gives each member's rank in the caller's
+  /// existing group, and errors name members by those ranks. `world` must be null on all ranks or
+  /// on none.
   std::shared_ptr<Session> connect(int rank, Session::Milliseconds timeout,
                                    const std::vector<uint64_t>& callersRanks = {},
                                    WorldSetUp* world = nullptr) const;

@@ -1,6 +1,6 @@
-// The interface of the library that links a Gloo of allfold's own. Torch exports another version of
-// Gloo under the same names, so the library is loaded apart: it sees nothing of torch's, and torch
-// nothing of its.
+// The interface of the library that links allfold's own Gloo. Torch exports another version of Gloo
+// under the same names, so the library is loaded with RTLD_LOCAL, and neither sees the other's
+// symbols.
 #pragma once
 
 #include <memory>
@@ -9,8 +9,8 @@
 
 namespace allfold::pytorch {
 
-/// Local, and it throws if this rank cannot use that Gloo. The result's own set-up, which is its
-/// prepareForHosts(), runs on `setUp`.
+/// Makes the network without communicating, and throws if this rank cannot use allfold's Gloo. The
+/// result's prepareForHosts() later exchanges addresses over `setUp`.
 using MakeOwnGloo = std::unique_ptr<detail::Network> (*)(detail::Network& setUp);
 
 inline constexpr const char* kOwnGlooLibrary = "liballfold_own_gloo.so";

@@ -12,7 +12,8 @@ namespace {
 
 using detail::PeerCall;
 
-/// While it lives, a copy of a tensor is seen neither by autograd nor by the caller's modes.
+/// While this guard lives, copies of tensors are hidden from autograd and from the caller's
+/// dispatch modes.
 struct UnseenCopies {
   at::AutoDispatchBelowADInplaceOrView belowAutograd;
   c10::impl::ExcludeDispatchKeyGuard withoutModes{c10::python_ks};
@@ -26,7 +27,8 @@ PeerCall::Arguments barrierMessage(bool isSend, int peer) {
   return {isSend, nullptr, 0, DataType::uint8, peer, PeerCall::kMonitoredBarrierTag};
 }
 
-// It has the gloo backend's words, which programs and people search for.
+// The error for ranks that missed a monitored barrier. It has the gloo backend's wording, which
+// programs and people search for.
 Error lateness(const std::list<PeerCall>& arrivals, std::chrono::milliseconds timeout,
                bool namesAll) noexcept try {
   std::string ranks;
@@ -47,7 +49,8 @@ Error lateness(const std::list<PeerCall>& arrivals, std::chrono::milliseconds ti
 
 }  // namespace
 
-/// It completes on whichever thread first sees that the call has ended.
+/// The Work of a send or receive. It completes on whichever thread first sees that the call has
+/// ended.
 class PeerWork final : public Work {
  public:
   PeerWork(std::shared_ptr<PeerCalls> owner, int rank, const WorkInfo& info,
@@ -64,7 +67,7 @@ class PeerWork final : public Work {
     }
   }
 
-  /// A timeout of the caller's takes the place of the group's, and leaves the call open.
+  /// A given `timeout` replaces the group's. If it expires, wait() throws and the call stays open.
   bool wait(std::chrono::milliseconds timeout) override {
     const ReportedCall reported(owner_->report_.get(), call().arguments.isSend ? "send" : "recv", 0,
                                 std::nullopt);
@@ -91,7 +94,8 @@ class PeerWork final : public Work {
 
   int sourceRank() const override { return calls_.front().call.sender; }
 
-  // Nobody else may ever ask again, so a thread waits for the call, and runs the callbacks.
+  // The program may never wait for or test this Work, so a worker thread waits for the call, and
+  // runs the future's callbacks.
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
     if (!isCompleted() && !hasWaiter_.test_and_set()) {
       owner_->workers_->run(
@@ -125,8 +129,9 @@ class PeerWork final : public Work {
   }
 
   std::shared_ptr<PeerCalls> owner_;
-  std::list<PeerCalls::TensorCall> calls_;  // One. It can change lists without moving.
-  std::atomic_flag isSettling_;             // Both are sequentially consistent, and set once.
+  // Holds one call. A list lets adopt() take the call over without changing its address.
+  std::list<PeerCalls::TensorCall> calls_;
+  std::atomic_flag isSettling_;  // Both flags are sequentially consistent, and set once.
   std::atomic_flag hasWaiter_;
 };
 
@@ -164,7 +169,8 @@ c10::intrusive_ptr<c10d::Work> PeerCalls::start(c10d::OpType type, at::TensorLis
                       tensors, tensors};
   return c10::make_intrusive<PeerWork>(shared_from_this(), rank, info, std::move(call));
 } catch (...) {
-  // If this rank went on after a lack of memory, its next message would take this one's place.
+  // A system error, such as a lack of memory, fails the messenger. Otherwise the peer would match
+  // this rank's next message in the place of this one.
   const Error error = detail::currentError(rank);
   if (error.code() == ErrorCode::system) {
     messenger_->fail(error);

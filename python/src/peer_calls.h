@@ -1,4 +1,4 @@
-// A group's sends and receives of tensors. They take no turn among its collectives.
+// A group's sends and receives of tensors. They are not queued behind its collectives.
 #pragma once
 
 #include <atomic>
@@ -13,7 +13,7 @@
 
 namespace allfold::pytorch {
 
-/// Thread-safe. Its errors are Failures.
+/// Thread-safe. Errors are thrown as Failure.
 class PeerCalls : public std::enable_shared_from_this<PeerCalls> {
  public:
   using Milliseconds = std::chrono::milliseconds;
@@ -24,26 +24,27 @@ class PeerCalls : public std::enable_shared_from_this<PeerCalls> {
 
   void setTimeout(Milliseconds timeout) { timeout_.store(timeout, std::memory_order_relaxed); }
 
-  /// `type` is SEND, RECV or RECVANYSOURCE. The last has no `peer`.
+  /// `type` is SEND, RECV or RECVANYSOURCE. RECVANYSOURCE ignores `peer`.
   c10::intrusive_ptr<c10d::Work> start(c10d::OpType type, at::TensorList tensors, int rank,
                                        int peer, int tag);
 
-  /// Rank 0 waits for the others until `timeout`, and names the first that has not come, or all.
+  /// Rank 0 waits for the others until `timeout`. Its error names the first missing rank, or with
+  /// `namesAll` every missing rank.
   void monitoredBarrier(int rank, int size, Milliseconds timeout, bool namesAll);
 
-  /// Waits until the sends that have been started would outlive this process.
+  /// Waits until the started sends would reach their receivers even if this process exited.
   void flush() { messenger_->flush(policy()); }
 
   /// Ends the open calls with an error, and refuses later ones.
   void cancel() { messenger_->close(); }
 
-  /// Both of those, in that order.
+  /// Calls flush() and then cancel().
   void close();
 
  private:
   friend class PeerWork;
 
-  /// With the memory that it uses.
+  /// A send or receive, together with the memory that it uses.
   struct TensorCall {
     TensorCall(Operand memory, const detail::PeerCall::Arguments& arguments)
         : operand(std::move(memory)), call(arguments) {}
@@ -52,7 +53,8 @@ class PeerCalls : public std::enable_shared_from_this<PeerCalls> {
     detail::PeerCall call;
   };
 
-  /// For a wait that begins now.
+  /// The policy for a wait that begins now: the group's timeout, and any later Ctrl-C, end the
+  /// wait.
   detail::WaitPolicy policy() const;
 
   /// Keeps a call whose Work has been dropped, until it has ended.

@@ -34,7 +34,8 @@ void Placement::bindThread() const {
 
 namespace {
 
-// Always the same one, since torch's allocator reuses a staging tensor only on its own stream.
+// Each thread keeps one stream for each GPU, because torch's allocator reuses a staging tensor only
+// on the stream that allocated it.
 c10::cuda::CUDAStream ownStream(c10::Device device) {
   thread_local std::map<c10::DeviceIndex, c10::cuda::CUDAStream> streams;
   if (!streams.contains(device.index())) {
@@ -53,13 +54,15 @@ bool Placement::kernelsRunOn(int gpu) {
   return detail::kernelsRunOn(gpu);
 }
 
-// On streams of its own, so that an asynchronous call does not wait for the caller's later work.
+// The call runs on allfold's own streams, so that an asynchronous call does not wait for the
+// caller's later work.
 void Placement::run(Communicator& communicator, c10::function_ref<void(Collectives&)> call) const {
   if (tensors_.is_cpu()) {
     call(communicator);
     return;
   }
-  // Usually one stream. If not, torch's copies between the two GPUs order both.
+  // The two streams are usually the same. If they differ, torch's copies between the two GPUs
+  // synchronise them.
   const c10::cuda::CUDAStream tensorStream = ownStream(tensors_);
   const c10::cuda::CUDAStream workingStream = ownStream(working_);
   const c10::cuda::CUDAStreamGuard onTensorStream(tensorStream);

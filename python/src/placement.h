@@ -16,18 +16,21 @@ class Placement {
   static bool builtForCuda();
   static bool kernelsRunOn(int gpu);
 
-  /// Made by the calling thread, whose current stream the call is to follow. A communicator keeps
-  /// to one GPU, so tensors on another are copied to `working` and back.
+  /// Construct it on the caller's thread: the call will be ordered after that thread's current
+  /// stream. A communicator uses only one GPU, so tensors on another GPU are copied to `working`
+  /// and back.
   Placement(c10::Device tensors, c10::Device working);
 
   c10::Device tensorDevice() const { return tensors_; }
   c10::Device workingDevice() const { return working_; }
 
-  /// Makes the tensors' device current for good, on a thread of allfold's own. A new thread's is
-  /// GPU 0, on which a future's callback or the end of an event would create a context.
+  /// Makes the tensors' device current, and leaves it so. For allfold's own threads only. A new
+  /// thread starts on GPU 0, where a future's callback or an event's destructor would create a CUDA
+  /// context.
   void bindThread() const;
 
-  /// Any thread may run it, and keeps its device. All that `call` wrote is complete on return.
+  /// Runs `call`, whose writes are all complete on return. Any thread may call this, and its
+  /// current device is unchanged afterwards.
   void run(Communicator& communicator, c10::function_ref<void(Collectives&)> call) const;
 
  private:

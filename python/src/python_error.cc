@@ -27,9 +27,9 @@ const char* nameOf(ErrorCode code) {
 
 void raiseInPython(const Failure& failure) {
   if (PyErr_CheckSignals() != 0) {
-    return;  // Ctrl-C ended the call, here or on a peer, and KeyboardInterrupt says it better.
+    return;  // Ctrl-C ended the call, here or on a peer, so raise KeyboardInterrupt instead.
   }
-  // A peer's words may have been cut within a character.
+  // A peer's message may have been truncated in the middle of a UTF-8 character.
   const std::string& text = failure.msg();
   const auto message = py::reinterpret_steal<py::object>(
       PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));

@@ -1,4 +1,4 @@
-// allfold.Error.
+// The Python exception allfold.Error, and the translation of C++ errors into it.
 #pragma once
 
 #include <torch/csrc/utils/pybind.h>
@@ -8,8 +8,9 @@ namespace allfold::pytorch {
 /// Adds the class, and makes pybind11 raise it for a Failure or an Error.
 void defineError(py::module_& module);
 
-/// Inside a catch block, with or without the GIL. Torch's operators would turn a Failure into a
-/// plain DistBackendError, but they pass on an exception that is Python's already.
+/// Rethrows the current exception as a Python one. Call it inside a catch block, with or without
+/// the GIL. Torch's operators would turn a Failure into a plain DistBackendError, but they pass
+/// Python exceptions on unchanged.
 [[noreturn]] void rethrowForPython();
 
 }  // namespace allfold::pytorch

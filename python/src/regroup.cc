@@ -39,7 +39,8 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
   return c10::make_intrusive<Backend>(rank, std::move(child), std::move(connected));
 }
 
-// The members may come from several worlds, so their ranks here are the only ones they share.
+// The members may come from several worlds, so their ranks in the merged group serve as their
+// global ranks.
 c10::intrusive_ptr<c10d::Backend> Backend::merge(const c10::intrusive_ptr<c10d::Store>& store,
                                                  const c10::intrusive_ptr<Options>& options,
                                                  const int& rank, const int& size) {
@@ -140,7 +141,8 @@ Backend::Handle Backend::reconfigure(const c10d::ReconfigureOptions& options) {
   const auto connected = next.connect(own, options.timeout.value_or(old->timeout()));
   connected->setTimeout(old->timeout());
 
-  // Only now: until all have come, one may still be in its last call.
+  // End the old session only now. Until all ranks have connected, one may still be in its last call
+  // on it.
   old->abort();
   old->close();
   {

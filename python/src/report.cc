@@ -14,7 +14,7 @@ using detail::Report;
 // How long a rank that ends waits for the counts of others, which may have died.
 constexpr std::chrono::seconds kTimeForCounts{10};
 
-/// Outlives the groups, so that the exit finds their calls.
+/// Keeps the report alive after the groups have ended, so that it can be printed at exit.
 std::atomic<std::shared_ptr<Report>>& keptReport() {
   static std::atomic<std::shared_ptr<Report>> kept;
   return kept;
@@ -47,7 +47,7 @@ void printJobsReport(Report& report, c10d::Store& store, uint64_t members, int r
   const auto send = [&](const std::string& message, int /*receiver*/) {
     store.set(keyOf(rank), message);
   };
-  // It polls, because the store's own wait prints when it times out.
+  // Poll, because the store's own wait prints a message when it times out.
   const auto receive = [&](int sender) {
     while (!store.check({keyOf(sender)})) {
       if (Report::Clock::now() >= deadline) {
@@ -101,7 +101,7 @@ void reportPassedOn(const std::shared_ptr<Report>& report, std::string_view name
   try {
     future = work.getFuture();
   } catch (const c10::Error&) {
-    return;  // Its reduce-scatters have none, and so stay untimed.
+    return;  // The gloo backend's reduce-scatters have no future, and so stay untimed.
   }
   future->addCallback(
       [report, kind, start = Report::Clock::now()](c10::ivalue::Future& /*future*/) {

@@ -16,18 +16,20 @@ namespace allfold::pytorch {
 /// The process's one report, or null if the variable is off.
 std::shared_ptr<detail::Report> reportIfAsked();
 
-/// For the end of the default group, which `members` identifies. Rank 0 prints the calls of all
-/// ranks, which come through the store. With `waits`, it gives them some time to end too.
+/// Called when the default group ends. `members` identifies the group's ranks. Every rank sends its
+/// counts through the store, and rank 0 prints them. With `waits`, a rank waits a few seconds for
+/// the counts of ranks that have not ended yet.
 void printJobsReport(detail::Report& report, c10d::Store& store, uint64_t members, int rank,
                      int size, bool waits) noexcept;
 
-/// For the exit: prints the calls that no job's report has had.
+/// Called at exit. Prints the calls that printJobsReport() has not covered.
 void printRemainingReport();
 
-/// Adds the time for which it lives to a report, if there is one.
+/// Times its own lifetime, and adds that to the report as a call, if there is a report.
 class ReportedCall {
  public:
-  /// Without `bytes`, it is a later wait of a call that has been counted.
+  /// Without `bytes`, only the time is added. That is for a wait on a call that has already been
+  /// counted.
   ReportedCall(detail::Report* report, std::string_view name, uint64_t members,
                std::optional<size_t> bytes)
       : report_(name.empty() ? nullptr : report), name_(name), members_(members), bytes_(bytes) {
@@ -54,10 +56,12 @@ class ReportedCall {
   detail::Report::Clock::time_point start_;
 };
 
-/// Of the values that they store. It takes any tensor, even one that the call will refuse.
+/// The total size of the tensors' stored values. It accepts any tensor, even one that the call will
+/// refuse.
 size_t bytesOf(at::TensorList tensors);
 
-/// Counts a call that the gloo backend has begun. `arguments` has a list for each of its sides.
+/// Counts a call that the gloo backend has begun. `arguments` has the call's lists of input and
+/// output tensors.
 void reportPassedOn(const std::shared_ptr<detail::Report>& report, std::string_view name,
                     const std::vector<std::vector<at::Tensor>>& arguments, c10d::Work& work);
 

@@ -45,8 +45,8 @@ Backend::Handle Backend::startWithPeer(c10d::OpType type, Tensors& tensors, int 
                                 "passed on to gloo, which is the network; not timed"},
                                bytesOf(tensors), {});
   }
-  // Gloo's work can be waited for only once, so while calls are coalesced the caller gets none, as
-  // from NCCL.
+  // Gloo's work can be waited for only once. So a coalesced call returns no Work of its own, as
+  // with the NCCL backend.
   return coalesces(work) ? Handle() : work;
 }
 

@@ -23,10 +23,12 @@ namespace {
 // Anything much longer would overflow a clock's nanoseconds.
 constexpr std::chrono::milliseconds kLongestTimeout = std::chrono::years(100);
 
-// Up to this, a call takes less time than handing it to another thread and back.
+// Up to this size, a call takes less time than handing it to another thread and back. So an
+// asynchronous call is left for a while for the thread that waits for it to run.
 constexpr size_t kMostDeferredBytes = 128 * detail::kKiB;
 
-// From this on, a call may not fit into what is left of a time slice.
+// From this size on, a call may not fit into what is left of a time slice, so an asynchronous call
+// waits for an idle core. See idle_wait.h.
 constexpr size_t kLeastIdleWaitBytes = detail::kMiB;
 
 struct OpenSessions {
@@ -67,7 +69,8 @@ std::shared_ptr<Session> Session::open(const c10::intrusive_ptr<c10d::Store>& st
                                           [raw = self.get()] { return raw->connectGloo(); });
   };
   Communicator& made = self->adopt(detail::Adapter::create(makeNetwork, {}));
-  // Whether the kernels run is left until there is a CUDA tensor: asking starts the driver.
+  // Compare only whether the ranks were built for CUDA. Asking whether the kernels run starts the
+  // driver, so that is left until there is a CUDA tensor.
   uint8_t builtForCuda = Placement::builtForCuda() ? 1 : 0;
   made.allreduce(&builtForCuda, &builtForCuda, 1, Op::min);
   if (builtForCuda == 0) {
@@ -139,7 +142,8 @@ std::unique_ptr<detail::Transport> Session::connectGloo() {
   return transport;
 }
 
-// In a turn. It ends what was passed to the gloo backend, here and on the other ranks.
+// Ends the calls that were passed to the gloo backend, on this rank and the others. The caller must
+// have the turn.
 void Session::closeGloo() noexcept {
   if (overGloo_ != nullptr) {
     overGloo_->abandon(overGloo_->rank());
@@ -187,12 +191,13 @@ GlooGroup Session::gloo() const {
   return gloo_;
 }
 
-// Ranks that make another call get a mismatch, and do not keep this one connecting.
+// The ranks make a compare() before they connect the gloo backend. If some rank makes another call
+// instead, that gives a mismatch, and does not leave this rank waiting to connect.
 GlooGroup Session::glooInOrder() {
   checkProcess();
   queue_->awaitCallbacks();
   if (failure_->isAborted() || queue_->timedOut()) {
-    run([](TensorCollectives& all) { all.barrier(); }, {});  // It throws the cause.
+    run([](TensorCollectives& all) { all.barrier(); }, {});  // Throws the group's error.
   }
   GlooGroup made = gloo();
   if (!made) {
@@ -267,7 +272,7 @@ void Session::start(std::function<Body> body, const CallOptions& options,
       options.completion, defers ? CallQueue::Start::deferred : CallQueue::Start::now);
 }
 
-// It polls, because the work's own wait sees neither an abort nor Ctrl-C.
+// Poll, because the work's own wait sees neither an abort nor Ctrl-C.
 void Session::awaitGloo(c10d::Work& work) {
   using std::chrono::steady_clock;
   for (const auto start = steady_clock::now(); !work.isCompleted();) {
@@ -303,7 +308,8 @@ std::optional<ErrorCode> Session::error() {
   }
   const std::scoped_lock lock(mutex_);
   const bool hasLostPeer = communicator_ && detail::Adapter::hasLostPeer(*communicator_);
-  // Read afterwards, since a rank that fails closes its connections itself.
+  // Read this rank's own error second. A rank that fails closes its connections, which would look
+  // like a lost peer.
   const std::optional<ErrorCode> own = failure_->code();
   return !own && hasLostPeer ? ErrorCode::remote : own;
 }
@@ -368,7 +374,7 @@ void Session::perform(c10::function_ref<Body> body, const CallOptions& options, 
   } catch (const Failure&) {
     throw;
   } catch (...) {
-    failInTurn();  // Before the next call has its turn.
+    failInTurn();  // Fail the group before the next call has its turn.
     throw currentFailure();
   }
 }
@@ -431,7 +437,7 @@ void Session::close() {
   std::optional<Communicator> communicator;  // Destroyed last, with the last use of the gloo group.
   std::unique_ptr<detail::Transport> overGloo;
   GlooGroup gloo;
-  ConnectGloo connectGloo;  // It has the store.
+  ConnectGloo connectGloo;  // Holds a reference to the store.
   {
     const CallQueue::Turn turn(*queue_);
     if (peerCalls_) {

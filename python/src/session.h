@@ -29,7 +29,10 @@ namespace allfold::pytorch {
 
 using GlooGroup = c10::intrusive_ptr<c10d::Backend>;
 
-/// A call that ends in a Failure has either left the ranks in step, or failed the group. After any
+/// Runs a group's collectives one at a time, in the order of its CallQueue. A call "has the turn"
+/// while it runs, and its "body" is the function that it runs.
+///
+/// A call that throws a Failure has either left the ranks in step, or failed the group. After any
 /// other exception, the caller must use failCall().
 class Session : public std::enable_shared_from_this<Session> {
  public:
@@ -40,8 +43,8 @@ class Session : public std::enable_shared_from_this<Session> {
     c10::Device device = at::kCPU;
     Milliseconds timeout = c10d::kUnsetTimeout;
     CallQueue::Completion completion = CallQueue::Completion::independent;
-    size_t bytes = 0;         // Of its larger side.
-    std::string_view name{};  // For the report, which leaves out a call that has none.
+    size_t bytes = 0;         // The size of the call's input or output, whichever is larger.
+    std::string_view name{};  // The name in the report, which leaves out unnamed calls.
   };
 
   static constexpr const char* kClosed = "the process group has been destroyed";
@@ -49,11 +52,13 @@ class Session : public std::enable_shared_from_this<Session> {
   /// Collective: makes torch's gloo backend, with this timeout.
   using ConnectGloo = std::function<GlooGroup(Milliseconds)>;
 
-  /// Collective. `store` comes from rendezvous(). `connectGloo` is called once that is needed.
+  /// Collective. `store` comes from rendezvous(). `connectGloo` is called only when torch's gloo
+  /// backend is first needed.
   static std::shared_ptr<Session> open(const c10::intrusive_ptr<c10d::Store>& store, int rank,
                                        int size, ConnectGloo connectGloo, Milliseconds timeout);
 
-  /// The same for a subgroup, on a store from `world`. Null on all ranks if they must use open().
+  /// As open(), for a subgroup that reuses the default group's set-up. `store` comes from `world`.
+  /// Returns null on all ranks if they must use open() instead.
   static std::shared_ptr<Session> derive(const WorldSetUp& world,
                                          const c10::intrusive_ptr<c10d::Store>& store, int rank,
                                          int size, ConnectGloo connectGloo, Milliseconds timeout);
@@ -61,29 +66,31 @@ class Session : public std::enable_shared_from_this<Session> {
   /// Null unless subgroups can take over this group's set-up.
   std::shared_ptr<WorldSetUp> worldSetUp() const;
 
-  /// For a group that gets its ranks from reconfigure(). Its calls throw.
+  /// Makes the session of a group that will get its ranks from reconfigure(). Calls on it throw.
   static std::shared_ptr<Session> unconnected(Milliseconds timeout);
 
   /// Waits for the calls of every open session, after aborting them if `abort` is set.
   static void settleAll(bool abort);
 
-  /// Null until a call or the network has needed it.
+  /// Torch's gloo backend, or null until a call or the network has needed it.
   GlooGroup gloo() const;
 
-  /// These four throw once the session is closed, and in a forked child. `work` may be null.
+  /// run() blocks. start() queues the call, and completes `work` unless that is null. Both calls
+  /// fail once the session is closed, and in a forked child, as do glooInOrder() and peerCalls().
   void run(c10::function_ref<Body> body, const CallOptions& options);
   void start(std::function<Body> body, const CallOptions& options, c10::intrusive_ptr<Work> work);
 
-  /// For a collective of the gloo backend. It first waits for the callbacks whose calls come
-  /// earlier. The first time, it also waits for all ranks, to make that backend.
+  /// Returns torch's gloo backend, for a collective that is passed on to it. To keep the order of
+  /// calls, this first waits for the callbacks whose calls come earlier. The first use is
+  /// collective, because it makes that backend.
   GlooGroup glooInOrder();
 
   /// Null if the network is torch's gloo backend, which then has the sends and receives too.
   const std::shared_ptr<PeerCalls>& peerCalls() const;
   GlooGroup glooOfNetwork() const;
 
-  /// Within a body: waits for a collective of the gloo backend. If the group is aborted it returns
-  /// early, and the body's next collective throws.
+  /// Called from a body, to wait for a collective of the gloo backend. If the group is aborted,
+  /// this returns early, and the body's next collective throws.
   void awaitGloo(c10d::Work& work);
 
   /// Whether allfold takes tensors on this device. Collective, the first time that it is a GPU.
@@ -99,21 +106,22 @@ class Session : public std::enable_shared_from_this<Session> {
   bool spansHosts() const { return spansHosts_; }
   bool inForkedChild() const { return !forkGeneration_.isCurrent(); }
 
-  /// Whether it has been closed or aborted.
+  /// Whether the session has been closed or aborted.
   bool hasEnded() const { return closed_.load(std::memory_order_relaxed) || failure_->isAborted(); }
 
   bool hasFailed() const { return failure_->code().has_value(); }
 
-  /// Why the group has failed, or its next call will. Any thread may ask, and it does not wait.
+  /// Why the group has failed, or why its next call will fail. Any thread may ask, and this does
+  /// not wait for a call.
   std::optional<ErrorCode> error();
 
   void keepForEver() { keeper_ = weak_from_this().lock(); }
 
-  /// For later calls. Zero waits for ever.
+  /// Sets the timeout of later calls. Zero waits for ever.
   void setTimeout(Milliseconds timeout);
   Milliseconds timeout() const { return timeout_.load(std::memory_order_relaxed); }
 
-  /// For a call whose options have `given`.
+  /// The timeout that applies to a call whose options have the timeout `given`.
   Milliseconds timeoutFor(Milliseconds given) const { return makeWatch(given).timeout; }
 
   /// Ends the running call, and closes the connections. Any thread may call it.
@@ -126,9 +134,9 @@ class Session : public std::enable_shared_from_this<Session> {
   void close();
 
  private:
-  /// What may end the running call.
+  /// What can end the running call early: Ctrl-C and its timeout.
   struct Watch {
-    uint32_t interrupts = 0;  // The count when the call was made.
+    uint32_t interrupts = 0;  // interruptCount() when the call was made.
     Milliseconds timeout{0};
   };
 
@@ -153,25 +161,25 @@ class Session : public std::enable_shared_from_this<Session> {
   std::shared_ptr<Session> keeper_;
   std::string description_;
   std::atomic<Milliseconds> timeout_{};  // Relaxed: it guards no data.
-  // The communicator's, which it outlives.
+  // The communicator's failure state, which stays readable after the communicator is destroyed.
   std::shared_ptr<const detail::FailureState> failure_ = std::make_shared<detail::FailureState>();
   std::shared_ptr<CallQueue> queue_ =
       std::make_shared<CallQueue>(CallQueue::Worker::callbackThread);
   std::shared_ptr<IdleWait> idleWait_ = std::make_shared<IdleWait>();
   std::shared_ptr<PeerCalls> peerCalls_;
-  std::shared_ptr<detail::Report> report_;  // Null unless there is to be one.
+  std::shared_ptr<detail::Report> report_;  // Null unless ALLFOLD_REPORT is on.
   uint64_t members_ = 0;
   bool spansHosts_ = false;
   GpuRoute gpuRoute_;
-  Watch watch_;  // Of the call that has the turn. Its timeout is the communicator's.
+  Watch watch_;  // Belongs to the call that has the turn. The communicator has the same timeout.
 
-  mutable std::mutex mutex_;  // Changing the following takes both this and a turn.
+  mutable std::mutex mutex_;  // Changing the members below takes both this mutex and the turn.
   GlooGroup gloo_;
   std::optional<Communicator> communicator_;
   std::shared_ptr<WorldSetUp> worldSetUp_;
   ConnectGloo connectGloo_;
-  // A transport over gloo_, which can close its connections. The communicator owns it if it runs on
-  // it.
+  // A transport over gloo_, through which gloo_'s connections can be closed. The communicator owns
+  // the transport if it runs on it, and otherwise ownedOverGloo_ does.
   detail::Transport* overGloo_ = nullptr;
   std::unique_ptr<detail::Transport> ownedOverGloo_;
 };

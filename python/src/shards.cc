@@ -11,7 +11,7 @@
 namespace allfold::pytorch {
 namespace {
 
-/// Whether nobody else can see its memory, as when the caller passed a temporary.
+/// Whether nobody else can see the tensor's memory, as when the caller passed a temporary.
 bool isOnlyOwner(const at::Tensor& tensor) {
   const c10::Storage& storage = tensor.storage();
   return storage.use_count() == 1 && storage.resizable() && storage.nbytes() == tensor.nbytes();
@@ -27,8 +27,8 @@ class TensorShards : public std::enable_shared_from_this<TensorShards> {
 
   detail::ShardFold& fold() { return fold_; }
 
-  /// `given` is a detached alias, so only its memory can be shared with the caller. If it is
-  /// `lent`, the caller leaves the last shard alone, and lets the result take its place.
+  /// `given` is a detached alias, so it shares only its memory with the caller. With `lent`, the
+  /// caller promises not to touch its last shard, and the result may overwrite that shard.
   void add(const at::Tensor& given, size_t shard, bool lent) {
     try {
       ArgumentChecks::holdsValues(given);
@@ -73,7 +73,8 @@ class TensorShards : public std::enable_shared_from_this<TensorShards> {
     return result;
   }
 
-  /// The tensor has the sum once the Work has ended. Nothing else may be called until then.
+  /// Starts the sum asynchronously. The returned tensor has the result once the Work has ended, and
+  /// no other method may be called until then.
   std::pair<Backend::Handle, at::Tensor> start() {
     const at::Tensor result =
         last_.defined() ? std::exchange(last_, {}) : at::empty(shape_, dtype_);
@@ -88,7 +89,7 @@ class TensorShards : public std::enable_shared_from_this<TensorShards> {
   at::DimVector shape_;
   at::ScalarType dtype_;
   detail::ShardFold fold_;
-  at::Tensor last_;  // The deferred shard, whose memory becomes the result.
+  at::Tensor last_;  // This rank's last shard, if its memory is to be reused for the result.
 };
 
 }  // namespace

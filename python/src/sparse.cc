@@ -23,7 +23,7 @@ namespace {
 
 using RowNumbers = std::vector<int64_t>;
 
-/// Of each stored value, as if the sparse dimensions were one.
+/// The row of each stored value, numbered as if the sparse dimensions were flattened into one.
 RowNumbers rowsOf(const at::Tensor& tensor) {
   const at::Tensor indices = tensor._indices();
   const auto index = indices.accessor<const int64_t, 2>();
@@ -50,7 +50,7 @@ at::Tensor indicesOf(RowNumbers rows, const at::Tensor& like) {
   return indices;
 }
 
-/// A stable radix sort, for rows that are not negative. Comparing takes five times as long.
+/// A stable radix sort, for rows that are not negative. A comparison sort takes five times as long.
 template <typename T, typename RowOf>
 void sortByRow(std::vector<T>& items, RowOf rowOf) {
   constexpr int kDigitBits = 9;
@@ -87,7 +87,8 @@ std::vector<StoredValue> inOrderOfRows(const RowNumbers& rows) {
   return stored;
 }
 
-// The values are read out of their order, so the hardware cannot guess which comes next.
+// How many values ahead to prefetch. They are read out of order, so the hardware's prefetcher
+// cannot help.
 constexpr size_t kValuesAhead = 8;
 
 void prefetchStartOf(const void* value, size_t bytes) {
@@ -96,8 +97,8 @@ void prefetchStartOf(const void* value, size_t bytes) {
   }
 }
 
-/// The rows `all` of tensor.to_dense(), which adds a row's values to zero in the order in which
-/// they are stored. Here each row is written once, while it is in the cache.
+/// Returns the rows `all` of tensor.to_dense(). As to_dense() does, it adds a row's values to zero
+/// in the order in which they are stored. Each row is written once, while it is in the cache.
 at::Tensor denseRows(const at::Tensor& tensor, std::span<const StoredValue> stored,
                      const RowNumbers& all) {
   const at::Tensor values = tensor._values().resolve_conj().resolve_neg().contiguous();
@@ -170,8 +171,8 @@ void TensorCollectives::allreduceSparse(const at::Tensor& tensor, const c10d::Re
   allreduce(values, op);
   const at::Tensor indices = indicesOf(std::move(all), tensor);
   replaceContents(tensor, indices, values);
-  // dist.all_reduce passes a view of a complex tensor as reals, and new values would not reach
-  // that.
+  // dist.all_reduce passes a complex tensor as a view of reals. Replacing the view's values does
+  // not change its base, so the base is updated too.
   if (tensor.is_view() && !tensor.is_complex() && tensor._base().is_complex() &&
       tensor._base().is_sparse()) {
     replaceContents(at::Tensor(tensor._base()), indices, at::view_as_complex(values));

@@ -83,7 +83,7 @@ void Work::report(c10::ivalue::Future& outcome) const {
   outcome.markCompleted(static_cast<int64_t>(result));
 }
 
-// Whatever happens, the future completes: a wait for it has no timeout.
+// Completes the future even if something throws, because a wait for a future has no timeout.
 void Work::fulfil(c10::ivalue::Future& future) const {
   try {
     // The future's callbacks run with the device that is current now.

@@ -36,7 +36,7 @@ class Work : public c10d::Work {
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
   uint64_t getSequencenumber() const override { return sequence_; }
 
-  /// From this one, the flight recorder learns that a call has ended.
+  /// The flight recorder learns from this future that the call has ended.
   c10::intrusive_ptr<c10::ivalue::Future> getFutureResult() override;
 #ifdef ALLFOLD_TORCH_HAS_hasFutureResult
   bool hasFutureResult() const override { return true; }
@@ -53,11 +53,11 @@ class Work : public c10d::Work {
   std::vector<at::Tensor> outputs_;
   bool settled_ = false;
   std::exception_ptr error_;
-  c10::intrusive_ptr<c10::ivalue::Future> future_;  // These two are made on demand.
+  c10::intrusive_ptr<c10::ivalue::Future> future_;  // Both futures are made on demand.
   c10::intrusive_ptr<c10::ivalue::Future> outcome_;
 };
 
-/// Of a call that may end after it has returned. Python gets an ordered future from it.
+/// The Work of an asynchronous call. Python gets an OrderedFuture from it.
 class AsyncWork final : public Work {
  public:
   /// Shared by the futures that descend from this call's. The GIL guards it.
@@ -72,14 +72,15 @@ class AsyncWork final : public Work {
             std::shared_ptr<IdleWait> idleWait)
       : Work(rank, sequence, info), queue_(std::move(queue)), idleWait_(std::move(idleWait)) {}
 
-  /// Without a timeout, it runs the call on this thread if that is still deferred.
+  /// Without a timeout, this runs the call on the waiting thread if no worker has taken it yet.
   bool wait(std::chrono::milliseconds timeout) override;
 
-  // Whoever asks these does not mean to wait.
+  // A caller of isCompleted() or getFuture() may never wait, so both hand deferred calls to the
+  // worker.
   bool isCompleted() override;
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
 
-  /// With the GIL.
+  /// The caller must hold the GIL.
   const std::shared_ptr<Callbacks>& callbacks();
 
  private:

@@ -9,7 +9,7 @@
 namespace allfold::pytorch {
 namespace {
 
-/// All that a set-up may read, with their values.
+/// The environment variables that a set-up may read, as sorted NAME=value strings.
 std::vector<std::string> settingVariables() {
   std::vector<std::string> found;
   for (char* const* entry = environ; *entry != nullptr; ++entry) {

@@ -1,5 +1,5 @@
-// The default group's set-up, which its subgroups take over. They then need one exchange on the
-// store.
+// The default group's set-up, which its subgroups reuse. A subgroup then needs only one exchange on
+// the store.
 #pragma once
 
 #include <allfold/communicator.h>
@@ -27,12 +27,13 @@ class WorldSetUp {
   c10::intrusive_ptr<c10d::Store> unusedPartOf(const c10::intrusive_ptr<c10d::Store>& store,
                                                const std::string& groupName);
 
-  /// ALLFOLD_TIMEOUT's, or else the group's own.
+  /// Returns ALLFOLD_TIMEOUT if it is set, and otherwise the group's `own` timeout.
   std::chrono::milliseconds timeoutFor(std::chrono::milliseconds own) const {
     return fixedTimeout_.value_or(own);
   }
 
-  /// Collective. It gives nothing on all ranks if any has changed its settings since.
+  /// Collective. Makes a subgroup's communicator. Returns nothing on all ranks if any rank has
+  /// changed its environment variables since the set-up.
   std::optional<Communicator> derive(const c10::intrusive_ptr<c10d::Store>& unused, int rank,
                                      int size, std::chrono::milliseconds timeout) const;
 
@@ -42,8 +43,8 @@ class WorldSetUp {
   bool isBuiltForCuda_;
   std::optional<std::chrono::milliseconds> fixedTimeout_ = detail::resolveSettings({}).timeout;
   std::mutex mutex_;
-  std::map<std::string, int>
-      uses_;  // Of each name. A group may have that of one that was destroyed.
+  // How often each group name has been used. A new group may have the name of a destroyed one.
+  std::map<std::string, int> uses_;
 };
 
 }  // namespace allfold::pytorch
