@@ -14,7 +14,8 @@ struct allfold_communicator {
 
 namespace allfold::c {
 
-/// In a catch block: keeps the error for allfold_error_message().
+/// Converts the current exception to a status, and keeps it for allfold_error_message(). Call it
+/// inside a catch block.
 ALLFOLD_API allfold_status statusOfCurrentError() noexcept;
 
 template <typename Body>
@@ -39,7 +40,8 @@ inline Communicator& communicatorOf(allfold_comm comm) {
   return required(comm, "the communicator").communicator;
 }
 
-/// Sets the reduction, or the local error, which the call then reports to all ranks.
+/// Sets `arguments.reduction`. For a bad type or operation it sets `arguments.localError` instead,
+/// which the call then reports to all ranks.
 ALLFOLD_API void chooseReduction(detail::Arguments& arguments, allfold_type type, allfold_op op);
 
 inline bool isRegistered(allfold_op op) {

@@ -13,7 +13,8 @@ namespace {
 using detail::Adapter;
 using detail::Collective;
 
-// The call is made even without a place for its result, since the other ranks are waiting.
+// The communicator is made even if `comm` is null, because the other ranks are waiting for this
+// one.
 template <typename Make>
 allfold_status create(allfold_comm* comm, Make make) {
   allfold_comm made = nullptr;

@@ -16,7 +16,7 @@ constexpr allfold_op kFirstRegistered = UINT8_MAX + 1;
 
 std::mutex mutex;
 
-// Never destroyed: a handler may still reduce at exit.
+// Never destroyed: an exit handler may still reduce.
 std::vector<Reduction>& registered() {
   static auto& instance = *new std::vector<Reduction>;
   return instance;
@@ -37,7 +37,8 @@ allfold_op add(const char* name, size_t size, bool commutes, allfold_combine* co
                   }};
   const std::scoped_lock lock(mutex);
   std::vector<Reduction>& all = registered();
-  all.reserve(all.size() + 1);  // Or the name could be taken without a number.
+  // Reserve first, so that push_back cannot fail once the reducer's name is taken.
+  all.reserve(all.size() + 1);
   all.push_back(detail::addReducer(name, std::move(custom)));
   return kFirstRegistered + static_cast<int>(all.size()) - 1;
 }

@@ -19,7 +19,8 @@ DataType dataTypeFrom(allfold_type type) {
   return static_cast<DataType>(type);
 }
 
-// The handle comes first, since dropping a request would wait for it.
+// The handle is allocated before the call starts. If the allocation failed afterwards, destroying
+// the request would block until the call ended.
 template <typename Start>
 allfold_status startRequest(allfold_request* request, Start start) {
   return guarded([&] {

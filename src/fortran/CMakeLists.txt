@@ -10,8 +10,9 @@ target_link_libraries(allfold_fortran PRIVATE ${MPI_CXX_LIBRARIES} PUBLIC allfol
 allfold_link_by_file(allfold_fortran allfold)
 install(FILES ${modules}/allfold.mod DESTINATION ${installed_modules})
 
-# Descriptors are laid out as the Fortran compiler's own header says. It is copied, as Clang has one
-# of the same name, and the rest of its folder is not for Clang.
+# The layout of array descriptors must come from the Fortran compiler's own header. The header is
+# copied to a folder of its own, because Clang has one of the same name, and cannot use the other
+# headers beside it.
 execute_process(COMMAND ${CMAKE_Fortran_COMPILER} -print-file-name=include
                 OUTPUT_VARIABLE headers OUTPUT_STRIP_TRAILING_WHITESPACE)
 configure_file(${headers}/ISO_Fortran_binding.h descriptors/ISO_Fortran_binding.h COPYONLY)

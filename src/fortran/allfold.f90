@@ -3,8 +3,8 @@
 ! A buffer is a scalar or an array of any rank, and gives the call its type and count. Ranks count
 ! from 0, as in MPI.
 !
-! No buffer is declared CONTIGUOUS: gfortran does not pack every argument for such a dummy, so the
-! routines do that themselves.
+! No buffer is declared CONTIGUOUS, because gfortran does not pack every actual argument for such a
+! dummy argument. The routines pack the buffers themselves.
 module allfold
   use, intrinsic :: iso_c_binding
   implicit none
@@ -274,7 +274,7 @@ module allfold
 
 contains
 
-  ! Of this thread's last error.
+  ! Returns the message of this thread's last error.
   function allfold_error_message() result(message)
     character(:), allocatable :: message
     character(kind=c_char), pointer :: letters(:)

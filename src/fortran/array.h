@@ -1,4 +1,4 @@
-// A Fortran scalar or array, as its descriptor tells of it.
+// A Fortran scalar or array, read from its C descriptor.
 #pragma once
 
 #include <allfold/c.h>
@@ -20,7 +20,8 @@ struct Array {
         elementSize(descriptor.elem_len),
         code(descriptor.type),
         dimensions(descriptor.dim, descriptor.rank) {
-    // gfortran leaves the extent of a(5:2) negative, and marks an assumed size with a last of -1.
+    // gfortran leaves the extent of an empty section such as a(5:2) negative. An assumed-size array
+    // has a last extent of -1.
     for (const CFI_dim_t& dimension : dimensions) {
       count *= static_cast<size_t>(std::max<CFI_index_t>(dimension.extent, 0));
     }
@@ -38,7 +39,8 @@ struct Array {
 
   bool isLogical() const { return (code & CFI_type_mask) == CFI_type_Logical; }
 
-  /// Not so for a section with strides, or for a component of an array, as in a%x.
+  /// Whether the elements are contiguous. They are not in a strided section, or in a component of
+  /// an array such as a%x.
   bool isPacked() const {
     auto stride = static_cast<CFI_index_t>(elementSize);
     for (const CFI_dim_t& dimension : dimensions) {
@@ -50,7 +52,7 @@ struct Array {
     return true;
   }
 
-  /// In Fortran's order of elements.
+  /// The address of element `index`, counted in Fortran's column-major order.
   std::byte* addressOf(size_t index) const {
     CFI_index_t offset = 0;
     for (const CFI_dim_t& dimension : dimensions) {
@@ -61,7 +63,8 @@ struct Array {
     return static_cast<std::byte*>(data) + offset;
   }
 
-  /// A LOGICAL is the integer of its size. Nothing for a type that allfold has no arithmetic for.
+  /// The elements' type, or nothing if allfold has no arithmetic for it. A LOGICAL counts as the
+  /// integer of its size.
   std::optional<allfold_type> type() const {
     if (isInteger() || (isLogical() && elementSize <= 8)) {
       return ALLFOLD_INT8 + 2 * std::countr_zero(elementSize);
@@ -85,10 +88,11 @@ struct Array {
   CFI_type_t code;
   std::span<const CFI_dim_t> dimensions;
   size_t count = 1;
-  bool hasSize = true;  // One of assumed size has none.
+  bool hasSize = true;  // False for an assumed-size array.
 };
 
-/// An array's elements one after another: where they are if they lie so, and otherwise in a copy.
+/// An array's elements in contiguous memory: the array itself if it is contiguous, and otherwise a
+/// copy.
 class Packed {
  public:
   explicit Packed(const Array& array)
@@ -100,7 +104,8 @@ class Packed {
 
   void* data() { return copy_.empty() ? array_.data : copy_.data(); }
 
-  /// For an output, once the call has succeeded.
+  /// Writes the copy, if any, back to the array. Call it for an output, once the collective has
+  /// succeeded.
   void writeBack() const {
     for (size_t index = 0; !copy_.empty() && index < array_.count; ++index) {
       std::memcpy(array_.addressOf(index), &copy_[index * array_.elementSize], array_.elementSize);

@@ -76,7 +76,7 @@ class Preparation {
     pack(arguments);
   }
 
-  /// After a call that has succeeded.
+  /// Writes a packed output back to its array, after a call that has succeeded.
   void finish() const {
     if (output_) {
       output_->writeBack();
@@ -146,7 +146,9 @@ class Preparation {
   size_t ranks_;
   bool gives_;
   bool gets_;
-  size_t unit_ = 1;  // Elements of another type travel as so many bytes.
+  // The factor for counts. A type that allfold does not know travels as bytes, this many to an
+  // element.
+  size_t unit_ = 1;
   std::vector<size_t> in_;
   std::vector<size_t> out_;
   std::optional<Packed> input_;
@@ -166,7 +168,8 @@ int run(allfold_comm comm, const Call& call) {
   });
 }
 
-// A null pointer makes the call fail on all ranks, and this one then says why.
+// Computes an exact sum, or with `y` an exact dot product. If the arrays are bad, this rank makes
+// the call with a null pointer, so that it fails on all ranks, and then reports the real reason.
 template <typename T>
 int exactly(allfold_comm comm, const Array& x, const std::optional<Array>& y, T& result) {
   return c::guarded([&] {
@@ -211,7 +214,7 @@ using Descriptor = const CFI_cdesc_t&;
 extern "C" {
 
 void allfold_f_comm_from_mpi(const MPI_Fint& handle, allfold_comm& comm, int& status) {
-  int running = 0;  // Open MPI would abort in the conversion.
+  int running = 0;  // Open MPI aborts in MPI_Comm_f2c unless MPI is running.
   int ended = 0;
   MPI_Initialized(&running);
   MPI_Finalized(&ended);
