@@ -4,5 +4,6 @@ allfold_library(allfold_preload preload
   locations.cc long_blocks.cc next.cc operations.cc other_mpi.cc over_mpi.cc pending_calls.cc
   reduction_call.cc reductions.cc report.cc requests.cc revocation.cc user_operation.cc)
 target_link_libraries(allfold_preload PRIVATE allfold_mpi ${CMAKE_DL_LIBS})
-# Its functions inline all that they can see, which in a unity build would be the whole library.
+# exchanges.cc's functions inline all that they can see, which in a unity build would be the whole
+# library.
 set_source_files_properties(exchanges.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -1,4 +1,5 @@
-// Both MPIs pack data as its bare bytes, one value after another.
+// This file relies on Open MPI and MPICH both packing data as bare values, one after another, with
+// no header.
 #include "preload/blocks.h"
 
 #include <limits>
@@ -8,7 +9,8 @@
 namespace allfold::preload {
 namespace {
 
-/// MPICH 4.0 refuses to pack at MPI_BOTTOM, so this describes the same data from its own address.
+/// MPICH 4.0 refuses to pack at MPI_BOTTOM, so this datatype describes the same data relative to
+/// this object's address.
 class FromBottom {
  public:
   FromBottom(int count, MPI_Datatype datatype) {

@@ -22,7 +22,8 @@ struct Block {
   std::byte* data = nullptr;
   MPI_Count count = 0;
   const Datatype* datatype = nullptr;
-  bool plain = true;  // It is bytes in host memory, which need no help from MPI.
+  // The block is contiguous bytes in host memory, and can be copied without MPI.
+  bool plain = true;
 
   size_t bytes() const { return static_cast<size_t>(count) * datatype->size; }
 };
@@ -30,9 +31,10 @@ struct Block {
 /// One buffer of a call: a single block, or one for each rank.
 class Blocks {
  public:
-  /// False if MPI must refuse them.
+  /// Returns false if the arguments are invalid, so that MPI must report the error.
   bool assign(const MpiBuffer& buffer, size_t blocks, bool varies) {
-    // Not describe(): reading back its copy would stall for a fifth of a small call.
+    // This repeats describe(), because reading back the copy that describe() returns stalls the CPU
+    // for a fifth of a small call's time.
     if (const Datatype* named = NamedTypes::find(buffer.datatype)) {
       datatype_ = *named;
     } else {
@@ -65,7 +67,7 @@ class Blocks {
             &datatype_, plain_};
   }
 
-  /// For MPI_IN_PLACE.
+  /// Returns block `index` as a buffer of its own, to stand in for MPI_IN_PLACE.
   Blocks only(size_t index) const {
     Blocks one = *this;
     one.data_ = (*this)[index].data;
@@ -74,7 +76,8 @@ class Blocks {
     return one;
   }
 
-  /// Whether allfold's collectives can work on them where they are, and if not, why.
+  /// Returns `inBuffer` if allfold's collectives can work directly on the blocks, and otherwise the
+  /// flag that says why not.
   HostHandshake::Flags place() const {
     return plain_                      ? HostHandshake::inBuffer
            : !datatype_.isContiguous() ? HostHandshake::inDerivedType
@@ -91,7 +94,8 @@ class Blocks {
   bool plain_ = true;
 };
 
-/// The buffers that count on this rank, in a call that does not reduce. The others are empty.
+/// The input and output of a call that does not reduce. A buffer that MPI ignores on this rank is
+/// left empty.
 struct Buffers {
   Buffers(const MpiCall& call, const FunctionRow& row, const ProgramComm& comm) {
     const detail::Pattern& pattern = detail::patternOf(row.collective);
@@ -121,8 +125,8 @@ struct Buffers {
   bool valid;
 };
 
-/// Copies blocks, through MPI unless they are plain. It goes on after an error, so that the ranks
-/// stay in step.
+/// Copies blocks, with MPI_Pack and MPI_Unpack unless they are plain. An error is recorded and not
+/// thrown, so that this rank stays in step with the others.
 class Packer {
  public:
   explicit Packer(MPI_Comm comm) : comm_(comm) {}
@@ -144,7 +148,8 @@ class Packer {
   /// Keeps the first error. MPI has passed it to the error handler.
   void note(int status) { status_ = status_ == MPI_SUCCESS ? status : status_; }
 
-  /// How much of `bytes` there is room for. The rest is an error.
+  /// Returns how many of `bytes` fit into the block. If not all do, conclude() reports
+  /// MPI_ERR_TRUNCATE.
   size_t fit(size_t bytes, const Block& to) {
     truncated_ = truncated_ || bytes > to.bytes();
     return std::min(bytes, to.bytes());
@@ -152,7 +157,8 @@ class Packer {
 
   bool hasFailed() const { return status_ != MPI_SUCCESS; }
 
-  /// Once the call is over, since the error handler may make another.
+  /// Returns the call's status, and raises any truncation error. Call it only once the collective
+  /// is over, because the error handler may start another.
   int conclude() const {
     return status_ == MPI_SUCCESS && truncated_ ? raiseTruncation() : status_;
   }

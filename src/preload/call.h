@@ -28,7 +28,7 @@ enum class Function : uint8_t {
   scatter,
   scatterv,
   barrier,
-  alltoallw,  // From here on, they are only counted.
+  alltoallw,  // The functions from here on are only counted for the report, and MPI runs them.
   scan,
   exscan,
   neighborAllgather,
@@ -41,7 +41,7 @@ enum class Function : uint8_t {
 struct FunctionRow {
   std::string_view name;
   Collective collective;
-  bool varies = false;  // It has a count for each rank.
+  bool varies = false;  // The function takes a count for each rank.
 };
 
 inline constexpr auto kFunctions = std::to_array<FunctionRow>({
@@ -92,7 +92,7 @@ class List {
   bool wide_ = false;
 };
 
-/// What counts only at the root may be anything elsewhere.
+/// One buffer's arguments. Those that MPI reads only at the root may hold anything on other ranks.
 struct MpiBuffer {
   const void* data = nullptr;
   MPI_Datatype datatype = MPI_DATATYPE_NULL;
@@ -115,7 +115,7 @@ struct MpiCall {
   const detail::Pattern& pattern() const { return detail::patternOf(row().collective); }
 };
 
-/// Why a call is passed on.
+/// Why a call is passed on to MPI. `none` means that allfold takes the call.
 enum class Reason : uint8_t {
   none,
   collective,
@@ -134,7 +134,8 @@ enum class Reason : uint8_t {
 
 struct Outcome {
   Reason passedOn = Reason::none;
-  int status = MPI_SUCCESS;  // Of a call that was taken. The error handler has seen it.
+  // The result of a call that allfold took. The error handler has already seen any error.
+  int status = MPI_SUCCESS;
 };
 
 }  // namespace allfold::preload

@@ -11,7 +11,8 @@ namespace {
 
 using detail::Adapter;
 
-// MPI moves a fragment of the program's pending messages for each poll, and never sleeps itself.
+// How long a waiting thread may sleep. A program's thread must not: MPI moves only one fragment of
+// the program's pending messages for each poll, and MPI's own waits never sleep either.
 detail::Nanoseconds longestSleep() {
   return detail::isWorkerThread() ? detail::Nanoseconds::max() : detail::Nanoseconds::zero();
 }
@@ -88,7 +89,8 @@ bool CommState::runUnlessRanksDiffer(const detail::Arguments& arguments) try {
 }
 
 void CommState::moveMessages() const {
-  if (int found = 0; !isRevoked(comm_.handle)) {  // There, each probe would be an error.
+  // On a revoked communicator, each probe would raise an error.
+  if (int found = 0; !isRevoked(comm_.handle)) {
     PMPI_Iprobe((comm_.rank + 1) % comm_.size, kUnlikelyTag, comm_.handle, &found,
                 MPI_STATUS_IGNORE);
   }

@@ -1,5 +1,5 @@
-// What the preload keeps for one MPI communicator: an allfold::Communicator of the same ranks, from
-// the call that makes the one to the call that frees it.
+// What the preload keeps for one MPI communicator, from its creation until it is freed. The main
+// part is the "team", an allfold::Communicator of the same ranks.
 #pragma once
 
 #include <allfold/communicator.h>
@@ -23,28 +23,28 @@ using detail::HostHandshake;
 /// Needs no lock: MPI lets one thread at a time make collective calls on a communicator.
 class CommState {
  public:
-  /// Every call that allfold would take gets `error` instead.
+  /// Makes the state of a failed set-up. Every call that allfold would take fails with `error`.
   explicit CommState(const Error& error) : error_(error) {}
 
   CommState(MPI_Comm comm, Communicator team) { take(comm, std::move(team)); }
 
-  /// For MPI_Comm_idup of `original`, which must not wait for the other ranks.
+  /// Starts to duplicate `original`, for MPI_Comm_idup. It does not wait for the other ranks.
   explicit CommState(CommState& original);
 
   CommState(const CommState&) = delete;
   CommState& operator=(const CommState&) = delete;
   ~CommState();
 
-  /// Stands in for one that could not be allocated. Threads share it.
+  /// Stands in for any state that could not be allocated. All threads share it.
   static CommState& outOfMemory();
 
-  /// Once the program may use the duplicate, every rank has begun to make it. Otherwise it does
-  /// nothing.
+  /// Completes the state of a duplicate from MPI_Comm_idup, and does nothing for other states. The
+  /// wait is safe: once the program may use the duplicate, every rank has begun to make it.
   void finishDuplication(MPI_Comm comm) noexcept;
 
   const std::optional<Error>& error() const { return error_; }
 
-  // The rest is for a state without that error.
+  // The functions below may be used only if error() is empty.
 
   const ProgramComm& comm() const { return comm_; }
   Communicator& team() { return *team_; }  // NOLINT(bugprone-unchecked-optional-access)
@@ -55,13 +55,13 @@ class CommState {
   bool ranksShareALink() const { return ranksShareALink_; }
   bool hasFailed() const { return failure_->hasFailed(); }
 
-  /// On one host.
+  /// The calls of MPI_Iallreduce. Only for a communicator whose ranks are all on one host.
   PendingCalls& pendingCalls();
 
-  /// The last nonblocking call, if its request lasts.
+  /// The request of the last nonblocking call, while that request exists.
   std::weak_ptr<OwnRequest>& lastRequest() { return lastRequest_; }
 
-  /// Comes first in a blocking call.
+  /// Finishes the pending nonblocking calls. A blocking call must do this first.
   void drain() {
     if (hasPending_) [[unlikely]] {
       pending_->drain();
@@ -69,7 +69,8 @@ class CommState {
     }
   }
 
-  /// The arguments of a blocking reduction, for the caller to change and to run().
+  /// Translates a blocking reduction into allfold's arguments, which the caller may adjust and then
+  /// pass to run().
   detail::Arguments& translate(const ReductionCall& call, const Reduction& reduction) {
     arguments_.collective = call.call.row().collective;
     arguments_.in = call.in;
@@ -83,7 +84,8 @@ class CommState {
     return arguments_;
   }
 
-  /// Collective. False on every rank, with nothing written, if any refuses or has a bad argument.
+  /// Collective. Returns false on every rank, with nothing written, if any rank has a bad argument
+  /// or declines the call by setting `localError`.
   bool run(const detail::Arguments& arguments) {
     try {
       detail::Adapter::run(team(), arguments);
@@ -96,12 +98,14 @@ class CommState {
     }
   }
 
-  /// The same, and also false if the ranks differ in a way that MPI may allow.
+  /// As run(), but also returns false if the ranks' arguments mismatch, since MPI may allow the
+  /// difference.
   bool runUnlessRanksDiffer(const detail::Arguments& arguments);
 
   static constexpr const char* kRefusal = "the call is MPI's to serve or refuse";
 
-  /// Runs a step in which any exception leaves this rank out of step, and so ends the communicator.
+  /// Runs `step`, and fails the communicator if it throws, because this rank is then out of step
+  /// with the others.
   template <typename Step>
   auto orFail(Step step) {
     failure_->throwIfFailed();
@@ -114,19 +118,20 @@ class CommState {
     detail::Adapter::fail(team(), *error);
   }
 
-  /// Gives MPI a turn at the program's messages, which the other ranks may be waiting for.
+  /// Lets MPI make progress on the program's messages, which the other ranks may be waiting for.
   void moveMessages() const;
 
-  /// For a call on another thread, which cannot ask MPI: ends it if the communicator has been
-  /// revoked.
+  /// Aborts the team if the MPI communicator has been revoked. A program's thread calls this on
+  /// behalf of the queue's thread, which cannot call MPI.
   void abortIfRevoked();
 
-  /// For the current call: four lists with a place for each rank, and memory of any size.
+  /// Working memory for the current call. lists() has four arrays with an element for each rank,
+  /// and scratch() has any size.
   std::span<size_t> lists();
   detail::Scratch& scratch() { return scratch_; }
 
  private:
-  /// The cards of a duplicate's ranks, on their way.
+  /// The exchange of the ranks' Cards that MPI_Comm_idup has started.
   struct Duplication {
     explicit Duplication(CommState& original);
 
@@ -139,9 +144,10 @@ class CommState {
   void take(MPI_Comm comm, Communicator team) noexcept;
   const detail::Counts* listCounts(const ReductionCall& call);
 
-  // The current call's. Clearing new ones would add a tenth to a small call.
+  // The current call's arguments. They are reused, because initialising new ones would add a tenth
+  // to a small call's time.
   detail::Arguments arguments_{};
-  detail::Counts counts_;  // Of arguments_, if it has any.
+  detail::Counts counts_;  // What arguments_.counts points to, if it is set.
   std::optional<Error> error_;
   std::optional<Communicator> team_;
   ProgramComm comm_;

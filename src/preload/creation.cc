@@ -20,8 +20,9 @@ using detail::Message;
 
 bool worldReports = false;  // Written in MPI_Init.
 
-/// This rank's block comes first in `all`. `wait` gets a round's receives, and all of its requests.
-/// It allocates nothing, so a rank that has no memory still takes part.
+/// An allgather by point-to-point messages on a new communicator. This rank's block comes first in
+/// `all`. In each round, `wait` gets the receives and all the requests. Nothing is allocated, so a
+/// rank that is out of memory still takes part.
 template <typename Wait>
 void allgatherOnNew(const ProgramComm& comm, void* all, size_t bytes, Wait wait) {
   const auto exchange = [&](std::span<const Message> sends, std::span<const Message> receives) {
@@ -47,7 +48,8 @@ void waitForAll(std::span<const Message> /*receives*/, std::span<MPI_Request> re
            "MPI_Waitall");
 }
 
-// All ranks have just been in MPI's own call, so one that takes this long is not coming.
+// How long to wait for a rank to show that it has the preload. All ranks have just been in the same
+// MPI call, so one that takes longer will never answer.
 std::chrono::milliseconds timeToAnswer(const ProgramComm& comm) {
   const std::chrono::milliseconds usual = 10s + comm.size * 10ms;
   try {
@@ -57,7 +59,7 @@ std::chrono::milliseconds timeToAnswer(const ProgramComm& comm) {
   }
 }
 
-/// Returns whether all ranks have ALLFOLD_REPORT.
+/// Throws if some rank does not answer in time. Returns whether all ranks have ALLFOLD_REPORT.
 bool checkAllHaveThePreload(const ProgramComm& comm) {
   const detail::WaitPolicy policy{.timeout = timeToAnswer(comm)};
   const auto waitInTime = [&](std::span<const Message> receives, std::span<MPI_Request> requests) {
@@ -90,7 +92,8 @@ bool checkAllHaveThePreload(const ProgramComm& comm) {
   return std::ranges::count(reports, std::byte{}) == 0;
 }
 
-// Not on a duplicate, which would run the copy callbacks of the program's attributes.
+// allfold's private communicator is made by a split. MPI_Comm_dup would run the copy callbacks of
+// the program's attributes.
 Communicator setUp(const ProgramComm& comm) {
   return detail::setUpOverMpi({}, 0ms, [&](const detail::WaitPolicy& /*policy*/) {
     MPI_Comm own = MPI_COMM_NULL;
@@ -99,8 +102,9 @@ Communicator setUp(const ProgramComm& comm) {
   });
 }
 
-// A rank that has no parent to go by, or cannot take a mailbox, gives an empty card. All ranks then
-// start afresh, and a set-up has its own ways to tell of a failure.
+// Joins a team on the parent's set-up if all ranks can. A rank whose parent has no usable state, or
+// that cannot get a mailbox, sends an empty card. All ranks then make a full set-up, which reports
+// any failure itself.
 Communicator joinOrSetUp(const ProgramComm& comm, CommState* parent) {
   std::optional<detail::NewTeam> team;
   try {

@@ -8,13 +8,15 @@
 
 namespace allfold::preload {
 
-// These two are collective over `comm`, which may be null. A failure that the other ranks know of
-// is left for the communicator's calls to report.
+// serveChild() and serveWithSetUp() are collective over `comm`, which may be MPI_COMM_NULL. A
+// failure that the other ranks know of is not thrown, but reported by later calls on `comm`.
 
-/// For one whose ranks are all from `parent`. It takes no more than an exchange of their cards.
+/// Serves a communicator whose ranks are all from `parent`. It reuses the parent's set-up, so the
+/// ranks only exchange their Cards.
 void serveChild(MPI_Comm comm, MPI_Comm parent);
 
-/// For any other, such as the world: it takes a set-up. Throws if some ranks lack the preload.
+/// Serves a communicator without a parent, such as the world, with a full set-up. Throws if some
+/// ranks lack the preload.
 void serveWithSetUp(MPI_Comm comm);
 
 /// Whether each rank of the world has ALLFOLD_REPORT.

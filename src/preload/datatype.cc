@@ -63,7 +63,7 @@ class Contents {
     }
   }
 
-  /// Whether its parts are contiguous, and follow one another from 0 on.
+  /// Whether the datatype's parts are contiguous, and follow one another from offset 0.
   bool isInOrder() const {
     const auto blocks = static_cast<size_t>(integers_.empty() ? 0 : integers_[0]);
     if (combiner_ == MPI_COMBINER_STRUCT) {
@@ -116,8 +116,9 @@ Datatype measure(MPI_Datatype handle, Datatype::Kind kind) {
           kind != Datatype::derived && size == extent};
 }
 
-// The compiler's flags decide the sizes of Fortran's types. It has no logical operations on
-// integers, which makes them the family of MPI_AINT.
+// Chooses the DataType by the measured size, because the Fortran compiler's flags decide the sizes
+// of its types. Callers put Fortran's integers in MPI_AINT's family, since MPI has no logical
+// operations on them.
 Datatype measureFortran(MPI_Datatype handle, Family family) {
   using enum DataType;
   Datatype result = measure(handle, Datatype::other);

@@ -14,24 +14,25 @@ namespace allfold::preload {
 using detail::Family;
 
 struct Datatype {
-  /// A `number` has a `type` and a `family`, and a `pair` is for MPI_MAXLOC. All but the first two
-  /// kinds are predefined.
+  /// A `number` has a `type` and a `family`, and a `pair` is for MPI_MAXLOC and MPI_MINLOC.
+  /// `number`, `pair` and `other` are MPI's predefined datatypes.
   enum Kind : uint8_t { invalid, derived, number, pair, other };
 
   MPI_Datatype handle{};
   size_t size = 0;
   MPI_Aint extent = 0;
   Kind kind = invalid;
-  bool gapless = false;  // Only a predefined one is known to be.
+  bool gapless = false;  // The size equals the extent. Set only for predefined datatypes.
   DataType type{};
   Family family{};
   uint8_t pairIndex = 0;  // See locations.h.
 
-  /// Whether its elements lie in memory as they do when packed. It takes a while for a derived one.
+  /// Whether the elements lie in memory as they do when packed. This is slow for a derived
+  /// datatype.
   bool isContiguous() const;
 };
 
-/// The named ones, by the hash of their handles. It is filled once, when MPI is running.
+/// A hash table of MPI's named datatypes, by handle. It is filled once, when MPI is running.
 class NamedTypes {
  public:
   static const Datatype* find(MPI_Datatype handle) {

@@ -12,7 +12,8 @@ constexpr auto kRelaxed = std::memory_order_relaxed;  // See KnownComm.
 
 constinit thread_local FreeingScope* innermost = nullptr;
 
-/// The first of the few places for `comm` that suits `wanted`, or null.
+/// Probes the few cache entries in which `comm` can be. Returns the first that satisfies `wanted`,
+/// or null.
 template <typename Wanted>
 KnownComm* findPlace(MPI_Comm comm, Wanted wanted) {
   constexpr size_t kPlaces = 4;
@@ -78,7 +79,8 @@ int attributeKey() {
   return currentKey;
 }
 
-// Anything else is for MPI to report, in the name of the program's own call.
+// A call on an unusable communicator is left to MPI, so that the error names the program's own
+// call.
 bool isUsable(MPI_Comm comm) {
   return comm != MPI_COMM_NULL && comm != MPI_Comm{} && detail::mpiIsRunning();
 }
@@ -109,7 +111,8 @@ void attachState(MPI_Comm comm, OwnedState state) {
   remember(comm, state.release());
 }
 
-// A communicator that is not served gets a null attribute, so that its end is noticed too.
+// A communicator that is not served gets a null attribute, so that freeing it also clears its cache
+// entry.
 CommState* lookUp(MPI_Comm comm) {
   // MPI_Finalize may be deleting the attributes of MPI_COMM_SELF.
   if (comm == MPI_COMM_SELF || !isUsable(comm)) {

@@ -1,4 +1,5 @@
-// Finds an MPI communicator's state, which lives in an attribute and so ends with it.
+// Finds an MPI communicator's state. The state is an attribute of the communicator, and so is
+// destroyed with it.
 #pragma once
 
 #include <mpi.h>
@@ -20,9 +21,9 @@ struct DeleteState {
 };
 using OwnedState = std::unique_ptr<CommState, DeleteState>;
 
-/// A copy of most attributes, since asking MPI takes a lock and a tenth of a small call. Relaxed
-/// throughout: the program synchronises when it hands a communicator to another thread, and nobody
-/// frees one that is in use.
+/// An entry in a cache of the attributes, since asking MPI takes a lock and a tenth of a small
+/// call's time. Loads are relaxed: the program synchronises when it hands a communicator to another
+/// thread, and nobody frees one that is in use.
 struct KnownComm {
   static constexpr int kIndexBits = 12;
 
@@ -46,21 +47,21 @@ inline CommState* stateOf(MPI_Comm comm) {
              : lookUp(comm);
 }
 
-/// For a communicator that has just been made.
+/// Stores the state in a communicator that has just been made.
 void attachState(MPI_Comm comm, OwnedState state);
 
 /// MPI_Comm_idup on this thread gives this state to the duplicate, whose handle cannot be used yet.
 inline constinit thread_local CommState* stateOfNextDuplicate = nullptr;
 
-/// For a session that starts MPI afresh.
+/// Forgets the attribute key and the cache, when an MPI session starts MPI afresh.
 void forgetAttributeKey();
 
-/// Why a communicator can have no state. Reason::unseen if it could.
+/// Why the preload cannot serve a communicator. Returns Reason::unseen if nothing prevents it.
 Reason whyNotServed(MPI_Comm comm);
 
-/// Spans the freeing of a communicator, and keeps its state for that long: the program's attribute
-/// callbacks may still reduce on it. Left to MPI, the state could end before them on some ranks,
-/// and MPICH would put its end off until requests complete.
+/// Keeps a communicator's state alive while MPI frees the communicator, because the program's
+/// attribute callbacks may still reduce on it. If MPI destroyed the state, it could do so before
+/// those callbacks on some ranks, and MPICH would put it off until requests complete.
 class FreeingScope {
  public:
   explicit FreeingScope(const MPI_Comm* comm);
@@ -68,7 +69,7 @@ class FreeingScope {
   FreeingScope& operator=(const FreeingScope&) = delete;
   ~FreeingScope();
 
-  /// The one for `comm` that this thread is in, or null.
+  /// The scope in which this thread is freeing `comm`, or null.
   static FreeingScope* of(MPI_Comm comm);
 
   OwnedState state;

@@ -1,4 +1,5 @@
-// The collectives that the preload stands in for. It only counts most of the nonblocking ones.
+// The entry points of MPI's collectives. Of the nonblocking ones, only MPI_Iallreduce is served.
+// The others are counted for the report and passed on.
 #include <tuple>
 #include <utility>
 
@@ -9,7 +10,8 @@
 namespace allfold::preload {
 namespace {
 
-// Each takes the arguments of MPI's function, or of its large-count form.
+// Each function below builds an MpiCall from the arguments of an MPI function, or of its
+// large-count form.
 
 template <Function kFunction>
 MpiCall reduction(const void* in, void* out, MPI_Count count, MPI_Datatype datatype, MPI_Op op,
@@ -72,7 +74,8 @@ MpiCall alltoallv(const void* in, List inCounts, List inStarts, MPI_Datatype inT
           {out, outType, 0, outCounts, outStarts}};
 }
 
-// The report needs only the sizes, and finds the datatypes in the place of the buffer.
+// MPI_Alltoallw is only counted, and the report needs only its sizes. So the receive buffer's
+// pointer holds the array of datatypes instead.
 MpiCall alltoallw(const void* /*in*/, List /*inCounts*/, List /*inStarts*/,
                   const MPI_Datatype* /*inTypes*/, void* /*out*/, List outCounts,
                   List /*outStarts*/, const MPI_Datatype* outTypes, MPI_Comm comm) {
@@ -86,7 +89,7 @@ MpiCall barrier(MPI_Comm comm) {
   return {Function::barrier, comm};
 }
 
-// The report does not count these calls' bytes.
+// The report does not count the bytes of neighbourhood collectives.
 template <Function kFunction>
 constexpr auto kNeighbors = [](auto... /*arguments*/) { return MpiCall{kFunction, MPI_COMM_NULL}; };
 
@@ -115,7 +118,8 @@ constexpr auto kRoute = [](auto next, auto... arguments) {
   return status;
 };
 
-/// For a form whose arguments are the blocking call's kArity, and then end with a request.
+/// Counts a nonblocking or persistent call, and passes it on. Its first kArity arguments are those
+/// of the blocking call, and its last is the request.
 template <auto kDescribe, size_t kArity, CallForm kForm>
 constexpr auto kCount = [](auto next, auto... arguments) {
   const Timer timer;

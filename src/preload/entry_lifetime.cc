@@ -21,7 +21,7 @@ constexpr auto kInit = [](auto next, auto... arguments) {
              : statusOfAttempt(MPI_COMM_WORLD, [] { serveWithSetUp(MPI_COMM_WORLD); });
 };
 
-// These two are for the functions whose last argument receives a new communicator.
+// kMakeChild and kMakeWithoutParent wrap functions whose last argument receives a new communicator.
 
 constexpr auto kMakeChild = [](auto next, MPI_Comm parent, auto... rest) {
   const int status = next(parent, rest...);
@@ -36,7 +36,8 @@ constexpr auto kMakeWithoutParent = [](auto next, auto... arguments) {
   return status != MPI_SUCCESS ? status : statusOfAttempt(*made, [&] { serveWithSetUp(*made); });
 };
 
-// If MPI does not take the state, that is never freed, since its messages are on their way.
+// Wraps MPI_Comm_idup. If MPI does not copy the attribute, the new state is leaked on purpose,
+// because its messages are still in flight.
 constexpr auto kStartDuplicate = [](auto next, MPI_Comm original, auto... rest) {
   int status = statusOfAttempt(original, [&] {
     if (CommState* state = stateOf(original)) {

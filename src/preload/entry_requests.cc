@@ -10,7 +10,8 @@
 namespace allfold::preload {
 namespace {
 
-// Each takes the call's requests as a Completion, the function to go on to, and its arguments.
+// Each handler below takes a Completion for the call's requests, the next function to call, and
+// that function's arguments.
 
 template <bool kWaits>
 constexpr auto kOne = [](Completion& own, auto next, auto... arguments) {
@@ -24,9 +25,10 @@ constexpr auto kAll = [](Completion& own, auto next, int count, auto... rest) {
   return own.concludeMany(next(count, rest...), std::get<MPI_Status*>(std::tuple(rest...)), count);
 };
 
-// Any of the requests may be the one that the other ranks are waiting for, so these two poll.
+// Any of the requests may be the one that the other ranks are waiting for, so waitAny() and
+// waitSome() poll and do not block on one.
 
-/// Whether MPI can be left to wait.
+/// Advances the preload's requests. Returns whether it is now safe to block in MPI's wait.
 bool advance(Completion& own, int count) {
   if (count == 1) {
     own.wait();
@@ -62,13 +64,14 @@ int testSome(Completion& own, decltype(&PMPI_Testsome) next, int count, MPI_Requ
   return own.concludeMany(result, statuses, ended != nullptr ? *ended : 0, indices);
 }
 
-// The requests stay, and an error comes with the wait or test that ends its request.
+// MPI_Request_get_status frees no request, so an error is left for the wait or test that does.
 constexpr auto kGetStatus = [](Completion& own, auto next, auto... arguments) {
   own.test();
   return next(arguments...);
 };
 
-/// Those of the wait or test that this thread is in. A tool comes back with the same.
+/// The requests of the wait or test that this thread is in. A profiling tool re-enters the preload
+/// with the same requests, and that call goes straight to MPI.
 constinit thread_local const MPI_Request* currentRequests = nullptr;
 
 int completeRequests(auto own, const MPI_Request* requests, int count, auto next,
@@ -88,7 +91,7 @@ int completeRequests(auto own, const MPI_Request* requests, int count, auto next
   return own(completion, next, arguments...);
 }
 
-// These three find the requests among the arguments.
+// kByAddress, kByValue and kInArray find the requests among a function's arguments.
 
 template <auto kOwn>
 constexpr auto kByAddress = [](auto next, MPI_Request* request, auto... rest) {
@@ -114,8 +117,9 @@ int freeRequest(int (*next)(MPI_Request*), MPI_Request* request) {
 
 }  // namespace
 
-// As ALLFOLD_EXPORT, but the preload does its part before a tool gets the call. A tool may find MPI
-// with dlsym, and never come back, and MPI alone would wait for ever for the preload's requests.
+// As ALLFOLD_EXPORT, but the preload does its part before a profiling tool gets the call. A tool
+// may find MPI with dlsym and so bypass the preload, and MPI alone would wait for ever for the
+// preload's requests.
 #define ALLFOLD_COMPLETION(name, arity, ...)                                                   \
   ALLFOLD_DEFINE(PMPI_##name, arity) {                                                         \
     return enter(ALLFOLD_MPIS(name), __VA_ARGS__, ALLFOLD_LIST_##arity());                     \

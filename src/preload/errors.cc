@@ -39,7 +39,8 @@ bool hasText(int code, const std::string& message) {
          std::string_view(text.data()).find(message.substr(0, 32)) != std::string_view::npos;
 }
 
-// A program may ask for a code's text at any later time, so a code is never used for another.
+// Each message gets a code of its own, which is never reused, because a program may ask for a
+// code's text at any later time.
 int codeFor(int errorClass, std::string message) {
   constexpr size_t kMostCodes = 1024;  // MPICH has 8,192 for the whole process.
   message.resize(std::min<size_t>(message.size(), MPI_MAX_ERROR_STRING - 1));

@@ -13,11 +13,12 @@ namespace allfold::preload {
 /// An MPI error code of a predefined class, whose MPI_Error_string is the error's message.
 int statusOf(const std::exception& error) noexcept;
 
-/// The same for a call on `comm`, which MPI's fault tolerance may have a code of its own for.
+/// As above, for a call on `comm`. If MPI's fault tolerance (ULFM) has a code for the failure, that
+/// code is returned.
 int statusOf(const std::exception& error, MPI_Comm comm) noexcept;
 
-/// Runs `step`, and gives its error to the communicator's handler. An exception that is not
-/// allfold's has come from that handler already, and goes on to the program.
+/// Runs `step`, and gives any error to the communicator's error handler. Other exceptions than
+/// Error and bad_alloc were thrown by that handler, and propagate to the program.
 template <typename Step>
 [[gnu::always_inline]] inline int statusOfAttempt(MPI_Comm comm, Step step) {
   int status = MPI_SUCCESS;
@@ -34,7 +35,7 @@ template <typename Step>
   return status;
 }
 
-/// For a session that starts MPI afresh.
+/// Forgets the added error codes, when an MPI session starts MPI afresh.
 void forgetErrorCodes();
 
 }  // namespace allfold::preload

@@ -1,10 +1,14 @@
-// The routes of the calls that only move data. Ranks may describe the same data with different
-// datatypes, so all that they can decide on by themselves is its size in bytes.
+// Routes the calls that only move data. Ranks may describe the same data with different datatypes,
+// so a rank may choose a route by itself only from the size in bytes.
 //
-// On one host, each rank posts its data in its mailbox if that is small, and otherwise word of
-// where it is. If all data is in entries, the call is over once the getters have copied it. If not,
-// all ranks meet, and so know whether to read a few long blocks where they lie, or whether the
-// engine can run the call or MPI must.
+// On one host, each rank posts an entry in its mailbox (see HostHandshake). The entry holds the
+// rank's data if that is small, and otherwise says where the data is. If all data is in entries,
+// the call is over once the receivers have copied it. If not, all ranks read each other's flags,
+// and choose the same route: to read a few long blocks from the senders' buffers, to run the call
+// on the engine, or to pass it to MPI.
+//
+// The "engine" here is allfold's ordinary collective on the Communicator. A sender "runs ahead" if
+// it returns as soon as it has posted its entry.
 #include <algorithm>
 
 #include "preload/blocks.h"
@@ -14,7 +18,8 @@
 namespace allfold::preload {
 namespace {
 
-// Across hosts there is a gain only where a byte would otherwise cross one link several times.
+// The least size of a call that allfold takes across hosts. There it gains only where MPI would
+// send a byte over one link several times.
 constexpr size_t kLeastAcrossHosts = 512 * detail::kKiB;
 
 using Flags = HostHandshake::Flags;
@@ -31,7 +36,8 @@ Reason reasonFor(Flags flags) {
                                                        : Reason::none;
 }
 
-// With its row known, the compiler drops half of a small call's instructions.
+// One call on one rank. The function is a template parameter, because knowing its FunctionRow lets
+// the compiler drop half of a small call's instructions.
 template <Function kFunction>
 class Exchange {
  public:
@@ -75,19 +81,23 @@ class Exchange {
 
   LongBlocks longBlocks() const { return {*state_.onlyHost(), kPattern.scatters()}; }
 
-  // Staging lets a sender share the root's work, but only if it has a core of its own.
+  // Whether the root of MPI_Gatherv reads long blocks straight from the senders' buffers. The
+  // engine's staging lets the senders share the copying, but that helps only if each has a core of
+  // its own.
   bool rootReadsLongBlocks() const {
     const detail::HostLevel& host = *state_.onlyHost();
     return kFunction == Function::gatherv && host.group.oversubscribed() &&
            host.peers.hasSingleCopy();
   }
 
-  /// Whether the rank has data for another. In a barrier, each has.
+  /// Whether the rank has data for another. In a barrier, every rank counts as a sender.
   bool sends(int rank) const {
     return kFromRoot ? rank == call_.root : !kToRoot || rank != call_.root;
   }
 
-  // With a count for each rank, one sender cannot tell whether another's data needs the engine.
+  // Whether a sender whose data fits its entry may return without waiting. In MPI_Gatherv it
+  // usually may not, because it cannot tell whether another sender's data needs the engine, which
+  // takes all ranks.
   bool sendersRunAhead() const {
     return kFromRoot || (kToRoot && (!kVaries || comm_.size == 2 || rootReadsLongBlocks()));
   }
@@ -95,14 +105,15 @@ class Exchange {
   Block ownInput() const { return buffers_.in[kPattern.scatters() ? comm_.own() : 0]; }
   Block ownOutput() const { return buffers_.out[kPattern.gathers() ? comm_.own() : 0]; }
 
-  // A root's own block may be left out, so it goes by the others'.
+  // The size of this rank's block. A root's own block may be left out, so a root uses the buffer
+  // that has the other ranks' blocks.
   size_t ownBlockBytes() const {
     const bool isRoot = comm_.rank == call_.root;
     const bool byOutput = !buffers_.gives || (kPattern.getters == detail::Ranks::root && isRoot);
     return (byOutput ? ownOutput() : ownInput()).bytes();
   }
 
-  /// Of all blocks, as far as this rank knows them.
+  /// The total size of all blocks, as far as this rank knows them.
   size_t totalBytes() const {
     if (!kPattern.scatters() && !kPattern.gathers()) {
       return ownBlockBytes();
@@ -132,7 +143,9 @@ class Exchange {
     return onEngine();
   }
 
-  /// Leaves `reason` empty if the call is the engine's. Returns the error if the ranks disagree.
+  /// Runs the call through the mailboxes. Sets `reason` to Reason::none if the call is done, or to
+  /// why MPI must run it, and leaves it empty if the engine must. Returns an error if the ranks
+  /// disagree.
   std::optional<Error> onHost(HostHandshake& host, size_t bytes, std::optional<Reason>& reason) {
     const detail::CallSignature signature{.collective = kRow.collective,
                                           .root = static_cast<uint16_t>(call_.root),
@@ -175,7 +188,8 @@ class Exchange {
     return std::nullopt;
   }
 
-  /// Returns whether that has ended the call.
+  /// Reads the long blocks from the senders' buffers, if that route applies. Returns whether it
+  /// did, which completes the call.
   bool readLongBlocks(HostHandshake& host, const detail::CallSignature& own, Flags flags) {
     if (rootReadsLongBlocks() && (flags & HostHandshake::invalid) == 0) {
       buffers_.gets ? unpackEntries(host, own, true) : host.awaitFinish(call_.root);
@@ -211,7 +225,7 @@ class Exchange {
     return std::nullopt;
   }
 
-  /// Returns the entry's flags.
+  /// Writes this rank's entry, and returns the flags to post with it.
   Flags writeEntry(HostHandshake& host, size_t bytes) {
     if (!buffers_.valid || !sends(comm_.rank)) {
       host.reserve(0);
@@ -247,7 +261,8 @@ class Exchange {
     from.plain ? host.write(to, from.data, from.bytes()) : packer_.pack(from, to);
   }
 
-  // These two return whether the data fits the entry.
+  // writeBlock() and writeBlocks() copy the input into the entry, and return false if it does not
+  // fit.
 
   bool writeBlock(HostHandshake& host, size_t bytes) {
     const bool fits = bytes <= kMostInEntry;
@@ -257,7 +272,8 @@ class Exchange {
     return fits;
   }
 
-  // The blocks for the other ranks follow one another. If they vary, their ends come first.
+  // The blocks for the other ranks follow one another. If their sizes vary, a table of their end
+  // offsets comes first.
   bool writeBlocks(HostHandshake& host) {
     const size_t ranks = comm_.count();
     const size_t first = kVaries ? ranks * sizeof(uint32_t) : 0;
@@ -283,7 +299,7 @@ class Exchange {
     return true;
   }
 
-  /// What `sender` has for this rank.
+  /// The part of `sender`'s entry that is for this rank.
   std::span<const std::byte> partOf(HostHandshake& host, const detail::CallSignature& own,
                                     int sender) const {
     const size_t bytes = host.signatureOf(sender).count;
@@ -304,9 +320,10 @@ class Exchange {
     return {payload + start, endOf(comm_.own()) - start};
   }
 
-  // MPI sends nothing for an empty block, so it bears a rank that leaves out a call in which it has
-  // nothing to send or receive. Here, that rank's next call would meet the one that it left out.
-  // Nothing brings the ranks back in step, so this ends the communicator.
+  // Detects a rank that has skipped a call in which it had nothing to send or receive. MPI
+  // tolerates that, because it sends nothing for an empty block. Here, that rank's next call would
+  // be matched with the skipped one. Nothing brings the ranks back in step, so the error ends the
+  // communicator.
   void checkIsSameCall(int sender, size_t sent, size_t expected) const {
     if (kVaries && (sent == 0) != (expected == 0)) [[unlikely]] {
       throw Error(
@@ -387,7 +404,8 @@ class Exchange {
     }
   }
 
-  // The engine needs on all ranks what MPI gives only the root.
+  // The engine needs all counts on every rank, but MPI gives them only to the root. The other ranks
+  // read them from the entries.
   void listRootsCounts(const HostHandshake& host) {
     const std::span<size_t> counts = state_.lists().first(comm_.count());
     if (!buffers_.gives) {
@@ -403,7 +421,8 @@ class Exchange {
     }
   }
 
-  // MPI accepts a block that is shorter than its place, and the engine does not.
+  // Whether the engine can take this rank's blocks. MPI accepts a block that is shorter than its
+  // receive buffer, and the engine does not.
   bool suitsEngine() const {
     if (kVaries && !buffers_.gives) {
       return counts_.in[comm_.own()] == ownOutput().bytes();
@@ -415,7 +434,8 @@ class Exchange {
            (!buffers_.gives || !buffers_.gets || ownInput().bytes() == ownOutput().bytes());
   }
 
-  // Where the engine finds that the ranks differ, what happens is up to MPI.
+  // Runs the call on the engine. If any rank declines, or the ranks' arguments mismatch, the call
+  // is passed on to MPI.
   [[gnu::noinline]] Outcome onEngine() {
     const Flags own = state_.orFail([&] { return place(); });
     detail::Arguments arguments{kRow.collective};
@@ -437,7 +457,7 @@ class Exchange {
   const MpiCall& call_;
   Buffers buffers_;
   Packer packer_;
-  detail::Scratch copy_;  // Of a long block that the root cannot read where it is.
+  detail::Scratch copy_;  // A packed copy of a long block that the root cannot read in place.
   detail::Counts counts_;
   std::byte* listedIn_ = nullptr;
   std::byte* listedOut_ = nullptr;

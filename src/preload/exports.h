@@ -1,12 +1,13 @@
 // Defines the symbols that the preload stands in for.
 //
-// It stands in for both MPI_<name> and PMPI_<name>, and so lies below everything else that uses
+// The preload defines both MPI_<name> and PMPI_<name>, and so lies below everything else that uses
 // MPI's profiling interface: tools, a program's own wrappers, and MPI's Fortran bindings. A tool
-// that the loader has put after the preload gets the MPI_ call first, and comes back with its PMPI_
-// call.
+// that the loader has put after the preload gets the MPI_ call first, and its PMPI_ call then comes
+// back to the preload.
 //
-// A handle is a pointer in one family of MPIs and an int in the other. So the functions take bare
-// words, which reach another MPI than the preload's as they came.
+// A handle is a pointer in Open MPI and an int in MPICH. So the functions take untyped machine
+// words. If the program uses another MPI than the preload was built for, the arguments then reach
+// that MPI unchanged.
 #pragma once
 
 #include <allfold/config.h>
@@ -66,10 +67,11 @@ template <typename... Parameters, typename... Words>
   extern "C" ALLFOLD_API int allfold##symbol(ALLFOLD_LIST_##arity(Word)) asm(#symbol); \
   int allfold##symbol(ALLFOLD_LIST_##arity(Word))
 
-/// Exports both names of a function with `arity` parameters. enter() calls the callable after that.
+/// Exports MPI_<name> and PMPI_<name>, with `arity` parameters. The last macro argument is the
+/// handler, which enter() calls.
 #define ALLFOLD_EXPORT(name, arity, ...) ALLFOLD_EXPORT_AS(MPI_##name, arity, __VA_ARGS__)
 
-/// The same, given the whole name.
+/// As ALLFOLD_EXPORT, but takes the name with its prefix.
 #define ALLFOLD_EXPORT_AS(symbol, arity, ...)                                   \
   namespace {                                                                   \
   int run##symbol(ALLFOLD_LIST_##arity(Word)) {                                 \

@@ -18,12 +18,13 @@ namespace {
 using HipQuery = int (*)(void* attributes, const void* pointer);
 using HipLastError = int (*)();
 
-// Relaxed: they point to code, and the watch orders them.
+// Relaxed: the pointers are to code, and gpuRuntimeWatch orders all three.
 std::atomic<HipQuery> hipQuery{nullptr};
 std::atomic<HipLastError> hipLastError{nullptr};
 std::atomic<bool> hasLevelZero{false};
 
-/// Null unless a loaded library has `name` in its path and defines `symbol`. It then stays loaded.
+/// Looks up `symbol` in an already loaded library that has `name` in its path, and keeps that
+/// library loaded. Returns null if there is no such library or symbol.
 void* findSymbol(std::string_view name, const char* symbol) {
   struct Search {
     std::string_view name;
@@ -67,7 +68,8 @@ bool askGpuRuntimes(const void* pointer) {
 }
 
 const char* foreignGpuError(const void* pointer) {
-  // Level Zero answers only for a context, and the program's is not known here.
+  // Level Zero classifies a pointer only within a context, and the program's context is not known
+  // here.
   if (hasLevelZero.load(std::memory_order_relaxed)) {
     return "Intel's GPU runtime is loaded, and allfold cannot tell its pointers from the host's";
   }
@@ -75,8 +77,9 @@ const char* foreignGpuError(const void* pointer) {
   if (query == nullptr) {
     return nullptr;
   }
-  // The attributes start with the kind of memory. Versions number the kinds differently, but in all
-  // of them 0 is the host's; older ones fail on memory that they do not know.
+  // The attributes start with the kind of memory. HIP's versions number the kinds differently, but
+  // 0 is host memory in all of them. Older versions fail the query for memory that they do not
+  // know.
   alignas(8) std::array<int32_t, 32> attributes{};
   if (query(attributes.data(), pointer) == 0) {
     return attributes[0] != 0 ? "a buffer belongs to AMD's GPU runtime" : nullptr;

@@ -1,4 +1,4 @@
-// Buffers that may be on AMD's or Intel's GPUs, and so are MPI's to reduce.
+// Detects buffers that may be on AMD's or Intel's GPUs, which only MPI can handle.
 #pragma once
 
 #include <atomic>
@@ -7,17 +7,17 @@
 
 namespace allfold::preload {
 
-/// Why the buffer is not known to be host memory, or null if it is. It is for after isOnHost().
+/// Why the buffer may not be host memory, or null. Call isOnHost() first, which finds the runtimes.
 const char* foreignGpuError(const void* pointer);
 
 /// Sets hasGpuRuntime.
 void findGpuRuntimes();
-inline constinit std::atomic<bool> hasGpuRuntime{false};  // Relaxed: the watch orders it.
+inline constinit std::atomic<bool> hasGpuRuntime{false};  // Relaxed: gpuRuntimeWatch orders it.
 inline constinit detail::LibraryWatch gpuRuntimeWatch;
 
 bool askGpuRuntimes(const void* pointer);
 
-/// Whether no runtime, CUDA's included, has it on a GPU.
+/// Whether the pointer is to host memory, according to every loaded GPU runtime, CUDA included.
 inline bool isOnHost(const void* pointer) {
   gpuRuntimeWatch.update(pointer, findGpuRuntimes);
   return !hasGpuRuntime.load(std::memory_order_relaxed) || askGpuRuntimes(pointer);

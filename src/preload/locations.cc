@@ -19,8 +19,9 @@ struct Pair {
   Index index;
 };
 
-// A NaN wins, as in max and min, and then the lower index. The last rule, for zeros of both signs,
-// makes the result independent of the order. There are no branches, which random data would miss.
+// Picks the winning pair. A NaN wins, as in max and min, and a tie goes to the lower index. With
+// equal indices the sign decides between +0 and -0, so the result does not depend on the order. The
+// code has no branches, which random data would mispredict.
 template <bool kMax, typename Value, typename Index>
 Pair<Value, Index> better(Pair<Value, Index> a, Pair<Value, Index> b) noexcept {
   const auto bit = [](bool condition) { return static_cast<unsigned>(condition); };
@@ -38,7 +39,8 @@ Pair<Value, Index> better(Pair<Value, Index> a, Pair<Value, Index> b) noexcept {
   return {takesA ? a.value : b.value, takesA ? a.index : b.index};
 }
 
-// The padding may be the program's own data, or lie beyond the buffer.
+// Copies pairs without their padding, which may hold the program's own data, or lie beyond the
+// buffer.
 template <typename Value, typename Index>
 void copyFields(void* out, const void* in, size_t count) {
   using Element = Pair<Value, Index>;

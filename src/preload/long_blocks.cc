@@ -53,7 +53,7 @@ bool LongBlocks::areFew(const detail::CallSignature& own) const {
   return 3 * senders <= host_.group.size();
 }
 
-// A further entry says that its rank has finished reading.
+// Each rank posts a second, empty entry to say that it has finished reading.
 void LongBlocks::conclude(const detail::CallSignature& own, const Blocks* described) {
   host_.handshake.reserve(0);
   host_.handshake.post(own, 0);

@@ -1,8 +1,9 @@
-// The blocks of MPI_Gatherv, MPI_Scatterv and MPI_Alltoallv that are too long for an entry.
+// The blocks of MPI_Gatherv, MPI_Scatterv and MPI_Alltoallv that are too long for a mailbox entry.
 //
-// Their sender posts where each one lies, so that its getter can read it there. Ranks that have no
-// part in them can then leave the call. The engine would have all ranks meet two or three times
-// more, which takes longer than the copy where they share cores.
+// The sender posts each block's address, so that the receiver can read it from the sender's buffer.
+// Ranks that neither send nor receive such a block can then leave the call. allfold's ordinary
+// collective would synchronise all ranks two or three more times, which takes longer than the copy
+// when ranks share cores.
 #pragma once
 
 #include "base/scratch.h"
@@ -19,18 +20,20 @@ class LongBlocks {
   /// Whether other ranks can read the blocks where they are.
   bool areReadable(const Blocks& blocks) const;
 
-  /// These two write this rank's entry. The second packs a single block first.
+  /// describe() writes the blocks' addresses and sizes into this rank's entry. describeCopy() packs
+  /// a single block into `copy`, and describes that.
   void describe(const Blocks& blocks);
   void describeCopy(const Block& block, Packer& packer, detail::Scratch& copy);
 
-  // These two are for a sender whose entry has been waited for.
+  // bytesOf() and read() may be used only after waiting for the sender's entry.
   size_t bytesOf(int sender, int getter) const { return placeOf(sender, getter).bytes; }
   void read(int sender, const Block& to, Packer& packer) const;
 
-  /// After all ranks have met: whether so few have described blocks that staging would not help.
+  /// Whether so few ranks have long blocks that staging would not help. Call it after meetAll().
   bool areFew(const detail::CallSignature& own) const;
 
-  /// For all ranks, once they have read. One that has `described` blocks waits for their getters.
+  /// Every rank calls this once it has read its blocks. A sender passes its `described` blocks, and
+  /// waits until their receivers have read them.
   void conclude(const detail::CallSignature& own, const Blocks* described);
 
  private:

@@ -13,7 +13,8 @@ void* libraryOf(const void* function) {
 }  // namespace
 
 void* findNext(const char* symbol) {
-  // The loader goes by the address that it returns to, so this must not become a tail call.
+  // dlsym finds the calling library by its return address, so `volatile` keeps this from becoming a
+  // tail call.
   void* volatile function = dlsym(RTLD_NEXT, symbol);
   return function;
 }

@@ -8,7 +8,7 @@ namespace allfold::preload {
 /// The first definition of the symbol after the preload's.
 void* findNext(const char* symbol);
 
-/// The same if that is a tool's, and null if it is MPI's.
+/// As findNext() if the definition belongs to a profiling tool, and null if it is MPI's own.
 void* findTool(const char* symbol);
 
 }  // namespace allfold::preload

@@ -13,7 +13,8 @@ namespace {
 
 constexpr size_t kOps = std::tuple_size_v<std::remove_cvref_t<decltype(predefinedOps())>>;
 
-// They last as long as MPI does, since a nonblocking call may be using one.
+// The operations that withOwnKernels() has made. They are never freed, since a nonblocking call may
+// be using one.
 std::array<std::atomic<MPI_Op>, kOps> ownOps{};
 std::mutex ownOpsMutex;
 
@@ -27,7 +28,7 @@ void apply(const PredefinedOp& op, const void* in, void* inOut, int count, MPI_D
   } catch (const std::exception& error) {
     status = statusOf(error);
   }
-  PMPI_Comm_call_errhandler(MPI_COMM_WORLD, status);  // An operation cannot return it.
+  PMPI_Comm_call_errhandler(MPI_COMM_WORLD, status);  // A user function cannot return an error.
 }
 
 template <size_t... kIndices>

@@ -18,7 +18,7 @@ struct PredefinedOp {
   unsigned families = 0;  // A bit for each Family that the standard gives the operation.
   Op op = Op::sum;
 
-  /// Nothing for a datatype that allfold, or the standard, does not have it for.
+  /// The reduction on `datatype`, or nothing if allfold or the MPI standard lacks that combination.
   std::optional<Reduction> on(const Datatype& datatype) const {
     if (datatype.kind == Datatype::pair && (handle == MPI_MAXLOC || handle == MPI_MINLOC)) {
       const PairType& pair = pairTypes()[datatype.pairIndex];
@@ -68,13 +68,14 @@ inline const PredefinedOp* findOperation(MPI_Op op) {
   return nullptr;
 }
 
-/// Whether MPI's own algorithms, which choose the order, must reach allfold's bits.
+/// Whether the result has the same bits in any order of reduction, so that MPI's own algorithms
+/// give allfold's result.
 bool hasOneResultInAnyOrder(const Reduction& reduction, int ranks);
 
 /// An operation that runs allfold's kernels in the place of the predefined `op`.
 MPI_Op withOwnKernels(MPI_Op op);
 
-/// For a session that starts MPI afresh.
+/// Forgets the operations from withOwnKernels(), when an MPI session starts MPI afresh.
 void forgetOwnKernels();
 
 }  // namespace allfold::preload

@@ -30,8 +30,8 @@ constexpr Abi kOwnAbi = Abi::openMpi;
 constexpr Abi kOwnAbi = Abi::mpich;
 #endif
 
-// The standard fixes the name of a library with its ABI. The others each have a symbol of their
-// own.
+// A library with the standard ABI is recognised by its name, which the standard fixes. Open MPI and
+// MPICH are each recognised by a symbol of their own.
 Abi abiOf(void* library, std::string_view path) {
   return path.find("libmpi_abi.") != std::string_view::npos ? Abi::standard
          : dlsym(library, "ompi_mpi_comm_world") != nullptr ? Abi::openMpi
@@ -76,7 +76,9 @@ OtherMpi findOther() {
   return found;
 }
 
-// The preload brings its own MPI along. The program's comes first only if it is linked to it.
+// Warns of another MPI, and returns whether the calls go to it. The preload loads the MPI that it
+// was built for, so the program's MPI comes first in the search order only if the program is linked
+// to it.
 bool findAndSay() noexcept try {
   static std::atomic_flag said;  // Sequentially consistent: it is rare.
   const auto [other, abi] = findOther();

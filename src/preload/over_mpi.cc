@@ -85,14 +85,14 @@ class AllreduceOverMpi final : public Operation {
 
  private:
   HostBuffers buffers_;
-  std::optional<AllInputs> inputs_;  // Unless MPI's own algorithm reaches the same bits.
+  std::optional<AllInputs> inputs_;  // Empty if MPI's own reduction gives the same bits.
   Reduction reduction_;
   MPI_Request request_ = MPI_REQUEST_NULL;
 };
 
 }  // namespace
 
-// The root may have to hold all inputs.
+// The limit shrinks with the number of ranks, because the root may have to hold all inputs.
 bool isEagerOverMpi(const ProgramComm& comm, size_t bytes) {
   return bytes <= std::clamp(kMiB / comm.count(), 256 * size_t{1}, 64 * kKiB);
 }

@@ -1,8 +1,8 @@
-// The two reductions across hosts in which a rank cannot stay for a second step: MPI_Iallreduce,
-// and the small MPI_Reduce whose senders run ahead. One collective of MPI's moves their data.
+// Two reductions across hosts cannot rely on every rank staying for a second step: MPI_Iallreduce,
+// and a small MPI_Reduce, whose senders return early. So a single MPI collective moves their data.
 //
-// Where the order cannot change the result, that is MPI's own reduction, with allfold's kernels.
-// Otherwise each getter gathers all inputs, and folds them.
+// If the order cannot change the result, that collective is MPI's own reduction, with allfold's
+// kernels. Otherwise each rank that gets the result gathers all inputs, and folds them itself.
 #pragma once
 
 #include "preload/comm_state.h"
@@ -12,7 +12,7 @@ namespace allfold::preload {
 /// Whether MPI_Reduce is so small that a sender may run ahead of the root.
 bool isEagerOverMpi(const ProgramComm& comm, size_t bytes);
 
-// These two are for a valid call. The ranks compare nothing.
+// reduceOverMpi() and startOverMpi() need a valid call. The ranks' arguments are not compared.
 Outcome reduceOverMpi(const ProgramComm& comm, const ReductionCall& call,
                       const Reduction& reduction);
 Outcome startOverMpi(CommState& state, const ReductionCall& call, const Reduction& reduction);

@@ -9,7 +9,8 @@ namespace {
 
 using detail::CallQueue;
 
-// Only a wait notices a dead rank or the timeout, so after so many tests the queue's thread waits.
+// A test notices neither a dead rank nor the timeout. So after this many tests of one call, the
+// queue's thread waits for the call.
 constexpr int kTestsBeforeWorker = 20'000;
 
 }  // namespace
@@ -104,7 +105,8 @@ bool PendingCalls::postAtOnce(const std::shared_ptr<Allreduce>& allreduce) {
   if (!hasRoom()) {
     return false;
   }
-  posted_.push_back(allreduce);  // First, since a call that has been posted cannot be taken back.
+  // Record the call before posting it: push_back may throw, and a post cannot be taken back.
+  posted_.push_back(allreduce);
   postedBytes_ += allreduce->bytes();
   if (detail::Adapter::postEarly(state_.team(), allreduce->arguments)) {
     return true;
@@ -114,7 +116,7 @@ bool PendingCalls::postAtOnce(const std::shared_ptr<Allreduce>& allreduce) {
   return false;
 }
 
-// With a null call, it only finishes those that have been posted.
+// Queues a job that finishes the posted calls, and then runs `allreduce` unless it is null.
 void PendingCalls::enqueue(std::shared_ptr<Allreduce> allreduce, CallQueue::Start start) {
   const size_t added = allreduce ? 1 : 0;
   queued_.fetch_add(added, std::memory_order_relaxed);
@@ -135,7 +137,8 @@ void PendingCalls::enqueue(std::shared_ptr<Allreduce> allreduce, CallQueue::Star
   }
 }
 
-// Up to `last`, or all if that is null.
+// Finishes the posted calls in order, up to `last`, or all if `last` is null. Without `waits`, it
+// stops at the first call that would block.
 void PendingCalls::finishPosted(const Allreduce* last, bool waits) noexcept {
   while (!posted_.empty() && (last == nullptr || !last->isDone()) &&
          (waits || state_.hasFailed() || state_.onlyHost()->handshake.isReady())) {

@@ -1,8 +1,9 @@
 // The calls of MPI_Iallreduce on a communicator on one host.
 //
-// The other ranks must be able to finish one while this rank is busy, or blocked in MPI. So a small
-// call posts its input in its mailbox at once, and needs nothing more. Any other goes to the
-// queue, where a wait that comes soon runs it, and otherwise the queue's thread.
+// The other ranks must be able to finish a call while this rank is busy, or blocked in MPI. So a
+// small call posts its input in the mailbox at once, and the others need nothing more from this
+// rank. Any other call goes to a queue. If the program waits for it soon, the waiting thread runs
+// it, and otherwise the queue's thread does.
 #pragma once
 
 #include <deque>
@@ -19,17 +20,17 @@ class CommState;
 
 class PendingCalls : public std::enable_shared_from_this<PendingCalls> {
  public:
-  /// `state` must drain it before it ends.
+  /// `state` must call drain() before it is destroyed.
   explicit PendingCalls(CommState& state);
   PendingCalls(const PendingCalls&) = delete;
   PendingCalls& operator=(const PendingCalls&) = delete;
   ~PendingCalls();
 
-  /// It never waits for another rank. A call that is not valid gets no request, and ends the other
-  /// ranks' with an error.
+  /// Starts a call without waiting for another rank. An invalid call gets no request, and makes the
+  /// other ranks' calls end with an error.
   void start(const ReductionCall& call, const Reduction& reduction);
 
-  /// Returns once all have run, which frees the communicator for a blocking call.
+  /// Returns once all calls have run, which frees the communicator for a blocking call.
   void drain() noexcept;
 
  private:
@@ -47,8 +48,8 @@ class PendingCalls : public std::enable_shared_from_this<PendingCalls> {
   std::weak_ptr<Allreduce> last_;
   std::atomic<size_t> queued_ = 0;  // Calls that the queue has yet to finish.
 
-  // Whoever holds it may use the communicator. The program's threads only try to lock it,
-  // since the holder may be waiting for a rank that waits for them.
+  // The holder of this mutex may use the communicator. While calls are pending, the program's
+  // threads only try to lock it, since the holder may be waiting for a rank that waits for them.
   std::mutex mutex_;
   std::deque<std::shared_ptr<Allreduce>> posted_;
   size_t postedBytes_ = 0;

@@ -7,8 +7,9 @@
 
 namespace allfold::preload {
 
-/// Only a probe that finds nothing is sure to look at the network, so one for that asks for this
-/// tag.
+/// The tag of probes that only drive MPI's progress, and of the messages in creation.cc. A probe is
+/// sure to poll the network only if it finds no message, so the tag is one that programs are
+/// unlikely to use.
 inline constexpr int kUnlikelyTag = 32749;
 
 struct ProgramComm {

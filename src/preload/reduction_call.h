@@ -30,8 +30,8 @@ struct ReductionCall {
 
   size_t inBytes() const { return static_cast<size_t>(inCount) * datatype.size; }
 
-  /// For a predefined operation, whose elements travel with their padding: whether a rank can post
-  /// its input, and need not stay for the others.
+  /// Whether the input fits a mailbox entry, so that a rank can post it and need not wait for the
+  /// others. This is for predefined operations, whose elements travel with their padding.
   bool fitsEntry(const ProgramComm& comm) const {
     const size_t most = HostHandshake::mostUnawaitedBytes(comm.count());
     return valid && std::cmp_less_equal(inCount, most) &&
@@ -44,10 +44,10 @@ struct ReductionCall {
   const MpiCall& call;
   const Datatype& datatype;
   const void* in;
-  void* out;  // Null unless the rank gets.
+  void* out;  // Null unless this rank gets a result.
   MPI_Count inCount;
   MPI_Count outCount;
-  MPI_Count outStart = 0;  // Of the rank's block, in the input.
+  MPI_Count outStart = 0;  // The element of the input at which this rank's block starts.
   bool gets;
   bool inPlace;
   bool valid;
@@ -56,8 +56,9 @@ struct ReductionCall {
   void countBlocks(const ProgramComm& comm);
 };
 
-/// For a call that can no longer be passed on when a rank finds that its buffers are on a GPU: they
-/// are then replaced by copies in host memory, which MPI makes. The datatype is predefined.
+/// A call's buffers in host memory. Buffers on a GPU are replaced by copies, which MPI makes. This
+/// is for calls that cannot be passed on to MPI, because the ranks do not agree on a route first.
+/// The datatype must be predefined.
 class HostBuffers {
  public:
   explicit HostBuffers(const ReductionCall& call) : in(call.in), out(call.out) {
@@ -66,7 +67,8 @@ class HostBuffers {
     }
   }
 
-  /// On one of the program's threads, once `out` has the result.
+  /// Copies the result back to the program's buffer, if `out` is a copy. It calls MPI, so only a
+  /// thread of the program's may call it.
   void copyOut() {
     if (copy_) [[unlikely]] {
       copyOutByMpi();

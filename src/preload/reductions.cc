@@ -1,8 +1,8 @@
 // The routes of the calls that reduce.
 //
-// The standard has all ranks give a predefined operation the same datatype, so a rank can pass a
-// call on by itself for its operation, predefined type or communicator. Any other reason may be one
-// rank's alone, and the others must hear of it.
+// The standard requires all ranks to give a predefined operation the same datatype. So if a call
+// must go to MPI because of its operation, predefined datatype or communicator, each rank can
+// decide that alone. Any other reason may hold on one rank only, which must then tell the others.
 #include "preload/operations.h"
 #include "preload/over_mpi.h"
 #include "preload/routes.h"
@@ -24,7 +24,7 @@ void logGpuBuffer(CommState& state, const ReductionCall& call) noexcept {
   }
 }
 
-/// A call that all ranks agree on first.
+/// Runs a reduction in which the ranks first agree on whether allfold takes it.
 Outcome reduceTogether(CommState& state, const ReductionCall& call, detail::Arguments& arguments) {
   const bool onGpu = call.valid && !(call.inputIsOnHost() && call.outputIsOnHost());
   if (onGpu) [[unlikely]] {
@@ -34,7 +34,8 @@ Outcome reduceTogether(CommState& state, const ReductionCall& call, detail::Argu
   return {state.run(arguments) ? Reason::none : onGpu ? Reason::gpu : Reason::refused};
 }
 
-// In MPI, the senders of a small call do not wait for the root, so they cannot hear from it.
+// Serves MPI_Reduce. As in MPI, the senders of a small call do not wait for the root, so the root
+// cannot tell them to pass the call on.
 Outcome reduceToRoot(CommState& state, const ReductionCall& call, const Reduction& reduction) {
   if (call.valid && call.inCount == 0) {
     return {};
@@ -80,7 +81,8 @@ Outcome serveUserOperation(const MpiCall& given) {
   // Across hosts, a smaller call gains less than a refusal would cost.
   constexpr size_t kLeastBytesAcrossHosts = 512 * detail::kKiB;
   if (given.function == Function::iallreduce) {
-    return {Reason::userOperation};  // It may run only on a thread of the program's.
+    // A user's operation may run only on a thread of the program's.
+    return {Reason::userOperation};
   }
   CommState* state = servedState(given.comm);
   if (state == nullptr) {

@@ -39,9 +39,9 @@ static_assert(kReasons.size() == static_cast<size_t>(Reason::tooLarge) + 1);
 // NOLINTBEGIN(bugprone-throwing-static-initialization): made at load, so no call can fail.
 const pid_t loadedBy = getpid();
 
-// These two are never destroyed: destructors may still call MPI at exit.
+// `report` and `openRequests` are never destroyed: destructors may still call MPI at exit.
 detail::Report& report = *new detail::Report;
-auto& openRequests = *new std::unordered_map<MPI_Request, detail::CallKind>;  // Of collectives.
+auto& openRequests = *new std::unordered_map<MPI_Request, detail::CallKind>;  // Collectives only.
 // NOLINTEND(bugprone-throwing-static-initialization)
 std::mutex openRequestsMutex;
 bool hasReported = false;
@@ -54,7 +54,7 @@ size_t bytesIn(const Blocks& blocks, size_t count) {
   return bytes;
 }
 
-/// Of the larger of this rank's two buffers.
+/// The size of the larger of this rank's two buffers.
 size_t bytesOf(const MpiCall& call) {
   if (call.function >= Function::neighborAllgather ||
       whyNotServed(call.comm) == Reason::intercommunicator) {
@@ -90,8 +90,9 @@ std::string nameOf(size_t function, CallForm form) {
   return detail::concat(name, form == CallForm::persistent ? "_init" : "");
 }
 
-// The times of a call show who was late only if all other ranks had to wait for that one. Those
-// that give to a root need not wait, and neither does a rank that takes a request.
+// Identifies the call's ranks if their times can show which one was late, and otherwise returns 0.
+// That needs all ranks to wait for the last one. Senders to a root need not wait, and neither does
+// a rank in a call that returns a request.
 uint64_t membersIfAllWait(const MpiCall& call, CallForm form) {
   if (form != CallForm::plain || call.request != nullptr || call.function > Function::alltoallw ||
       call.pattern().getters == detail::Ranks::root) {
@@ -108,7 +109,8 @@ void print(const detail::CallCounts& counts, int size) {
                       : counts.table(size));
 }
 
-// On a communicator of its own, where no receive of the program's can take a message.
+// Collects the ranks' counts on a private communicator, where none of the program's receives can
+// take a message.
 void collectOverMpi(detail::CallCounts& counts, const ProgramComm& world) {
   MPI_Comm own = MPI_COMM_NULL;
   detail::checkMpi(ALLFOLD_MPIS(Comm_split)(world.handle, 0, world.rank, &own), "MPI_Comm_split");
@@ -129,8 +131,9 @@ void collectOverMpi(detail::CallCounts& counts, const ProgramComm& world) {
   ALLFOLD_MPIS(Comm_free)(&own);
 }
 
-// For a program whose MPI_Finalize the preload has not seen. MPI can no longer say which rank this
-// is. A shell that starts the program has the preload too, but has not initialised MPI.
+// Prints the report if the preload has not seen MPI_Finalize. MPI can no longer say which rank this
+// is, so the launcher's variables are used. A shell that starts the program has the preload too,
+// but prints nothing, since it has not initialised MPI.
 [[gnu::destructor]] void printReportAtExit() noexcept try {
   if (!isReporting() || hasReported || runsUnderOtherMpi || getpid() != loadedBy) {
     return;
@@ -152,7 +155,7 @@ void collectOverMpi(detail::CallCounts& counts, const ProgramComm& world) {
 
 }  // namespace
 
-// A bad value is an error of the first call that allfold takes.
+// A bad value turns the report off here. The first call that allfold takes reports the error.
 bool readReportSetting() noexcept try { return detail::reportSetting(); } catch (...) {
   return false;
 }
@@ -196,7 +199,8 @@ WaitTimer::WaitTimer(std::span<const MPI_Request> requests) noexcept {
   }
 }
 
-// MPI gives the handle of a request that has ended to a later one, of any kind.
+// Forgets the requests that have ended, because MPI reuses their handles for later requests of any
+// kind.
 WaitTimer::~WaitTimer() {
   if (kind_) {
     timer_.addTime(*kind_);
@@ -213,7 +217,8 @@ void forgetRequest(MPI_Request request) noexcept {
   openRequests.erase(request);
 }
 
-// A launcher may give the variable to the ranks of its own host alone.
+// A launcher may set ALLFOLD_REPORT only on its own host, so the counts are collected only if all
+// ranks have the variable.
 void printReport() noexcept try {
   if (!isReporting() || !detail::mpiHasWorld()) {
     return;

@@ -26,10 +26,10 @@ class Timer {
  public:
   Timer() : start_(isReporting() ? Clock::now() : Clock::time_point()) {}
 
-  /// For a call that has ended with `status`. The waits for its request will count for it too.
+  /// Counts a call that has ended with `status`. Later waits for its request add to its time.
   void addCall(const MpiCall& call, CallForm form, Reason passedOn, int status) const noexcept;
 
-  /// For a wait, of a call that has been added.
+  /// Adds the time of a wait to a call that has been counted.
   void addTime(const detail::CallKind& kind) const noexcept;
 
  private:
@@ -38,8 +38,8 @@ class Timer {
   Clock::time_point start_;
 };
 
-/// Spans a wait or a test. Its time goes to the first collective among the requests, if there is
-/// one.
+/// Times a wait or a test. The time is charged to the first collective among the requests, if there
+/// is one.
 class WaitTimer {
  public:
   explicit WaitTimer(std::span<const MPI_Request> requests) noexcept;
@@ -51,10 +51,10 @@ class WaitTimer {
   Timer timer_;
   std::optional<detail::CallKind> kind_;
   std::vector<std::pair<const MPI_Request*, MPI_Request>>
-      collectives_;  // Each place, and its value.
+      collectives_;  // The address of each collective's request, and its handle before the wait.
 };
 
-/// For one that the program frees.
+/// Stops tracking a request that has ended, or that the program frees.
 void forgetRequest(MPI_Request request) noexcept;
 
 /// Collective over MPI_COMM_WORLD, if there is to be a report.

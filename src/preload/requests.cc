@@ -17,27 +17,28 @@ struct OwnRequest {
   std::shared_ptr<Operation> operation;
   MPI_Comm comm;  // Guarded by requestsMutex.
   MPI_Request handle = MPI_REQUEST_NULL;
-  std::shared_ptr<OwnRequest> next;  // On the communicator, until this one is complete.
+  std::shared_ptr<OwnRequest> next;  // The communicator's next request, until this one is complete.
 
-  // Sequentially consistent, so that whoever sees the first sees the second, and the output.
+  // Sequentially consistent, so that whoever sees `isComplete` also sees `status` and the output.
   std::atomic<bool> isComplete{false};
   std::atomic<int> status{MPI_SUCCESS};
 };
 
 namespace {
 
-// MPI calls release() under locks of its own, so nothing calls MPI under this one.
+// MPI calls release() under locks of its own, so nothing may call MPI while holding this mutex.
 std::mutex requestsMutex;
 
-// For `oldest`, and each request's `next`. An error handler that runs under it may call MPI.
+// Guards `oldest` and each request's `next`. It is recursive, because an error handler that runs
+// under it may call MPI.
 std::recursive_mutex pollingMutex;
 bool isPolling = false;
 
 // Never destroyed: destructors may still call MPI at exit.
 // NOLINTBEGIN(bugprone-throwing-static-initialization): made at load, so no call can fail.
 auto& requestTable = *new std::unordered_map<MPI_Request, std::shared_ptr<OwnRequest>>;
-auto& oldest =
-    *new std::list<std::shared_ptr<OwnRequest>>;  // Of each communicator's incomplete ones.
+// The oldest incomplete request of each communicator.
+auto& oldest = *new std::list<std::shared_ptr<OwnRequest>>;
 // NOLINTEND(bugprone-throwing-static-initialization)
 
 /// Moves `index` on to the next of `requests` that is the preload's and suits `wanted`.
@@ -54,7 +55,8 @@ std::shared_ptr<OwnRequest> findNextOwn(std::span<const MPI_Request> requests, s
   return nullptr;
 }
 
-// MPI would raise an error from here on MPI_COMM_WORLD, so Completion raises it.
+// Reports no error, because MPI would raise it on MPI_COMM_WORLD. Completion raises it on the
+// call's own communicator.
 int query(void* /*request*/, MPI_Status* status) {
   status->MPI_SOURCE = MPI_ANY_SOURCE;
   status->MPI_TAG = MPI_ANY_TAG;
@@ -97,7 +99,8 @@ bool tryToComplete(OwnRequest& request, bool hurries) {
   return true;
 }
 
-// One thread at a time does this, for all.
+// Completes the finished requests of all communicators, oldest first. Returns at once if a poll is
+// already under way.
 void pollOldest(bool hurries) {
   const std::unique_lock lock(pollingMutex, std::try_to_lock);
   if (!lock || std::exchange(isPolling, true)) {
@@ -125,7 +128,7 @@ int raise(MPI_Comm comm, int status) {
 void startRequest(std::shared_ptr<Operation> operation, const MpiCall& call,
                   std::weak_ptr<OwnRequest>& last, const std::function<void()>& start) {
   const auto request = std::make_shared<OwnRequest>(std::move(operation), call.comm);
-  std::list place{request};  // Nothing may fail once the call has started.
+  std::list place{request};  // Allocated now, because nothing may fail once the call has started.
   detail::checkMpi(PMPI_Grequest_start(query, release, cancel, request.get(), &request->handle),
                    "MPI_Grequest_start");
   try {
@@ -180,7 +183,7 @@ void Completion::wait() {
       }
       int unused = 0;
       ALLFOLD_MPIS(Request_get_status)(request->handle, &unused,
-                                       MPI_STATUS_IGNORE);  // Moves messages.
+                                       MPI_STATUS_IGNORE);  // Drives MPI's progress.
     }
     ++index;
   }

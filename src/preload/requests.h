@@ -24,27 +24,29 @@ class Operation {
   Operation& operator=(const Operation&) = delete;
   virtual ~Operation() = default;
 
-  /// For a thread that has nothing to do but wait for it: does the work here, if it can. Several
-  /// threads may be in it, and beside poll().
+  /// Does the operation's work on this thread if possible, for a thread that would otherwise only
+  /// wait. Several threads may be in help() at once, and while another is in poll().
   virtual void help() noexcept {}
 
-  /// Whether the output is complete; it is not called again after that. It throws the call's error,
-  /// and never waits. With `hurries`, a thread wants it soon but cannot help.
+  /// Returns whether the output is complete, and is not called again once it is. Throws the call's
+  /// error, and never waits. `hurries` means that a thread wants the result soon, but cannot
+  /// help().
   virtual bool poll(bool hurries) = 0;
 };
 
 struct OwnRequest;
 
-/// Makes the call's request, and then runs `start`. If that throws, there is no request. `last` is
-/// the communicator's previous one, and becomes this one.
+/// Makes the call's request, and then runs `start`. If `start` throws, there is no request. `last`
+/// is the communicator's previous request, and is set to the new one.
 void startRequest(std::shared_ptr<Operation> operation, const MpiCall& call,
                   std::weak_ptr<OwnRequest>& last, const std::function<void()>& start);
 
 /// For a communicator that is being freed: later errors of its requests go to no handler.
 void forgetHandlerOf(MPI_Comm comm) noexcept;
 
-// How many of them MPI has not been told are complete, and how many have failed and still exist.
-// Relaxed: the program synchronises when it hands a request to another thread.
+// The number of the preload's requests that MPI has not been told are complete, and the number that
+// have failed and still exist. Relaxed: the program synchronises when it hands a request to another
+// thread.
 inline constinit std::atomic<size_t> incompleteRequests = 0;
 inline constinit std::atomic<size_t> failedRequests = 0;
 
@@ -59,16 +61,18 @@ class Completion {
 
   explicit Completion(std::span<const MPI_Request> requests) : requests_(requests) {}
 
-  /// Completes all of the preload's that it can without waiting. False if any is left.
+  /// Completes all of the preload's requests that need no wait. Returns false if any is left.
   bool test();
 
-  /// Completes those among the call's requests.
+  /// Waits for the preload's requests among those of this wait, and completes them.
   void wait();
 
-  /// After a function that ends one request at most: `status`, or that request's error.
+  /// Call it after an MPI function that ends at most one request. If that was a failed request of
+  /// the preload's, raises and returns its error. Otherwise returns `status`.
   int concludeOne(int status) const;
 
-  /// The same for several, whose `statuses` are for `indices`, or without those for all requests.
+  /// As concludeOne(), for a function that ends several requests. `statuses` belong to the requests
+  /// in `indices`, or to all requests if `indices` is null.
   int concludeMany(int status, MPI_Status* statuses, int count, const int* indices = nullptr) const;
 
  private:

@@ -23,8 +23,8 @@ bool toleratesFaults() {
 
 }  // namespace
 
-// A rank that has heard of a revocation fails the call, and shared memory tells the others so
-// before MPI has told them why. So they give MPI a moment.
+// A rank that hears of a revocation fails the call. Its peers see that in shared memory before MPI
+// has told them of the revocation, so they poll MPI briefly before they choose a code.
 int faultToleranceStatus(MPI_Comm comm, bool byAnotherRank) noexcept {
   constexpr int kLooks = 250;
   if (comm == MPI_COMM_NULL) {
@@ -33,7 +33,8 @@ int faultToleranceStatus(MPI_Comm comm, bool byAnotherRank) noexcept {
   const bool lostARank = byAnotherRank && toleratesFaults();
   for (int look = 0; lostARank && look < kLooks && !isRevoked(comm); ++look) {
     int found = 0;
-    PMPI_Iprobe(0, kUnlikelyTag, MPI_COMM_SELF, &found, MPI_STATUS_IGNORE);  // Moves messages.
+    // Drives MPI's progress.
+    PMPI_Iprobe(0, kUnlikelyTag, MPI_COMM_SELF, &found, MPI_STATUS_IGNORE);
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   return isRevoked(comm) ? MPIX_ERR_REVOKED : lostARank ? MPIX_ERR_PROC_FAILED : MPI_SUCCESS;

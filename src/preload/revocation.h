@@ -10,7 +10,8 @@
 
 namespace allfold::preload {
 
-/// As far as this rank has heard. It hears while MPI moves messages.
+/// Whether this rank has heard that `comm` is revoked. The news arrives only while MPI makes
+/// progress.
 inline bool isRevoked([[maybe_unused]] MPI_Comm comm) {
 #ifdef OMPI_HAVE_MPI_EXT_FTMPI
   int revoked = 0;
@@ -21,8 +22,8 @@ inline bool isRevoked([[maybe_unused]] MPI_Comm comm) {
 #endif
 }
 
-/// For a call that has failed, maybe `byAnotherRank`: the code that ULFM has for that, or
-/// MPI_SUCCESS.
+/// Returns ULFM's error code for a failed call, or MPI_SUCCESS if ULFM has none for it.
+/// `byAnotherRank` says whether another rank caused the failure.
 int faultToleranceStatus(MPI_Comm comm, bool byAnotherRank) noexcept;
 
 }  // namespace allfold::preload

@@ -1,4 +1,4 @@
-// Which way each call goes. All ranks must take the same.
+// Decides whether allfold or MPI runs each call. All ranks must decide alike.
 #pragma once
 
 #include "preload/call.h"
@@ -8,7 +8,7 @@
 
 namespace allfold::preload {
 
-// These two throw the call's error.
+// serveReduction() and serveExchange() throw if the call fails.
 Outcome serveReduction(const MpiCall& given);
 Outcome serveExchange(const MpiCall& call);
 
@@ -21,7 +21,8 @@ inline CommState* servedState(MPI_Comm comm) {
   return state != nullptr && isRevoked(comm) ? nullptr : state;  // MPI then gives the error.
 }
 
-/// Only the report needs the reason, and asking MPI for it takes longer than some calls do.
+/// The outcome of a call that is passed on because of its communicator. The true reason is looked
+/// up only for the report, since asking MPI takes longer than some calls do.
 inline Outcome passOnForCommunicator(MPI_Comm comm) {
   return {isReporting() && stateOf(comm) == nullptr ? whyNotServed(comm) : Reason::refused};
 }

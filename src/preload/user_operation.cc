@@ -24,9 +24,10 @@ void reduceLocally(const ReductionCall& call, const void* first, void* second, s
       "MPI_Reduce_local");
 }
 
-// MPI's functions overwrite their second operand. Some also write to the first, which MPI's own
-// algorithms bear, and which here may be a send buffer or be read by other ranks. So they get
-// copies. The steps run on a block at a time.
+// A user function overwrites its second operand. Some also write to the first, which MPI's own
+// algorithms tolerate, but here it may be a send buffer or be read by other ranks. So the function
+// gets copies of both. The reducer is called on at most one detail::Block at a time, so the copy
+// fits.
 void combineContiguous(const ReductionCall& call, void* out, const void* a, const void* b,
                        size_t count) {
   const size_t bytes = count * call.datatype.size;
@@ -67,9 +68,9 @@ void combinePacked(const ReductionCall& call, detail::Scratch& memory, void* out
   throwIfPackingFailed(packer);
 }
 
-// Ranks whose datatypes have the same signature may still differ in their elements, and a sender
-// that runs ahead could not hear of that. So the packed input of a small call is one element. Of a
-// reduce-scatter, every rank folds all.
+// Reduces a small call with its whole packed input as one element. Ranks whose datatypes have the
+// same type signature may still differ in element size, and a sender that returns early could not
+// be told of that. In a reduce-scatter, every rank folds the whole input and keeps its block.
 Outcome applyToWholeInput(CommState& state, const ReductionCall& call) {
   const bool isGapless = call.datatype.gapless;
   const detail::Custom custom =
