@@ -38,6 +38,14 @@ def make_step(model: torch.nn.Module, batches: torch.Tensor) -> Callable[[], Non
     return step
 
 
+def batches_of_text(model: str, count: int, batch: tuple[int, int]) -> torch.Tensor:
+    """This rank's. The text is real, since only its words' rows of the embedding get a gradient."""
+    tokenizer: Any = AutoTokenizer.from_pretrained(model, local_files_only=True)
+    tokens = torch.tensor(tokenizer(" ".join(topics.values()), verbose=False).input_ids)
+    shape = (dist.get_world_size(), count, *batch)
+    return tokens[: torch.Size(shape).numel()].view(shape)[dist.get_rank()]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
@@ -48,11 +56,7 @@ def main() -> None:
     os.environ["ALLFOLD_COMPRESS"] = "none"  # Read when a group is created.
     groups["allfold, unpacked"] = dist.new_group()
 
-    # Real text, since only the rows of its words have a gradient in the embedding.
-    tokenizer: Any = AutoTokenizer.from_pretrained(name, local_files_only=True)
-    tokens = torch.tensor(tokenizer(" ".join(topics.values()), verbose=False).input_ids)
-    shape = (dist.get_world_size(), ROUNDS + 1, *BATCH)
-    batches = tokens[: torch.Size(shape).numel()].view(shape)[dist.get_rank()]
+    batches = batches_of_text(name, ROUNDS + 1, BATCH)
 
     def load() -> Any:
         return AutoModel.from_pretrained(name, local_files_only=True)  # With dropout off.

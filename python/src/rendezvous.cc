@@ -20,9 +20,11 @@ class StoreWait {
   StoreWait(c10d::Store& store, std::chrono::milliseconds timeout, uint32_t interrupts)
       : store_(store), timeout_(timeout), interrupts_(interrupts) {}
 
-  /// These two return false once the time is up.
-  bool await(const std::string& key) const {
+  /// Returns false once the time is up. `check` runs before each pause, and may throw.
+  template <typename Check = void (*)()>
+  bool await(const std::string& key, Check check = [] {}) const {
     while (!store_.check({key})) {
+      check();
       if (!pause()) {
         return false;
       }
@@ -30,6 +32,7 @@ class StoreWait {
     return true;
   }
 
+  /// Sleeps between two polls, and returns false once the time is up.
   bool pause() const {
     constexpr std::chrono::microseconds kShortest{500};  // Polling takes cores from late ranks.
     constexpr std::chrono::milliseconds kLongest{200};
@@ -78,7 +81,7 @@ class Rendezvous : StoreWait {
     for (int rank = 1; rank < size_; ++rank) {
       answered[rank] = 0;
     }
-    while (!answered.empty()) {
+    while (true) {
       for (auto& [rank, last] : answered) {
         if (const int64_t question = store_.add(questionsOf(rank), 0); question != last) {
           store_.set(answerTo(rank, question), attempt);
@@ -86,7 +89,11 @@ class Rendezvous : StoreWait {
         }
       }
       std::erase_if(answered, [&](const auto& entry) { return isPresent(attempt, entry.first); });
-      if (!answered.empty() && !pauseUnlessMixed()) {
+      if (answered.empty()) {
+        break;
+      }
+      checkForGloo();
+      if (!pause()) {
         throw absence(answered.begin()->first);
       }
     }
@@ -96,12 +103,13 @@ class Rendezvous : StoreWait {
 
   std::string follow() {
     const std::string answer = answerTo(rank_, store_.add(questionsOf(rank_), 1));
-    if (!awaitUnlessMixed(answer)) {
+    const auto check = [this] { checkForGloo(); };
+    if (!await(answer, check)) {
       throw absence(0);
     }
     const std::string attempt = store_.get_to_str(answer);
     store_.set(presenceOf(attempt, rank_), attempt);
-    if (!awaitUnlessMixed(completionOf(attempt))) {
+    if (!await(completionOf(attempt), check)) {
       for (int other = 1; other < size_; ++other) {
         if (!isPresent(attempt, other)) {
           throw absence(other);
@@ -129,9 +137,10 @@ class Rendezvous : StoreWait {
   /// Where the gloo backend of that rank has put its address.
   bool hasGlooAddress(int rank) { return store_.check({detail::concat("0/", rank)}); }
 
-  // A rank that makes the gloo backend instead will never come. Each pause looks for one such rank.
-  // If this rank has an address too, they are all left from an earlier group on the same store.
-  bool pauseUnlessMixed() {
+  // A rank that makes the gloo backend instead will never come. Each call looks at one rank.
+  // If this rank has an address too, the addresses are left from an earlier group on the same
+  // store.
+  void checkForGloo() {
     if (hasWaited(std::chrono::seconds(2))) {
       suspect_ = (suspect_ + 1) % size_;
       if (hasGlooAddress(suspect_) && !hasGlooAddress(rank_) &&
@@ -143,16 +152,6 @@ class Rendezvous : StoreWait {
                     suspect_);
       }
     }
-    return pause();
-  }
-
-  bool awaitUnlessMixed(const std::string& key) {
-    while (!store_.check({key})) {
-      if (!pauseUnlessMixed()) {
-        return false;
-      }
-    }
-    return true;
   }
 
   c10d::Store& store_;

@@ -19,7 +19,7 @@ SharedBuffer Communicator::allocate(size_t bytes) {
   detail::Mapping memory;
   engine.guard([&] {
     const auto error = engine.call({.collective = Kind::allocate, .count = bytes});
-    return error || bytes == 0 ? error : engine.together([&] {
+    return error || bytes == 0 ? error : engine.runOnEachRank([&] {
       memory = detail::allocateShared(engine.map()->roster->arena, bytes);
       if (memory) {
         std::memset(memory.get(), 0, bytes);

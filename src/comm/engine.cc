@@ -71,7 +71,8 @@ Engine::~Engine() {
   }
 }
 
-// A collective may be running, so the messenger gets nothing of policy_.
+// The messenger gets a policy of its own, since a collective on another thread may be using
+// policy_.
 const std::shared_ptr<Messenger>& Engine::makeMessenger() {
   if (const std::scoped_lock lock(messengerMutex_); !messenger_) {
     if (!hasPipes()) {
@@ -120,8 +121,8 @@ const Call& Engine::checked(Collective collective, Check check) try {
     throw;
   }
   const bool mismatch = error.code() == ErrorCode::mismatch;
-  complaint_ = {mismatch ? error.code() : ErrorCode::invalidArgument,
-                ErrorText(concat(name(collective), ": ", reasonOf(error)))};
+  ownError_ = {mismatch ? error.code() : ErrorCode::invalidArgument,
+               ErrorText(concat(name(collective), ": ", reasonOf(error)))};
   static constexpr Call kRefused{{CallSignature::refused}};
   return kRefused;
 }
@@ -161,12 +162,12 @@ Engine::CommonError Engine::call(const Arguments& arguments) {
   }
   // A reducer that threw did not stop the call, so the ranks are in step to compare notes.
   if (call.reducer.thrown != nullptr) {
-    return together([&] { reportThrown(checker_.takeThrown(), arguments.reduction.name()); });
+    return runOnEachRank([&] { reportThrown(checker_.takeThrown(), arguments.reduction.name()); });
   }
   return std::nullopt;
 }
 
-// Returns the verdict if the ranks do not agree.
+// Runs the call. If the ranks do not agree on it, this returns where they differ.
 std::optional<Agreement> Engine::attempt(const Call& call, const Arguments& arguments) try {
   failure_->throwIfAborted();
   if (arguments.after != nullptr && call.signature.kind != CallSignature::refused) {
@@ -185,8 +186,9 @@ std::optional<Agreement> Engine::attempt(const Call& call, const Arguments& argu
   return mismatch.agreement;
 }
 
-// On one host, every rank reads a block of an allgather where its owner has staged it. And a reduce
-// is never compressed.
+// Whether a block that is much longer than the others runs as a broadcast or a reduce of its own.
+// An allgather on one host gains nothing by that, since all ranks read a block where its owner has
+// staged it. A compressed call must stay whole, since a reduce is never compressed.
 bool Engine::sharesOutLongBlocks(const Call& call) const {
   return call.codec == nullptr && call.size > 1 &&
          (call.collective == Collective::reduceScatter ||
@@ -210,26 +212,26 @@ std::optional<Agreement> Engine::attemptPairwise(Call call, const Arguments& arg
   return attempt(checked(arguments.collective, accept), arguments);
 }
 
-// All ranks know that `rank` has a complaint, so they can fetch it with one more call.
+// All ranks know that `rank` has an error, so they can fetch its text with one more call.
 Error Engine::fetchError(int rank) {
   const CommonError other = call({Collective::broadcast,
-                                  &complaint_,
-                                  &complaint_,
-                                  sizeof(complaint_),
+                                  &ownError_,
+                                  &ownError_,
+                                  sizeof(ownError_),
                                   {DataType::uint8, Op::sum},
                                   rank});
-  return other ? *other
-               : Error(complaint_.code, concat("on rank ", rank, ", ", complaint_.reason.text()),
-                       rank);
+  return other
+             ? *other
+             : Error(ownError_.code, concat("on rank ", rank, ", ", ownError_.reason.text()), rank);
 }
 
-Engine::CommonError Engine::together(const std::function<void()>& step) {
+Engine::CommonError Engine::runOnEachRank(const std::function<void()>& step) {
   int32_t firstFailed = network_->size();
   try {
     step();
   } catch (const Error& error) {
     firstFailed = network_->rank();
-    complaint_ = {ErrorCode::system, ErrorText(reasonOf(error))};
+    ownError_ = {ErrorCode::system, ErrorText(reasonOf(error))};
   }
   if (CommonError error = call(
           {Collective::allreduce, &firstFailed, &firstFailed, 1, {DataType::int32, Op::min}})) {

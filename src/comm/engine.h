@@ -78,12 +78,12 @@ class Engine {
     }
   }
 
-  // call() and together() may be used only inside guard().
+  // call() and runOnEachRank() may be used only inside guard().
   CommonError call(const Arguments& arguments);
 
   /// Collective: runs the local `step` on every rank. If it throws an Error on any rank, all return
   /// the error of the lowest such rank.
-  CommonError together(const std::function<void()>& step);
+  CommonError runOnEachRank(const std::function<void()>& step);
 
   /// From any thread; see FailureState::abort().
   void abort(ErrorCode code) noexcept;
@@ -98,7 +98,7 @@ class Engine {
 
  private:
   /// One rank's error, as it travels to the others.
-  struct Complaint {
+  struct SentError {
     ErrorCode code;
     ErrorText reason;
   };
@@ -126,7 +126,7 @@ class Engine {
   Fusion fusion_;
   BufferFold bufferFold_{router_, policy_};
   DeviceCalls deviceCalls_;
-  Complaint complaint_{};  // This rank's last local error, which fetchError() broadcasts.
+  SentError ownError_{};  // This rank's last local error, which fetchError() broadcasts.
   std::chrono::milliseconds firstTimeout_;
   std::mutex messengerMutex_;
   std::shared_ptr<Messenger> messenger_;

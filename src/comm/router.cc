@@ -235,7 +235,7 @@ void Router::runAsPlanned(const Call& call) {
     ProgramKey key = kind;
     key.problem = {call.collective, plan.algorithm, plan.shape, mode, call.root, compressed};
     key.lossless = lossless;
-    runProgram(call, reducer, key, plan.segmentCount);
+    runProgram(call, reducer, key, plan.segmentElements);
   }
   if (settings_.log && call.rank == 0) {
     log(call, kind);
@@ -251,14 +251,14 @@ void Router::log(const Call& call, const ProgramKey& kind) {
 }
 
 void Router::runProgram(const Call& call, const Reducer& reducer, const ProgramKey& key,
-                        size_t segmentCount) {
+                        size_t segmentElements) {
   const Program* program = &programFor(key);
   const bool hasOffers = host_ && onlyHost_ == nullptr;
   if (host_) {
     host_->staging.borrow();
   }
   const size_t wanted = program->usesNetwork
-                            ? roundUp(divideUp(segmentCount, program->units), key.granule())
+                            ? roundUp(divideUp(segmentElements, program->units), key.granule())
                             : SIZE_MAX;
   const PeerBuffers::Offer offer = hasOffers ? host_->peers.offer(call) : PeerBuffers::Offer{};
   const size_t unitLimit =

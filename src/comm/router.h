@@ -77,7 +77,7 @@ class Router {
   void runPlanned(const Call& call);
   void runAsPlanned(const Call& call);
   void runProgram(const Call& call, const Reducer& reducer, const ProgramKey& key,
-                  size_t segmentCount);
+                  size_t segmentElements);
   const Program& withSharedInputs(const Call& call, HostLevel& host, size_t unitLimit);
   Link link() const { return probe_.link().value_or(kAssumedLink); }
   void adaptToLink();

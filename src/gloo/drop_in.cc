@@ -109,7 +109,7 @@ void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& optio
   } else if (inputs.size() > 1) {
     folded = copy.reserve(kLargeBytes);
   }
-  std::string complaint;
+  std::string reason;
   try {
     for (size_t i = 1; i < inputs.size(); ++i) {
       if (whole != nullptr) {
@@ -122,11 +122,11 @@ void allreduce(Communicator& communicator, const ::gloo::AllreduceOptions& optio
       call.in = folded;
     }
   } catch (const std::exception& error) {
-    complaint = detail::concat("the reduce function threw: ", error.what());
+    reason = detail::concat("the reduce function threw: ", error.what());
   } catch (...) {
-    complaint = "the reduce function threw";
+    reason = "the reduce function threw";
   }
-  call.localError = complaint.empty() ? nullptr : complaint.c_str();
+  call.localError = reason.empty() ? nullptr : reason.c_str();
   detail::Adapter::run(communicator, call);
   for (const auto& output : fields.out) {
     detail::copyUnlessSame(output->ptr, call.out, bytes);

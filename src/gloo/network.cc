@@ -13,22 +13,17 @@
 namespace allfold::detail {
 namespace {
 
-// Gloo's device does not expose its address, so this reads it from a temporary pair.
-Contact contactOn(::gloo::transport::Device& device) {
-  checkDescriptors(1);
+// Gloo's device does not expose its address, so this reads it from one of the device's pairs.
+Contact contactOf(const ::gloo::transport::Pair& pair) {
   Contact contact{.token = randomNumber()};
-  const Connection connection(device, true, {});
-  if (const auto* address =
-          dynamic_cast<const ::gloo::transport::tcp::Address*>(&connection.pair().address())) {
+  if (const auto* address = dynamic_cast<const ::gloo::transport::tcp::Address*>(&pair.address())) {
     std::memcpy(&contact.address, &address->getSockaddr(), sizeof(contact.address));
   }
   return contact;
 }
 
 // Gloo's TLS pair is the only one that derives from its TCP pair.
-bool usesTls(::gloo::transport::Device& device) {
-  const Connection connection(device, true, {});
-  const ::gloo::transport::Pair& pair = connection.pair();
+bool usesTls(const ::gloo::transport::Pair& pair) {
   return dynamic_cast<const TcpPair*>(&pair) != nullptr && typeid(pair) != typeid(TcpPair);
 }
 
@@ -42,9 +37,12 @@ void GlooNetwork::useDevices(std::vector<GlooDevice> devices, size_t pieceBytes,
     uint32_t pieceBytes;
     uint64_t isEncrypted;
   };
-  const Offer own{contactOn(*devices.front()), static_cast<uint32_t>(devices.size()),
-                  static_cast<uint32_t>(pieceBytes),
-                  pieceBytes == 0 && usesTls(*devices.front()) ? 1U : 0U};
+  const Offer own = [&] {
+    checkDescriptors(1);
+    const Connection sample(*devices.front(), true, {});
+    return Offer{contactOf(sample.pair()), static_cast<uint32_t>(devices.size()),
+                 static_cast<uint32_t>(pieceBytes), usesTls(sample.pair()) ? 1U : 0U};
+  }();
   GlooHosts hosts{std::move(devices), pieceBytes, false, {}};
   for (const Offer& offer : gatherFromAll(*this, policy, own)) {
     hosts.pieceBytes = std::min<size_t>(hosts.pieceBytes, offer.pieceBytes);

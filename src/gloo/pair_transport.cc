@@ -29,8 +29,8 @@ std::string PairTransport::listen(int peer, bool watches) {
         std::make_shared<Connection>(*devices[index % devices.size()], rank() < peer, timeout_));
     address += own.back()->address();
   }
-  listeners_[peer] = std::move(own);
-  connectedAt_ =
+  offered_[peer] = std::move(own);
+  unconfirmedSince_ =
       std::chrono::steady_clock::now();  // The peer may connect, even if this rank fails.
   return address;
 }
@@ -40,7 +40,7 @@ void PairTransport::connect(std::span<const PeerAddress> peers, const WaitPolicy
   if (peers.empty()) {
     return;
   }
-  const std::map<int, Connections> listeners = std::exchange(listeners_, {});
+  const std::map<int, Connections> listeners = std::exchange(offered_, {});
   const size_t devices = hosts().devices.size();
   try {
     checkDescriptors(static_cast<int>((devices + 1) * peers.size() + devices));
@@ -78,7 +78,7 @@ void PairTransport::connect(std::span<const PeerAddress> peers, const WaitPolicy
         talkTo(peer, [&] { notices_.add(peer, own.back()); });
       }
     }
-    connectedAt_ = std::chrono::steady_clock::now();
+    unconfirmedSince_ = std::chrono::steady_clock::now();
   } catch (...) {
     std::this_thread::sleep_for(kTimeToAccept);
     throw;
@@ -134,7 +134,7 @@ bool PairTransport::abandon(int culprit) noexcept {
   if (!std::exchange(abandoned_, true) && culprit != rank() && size() > 2) {
     std::this_thread::sleep_for(3 * PeerMonitor::kInterval);
   }
-  std::this_thread::sleep_until(connectedAt_ + kTimeToAccept);
+  std::this_thread::sleep_until(unconfirmedSince_ + kTimeToAccept);
   shutDownPipes();
   return close();
 }

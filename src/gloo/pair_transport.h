@@ -15,7 +15,7 @@ class PairTransport : public Transport {
   bool connectsOnDemand() const final { return true; }
   std::string listen(int peer, bool watches) final;
   void connect(std::span<const PeerAddress> peers, const WaitPolicy& policy) final;
-  void confirmConnections() final { connectedAt_ = {}; }
+  void confirmConnections() final { unconfirmedSince_ = {}; }
 
   bool isEncrypted() const final { return hosts().isEncrypted; }
   bool hasPipes() const final { return team_.listener != nullptr; }
@@ -76,7 +76,7 @@ class PairTransport : public Transport {
   std::chrono::milliseconds timeout_{};
   // By peer: the connections between listen() and connect(). There is one for each device, and one
   // more for notices if the two ranks watch each other.
-  std::map<int, Connections> listeners_;
+  std::map<int, Connections> offered_;
   std::multimap<int, std::shared_ptr<Connection>> connections_;  // For data, by peer.
   PipeSockets pipeSockets_;
   std::mutex mutex_;  // Held to change connections_, and to read it from another thread.
@@ -84,7 +84,7 @@ class PairTransport : public Transport {
   bool abandoned_ = false;
 
   /// When the newest unconfirmed connection was offered or made.
-  std::chrono::steady_clock::time_point connectedAt_;
+  std::chrono::steady_clock::time_point unconfirmedSince_;
 
   Notices notices_;
   MessageQueue queue_;

@@ -47,8 +47,8 @@ CommState::~CommState() {
 void CommState::finishDuplication(MPI_Comm comm) noexcept {
   if (const std::unique_ptr<Duplication> made = std::move(duplication_)) {
     try {
-      detail::checkMpi(ALLFOLD_MPIS(Waitall)(static_cast<int>(made->requests.size()),
-                                             made->requests.data(), MPI_STATUSES_IGNORE),
+      detail::checkMpi(ALLFOLD_MPI_OWN(Waitall)(static_cast<int>(made->requests.size()),
+                                                made->requests.data(), MPI_STATUSES_IGNORE),
                        "MPI_Waitall");
       take(comm, made->team.join(made->cards, made->rank));
     } catch (...) {

@@ -43,8 +43,8 @@ void allgatherOnNew(const ProgramComm& comm, void* all, size_t bytes, Wait wait)
 }
 
 void waitForAll(std::span<const Message> /*receives*/, std::span<MPI_Request> requests) {
-  checkMpi(ALLFOLD_MPIS(Waitall)(static_cast<int>(requests.size()), requests.data(),
-                                 MPI_STATUSES_IGNORE),
+  checkMpi(ALLFOLD_MPI_OWN(Waitall)(static_cast<int>(requests.size()), requests.data(),
+                                    MPI_STATUSES_IGNORE),
            "MPI_Waitall");
 }
 
@@ -66,7 +66,7 @@ bool checkAllHaveThePreload(const ProgramComm& comm) {
     detail::Backoff backoff(policy, 0);
     for (size_t index = 0; index < receives.size();) {
       int done = 0;
-      checkMpi(ALLFOLD_MPIS(Test)(&requests[index], &done, MPI_STATUS_IGNORE), "MPI_Test");
+      checkMpi(ALLFOLD_MPI_OWN(Test)(&requests[index], &done, MPI_STATUS_IGNORE), "MPI_Test");
       if (done == 0) {
         std::this_thread::sleep_for(backoff.rest(receives[index].peer));
       }
@@ -97,7 +97,7 @@ bool checkAllHaveThePreload(const ProgramComm& comm) {
 Communicator setUp(const ProgramComm& comm) {
   return detail::setUpOverMpi({}, 0ms, [&](const detail::WaitPolicy& /*policy*/) {
     MPI_Comm own = MPI_COMM_NULL;
-    checkMpi(ALLFOLD_MPIS(Comm_split)(comm.handle, 0, comm.rank, &own), "MPI_Comm_split");
+    checkMpi(ALLFOLD_MPI_OWN(Comm_split)(comm.handle, 0, comm.rank, &own), "MPI_Comm_split");
     return own;
   });
 }

@@ -58,7 +58,7 @@ int finalize() {
   if (!runsUnderOtherMpi) {
     printReport();
   }
-  return ALLFOLD_MPIS(Finalize)();
+  return ALLFOLD_MPI_OWN(Finalize)();
 }
 
 // In MPI 4's sessions, MPI runs without MPI_Init, and may end and start again.

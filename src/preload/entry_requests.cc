@@ -39,7 +39,7 @@ bool advance(Completion& own, int count) {
 int waitAny(Completion& own, decltype(&PMPI_Waitany) next, int count, MPI_Request* requests,
             int* index, MPI_Status* status) {
   for (int done = 0; !advance(own, count);) {
-    if (const int result = ALLFOLD_MPIS(Testany)(count, requests, index, &done, status);
+    if (const int result = ALLFOLD_MPI_OWN(Testany)(count, requests, index, &done, status);
         result != MPI_SUCCESS || done != 0) {
       return own.concludeOne(result);
     }
@@ -51,8 +51,8 @@ int waitSome(Completion& own, decltype(&PMPI_Waitsome) next, int count, MPI_Requ
              int* ended, int* indices, MPI_Status* statuses) {
   int result = MPI_SUCCESS;
   do {
-    result = (advance(own, count) ? next : ALLFOLD_MPIS(Testsome))(count, requests, ended, indices,
-                                                                   statuses);
+    result = (advance(own, count) ? next : ALLFOLD_MPI_OWN(Testsome))(count, requests, ended,
+                                                                      indices, statuses);
   } while (result == MPI_SUCCESS && *ended == 0);
   return own.concludeMany(result, statuses, ended != nullptr ? *ended : 0, indices);
 }
@@ -122,7 +122,7 @@ int freeRequest(int (*next)(MPI_Request*), MPI_Request* request) {
 // preload's requests.
 #define ALLFOLD_COMPLETION(name, arity, ...)                                                   \
   ALLFOLD_DEFINE(PMPI_##name, arity) {                                                         \
-    return enter(ALLFOLD_MPIS(name), __VA_ARGS__, ALLFOLD_LIST_##arity());                     \
+    return enter(ALLFOLD_MPI_OWN(name), __VA_ARGS__, ALLFOLD_LIST_##arity());                  \
   }                                                                                            \
   ALLFOLD_DEFINE(MPI_##name, arity) {                                                          \
     static const auto next = reinterpret_cast<decltype(&PMPI_##name)>(findNext("MPI_" #name)); \

@@ -5,10 +5,9 @@
 // rank's data if that is small, and otherwise says where the data is. If all data is in entries,
 // the call is over once the receivers have copied it. If not, all ranks read each other's flags,
 // and choose the same route: to read a few long blocks from the senders' buffers, to run the call
-// on the engine, or to pass it to MPI.
+// on the Communicator, or to pass it to MPI.
 //
-// The "engine" here is allfold's ordinary collective on the Communicator. A sender "runs ahead" if
-// it returns as soon as it has posted its entry.
+// A sender "runs ahead" if it returns as soon as it has posted its entry.
 #include <algorithm>
 
 #include "preload/blocks.h"
@@ -69,7 +68,7 @@ class Exchange {
       throw Error(*mismatch);
     }
     return reason ? Outcome{packer_.hasFailed() ? Reason::none : *reason, packer_.conclude()}
-                  : onEngine();
+                  : onCommunicator();
   }
 
  private:
@@ -82,8 +81,8 @@ class Exchange {
   LongBlocks longBlocks() const { return {*state_.onlyHost(), kPattern.scatters()}; }
 
   // Whether the root of MPI_Gatherv reads long blocks straight from the senders' buffers. The
-  // engine's staging lets the senders share the copying, but that helps only if each has a core of
-  // its own.
+  // Communicator's staging lets the senders share the copying, but that helps only if each has a
+  // core of its own.
   bool rootReadsLongBlocks() const {
     const detail::HostLevel& host = *state_.onlyHost();
     return kFunction == Function::gatherv && host.group.oversubscribed() &&
@@ -96,8 +95,8 @@ class Exchange {
   }
 
   // Whether a sender whose data fits its entry may return without waiting. In MPI_Gatherv it
-  // usually may not, because it cannot tell whether another sender's data needs the engine, which
-  // takes all ranks.
+  // usually may not, because it cannot tell whether another sender's data needs the Communicator,
+  // which takes all ranks.
   bool sendersRunAhead() const {
     return kFromRoot || (kToRoot && (!kVaries || comm_.size == 2 || rootReadsLongBlocks()));
   }
@@ -140,12 +139,12 @@ class Exchange {
       return {Reason::network};
     }
     state_.orFail([&] { listOwnCounts(); });
-    return onEngine();
+    return onCommunicator();
   }
 
   /// Runs the call through the mailboxes. Sets `reason` to Reason::none if the call is done, or to
-  /// why MPI must run it, and leaves it empty if the engine must. Returns an error if the ranks
-  /// disagree.
+  /// why MPI must run it, and leaves it empty if the Communicator must. Returns an error if the
+  /// ranks disagree.
   std::optional<Error> onHost(HostHandshake& host, size_t bytes, std::optional<Reason>& reason) {
     const detail::CallSignature signature{.collective = kRow.collective,
                                           .root = static_cast<uint16_t>(call_.root),
@@ -182,7 +181,7 @@ class Exchange {
     if ((flags & kNotInEntry) == 0) [[likely]] {
       unpackEntries(host, signature, false);
     } else if (!readLongBlocks(host, signature, flags)) {
-      return prepareForEngine(host, flags, reason);
+      return prepareForCommunicator(host, flags, reason);
     }
     reason = Reason::none;
     return std::nullopt;
@@ -209,8 +208,8 @@ class Exchange {
     return (host.await(sender, own) & HostHandshake::inBuffer) != 0;
   }
 
-  std::optional<Error> prepareForEngine(const HostHandshake& host, Flags flags,
-                                        std::optional<Reason>& reason) {
+  std::optional<Error> prepareForCommunicator(const HostHandshake& host, Flags flags,
+                                              std::optional<Reason>& reason) {
     if ((flags & (HostHandshake::ranAhead | HostHandshake::invalid)) == HostHandshake::ranAhead) {
       return Error(ErrorCode::mismatch,
                    detail::concat("ranks disagree on the count in ", kRow.name));
@@ -404,8 +403,8 @@ class Exchange {
     }
   }
 
-  // The engine needs all counts on every rank, but MPI gives them only to the root. The other ranks
-  // read them from the entries.
+  // The Communicator needs all counts on every rank, but MPI gives them only to the root. The other
+  // ranks read them from the entries.
   void listRootsCounts(const HostHandshake& host) {
     const std::span<size_t> counts = state_.lists().first(comm_.count());
     if (!buffers_.gives) {
@@ -421,22 +420,22 @@ class Exchange {
     }
   }
 
-  // Whether the engine can take this rank's blocks. MPI accepts a block that is shorter than its
-  // receive buffer, and the engine does not.
-  bool suitsEngine() const {
+  // Whether the Communicator can take this rank's blocks. MPI accepts a block that is shorter than
+  // its receive buffer, and the Communicator does not.
+  bool suitsCommunicator() const {
     if (kVaries && !buffers_.gives) {
       return counts_.in[comm_.own()] == ownOutput().bytes();
     }
-    // The engine can exchange blocks in place only if they follow one another.
+    // The Communicator can exchange blocks in place only if they follow one another.
     const bool overwrites = kFunction == Function::alltoallv && listedIn_ == listedOut_ &&
                             !(counts_.inStarts.empty() && counts_.outStarts.empty());
     return !overwrites &&
            (!buffers_.gives || !buffers_.gets || ownInput().bytes() == ownOutput().bytes());
   }
 
-  // Runs the call on the engine. If any rank declines, or the ranks' arguments mismatch, the call
-  // is passed on to MPI.
-  [[gnu::noinline]] Outcome onEngine() {
+  // Runs the call on the Communicator. If any rank declines, or the ranks' arguments mismatch, the
+  // call is passed on to MPI.
+  [[gnu::noinline]] Outcome onCommunicator() {
     const Flags own = state_.orFail([&] { return place(); });
     detail::Arguments arguments{kRow.collective};
     arguments.in = kVaries && kPattern.scatters() ? listedIn_ : buffers_.in[0].data;
@@ -445,7 +444,7 @@ class Exchange {
     arguments.counts = kVaries ? &counts_ : nullptr;
     arguments.root = call_.root;
     arguments.localError =
-        own == HostHandshake::inBuffer && suitsEngine() ? nullptr : CommState::kRefusal;
+        own == HostHandshake::inBuffer && suitsCommunicator() ? nullptr : CommState::kRefusal;
     if (state_.runUnlessRanksDiffer(arguments)) {
       return {};
     }

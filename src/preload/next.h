@@ -15,7 +15,7 @@ void* findTool(const char* symbol);
 
 /// MPI's own PMPI_<name>. The preload must call this for every function that it stands in for,
 /// because the plain name leads back to the preload.
-#define ALLFOLD_MPIS(name) ALLFOLD_NEXT(PMPI_##name)
+#define ALLFOLD_MPI_OWN(name) ALLFOLD_NEXT(PMPI_##name)
 
 #define ALLFOLD_NEXT(symbol)                                           \
   [] {                                                                 \

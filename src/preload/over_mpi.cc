@@ -62,9 +62,9 @@ class AllreduceOverMpi final : public Operation {
     const auto count = static_cast<int>(call.inCount);
     MPI_Datatype type = call.datatype.handle;
     MPI_Comm comm = call.call.comm;
-    checkMpi(inputs_ ? ALLFOLD_MPIS(Iallgather)(buffers_.in, count, type, inputs_->data(), count,
-                                                type, comm, &request_)
-                     : ALLFOLD_MPIS(Iallreduce)(
+    checkMpi(inputs_ ? ALLFOLD_MPI_OWN(Iallgather)(buffers_.in, count, type, inputs_->data(), count,
+                                                   type, comm, &request_)
+                     : ALLFOLD_MPI_OWN(Iallreduce)(
                            buffers_.in == buffers_.out ? MPI_IN_PLACE : buffers_.in, buffers_.out,
                            count, type, withOwnKernels(call.call.op), comm, &request_),
              "MPI_Iallreduce");
@@ -72,7 +72,7 @@ class AllreduceOverMpi final : public Operation {
 
   bool poll(bool /*hurries*/) override {
     int done = 0;
-    checkMpi(ALLFOLD_MPIS(Test)(&request_, &done, MPI_STATUS_IGNORE), "MPI_Iallreduce");
+    checkMpi(ALLFOLD_MPI_OWN(Test)(&request_, &done, MPI_STATUS_IGNORE), "MPI_Iallreduce");
     if (done == 0) {
       return false;
     }
@@ -106,16 +106,18 @@ Outcome reduceOverMpi(const ProgramComm& comm, const ReductionCall& call,
   int status = MPI_SUCCESS;
   if (hasOneResultInAnyOrder(reduction, comm.size)) {
     status =
-        ALLFOLD_MPIS(Reduce)(buffers.in == buffers.out ? MPI_IN_PLACE : buffers.in, buffers.out,
-                             count, datatype, withOwnKernels(call.call.op), root, comm.handle);
+        ALLFOLD_MPI_OWN(Reduce)(buffers.in == buffers.out ? MPI_IN_PLACE : buffers.in, buffers.out,
+                                count, datatype, withOwnKernels(call.call.op), root, comm.handle);
   } else if (!call.gets) {
-    status = ALLFOLD_MPIS(Gather)(buffers.in, count, datatype, nullptr, count, datatype, root,
-                                  comm.handle);
+    status = ALLFOLD_MPI_OWN(Gather)(buffers.in, count, datatype, nullptr, count, datatype, root,
+                                     comm.handle);
   } else {
     const AllInputs inputs(comm.count(), call);
-    status = ALLFOLD_MPIS(Gather)(buffers.in, count, datatype, inputs.data(), count, datatype, root,
-                                  comm.handle);
-    inputs.foldInto(buffers.out, reduction);
+    status = ALLFOLD_MPI_OWN(Gather)(buffers.in, count, datatype, inputs.data(), count, datatype,
+                                     root, comm.handle);
+    if (status == MPI_SUCCESS) {
+      inputs.foldInto(buffers.out, reduction);
+    }
   }
   buffers.copyOut();
   return {.status = status};
@@ -131,7 +133,7 @@ Outcome startOverMpi(CommState& state, const ReductionCall& call, const Reductio
   }
   const bool inAnyOrder = hasOneResultInAnyOrder(reduction, comm.size);
   if (inAnyOrder && call.inputIsOnHost() && call.outputIsOnHost()) {
-    return {.status = ALLFOLD_MPIS(Iallreduce)(
+    return {.status = ALLFOLD_MPI_OWN(Iallreduce)(
                 given.send.data, call.out, static_cast<int>(call.inCount), given.send.datatype,
                 withOwnKernels(given.op), given.comm, given.request)};
   }

@@ -113,7 +113,8 @@ void print(const detail::CallCounts& counts, int size) {
 // take a message.
 void collectOverMpi(detail::CallCounts& counts, const ProgramComm& world) {
   MPI_Comm own = MPI_COMM_NULL;
-  detail::checkMpi(ALLFOLD_MPIS(Comm_split)(world.handle, 0, world.rank, &own), "MPI_Comm_split");
+  detail::checkMpi(ALLFOLD_MPI_OWN(Comm_split)(world.handle, 0, world.rank, &own),
+                   "MPI_Comm_split");
   const auto send = [&](const std::string& message, int receiver) {
     PMPI_Send(message.data(), static_cast<int>(message.size()), MPI_CHAR, receiver, 0, own);
   };
@@ -128,7 +129,7 @@ void collectOverMpi(detail::CallCounts& counts, const ProgramComm& world) {
     return message;
   };
   counts.collect(world.rank, world.size, {send, receive});
-  ALLFOLD_MPIS(Comm_free)(&own);
+  ALLFOLD_MPI_OWN(Comm_free)(&own);
 }
 
 // Prints the report if the preload has not seen MPI_Finalize. MPI can no longer say which rank this

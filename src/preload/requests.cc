@@ -140,7 +140,7 @@ void startRequest(std::shared_ptr<Operation> operation, const MpiCall& call,
   } catch (...) {
     MPI_Request handle = request->handle;
     PMPI_Grequest_complete(handle);
-    ALLFOLD_MPIS(Request_free)(&handle);
+    ALLFOLD_MPI_OWN(Request_free)(&handle);
     throw;
   }
   *call.request = request->handle;
@@ -182,8 +182,8 @@ void Completion::wait() {
         break;
       }
       int unused = 0;
-      ALLFOLD_MPIS(Request_get_status)(request->handle, &unused,
-                                       MPI_STATUS_IGNORE);  // Drives MPI's progress.
+      ALLFOLD_MPI_OWN(Request_get_status)(request->handle, &unused,
+                                          MPI_STATUS_IGNORE);  // Drives MPI's progress.
     }
     ++index;
   }

@@ -32,7 +32,7 @@ void Executor::chooseUnit(size_t unitLimit) {
   room_ = (room_ <= program.unitCapacity ? room_ : unit_) + program.key.slack();
   // Which rank compresses a value decides its bits, so that must not depend on the unit.
   stride_ = call_->pattern().hasBlocks() ? 0 : compressed ? roundUp(perUnit, line) : unit_;
-  segmentCount_ = compressed ? unit_ : unit_ * program.units;
+  segmentElements_ = compressed ? unit_ : unit_ * program.units;
   segments_ = perUnit <= limit ? 1 : divideUp(perUnit, unit_);
 }
 
@@ -45,7 +45,7 @@ void Executor::prepare(const Call& call, const Reducer& reducer, const Program& 
   packed_ = {};
   chooseUnit(unitLimit);
   packs_ = !memory_.reaches(call, program);
-  blockBytes_ = segmentCount_ * reducer.elementSize;
+  blockBytes_ = segmentElements_ * reducer.elementSize;
   const size_t packed = packs_ ? packedBlocks(call.pattern(), call.size) * blockBytes_ : 0;
   laneBytes_ =
       roundUp(packed, kCacheLineBytes) + roundUp(program.scratchBytes * room_, kCacheLineBytes);
@@ -203,7 +203,7 @@ void Executor::chooseSlot(Lane& lane, size_t segment) {
 }
 
 void Executor::beginSegment(Lane& lane, size_t segment) {
-  lane.offset = segment * segmentCount_;
+  lane.offset = segment * segmentElements_;
   lane.unit = stride_ <= unit_ ? unit_ : std::min(unit_, stride_ - lane.offset);
   const auto index = static_cast<size_t>(&lane - lanes_.data());
   const bool stages = program_->slotBytes > 0;

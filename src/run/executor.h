@@ -133,9 +133,9 @@ class Executor {
   const Reducer* reducer_ = nullptr;
   const Program* program_ = nullptr;
   size_t unit_ = 0;
-  size_t room_ = 0;          // For a unit in scratch or a slot, which may be a little more.
-  size_t stride_ = 0;        // From one unit of a segment to the next, within a block.
-  size_t segmentCount_ = 0;  // From one segment to the next, in each block.
+  size_t room_ = 0;             // For a unit in scratch or a slot, which may be a little more.
+  size_t stride_ = 0;           // From one unit of a segment to the next, within a block.
+  size_t segmentElements_ = 0;  // From one segment to the next, in each block.
   size_t segments_ = 0;
   size_t laneBytes_ = 0;
   size_t slotBytes_ = 0;  // From one slot to the next.

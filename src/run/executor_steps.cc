@@ -82,7 +82,7 @@ size_t Executor::capacityOf(const Lane& lane, const Piece& piece, Form form) con
                     {outs_.data(), step.outs.size()},
                     stores,
                     lane.offset + (step.piece.first + units) * stride_,
-                    program_->lanes * segmentCount_};
+                    program_->lanes * segmentElements_};
   operands.reader = &reader_;
   operands.writer = &writer_;
   const auto find = [&](Place place, Form form) {
@@ -118,7 +118,7 @@ void Executor::findBuffers(const Lane& lane, Operands& operands, uint32_t units)
     if (const Place& place = step.sources[index]; place.isOwn(Space::input)) {
       operands.input = &operands.sources[index];
       operands.inputOffset = offsetOf(lane, {Space::input, Place::kOwn, place.offset + units});
-      operands.nextInputOffset = operands.inputOffset + segmentCount_;
+      operands.nextInputOffset = operands.inputOffset + segmentElements_;
     }
   }
   if (const Place& place = step.outs.front(); place.isOwn(Space::output)) {
@@ -132,7 +132,7 @@ bool Executor::isFollowed(const Lane& lane, const Piece& piece) const {
   const size_t count = call_->variable != nullptr
                            ? call_->block(blockAt(piece.ofOutput, piece.first)).count
                            : call_->count;
-  return segments_ > 1 && isKnown && lane.offset + 2 * segmentCount_ <= count;
+  return segments_ > 1 && isKnown && lane.offset + 2 * segmentElements_ <= count;
 }
 
 // It lies in scratch, which is leaked if a failed call's sends cannot be cancelled.
@@ -162,7 +162,7 @@ bool Executor::post(const Lane& lane, const Stage& stage) {
                        !call_->pattern().isPairwise();
   // Ranks that all post together cannot run ahead, and their scratch may be on a GPU.
   const bool needsReceipts =
-      streamed && !network_.isCollective() && lane.offset + 2 * segmentCount_ < call_->count;
+      streamed && !network_.isCollective() && lane.offset + 2 * segmentElements_ < call_->count;
   const auto convert = [&](const auto& transfers, std::vector<Message>& messages) {
     messages.clear();
     for (const NetworkTransfer& transfer : transfers) {
@@ -232,7 +232,7 @@ inline size_t Executor::bytesOf(Form form, size_t count) const {
 
 Slice Executor::partOf(const Lane& lane, Slice block) const {
   const size_t skip = std::min(lane.offset, block.count);
-  return {block.offset + skip, std::min(segmentCount_, block.count - skip)};
+  return {block.offset + skip, std::min(segmentElements_, block.count - skip)};
 }
 
 size_t Executor::offsetOf(const Lane& lane, const Place& place) const {

@@ -14,7 +14,7 @@ namespace allfold::detail {
 struct Plan {
   Algorithm algorithm = Algorithm::hierarchical;
   ButterflyShape shape{};
-  size_t segmentCount = 0;  // The most elements of each block in a segment, if memory allows.
+  size_t segmentElements = 0;  // The most elements of each block in a segment, if memory allows.
 
   /// Whether inputs that fit should travel in the handshake, which then is the whole call.
   bool inlines = false;

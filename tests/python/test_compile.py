@@ -72,7 +72,10 @@ def compiled_operators(job, backend):
 
 
 # The two sizes share the compiler's cache, which must not mix up their shapes.
-@pytest.mark.parametrize(("backend", "size"), [("aot_eager", 2), ("inductor", 2), ("inductor", 3)])
+@pytest.mark.parametrize(
+    ("backend", "size"),
+    [("aot_eager", 2), *(pytest.param("inductor", n, marks=pytest.mark.full) for n in (2, 3))],
+)
 def test_the_operators_compile_and_keep_their_order(run, backend, size):
     run(compiled_operators, backend, size=size)
 
@@ -92,7 +95,7 @@ def recompiling_alone(job, backend):
     assert ops.all_reduce(torch.tensor(100)).item() == 100 * job.size
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.full)])
 def test_tracing_makes_no_call(run, backend):
     run(recompiling_alone, backend)
 

@@ -37,6 +37,7 @@ def test_under_torchrun(run_suite, ranks):
     assert run_suite(torchrun(ranks)) == 0
 
 
+@pytest.mark.full
 def test_on_two_hosts(run_suite):
     status = run_suite([ROOT / "scripts/run-ranks", "2+1", sys.executable], "-k", "not training")
     if status == 77:

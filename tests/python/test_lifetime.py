@@ -186,6 +186,7 @@ dist.all_reduce(tensor, async_op=True).get_future().then(lambda _: print(tensor.
         assert output.endswith("a forked child cannot use its parent's process group\n4.0\n")
 
 
+@pytest.mark.full
 def test_a_subinterpreter_does_not_upset_the_end(tmp_path):
     module = "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
     ending = f"""
@@ -210,6 +211,7 @@ dist.recv(tensor, 0)
     assert "dist.recv" in second or "in recv" in second
 
 
+@pytest.mark.full
 def test_a_crash_does_not_wait_for_an_open_send(tmp_path):
     ending = """
 if rank == 0:

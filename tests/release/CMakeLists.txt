@@ -1,5 +1,5 @@
 # What was written against the last release must keep working once it is rebuilt.
-allfold_test(release.examples PROCESSORS 2 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples_test.sh
+allfold_test(release.examples FULL PROCESSORS 2 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples_test.sh
                                                    ${PROJECT_BINARY_DIR} "${CMAKE_PREFIX_PATH}")
 
 # So must what users stored with it. tests/python opens compression_state.pickle.

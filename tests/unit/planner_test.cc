@@ -58,7 +58,7 @@ TEST(Planner, SurvivesTheExtremes) {
 
 TEST(Planner, CutsShortSegmentsForASlowLinkAndLongOnesForAFarOne) {
   const auto segmentFor = [](Link link) {
-    return planFor(hostsOf(3, 1), 256 * kMiB, link).segmentCount;
+    return planFor(hostsOf(3, 1), 256 * kMiB, link).segmentElements;
   };
   EXPECT_LT(segmentFor(kSlow), segmentFor(kFast));
   EXPECT_GT(segmentFor(kFar), segmentFor(kFast));
