@@ -13,6 +13,14 @@ bool isWorthPacking(size_t blockBytes, const Link& link) {
   return blockBytes / 8 * link.byteTime / 1000 > 2 * uint64_t{link.latency};
 }
 
+// Each message wakes a worker thread, which takes the core from the program. So such a thread asks
+// for long segments, as long as filling the pipeline adds at most an eighth to the call. On Zen 5
+// at 1 Gbit/s, segments of 256 KiB take 0.6 times the CPU time of those of 32 KiB.
+size_t backgroundSegment(const Call& call, const Program& program) {
+  const size_t rounds = std::max<size_t>(program.stages.size() - 1, 1);
+  return std::min(256 * kKiB / call.reducer.elementSize, call.count / (8 * rounds));
+}
+
 const char* describeAccess(Access access) {
   switch (access) {
     case Access::sharedInputs:
@@ -256,6 +264,9 @@ void Router::runProgram(const Call& call, const Reducer& reducer, const ProgramK
   const bool hasOffers = host_ && onlyHost_ == nullptr;
   if (host_) {
     host_->staging.borrow();
+  }
+  if (isWorkerThread() && topology_.hostCount() > 1) {
+    segmentElements = std::max(segmentElements, backgroundSegment(call, *program));
   }
   const size_t wanted = program->usesNetwork
                             ? roundUp(divideUp(segmentElements, program->units), key.granule())

@@ -7,6 +7,11 @@ namespace allfold::detail {
 
 static_assert(kMostLanes <= Transport::kMaxBatches);
 
+// On one flat host the slots start in the middle of a page. Large buffers from malloc start just
+// after the start of one, and string stores are slow if their target is just above their source.
+constexpr size_t kSlotSkew = 2 * kKiB;
+static_assert(kSlots * kSlotBytes + kSlotSkew <= kStagingBytes);
+
 // Cuts the call into segments of equal length, with units of whole cache lines. A very short unit
 // on the network is not rounded up, since that would leave the last ranks without a part.
 void Executor::chooseUnit(size_t unitLimit) {
@@ -58,8 +63,9 @@ void Executor::prepare(const Call& call, const Reducer& reducer, const Program& 
       !program.key.problem.compressed && (!hasBlocks || (isEven_ && !packs_ && segments_ == 1));
   if (program.slotBytes > 0) {
     slotBytes_ = program.fitsSlots() ? roundUp(program.slotBytes * room_, kApart) : kSlotBytes;
-    const size_t slots = program.fitsSlots() ? std::min(program.lanes, segments_) : kSlots;
-    host_->staging.commit(movesData_ ? slots * slotBytes_ : 0);
+    const size_t bytes = program.fitsSlots() ? std::min(program.lanes, segments_) * slotBytes_
+                                             : kSlots * kSlotBytes + kSlotSkew;
+    host_->staging.commit(movesData_ ? bytes : 0);
   }
   if (lanes_.size() < program.lanes) {
     lanes_.resize(program.lanes);
@@ -196,7 +202,8 @@ void Executor::chooseSlot(Lane& lane, size_t segment) {
   const auto index = static_cast<size_t>(&lane - lanes_.data());
   lane.slot =
       program_->fitsSlots() ? index : (firstSlot_ + (program_->drains ? index : segment)) % kSlots;
-  lane.stagingOffset = lane.slot * slotBytes_ + offsetInSlot(lane.slot);
+  lane.stagingOffset =
+      lane.slot * slotBytes_ + offsetInSlot(lane.slot) + (program_->fitsSlots() ? 0 : kSlotSkew);
   if (const std::optional<uint64_t> free = slotFreeAt_[lane.slot]) {
     host_->group.forEachPeer([&](int peer) { awaitStage(peer, *free); });
   }

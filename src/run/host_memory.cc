@@ -8,10 +8,7 @@
 namespace allfold::detail {
 namespace {
 
-// Ordinary stores would first fetch the lines of such a copy from further away.
-constexpr size_t kBeyondL2 = 512 * kKiB;
-
-// An output that is this large would not stay in the cache.
+// An output that is this large would not stay in the cache, so it is written with streaming stores.
 constexpr size_t kStreamedOutput = 16 * kMiB;
 
 // A shorter call is over before a thread has woken, and a shorter part costs more to hand over.
@@ -128,19 +125,21 @@ void copy(const Call& call, const Reducer& reducer, const Operands& operands, bo
     const bool streamsOutput = to.space == Space::output && !call.pattern().folds &&
                                (to.member == Place::kOwn ? call.outputCount() * reducer.elementSize
                                                          : outputBytes) >= kStreamedOutput;
-    static const Stores beyondL2 = hasFastStringStores() ? Stores::string : Stores::ordinary;
-    const Stores stores = streamsOutput              ? Stores::streaming
-                          : to.space == Space::slot  ? operands.storesToSlots
-                          : from.size() >= kBeyondL2 ? beyondL2
-                                                     : Stores::ordinary;
+    // A reply in this rank's slot is copied with ordinary stores, which can prefetch as they go.
+    static const Stores usual = hasFastStringStores() ? Stores::string : Stores::ordinary;
+    const bool isReply = operands.step.sources.front().isOwn(Space::slot);
+    const Stores stores = streamsOutput             ? Stores::streaming
+                          : to.space == Space::slot ? operands.storesToSlots
+                          : isReply                 ? Stores::ordinary
+                                                    : usual;
     if (stores != Stores::ordinary && from.size() >= StoreChoice::kLeastBytes &&
         from.data() != operands.outs.front()) {
       copyWith(stores, operands.outs.front(), from.data(), from.size());
       return;
     }
     Prefetch ahead;
-    // A reply in this rank's slot is claimed, since the rank stages into those lines again soon.
-    if (const Place& source = operands.step.sources.front(); source.isOwn(Space::slot)) {
+    // A reply is prefetched for writing, since the rank stages into those lines again soon.
+    if (isReply) {
       ahead.claim = from.subspan(std::min(kKiB, from.size()));
       ahead.read = inputStagedNext(call, operands);
     }

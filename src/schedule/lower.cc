@@ -129,9 +129,31 @@ class Lowering {
     return region.space == Space::scratch && region == schedule.allocations[region.allocation];
   }
 
-  /// Whether folds can read what arrives this way where it lies.
-  bool readsInPlace(const Schedule& schedule, const Region& region) const {
-    return isWholeAllocation(schedule, region) && key_.access != Access::singleCopy;
+  /// Whether `received` is only read by the operations of the round that receives it.
+  static bool endsWithRound(const Schedule& schedule, const Round& own, const Region& received) {
+    const auto isPart = [&](const Region& region) {
+      return region.space == Space::scratch && region.allocation == received.allocation;
+    };
+    return std::ranges::none_of(schedule.rounds, [&](const Round& round) {
+      const auto outlasts = [&](const Operation& operation) {
+        return isPart(operation.out) ||
+               (&round != &own && std::ranges::any_of(operation.sources, isPart));
+      };
+      return std::ranges::any_of(round.sends, isPart, &Transfer::region) ||
+             std::ranges::any_of(round.operations, outlasts);
+    });
+  }
+
+  /// The receiver's schedule does not say where elements come from, so any may be a peer's input.
+  bool mayBePulled(const Region& received) const {
+    return readsInputs(key_.access) && received.form == Form::element;
+  }
+
+  /// Whether folds can read a message of this host where it lies, instead of a copy in scratch. A
+  /// peer keeps its input unchanged for one round only.
+  bool readsInPlace(const Schedule& schedule, const Round& round, const Region& received) const {
+    return isWholeAllocation(schedule, received) && key_.access != Access::singleCopy &&
+           (!mayBePulled(received) || endsWithRound(schedule, round, received));
   }
 
   /// Whether a message to or from another host must go through scratch, to be in one piece.
@@ -217,11 +239,11 @@ class Lowering {
       traffic.lastReplies = onlyReplies ? round.sends.size() : 0;
       traffic.endsWithPull = count(Route::pulled) > 0;
       for (const auto& [peer, region] : round.receives) {
-        if (isLocal(peer) && readsInPlace(schedule, region)) {
+        if (isLocal(peer) && readsInPlace(schedule, round, region)) {
           traffic.scratchBytes -= bytesOf(region);
-          // Elements may have been pulled, and a reply must not go over the peer's input.
-          if (region.form != Form::element || !readsInputs(key_.access)) {
-            operands[{peer, region.piece}] = bytesOf(region);
+          operands[{peer, region.piece}] = bytesOf(region);
+          if (mayBePulled(region)) {  // A reply must not go over the peer's input.
+            operands.erase({peer, region.piece});
           }
         } else if (!isLocal(peer) && goesThroughScratch(region)) {
           traffic.scratchBytes += bytesOf(region);
@@ -249,7 +271,7 @@ class Lowering {
     sendToOtherHosts(before, round);
     for (const auto& [peer, region] : round.receives) {
       if (isLocal(peer)) {
-        receiveLocally(after, peer, region);
+        receiveLocally(after, round, peer, region);
         noteWrite(region);
         continue;
       }
@@ -365,7 +387,7 @@ class Lowering {
         stage.steps, [&](const Step& step) { return std::ranges::count(step.sources, place) > 0; });
   }
 
-  void receiveLocally(Stage& stage, int peer, const Region& region) {
+  void receiveLocally(Stage& stage, const Round& round, int peer, const Region& region) {
     const int member = topology_.indexOnHost(peer);
     const Route route = nextRoute(peer);
     stage.awaited.push_back(member);
@@ -378,7 +400,7 @@ class Lowering {
     } else if (route.kind == Route::reply) {
       from = ownOperands_.at({peer, region.piece});
     }
-    if (readsInPlace(schedule_, region)) {
+    if (readsInPlace(schedule_, round, region)) {
       places_[region.allocation] = theirOperands_[{peer, region.piece}] = from;
     } else {
       copy(stage, region, from, placeFor(region));

@@ -5,7 +5,8 @@
 namespace allfold::detail {
 namespace {
 
-// A few megabytes. Only a large job that takes many roots in turn gets there.
+// The cache holds programs of so many places in all, which is a few megabytes. Only a large job
+// that takes many roots in turn fills it.
 constexpr size_t kMostPlaces = 50'000;
 
 size_t placesIn(const Program& program) {
@@ -19,21 +20,15 @@ size_t placesIn(const Program& program) {
   return places;
 }
 
-// Between two ranks, more segments in flight only push the sockets' buffers out of the cache. With
-// more, they keep a link full while one peer is late. All ranks must find the same.
-bool onlyFillsSockets(const ProgramKey& key, const Topology& topology) {
-  return key.buffered && topology.size() == 2 && topology.hostCount() == 2;
-}
-
-// With a segment in each stage, neither the cores nor the network wait for the other. All hosts
-// must have the same number of lanes.
+// A lane holds one segment in flight. With a lane for each stage, neither the cores nor the network
+// wait for the other. All hosts must have the same number of lanes.
 size_t lanesOf(const Program& program, const Topology& topology) {
   const ProgramKey& key = program.key;
   const size_t stages = program.stages.size();
   if (key.problem.algorithm == Algorithm::ring) {
     return 1;
   }
-  if (onlyFillsSockets(key, topology) || key.problem.algorithm == Algorithm::segmentedRing ||
+  if (key.problem.algorithm == Algorithm::segmentedRing ||
       (!program.fitsSlots() && stages > kSlots)) {
     return 2;
   }
@@ -59,13 +54,14 @@ size_t slotBytesOf(const Program& program, size_t members) {
 }
 
 // Only staging gains from short units. Between hosts, the planner chooses their length.
-size_t bestUnitBytes(const Program& program) {
+size_t bestUnitBytes(const Program& program, int ranks) {
   const bool stagesNothing = program.key.access != Access::staged && program.slotBytes == 0;
   if (stagesNothing || program.key.problem.algorithm == Algorithm::ring || program.usesNetwork) {
     return 256 * kMiB;
   }
-  // The segments in flight stay in L2. Without replies, short ones overlap the ranks' work best.
-  return program.replies && program.units == 2 ? 64 * kKiB : 32 * kKiB;
+  // A segment has a unit for each rank, and those in flight should stay in L2. Shorter units would
+  // cost more in waits than that saves. Tuned on Zen 5, which has 1 MiB of L2.
+  return std::max(256 * kKiB / static_cast<size_t>(ranks), 32 * kKiB);
 }
 
 }  // namespace
@@ -91,7 +87,8 @@ Program ProgramCache::make(const ProgramKey& key) const {
   program.lockstep = program.usesHost && (!topology_.hostTree().isFlat() || leastSlot > kSlotBytes);
   program.lanes = std::min(lanesOf(program, topology_), mostLanes_);
   const size_t slot = slotBytesOf(program, topology_.members(topology_.hostOf(rank_)).size());
-  // The ranks of the host then use the network. That takes thousands of ranks on many hosts.
+  // If even that is too small, the ranks of the host use the network among themselves. That takes
+  // thousands of ranks on many hosts.
   if (leastSlot > slot) {
     Program apart =
         make({key.problem, Access::network, key.elementSize, key.partialSize, false, key.lossless});
@@ -109,8 +106,9 @@ Program ProgramCache::make(const ProgramKey& key) const {
            key.slack();
   };
   program.unitCapacity = capacityFor(program.scratchBytes);
-  program.unitLimit = std::clamp(bestUnitBytes(program) / key.elementSize, key.granule(),
-                                 capacityFor(program.scratchBytes + packed * key.elementSize));
+  program.unitLimit =
+      std::clamp(bestUnitBytes(program, topology_.size()) / key.elementSize, key.granule(),
+                 capacityFor(program.scratchBytes + packed * key.elementSize));
   return program;
 }
 

@@ -7,18 +7,12 @@
 namespace allfold::detail {
 namespace {
 
-// Where only one side has work, staging lets the two share it, and is the faster. The kernel's copy
-// pins each page first, and wins where a rank would otherwise copy twice as much as it must.
-bool gainsFromSingleCopy(const Call& call, const HostGroup& group) {
-  const Pattern& pattern = call.pattern();
-  const size_t bytes = call.count * call.reducer.elementSize;
-  if (pattern.folds || bytes < 256 * kKiB) {
-    return false;
-  }
-  // For two ranks, staging wins with string stores, and streams the largest blocks faster.
-  return call.size > 2 ? pattern.scatters()
-                       : pattern.givers == pattern.getters && bytes < 8 * kMiB &&
-                             !group.arena().hasFastStringStores();
+// The kernel pins each page before it copies it, which on Zen 5 makes its copy three times slower
+// than staging. That pays only in a scatter, whose root would stage all blocks by itself while the
+// other ranks could each be reading their own.
+bool gainsFromSingleCopy(const Call& call) {
+  return call.collective == Collective::scatter && call.size > 3 &&
+         call.count * call.reducer.elementSize >= 256 * kKiB;
 }
 
 /// `offer` has what holds for all ranks.
@@ -58,7 +52,7 @@ const PeerBuffers::Offer& PeerBuffers::offer(const Call& call) {
     own_.out = call.gets() ? heap.find(call.out, outputOf(call).size()) : 0;
     own_.sharesOutput = !call.gets() || own_.out != 0;
   }
-  own_.isReadable = own_.in == 0 && hasSingleCopy() && gainsFromSingleCopy(call, group_) &&
+  own_.isReadable = own_.in == 0 && hasSingleCopy() && gainsFromSingleCopy(call) &&
                     (inBytes == 0 || isReadable(call.in));
   own_.in = own_.isReadable ? addressOf(call.in) : own_.in;
   return own_;

@@ -122,17 +122,17 @@ TEST_F(Containers, SeparatePidAndIpcNamespacesWithoutPtrace) {
 }
 
 /// `skip` moves the input to another address.
-bool exchanges(Communicator& comm, size_t skip = 0) {
+bool scatters(Communicator& comm, size_t skip = 0) {
   constexpr size_t kBlock = 200'000;
-  static const std::vector<int> in(4 * kBlock, comm.rank());
-  std::vector<int> out(kBlock * static_cast<size_t>(comm.size()), -1);
-  comm.alltoall(in.data() + skip, out.data(), kBlock);
-  return out.front() == 0 && out.back() == comm.size() - 1;
+  static const std::vector<int> in(5 * kBlock, 7);
+  std::vector<int> out(kBlock, -1);
+  comm.scatter(in.data() + skip, out.data(), kBlock, 1);
+  return out.front() == 7 && out.back() == 7;
 }
 
 TEST_F(Containers, SingleCopyIsOffOnAllIfOneRankCannotOrWillNot) {
   for (const bool forbidden : {true, false}) {
-    Job(3, [&](Rank& self) {
+    Job(4, [&](Rank& self) {
       if (self.rank == 1) {
         forbidden ? forbid(SYS_process_vm_readv)
                   : static_cast<void>(setenv("ALLFOLD_SINGLE_COPY", " Off", 1));
@@ -140,7 +140,7 @@ TEST_F(Containers, SingleCopyIsOffOnAllIfOneRankCannotOrWillNot) {
       testing::internal::CaptureStderr();
       Communicator comm = self.connect();
       forbid(SYS_process_vm_readv);
-      EXPECT_TRUE(exchanges(comm));
+      EXPECT_TRUE(scatters(comm));
       EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
       EXPECT_EQ(comm.describe().find("single copy"), std::string::npos);
     }).expectSuccess();
@@ -148,21 +148,31 @@ TEST_F(Containers, SingleCopyIsOffOnAllIfOneRankCannotOrWillNot) {
 }
 
 TEST_F(Containers, AnUnreadableBufferIsStagedOrElseAnError) {
-  Job(3, [](Rank& self) {
+  Job(4, [](Rank& self) {
     Communicator comm = self.connect();
     if (comm.describe().find("single copy") == std::string::npos) {
       std::cout << "skipped: this machine does not let ranks read each other's memory\n";
       return;
     }
-    EXPECT_TRUE(exchanges(comm));
+    EXPECT_TRUE(scatters(comm));
+    EXPECT_EQ(comm.describeLastCall(), "in shared memory, by single copy");
     comm.barrier();
     if (self.rank == 1) {
       forbid(SYS_process_vm_readv);
     }
-    EXPECT_TRUE(exchanges(comm, 1));
-    EXPECT_TRUE(fails(self.rank == 1 ? ErrorCode::system : ErrorCode::remote,
-                      {self.rank == 1 ? "ALLFOLD_SINGLE_COPY=0" : "rank 1"},
-                      [&] { exchanges(comm); }));
+    EXPECT_TRUE(scatters(comm, 1));
+    EXPECT_EQ(comm.describeLastCall(), "in shared memory");
+    comm.barrier();
+    if (self.rank == 2) {
+      forbid(SYS_process_vm_readv);
+    }
+    // The root remembers that its first buffer was readable. A rank that is done hears in the
+    // barrier.
+    EXPECT_TRUE(fails(self.rank == 2 ? ErrorCode::system : ErrorCode::remote,
+                      {self.rank == 2 ? "ALLFOLD_SINGLE_COPY=0" : "rank 2"}, [&] {
+                        scatters(comm);
+                        comm.barrier();
+                      }));
   }).expectSuccess();
 }
 
