@@ -48,6 +48,10 @@ foreach(method gather_into_tensor getBackendOptions hasFutureResult reconfigure 
     endif()
   endforeach()
 endforeach()
+file(STRINGS ${torch_includes}/torch/csrc/distributed/c10d/reducer.hpp found REGEX is_complex_bucket)
+if(found)
+  target_compile_definitions(_native PRIVATE ALLFOLD_TORCH_HAS_is_complex_bucket)
+endif()
 # Older ones split a backend once for each of its devices, on the same keys of the store.
 if(torch_version VERSION_GREATER_EQUAL 2.16)
   target_compile_definitions(_native PRIVATE ALLFOLD_TORCH_HAS_split)

@@ -1,5 +1,6 @@
 #include "backend.h"
 
+#include <ATen/ops/view_as_real.h>
 #include <c10/core/DeviceGuard.h>
 
 #include <algorithm>
@@ -480,7 +481,15 @@ Handle Backend::barrier(const c10d::BarrierOptions& options) {
 }
 
 at::Tensor Backend::allocateTensor(long count, at::TensorOptions options) {
-  return emptyShared(count, options);
+  at::Tensor tensor = emptyShared(count, options);
+#ifdef ALLFOLD_TORCH_HAS_is_complex_bucket
+  // DDP expects a complex bucket as reals, but makes that view only of those that it allocates
+  // itself.
+  if (tensor.is_complex()) {
+    return at::view_as_real(tensor).view(-1);
+  }
+#endif
+  return tensor;
 }
 
 at::Tensor Backend::sharedZeros(int64_t count, at::ScalarType dtype) {

@@ -69,6 +69,13 @@ void defineBackend(py::module_& module) {
       .def("refuse_allocation", &Backend::refuseAllocation)
       // With a bound device, new_group() calls this on ranks that it leaves out. They have no part.
       .def("perform_nocolor_split", [](Backend& /*backend*/, const py::object& /*device*/) {})
+      // Backend::allocateTensor() is for DDP, and may change the dtype.
+      .def(
+          "allocate_tensor",
+          [](Backend& /*backend*/, int64_t count, at::ScalarType dtype, c10::Device device) {
+            return emptyShared(count, at::TensorOptions(dtype).device(device));
+          },
+          py::arg("size"), py::kw_only(), py::arg("dtype"), py::arg("device"))
       .def("allocate", &Backend::sharedZeros);
 }
 

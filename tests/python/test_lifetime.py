@@ -117,8 +117,8 @@ def resources():
 
 def many_groups(job, count):
     job.connect()
-    # The process keeps the thread of its first background call for later ones.
-    dist.all_reduce(torch.ones(1), async_op=True).wait()
+    # The process keeps the thread of a background call, and a freed buffer, for later ones.
+    dist.all_reduce(allfold.shared_zeros(100), async_op=True).wait()
     before = resources()
     for _ in range(count):
         group = dist.new_group()

@@ -34,7 +34,12 @@ def train_each_way(job):
             model.zero_grad()
             model(batch).sum().backward()
     assert layer.weight.grad.equal(expected)
-    assert is_shared(layer.weight.grad) or torch.__version__ < "2.8"
+    assert is_shared(layer.weight.grad)
+
+    layer = torch.nn.Linear(256, 256, bias=False, dtype=torch.complex64)
+    model = DistributedDataParallel(layer)
+    model(batch_of(job.rank).to(torch.complex64)).real.sum().backward()
+    assert layer.weight.grad.equal(expected.to(torch.complex64))
 
     layer = torch.nn.Linear(256, 256, bias=False)
     total = allfold.GradientSum(layer.parameters(), 2)
