@@ -22,13 +22,13 @@ def register() -> None:
         devices = ["cpu", "cuda"] if torch.cuda.device_count() > 0 else ["cpu"]
         dist.Backend.register_backend("allfold", _create, extended_api=True, devices=devices)
         _shrink.install(devices)
-        _shared_buffers.offer_to_ddp()
         atexit.register(_settle)
 
 
 def _create(group: _DistributedBackendOptions, pg_options: object) -> _native.Backend:
     """Ignores pg_options, as the gloo backend does: all backends of a group get the same ones."""
     _watch_interrupts()
+    _shared_buffers.offer_to_ddp()
     _shared_buffers.offer_to_fsdp()
     ranks = list(group.global_ranks_in_group or range(group.group_size))
     connects = not getattr(group, "enable_reconfigure", False)

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <mutex>
 #include <vector>
@@ -16,7 +17,7 @@ constexpr int kReserved = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 struct Ranges {
   std::mutex mutex;
-  std::vector<const AddressRange*> all;
+  std::vector<AddressRange*> all;
 };
 
 // Never destroyed, since a static buffer may outlive it.
@@ -25,14 +26,18 @@ Ranges& ranges() {
   return instance;
 }
 
-void clearAllInChild() {
-  for (const AddressRange* range : ranges().all) {
-    range->clear({0, range->size()});
+}  // namespace
+
+// Addresses that the program may know stay reserved, so that touching them faults. The others go,
+// since the child may set itself a limit on address space.
+void AddressRange::clearAllInChild() {
+  for (AddressRange* range : ranges().all) {
+    munmap(range->start_ + range->usedBytes_, range->bytes_ - range->usedBytes_);
+    range->bytes_ = range->usedBytes_;
+    range->clear({0, range->bytes_});
   }
   ranges().mutex.unlock();
 }
-
-}  // namespace
 
 AddressRange::AddressRange(size_t bytes) : bytes_(bytes) {
   const std::scoped_lock lock(ranges().mutex);
@@ -51,13 +56,23 @@ AddressRange::~AddressRange() {
   munmap(start_, bytes_);
 }
 
-void AddressRange::map(Slice part, int flags, int fd, uint64_t fileOffset) const {
+// An mmap with MAP_FIXED may remove the old mapping and then fail, so the new one is moved there.
+void AddressRange::map(Slice part, int flags, int fd, uint64_t fileOffset) {
   [[maybe_unused]] static const int installed = pthread_atfork(
       [] { ranges().mutex.lock(); }, [] { ranges().mutex.unlock(); }, clearAllInChild);
-  if (mmap(start_ + part.offset, part.count, PROT_READ | PROT_WRITE, flags | MAP_FIXED, fd,
-           static_cast<off_t>(fileOffset)) == MAP_FAILED) {
+  const std::scoped_lock lock(ranges().mutex);
+  void* made =
+      mmap(nullptr, part.count, PROT_READ | PROT_WRITE, flags, fd, static_cast<off_t>(fileOffset));
+  if (made == MAP_FAILED) {
     throw systemError("map memory", errno);
   }
+  if (mremap(made, part.count, part.count, MREMAP_MAYMOVE | MREMAP_FIXED, start_ + part.offset) ==
+      MAP_FAILED) {
+    const int error = errno;
+    munmap(made, part.count);
+    throw systemError("move memory", error);
+  }
+  usedBytes_ = std::max(usedBytes_, part.offset + part.count);
 }
 
 // It fails only if the process has too many mappings. The old one then stays, and is not used.

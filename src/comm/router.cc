@@ -265,7 +265,8 @@ void Router::runProgram(const Call& call, const Reducer& reducer, const ProgramK
   if (host_) {
     host_->staging.borrow();
   }
-  if (isWorkerThread() && topology_.hostCount() > 1) {
+  // A ring's bits depend on its segments, so they must not depend on the thread.
+  if (isWorkerThread() && topology_.hostCount() > 1 && !reorders(key.problem.algorithm, 2)) {
     segmentElements = std::max(segmentElements, backgroundSegment(call, *program));
   }
   const size_t wanted = program->usesNetwork

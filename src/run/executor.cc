@@ -120,6 +120,10 @@ void Executor::run() {
     }
     oldest += tick == oldest * pace + stages - 1 ? 1 : 0;
     if (program_->lockstep) {
+      // Ranks pass on what was written to their outputs, so a loss must show before the others end.
+      if (writesOutputs(program_->key.access)) {
+        host_->peers.checkOutput(*call_);
+      }
       host_->handshake.agree(call_->signature);
     }
   }

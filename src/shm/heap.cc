@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "base/limits.h"
@@ -26,15 +27,21 @@ uint64_t fileOffsetOf(size_t place) {
   return kFirstHeap + place * kMostHeapBytes;
 }
 
-bool isUnlimited(int resource) {
-  rlimit limit{};
-  return getrlimit(resource, &limit) == 0 && limit.rlim_cur == RLIM_INFINITY;
+// A heap takes as much address space as the machine has memory, at an offset of terabytes.
+bool limitsAllowHeap() {
+  return std::ranges::all_of(std::array{RLIMIT_AS, RLIMIT_FSIZE}, [](auto resource) {
+    rlimit limit{};
+    return getrlimit(resource, &limit) == 0 && limit.rlim_cur == RLIM_INFINITY;
+  });
 }
 
 }  // namespace
 
 Heap::Heap(ArenaFile& file, size_t own)
-    : file_(file), fileOffset_(fileOffsetOf(own)), longestViews_(file.places()) {}
+    : file_(file),
+      fileOffset_(fileOffsetOf(own)),
+      isAllowed_(limitsAllowHeap()),
+      longestViews_(file.places()) {}
 
 // Other processes may keep the file for a long time yet.
 Heap::~Heap() {
@@ -43,17 +50,13 @@ Heap::~Heap() {
   }
 }
 
-// A heap takes as much address space as the machine has memory, at an offset of terabytes.
-bool Heap::reserve() {
-  if (!range_ && isUnlimited(RLIMIT_AS) && isUnlimited(RLIMIT_FSIZE)) {
-    const size_t bytes = roundUp(std::min(memoryLimit(), kMostHeapBytes), kPageBytes);
-    auto range = std::make_unique<AddressRange>(bytes);
-    blocks_[0] = {bytes, State::empty};
-    range_ = std::move(range);
-    start_.store(addressOf(range_->start()), std::memory_order_relaxed);  // See find().
-    size_.store(bytes, std::memory_order_relaxed);
-  }
-  return range_ != nullptr;
+void Heap::reserve() {
+  const size_t bytes = roundUp(std::min(memoryLimit(), kMostHeapBytes), kPageBytes);
+  auto range = std::make_unique<AddressRange>(bytes);
+  blocks_[0] = {bytes, State::empty};
+  range_ = std::move(range);
+  start_.store(addressOf(range_->start()), std::memory_order_relaxed);
+  size_.store(bytes, std::memory_order_release);  // Publishes start_ for find().
 }
 
 Heap::Blocks::iterator Heap::bestFit(State state, size_t bytes) {
@@ -68,13 +71,13 @@ Heap::Blocks::iterator Heap::bestFit(State state, size_t bytes) {
 }
 
 std::byte* Heap::allocate(size_t bytes) {
-  if (!generation_.isCurrent() || bytes > kMostHeapBytes) {
+  if (!isAllowed_ || !generation_.isCurrent() || bytes > kMostHeapBytes) {
     return nullptr;
   }
   bytes = roundUp(bytes, kPageBytes);
   const std::scoped_lock lock(mutex_);
-  if (!reserve()) {
-    return nullptr;
+  if (!range_) {
+    reserve();
   }
   auto block = bestFit(State::kept, bytes);
   block = block != blocks_.end() ? block : bestFit(State::empty, bytes);
@@ -181,9 +184,10 @@ void Heap::withdraw(std::span<std::byte> output) {
   const std::scoped_lock lock(mutex_);
   const auto offset = static_cast<uint64_t>(output.data() - range_->start());
   auto& [start, block] = *std::prev(blocks_.upper_bound(offset));
-  if (std::exchange(block.state, State::withdrawn) == State::shared) {
+  if (block.state == State::shared) {
     range_->map({start, block.bytes}, MAP_PRIVATE | MAP_NORESERVE, file_.descriptor(),
                 fileOffset_ + start);
+    block.state = State::withdrawn;
   }
   // A private page shows the file until it is written to. So this writes to each page, without
   // changing it.

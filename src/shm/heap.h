@@ -39,16 +39,20 @@ class Heap {
   Heap& operator=(const Heap&) = delete;
   ~Heap();
 
-  /// Committed memory, which may hold old data. Returns null if the heap has no room, or if the
-  /// process's resource limits rule a heap out. Throws if the machine has too little memory.
+  /// Whether the process's resource limits allow it a heap, and views of its peers' heaps.
+  bool isAllowed() const { return isAllowed_; }
+
+  /// Committed memory, which may hold old data. Returns null if the heap has no room, or is not
+  /// allowed. Throws if the machine has too little memory.
   std::byte* allocate(size_t bytes);
   void free(const std::byte* buffer) noexcept;
 
   /// The handle of any bytes that lie within one shared buffer, or else 0.
   Handle find(const void* data, size_t bytes) const {
-    // Relaxed: whoever has a buffer's address has seen the store, and the mutex guards the rest.
+    // Acquire: pairs with reserve(), so a size that is not 0 comes with its start.
+    const size_t size = size_.load(std::memory_order_acquire);
     const uint64_t offset = addressOf(data) - start_.load(std::memory_order_relaxed);
-    return offset < size_.load(std::memory_order_relaxed) ? findBlock(offset, bytes) : 0;
+    return offset < size ? findBlock(offset, bytes) : 0;
   }
 
   /// The address here of a buffer of the process at `place`.
@@ -78,7 +82,7 @@ class Heap {
     size_t bytes;
   };
 
-  bool reserve();
+  void reserve();
   Blocks::iterator bestFit(State state, size_t bytes);
   void commit(uint64_t offset, size_t bytes);
   void release(Blocks::iterator block, State state) noexcept;
@@ -87,6 +91,7 @@ class Heap {
 
   ArenaFile& file_;
   uint64_t fileOffset_;
+  bool isAllowed_;
   ForkGeneration generation_;
   std::atomic<uintptr_t> start_{0};  // These two describe range_, for find() to use without a lock.
   std::atomic<size_t> size_{0};

@@ -35,11 +35,11 @@ std::span<std::byte> outputOf(const Call& call) {
 
 const PeerBuffers::Offer& PeerBuffers::offer(const Call& call) {
   own_ = {};
-  if (!call.plainInput() || !call.plainOutput() || call.aliased || !call.packedInput() ||
-      (hasOtherHosts_ && call.pattern().isPairwise())) {
+  const Heap& heap = group_.arena().heap();
+  if (!heap.isAllowed() || !call.plainInput() || !call.plainOutput() || call.aliased ||
+      !call.packedInput() || (hasOtherHosts_ && call.pattern().isPairwise())) {
     return own_;
   }
-  const Heap& heap = group_.arena().heap();
   const size_t inBytes = call.inputCount() * call.reducer.elementSize;
   own_.in = inBytes > 0 ? heap.find(call.in, inBytes) : 0;
   own_.sharesInput = inBytes == 0 || own_.in != 0;

@@ -72,13 +72,18 @@ TEST(Files, AreWrittenAndReadCollectively) {
   MPI_Bcast(&owner, 1, MPI_INT, 0, MPI_COMM_WORLD);
   const auto path = std::filesystem::temp_directory_path() / ("allfold-" + std::to_string(owner));
   constexpr int kCount = 50'000;
-  const DerivedType spaced(MPI_Type_create_resized, MPI_INT, 0, worldSize() * MPI_Aint{4});
+  // Open MPI calls realloc for each run, which under AddressSanitizer takes minutes with short
+  // ones.
+  constexpr int kRun = 50;
+  constexpr MPI_Aint kRunBytes = kRun * sizeof(int);
+  const DerivedType run(MPI_Type_contiguous, kRun, MPI_INT);
+  const DerivedType spaced(MPI_Type_create_resized, MPI_Datatype{run}, 0, worldSize() * kRunBytes);
   MPI_File file = MPI_FILE_NULL;
   EXPECT_EQ(MPI_File_open(MPI_COMM_WORLD, path.c_str(),
                           MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE, MPI_INFO_NULL,
                           &file),
             MPI_SUCCESS);
-  MPI_File_set_view(file, worldRank() * MPI_Offset{4}, MPI_INT, spaced, "native", MPI_INFO_NULL);
+  MPI_File_set_view(file, worldRank() * kRunBytes, MPI_INT, spaced, "native", MPI_INFO_NULL);
   std::vector<int> written(size_t{2} * kCount);
   std::iota(written.begin(), written.end(), worldRank());
   MPI_File_write_all(file, written.data(), kCount, MPI_INT, MPI_STATUS_IGNORE);
