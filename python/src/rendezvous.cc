@@ -144,7 +144,7 @@ class Rendezvous : StoreWait {
     if (hasWaited(std::chrono::seconds(2))) {
       suspect_ = (suspect_ + 1) % size_;
       if (hasGlooAddress(suspect_) && !hasGlooAddress(rank_) &&
-          !store_.check({suspect_ == 0 ? "attempts" : questionsOf(suspect_)})) {
+          store_.add(suspect_ == 0 ? "attempts" : questionsOf(suspect_), 0) == 0) {
         throw Error(ErrorCode::mismatch,
                     detail::concat("rank ", suspect_, " uses the gloo backend, and rank ", rank_,
                                    " uses allfold. Either all ranks have allfold and "

@@ -82,7 +82,7 @@ def only_some_have_it(job, plain_rank):
     assert (raised.value.code, raised.value.rank) == ("mismatch", plain_rank)
 
 
-@pytest.mark.parametrize("plain_rank", [0, pytest.param(2, marks=pytest.mark.full)])
+@pytest.mark.parametrize("plain_rank", [2, pytest.param(0, marks=pytest.mark.full)])
 def test_a_rank_without_it_is_named_at_once(plain_rank, tmp_path):
     assert run_ranks(only_some_have_it, 3, tmp_path, lambda _: {}, plain_rank) == [0] * 3
 
