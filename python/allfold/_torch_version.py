@@ -1,8 +1,10 @@
 """Checks torch's version against the build's, since each release changes the C++ interface."""
 
+import importlib
 from pathlib import Path
 
 import torch
+import torch.distributed
 
 
 def check() -> None:
@@ -18,3 +20,13 @@ def check() -> None:
             "Install the wheel for this torch, or build it again: pip install --no-build-isolation "
             "--no-cache-dir --force-reinstall --no-deps SOURCE"
         )
+    try:
+        importlib.import_module("._native", __package__)
+    except ImportError as error:
+        if "unknown base type" not in str(error):
+            raise
+        raise ImportError(
+            "allfold and this torch were built with different versions of pybind11. A wheel serves "
+            "PyTorch's own builds only. For conda-forge's torch, build allfold from its source, "
+            "with the pybind11 that this torch was built with"
+        ) from error

@@ -77,8 +77,8 @@ void AddressRange::map(Slice part, int flags, int fd, uint64_t fileOffset) {
 
 // It fails only if the process has too many mappings. The old one then stays, and is not used.
 void AddressRange::clear(Slice part) const noexcept {
-  static_cast<void>(
-      mmap(start_ + part.offset, part.count, PROT_NONE, kReserved | MAP_FIXED, -1, 0));
+  [[maybe_unused]] const void* const cleared =
+      mmap(start_ + part.offset, part.count, PROT_NONE, kReserved | MAP_FIXED, -1, 0);
 }
 
 }  // namespace allfold::detail

@@ -282,7 +282,7 @@ void Router::runProgram(const Call& call, const Reducer& reducer, const ProgramK
   if (host_) {
     host_->staging.findPeers();
   }
-  if (offer.sharesInput) {
+  if (host_ && offer.sharesInput) {
     program = &withSharedInputs(call, *host_, unitLimit);
   }
   if (network_.connectsOnDemand() && connected_.insert(key).second) {

@@ -120,11 +120,7 @@ void Executor::run() {
     }
     oldest += tick == oldest * pace + stages - 1 ? 1 : 0;
     if (program_->lockstep) {
-      // Ranks pass on what was written to their outputs, so a loss must show before the others end.
-      if (writesOutputs(program_->key.access)) {
-        host_->peers.checkOutput(*call_);
-      }
-      host_->handshake.agree(call_->signature);
+      meetInLockstep();
     }
   }
   if (counts && busy < segments_) {
@@ -138,6 +134,15 @@ void Executor::run() {
     }
     firstSlot_ = (firstSlot_ + segments_) % kSlots;
   }
+}
+
+// Ranks pass on what peers wrote to their outputs, so a lost write must show before the others go
+// on.
+void Executor::meetInLockstep() {
+  if (writesOutputs(program_->key.access)) {
+    host_->peers.checkOutput(*call_);
+  }
+  host_->handshake.agree(call_->signature);
 }
 
 void Executor::runStage(size_t segment, size_t index) {

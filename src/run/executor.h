@@ -71,6 +71,7 @@ class Executor {
 
   void chooseUnit(size_t unitLimit);
   size_t busySegments() const;
+  void meetInLockstep();
   void runStage(size_t segment, size_t index);
   void awaitStage(int member, uint64_t stage) const;
   size_t offsetInSlot(size_t slot) const;

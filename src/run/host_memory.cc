@@ -101,6 +101,41 @@ void foldRunsAndSpread(const Call& call, const Reducer& reducer, const Operands&
   }
 }
 
+Stores storesFor(const Call& call, const Operands& operands) {
+  const Place& to = operands.step.outs.front();
+  if (to.space == Space::slot) {
+    return operands.storesToSlots;
+  }
+  // A peer writes only to outputs with equal blocks.
+  const size_t blocks = call.pattern().gathers() ? static_cast<size_t>(call.size) : 1;
+  const size_t outputCount = to.member == Place::kOwn ? call.outputCount() : blocks * call.count;
+  if (to.space == Space::output && !call.pattern().folds &&
+      outputCount * call.reducer.elementSize >= kStreamedOutput) {
+    return Stores::streaming;
+  }
+  // A reply in this rank's slot is copied with ordinary stores, which can prefetch as they go.
+  static const Stores usual = hasFastStringStores() ? Stores::string : Stores::ordinary;
+  return operands.step.sources.front().isOwn(Space::slot) ? Stores::ordinary : usual;
+}
+
+void copyPlain(const Call& call, const Reducer& reducer, const Operands& operands) {
+  const std::span from(static_cast<const std::byte*>(operands.sources.front()),
+                       operands.count * reducer.sizeOf(operands.step.from));
+  std::byte* to = operands.outs.front();
+  if (const Stores stores = storesFor(call, operands);
+      stores != Stores::ordinary && from.size() >= StoreChoice::kLeastBytes && from.data() != to) {
+    copyWith(stores, to, from.data(), from.size());
+    return;
+  }
+  Prefetch ahead;
+  // A reply is prefetched for writing, since the rank stages into those lines again soon.
+  if (operands.step.sources.front().isOwn(Space::slot)) {
+    ahead.claim = from.subspan(std::min(kKiB, from.size()));
+    ahead.read = inputStagedNext(call, operands);
+  }
+  copyBytes(to, from.data(), from.size(), ahead);
+}
+
 void copy(const Call& call, const Reducer& reducer, const Operands& operands, bool fromView,
           bool toView) {
   const size_t count = operands.count;
@@ -117,33 +152,7 @@ void copy(const Call& call, const Reducer& reducer, const Operands& operands, bo
   } else if (toView) {
     call.write({operands.outputOffset.value_or(0), count}, operands.sources.front());
   } else {
-    const std::span from(static_cast<const std::byte*>(operands.sources.front()),
-                         count * reducer.sizeOf(operands.step.from));
-    const Place& to = operands.step.outs.front();
-    const size_t outputBytes = call.count * reducer.elementSize *
-                               static_cast<size_t>(call.pattern().gathers() ? call.size : 1);
-    const bool streamsOutput = to.space == Space::output && !call.pattern().folds &&
-                               (to.member == Place::kOwn ? call.outputCount() * reducer.elementSize
-                                                         : outputBytes) >= kStreamedOutput;
-    // A reply in this rank's slot is copied with ordinary stores, which can prefetch as they go.
-    static const Stores usual = hasFastStringStores() ? Stores::string : Stores::ordinary;
-    const bool isReply = operands.step.sources.front().isOwn(Space::slot);
-    const Stores stores = streamsOutput             ? Stores::streaming
-                          : to.space == Space::slot ? operands.storesToSlots
-                          : isReply                 ? Stores::ordinary
-                                                    : usual;
-    if (stores != Stores::ordinary && from.size() >= StoreChoice::kLeastBytes &&
-        from.data() != operands.outs.front()) {
-      copyWith(stores, operands.outs.front(), from.data(), from.size());
-      return;
-    }
-    Prefetch ahead;
-    // A reply is prefetched for writing, since the rank stages into those lines again soon.
-    if (isReply) {
-      ahead.claim = from.subspan(std::min(kKiB, from.size()));
-      ahead.read = inputStagedNext(call, operands);
-    }
-    copyBytes(operands.outs.front(), from.data(), from.size(), ahead);
+    copyPlain(call, reducer, operands);
   }
 }
 

@@ -208,6 +208,22 @@ class Lowering {
     return {peer, Route::staged, region, std::exchange(slotBytes, slotBytes + bytesOf(region))};
   }
 
+  /// Notes the operands that replies may go over, and corrects the scratch that the round needs.
+  void countReceives(const Schedule& schedule, const Round& round, Operands& operands,
+                     size_t& scratchBytes) const {
+    for (const auto& [peer, region] : round.receives) {
+      if (isLocal(peer) && readsInPlace(schedule, round, region)) {
+        scratchBytes -= bytesOf(region);
+        operands[{peer, region.piece}] = bytesOf(region);
+        if (mayBePulled(region)) {  // A reply must not go over the peer's input.
+          operands.erase({peer, region.piece});
+        }
+      } else if (!isLocal(peer) && goesThroughScratch(region)) {
+        scratchBytes += bytesOf(region);
+      }
+    }
+  }
+
   HostTraffic trafficOf(const Schedule& schedule) const {
     HostTraffic traffic;
     std::vector<Route>& routes = traffic.routes;
@@ -238,17 +254,7 @@ class Lowering {
           round.operations.empty() && count(Route::reply) == round.sends.size();
       traffic.lastReplies = onlyReplies ? round.sends.size() : 0;
       traffic.endsWithPull = count(Route::pulled) > 0;
-      for (const auto& [peer, region] : round.receives) {
-        if (isLocal(peer) && readsInPlace(schedule, round, region)) {
-          traffic.scratchBytes -= bytesOf(region);
-          operands[{peer, region.piece}] = bytesOf(region);
-          if (mayBePulled(region)) {  // A reply must not go over the peer's input.
-            operands.erase({peer, region.piece});
-          }
-        } else if (!isLocal(peer) && goesThroughScratch(region)) {
-          traffic.scratchBytes += bytesOf(region);
-        }
-      }
+      countReceives(schedule, round, operands, traffic.scratchBytes);
     }
     return traffic;
   }

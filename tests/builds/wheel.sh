@@ -1,8 +1,8 @@
 #!/bin/bash
 # Installs the Python package in the ways that users do, and runs it each time:
 #   - a wheel, in a root file system that has no compiler and none of allfold's libraries;
-#   - the same wheel, beside a build of that torch for CPUs;
-#   - the sources, with nothing but conda-forge's compiler and libraries.
+#   - the same wheel beside conda-forge's torch, where it must say why it cannot load;
+#   - the sources, with nothing but conda-forge's compiler, libraries and torch for CPUs.
 # The status is 77 without root or micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -45,13 +45,16 @@ check Gloo unshare --mount sh -c 'mount --bind "$1" "$0/venv" && mount --rbind /
 conda=$work/conda
 if [[ ! -x $conda/bin/python ]]; then
   micromamba create --yes --quiet --prefix "$conda" --override-channels -c conda-forge \
-    python=3.11 pip "pytorch=$torch=cpu*" gxx=14 cmake ninja pkg-config libhwy libhwloc
+    python=3.11 pip "pytorch=$torch=cpu*" pybind11=2.13 gxx=14 cmake ninja pkg-config libhwy libhwloc
 fi
 # Debian's Gloo and libraries must not help out.
 in_conda=(micromamba run --prefix "$conda" env CMAKE_ARGS="-DCMAKE_IGNORE_PREFIX_PATH=/;/usr")
 install=("${in_conda[@]}" pip install --quiet --no-build-isolation --no-deps --force-reinstall)
 "${install[@]}" "$wheel"
-check Gloo "${in_conda[@]}" python
+if "${in_conda[@]}" python -m allfold 2>"$work/errors"; then
+  exit 1
+fi
+grep 'different versions of pybind11' "$work/errors"
 
 "${in_conda[@]}" pip install --quiet 'scikit-build-core==1.2.*'
 if "${install[@]}" . --config-settings=cmake.define.CMAKE_DISABLE_FIND_PACKAGE_hwy=ON 2>"$work/errors"; then
