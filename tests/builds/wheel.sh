@@ -45,7 +45,8 @@ check Gloo unshare --mount sh -c 'mount --bind "$1" "$0/venv" && mount --rbind /
 conda=$work/conda
 if [[ ! -x $conda/bin/python ]]; then
   micromamba create --yes --quiet --prefix "$conda" --override-channels -c conda-forge \
-    python=3.11 pip "pytorch=$torch=cpu*" pybind11=2.13 gxx=14 cmake ninja pkg-config libhwy libhwloc
+    python=3.11 pip "pytorch=$torch=cpu*" pybind11=2.13 gxx=14 cmake ninja pkg-config libhwy libhwloc \
+    libxml2-devel
 fi
 # Debian's Gloo and libraries must not help out.
 in_conda=(micromamba run --prefix "$conda" env CMAKE_ARGS="-DCMAKE_IGNORE_PREFIX_PATH=/;/usr")
