@@ -98,7 +98,7 @@ def draw_scaling(folder: Path, output: Path) -> None:
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.grid(alpha=0.3)
     panels[0].set_ylabel("time of a call (µs)")
-    panels[0].legend(fontsize="small")
+    panels[-1].legend(fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
     figure.savefig(output)
 
 

@@ -15,6 +15,7 @@ import torch.distributed as dist
 import torch.testing._internal.distributed.fake_pg  # Registers the backend.
 from ddp_transformer import ROUNDS, batches_of_text, make_step
 from race import join_job, median_seconds, report
+from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
@@ -27,7 +28,10 @@ CALLS = 3
 
 
 def with_ddp(model: Any, group: Any) -> Any:
-    return DistributedDataParallel(model, process_group=group)
+    wrapped = DistributedDataParallel(model, process_group=group)
+    if dist.get_backend(group) == "fake":  # Its futures have no tensor, which DDP needs.
+        wrapped.register_comm_hook(None, noop_hook)
+    return wrapped
 
 
 def with_fsdp(model: Any, group: Any) -> Any:
