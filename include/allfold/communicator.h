@@ -505,9 +505,9 @@ class ALLFOLD_API Communicator : public Collectives {
   std::string describeLastCall();
 
   /// A buffer of this rank's that the other ranks of its host can read and write where it lies, so
-  /// that calls on it skip the staging copies. Any communicator of these processes can use it, but
-  /// a forked child cannot touch it. Collective, with the same size on every rank. A rank that
-  /// shares memory with no other gets ordinary memory.
+  /// that calls on it skip the staging copies, on this communicator and on those split from it. A
+  /// forked child cannot touch it. Collective, with the same size on every rank. A rank that shares
+  /// memory with no other gets ordinary memory.
   SharedBuffer allocate(size_t bytes);
 
   /// Returns a communicator of the ranks that give the same color, ordered by key and then by rank.

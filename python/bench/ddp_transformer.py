@@ -46,12 +46,18 @@ def batches_of_text(model: str, count: int, batch: tuple[int, int]) -> torch.Ten
     return tokens[: torch.Size(shape).numel()].view(shape)[dist.get_rank()]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def start_job(description: str | None) -> str:
+    """Joins the job with one thread, and returns the name of the model to time."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
-    name = parser.parse_args().model
+    name: str = parser.parse_args().model
     torch.set_num_threads(1)
     join_job()
+    return name
+
+
+def main() -> None:
+    name = start_job(__doc__)
     groups = {"gloo": dist.new_group(backend="gloo"), "allfold": dist.group.WORLD}
     os.environ["ALLFOLD_COMPRESS"] = "none"  # Read when a group is created.
     groups["allfold, unpacked"] = dist.new_group()

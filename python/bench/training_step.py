@@ -6,15 +6,14 @@ The collectives of torch's fake backend do nothing, so what a step takes beyond 
 is the cost of communicating.
 """
 
-import argparse
 import sys
 from typing import Any
 
 import torch
 import torch.distributed as dist
 import torch.testing._internal.distributed.fake_pg  # Registers the backend.
-from ddp_transformer import ROUNDS, batches_of_text, make_step
-from race import join_job, median_seconds, report
+from ddp_transformer import ROUNDS, batches_of_text, make_step, start_job
+from race import median_seconds, report
 from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
@@ -47,11 +46,7 @@ def own_weights(model: torch.nn.Module) -> torch.Tensor:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
-    name = parser.parse_args().model
-    torch.set_num_threads(1)
-    join_job()
+    name = start_job(__doc__)
     groups = {backend: dist.new_group(backend=backend) for backend in ("gloo", "allfold", "fake")}
     batches = batches_of_text(name, CALLS * (ROUNDS + 1), BATCH)
     report(allfold.describe())

@@ -178,7 +178,8 @@ void Router::runOnHost(const Call& call, HostLevel& host) {
     const Access access =
         anyOffers ? peers.accept(call, [&](int peer) { return host.handshake.payloadOf(peer); })
                   : Access::staged;
-    // Not all ranks have staged ahead then. A first stage that only lets peers read has no steps.
+    // If offers came to nothing, some ranks have not staged ahead, so all begin again. A program
+    // that reads inputs in place stages nothing at first, so the handshake is still its first wait.
     if (access != expected || (anyOffers && access == Access::staged)) {
       prepare(access, readsInputs(access));
     }
@@ -260,47 +261,47 @@ void Router::log(const Call& call, const ProgramKey& kind) {
 
 void Router::runProgram(const Call& call, const Reducer& reducer, const ProgramKey& key,
                         size_t segmentElements) {
-  const Program* program = &programFor(key);
+  programFor(key);  // It sets program_, which useSharedInputs() may replace.
   const bool hasOffers = host_ && onlyHost_ == nullptr;
   if (host_) {
     host_->staging.borrow();
   }
   // A ring's bits depend on its segments, so they must not depend on the thread.
   if (isWorkerThread() && topology_.hostCount() > 1 && !reorders(key.problem.algorithm, 2)) {
-    segmentElements = std::max(segmentElements, backgroundSegment(call, *program));
+    segmentElements = std::max(segmentElements, backgroundSegment(call, *program_));
   }
-  const size_t wanted = program->usesNetwork
-                            ? roundUp(divideUp(segmentElements, program->units), key.granule())
+  const size_t wanted = program_->usesNetwork
+                            ? roundUp(divideUp(segmentElements, program_->units), key.granule())
                             : SIZE_MAX;
   const PeerBuffers::Offer offer = hasOffers ? host_->peers.offer(call) : PeerBuffers::Offer{};
   const size_t unitLimit =
       handshake_.agree(call,
-                       {std::min({wanted, program->unitCapacity,
-                                  kMostMessageBytes / reducer.partialSize / program->units}),
-                        std::min(wanted, program->unitLimit)},
-                       !memory_.reaches(call, *program), std::as_bytes(std::span(&offer, 1)));
+                       {std::min({wanted, program_->unitCapacity,
+                                  kMostMessageBytes / reducer.partialSize / program_->units}),
+                        std::min(wanted, program_->unitLimit)},
+                       !memory_.reaches(call, *program_), std::as_bytes(std::span(&offer, 1)));
   if (host_) {
     host_->staging.findPeers();
   }
   if (host_ && offer.sharesInput) {
-    program = &withSharedInputs(call, *host_, unitLimit);
+    useSharedInputs(call, *host_, unitLimit);
   }
   if (network_.connectsOnDemand() && connected_.insert(key).second) {
-    connect(call, peersOf(*program));
+    connect(call, peersOf(*program_));
   }
-  executor_.prepare(call, reducer, *program, unitLimit);
+  executor_.prepare(call, reducer, *program_, unitLimit);
   executor_.run();
   last_ = {Choice::planned,
-           program->key.access,
+           program_->key.access,
            key.problem,
            call.signature.compression,
-           unitLimit * program->units * reducer.elementSize,
+           unitLimit * program_->units * reducer.elementSize,
            executor_.packed()};
 }
 
 // Each host decides for itself, since reading its ranks' inputs in place changes no message between
 // hosts. The hosts have agreed on the units' length already, so the program must have room for it.
-const Program& Router::withSharedInputs(const Call& call, HostLevel& host, size_t unitLimit) {
+void Router::useSharedInputs(const Call& call, HostLevel& host, size_t unitLimit) {
   const auto offerOf = [&](int peer) {
     host.handshake.await(peer, call.signature);
     return host.handshake.payloadOf(peer);
@@ -313,7 +314,6 @@ const Program& Router::withSharedInputs(const Call& call, HostLevel& host, size_
       program_ = std::move(shared);
     }
   }
-  return *program_;
 }
 
 void Router::connect(const Call& call, std::vector<int> peers) {

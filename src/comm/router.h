@@ -78,7 +78,7 @@ class Router {
   void runAsPlanned(const Call& call);
   void runProgram(const Call& call, const Reducer& reducer, const ProgramKey& key,
                   size_t segmentElements);
-  const Program& withSharedInputs(const Call& call, HostLevel& host, size_t unitLimit);
+  void useSharedInputs(const Call& call, HostLevel& host, size_t unitLimit);
   Link link() const { return probe_.link().value_or(kAssumedLink); }
   void adaptToLink();
   void log(const Call& call, const ProgramKey& kind);

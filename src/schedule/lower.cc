@@ -214,9 +214,10 @@ class Lowering {
     for (const auto& [peer, region] : round.receives) {
       if (isLocal(peer) && readsInPlace(schedule, round, region)) {
         scratchBytes -= bytesOf(region);
-        operands[{peer, region.piece}] = bytesOf(region);
         if (mayBePulled(region)) {  // A reply must not go over the peer's input.
           operands.erase({peer, region.piece});
+        } else {
+          operands[{peer, region.piece}] = bytesOf(region);
         }
       } else if (!isLocal(peer) && goesThroughScratch(region)) {
         scratchBytes += bytesOf(region);

@@ -7,7 +7,7 @@
 namespace allfold::detail {
 namespace {
 
-// The kernel pins each page before it copies it, which on Zen 5 makes its copy three times slower
+// The kernel pins each page before it copies it, which on Zen 5 makes a call 1.5 to 3 times slower
 // than staging. That pays only in a scatter, whose root would stage all blocks by itself while the
 // other ranks could each be reading their own.
 bool gainsFromSingleCopy(const Call& call) {

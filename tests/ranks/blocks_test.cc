@@ -10,7 +10,7 @@ namespace {
 using Values = std::vector<int>;
 using Counts = std::vector<size_t>;
 
-// In the handshake, in one segment, in several, and large enough for a single copy.
+// In the handshake, in one segment, in several, and large enough for a scatter's single copy.
 constexpr std::array<size_t, 6> kCounts{0, 1, 37, 3001, 30'011, 300'007};
 constexpr int kGuard = -7;
 
