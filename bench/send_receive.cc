@@ -16,8 +16,8 @@ namespace {
 
 constexpr int kTurns = 15;
 
-/// Microseconds for each round trip. Both ranks change the message on each trip, and each sends
-/// back the buffer that it has received into, so no cache keeps a clean copy.
+/// Microseconds for each round trip. Each rank adds one to all values before it sends them back, so
+/// no cache keeps a clean copy.
 template <typename Send, typename Receive>
 double timeTrips(int rank, std::span<uint32_t> values, Send send, Receive receive) {
   const auto trips = static_cast<uint32_t>(std::clamp<size_t>((4 << 20) / values.size(), 2, 2000));
@@ -28,7 +28,9 @@ double timeTrips(int rank, std::span<uint32_t> values, Send send, Receive receiv
     if (rank == 1) {
       receive();
     }
-    ++values.front();
+    for (uint32_t& value : values) {
+      ++value;
+    }
     send();
     if (rank == 0) {
       receive();
@@ -36,7 +38,7 @@ double timeTrips(int rank, std::span<uint32_t> values, Send send, Receive receiv
   }
   const std::chrono::duration<double, std::micro> taken = std::chrono::steady_clock::now() - start;
   for (size_t index = 0; index < values.size(); ++index) {
-    if (values[index] != index + 1 + (index == 0 ? 2 * trips : 0)) {
+    if (values[index] != index + 1 + 2 * trips) {
       throw std::runtime_error("a result is wrong");
     }
   }
@@ -54,25 +56,29 @@ void run() {
     throw std::runtime_error("this takes two ranks");
   }
   const int peer = 1 - comm.rank();
-  std::string table = fmt::format("{:>10} {:>12} {:>12} {:>9} {:>18}\n", "bytes", "allfold, us",
-                                  "MPI, us", "speed-up", "in shared buffers");
+  std::string table =
+      fmt::format("{:>10} {:>12} {:>12} {:>9} {:>18} {:>12}\n", "bytes", "allfold, us", "MPI, us",
+                  "speed-up", "one buffer shared", "both shared");
   double logarithms = 0;
   int sizes = 0;
   for (size_t bytes = 64; bytes <= 16 << 20; bytes *= 4, ++sizes) {
     std::vector<uint32_t> values(bytes / sizeof(uint32_t));
     const auto count = static_cast<int>(values.size());
     const allfold::SharedBuffer buffer = comm.allocate(bytes);
+    const std::span shared(buffer.data<uint32_t>(), values.size());
     const auto timeOurs = [&](std::span<uint32_t> own) {
       return timeTrips(
           comm.rank(), own, [&] { comm.send(own.data(), own.size(), peer); },
           [&] { comm.receive(own.data(), own.size(), peer); });
     };
     std::vector<double> ours;
-    std::vector<double> shared;
+    std::vector<double> oneShared;
+    std::vector<double> bothShared;
     std::vector<double> theirs;
     for (int turn = 0; turn < kTurns; ++turn) {
       ours.push_back(timeOurs(values));
-      shared.push_back(timeOurs({buffer.data<uint32_t>(), values.size()}));
+      oneShared.push_back(timeOurs(comm.rank() == 0 ? shared : values));
+      bothShared.push_back(timeOurs(shared));
       theirs.push_back(timeTrips(
           comm.rank(), values,
           [&] { MPI_Send(values.data(), count, MPI_UINT32_T, peer, 0, MPI_COMM_WORLD); },
@@ -83,8 +89,9 @@ void run() {
     }
     const double ratio = median(theirs) / median(ours);
     logarithms += std::log(ratio);
-    table += fmt::format("{:>10} {:>12.2f} {:>12.2f} {:>9.2f} {:>18.2f}\n", bytes, median(ours),
-                         median(theirs), ratio, median(theirs) / median(shared));
+    table += fmt::format("{:>10} {:>12.2f} {:>12.2f} {:>9.2f} {:>18.2f} {:>12.2f}\n", bytes,
+                         median(ours), median(theirs), ratio, median(theirs) / median(oneShared),
+                         median(theirs) / median(bothShared));
   }
   if (comm.rank() == 0) {
     fmt::print("{}\n{}geometric mean {:.2f}\n", comm.describe(), table,

@@ -21,7 +21,7 @@ struct PacketHeader {
   int32_t tag = 0;
   Kind kind = credit;
   DataType type = DataType::uint8;
-  uint16_t isInBuffer = 0;     // Set by a pipe that leaves the payload in a shared buffer.
+  uint16_t payloadPlace = 0;   // Not 0 if the payload is in a shared buffer.
   uint32_t unpackedBytes = 0;  // Of a payload that travels packed, and otherwise 0.
 };
 
@@ -55,7 +55,7 @@ class Pipe {
   virtual bool needsFlush() { return false; }
 
   /// Says that the peer may still send a packet after this end has been destroyed, and that the
-  /// buffers of unfinished sends go back to the program.
+  /// buffers of unfinished calls go back to the program.
   virtual void expectLatePackets() noexcept {}
 };
 

@@ -16,7 +16,7 @@ void reset(OwnMailbox& own) {
   memory.status.sleepers.store(0, kRelaxed);
   memory.finished.value.store(kFirstCount, kRelaxed);
   memory.stages.value.store(kFirstCount, kRelaxed);
-  memory.rings.value.store(0, kRelaxed);
+  memory.newestPipe.value.store(0, kRelaxed);
   for (size_t used = std::exchange(own.entriesUsed, 0); used > 0; --used) {
     memory.ring[(kFirstCount + used) % MailboxMemory::kEntries].stamp.store(
         Entry::stampOf(kFirstCount), kRelaxed);

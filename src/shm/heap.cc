@@ -1,5 +1,7 @@
 #include "shm/heap.h"
 
+#include <allfold/error.h>
+
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -177,6 +179,13 @@ std::byte* Heap::resolve(size_t place, Handle handle) {
     longestViews_[place].store(view, std::memory_order_release);
   }
   return view->memory.get() + handle % kMostHeapBytes;
+}
+
+void Heap::throwIfWithdrawn(std::span<const std::byte> output) const {
+  if (find(output.data(), output.size()) == 0) {
+    throw Error(ErrorCode::system,
+                "another communicator failed while it was using the same shared buffer");
+  }
 }
 
 // One call replaces the mapping, so no other thread loses a write.

@@ -62,6 +62,10 @@ class Heap {
   /// has failed, a peer that was stopped may yet go on with it, and write to this rank's output.
   void withdraw(std::span<std::byte> output);
 
+  /// Comes after peers have written to `output`. If the failure of another communicator has
+  /// withdrawn the buffer meanwhile, their writes may have been lost.
+  void throwIfWithdrawn(std::span<const std::byte> output) const;
+
  private:
   enum class State : uint8_t {
     empty,      // It has no memory.

@@ -86,11 +86,11 @@ struct MailboxMemory {
   static constexpr size_t kRegionBytes = 34 * kKiB;
 
   Status status;
-  Counter core;       // The CPU that the rank last ran on, plus one. Written only when it changes.
-  Counter heartbeat;  // Goes up while the rank is in a long wait.
-  Counter finished;   // The number of the last entry that the rank has no more use for.
-  Counter stages;     // Counts the stages of programs that the rank has finished.
-  Counter rings;      // The file offset of the newest pipe to this rank, or 0. Peers write it.
+  Counter core;        // The CPU that the rank last ran on, plus one. Written only when it changes.
+  Counter heartbeat;   // Goes up while the rank is in a long wait.
+  Counter finished;    // The number of the last entry that the rank has no more use for.
+  Counter stages;      // Counts the stages of programs that the rank has finished.
+  Counter newestPipe;  // The file offset of the last pipe made to this rank, or 0. Peers write it.
 
   std::array<Entry, kEntries> ring;
   std::array<WideEntry, 2> wide;  // See Mailbox::noteMeeting().

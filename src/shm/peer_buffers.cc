@@ -109,9 +109,8 @@ Access PeerBuffers::accept(const Call& call, const std::function<const void*(int
 }
 
 void PeerBuffers::checkOutput(const Call& call) const {
-  if (own_.out != 0 && group_.arena().heap().find(call.out, outputOf(call).size()) == 0) {
-    throw Error(ErrorCode::system,
-                "another communicator failed while it was using the same shared buffer");
+  if (own_.out != 0) {
+    group_.arena().heap().throwIfWithdrawn(outputOf(call));
   }
 }
 

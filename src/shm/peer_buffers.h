@@ -42,8 +42,7 @@ class PeerBuffers {
   /// How the call runs. `offerOf` gives a member's offer, from the handshake.
   Access accept(const Call& call, const std::function<const void*(int)>& offerOf);
 
-  /// After a call that peers wrote the output of. Throws if their writes may have been lost,
-  /// because a failure of another communicator has withdrawn the buffer meanwhile.
+  /// After peers have written to the output; see Heap::throwIfWithdrawn().
   void checkOutput(const Call& call) const;
 
   /// For a call that has failed after offer(); see Heap::withdraw().

@@ -2,8 +2,12 @@
 // mailbox. A sender makes it at its first packet, and links it into a list that starts in the
 // receiver's mailbox.
 //
-// A long message from a shared buffer is not staged. Its packets only say where their payloads are,
-// and the send lasts until the receiver has copied them.
+// A message that is longer than the ring is not staged if a shared buffer is at either end:
+//  - From a shared buffer, a packet only says where its payload is. The send then lasts until the
+//    receiver has copied it.
+//  - A receiver announces a shared buffer as soon as the first packet arrives. The sender then
+//    writes payloads straight into it.
+//  - With both, each of the two ranks copies about half of the message.
 #include "shm/pipes.h"
 
 #include <algorithm>
@@ -31,7 +35,12 @@ struct Ring {
   std::atomic<uint64_t> packetsTaken;
   std::atomic<uint64_t> bytesTaken;
 
-  uint64_t next;  // As MailboxMemory::rings.
+  // The last shared buffer that the receiver has announced: the Cursor::messageEnd of its message,
+  // and the handle of the address where that message ends.
+  std::atomic<uint64_t> announcedMessage;
+  std::atomic<Heap::Handle> announcedEnd;
+
+  uint64_t next;  // The file offset of the ring that was made before this one, or 0.
   int sender;     // Its index on the host.
 
   /// Set if the sender has given up on a message that it left in its buffer.
@@ -45,21 +54,38 @@ struct Ring {
 constexpr size_t kRingOffset = offsetof(MailboxMemory, ring);
 static_assert(kRingOffset + sizeof(Ring) <= kMailboxBytes);
 
+/// The values of PacketHeader::payloadPlace.
+enum PayloadPlace : uint8_t { inRing, inSendersBuffer, inReceiversBuffer };
+
+// A message that fits the ring is always staged, so that its send need not wait for the receiver.
+bool isLong(const PacketHeader& header) {
+  return header.messageBytes > Ring::kDataBytes && header.payloadBytes > 0;
+}
+
 /// A position in a ring. Both ends move theirs in the same way.
 struct Cursor {
   uint64_t packets = 0;
-  uint64_t bytes = 0;
+  uint64_t bytes = 0;  // Of Ring::data.
 
-  /// Moves past a packet, and returns where its payload is. No payload wraps around.
-  std::byte* pass(Ring& ring, size_t payloadBytes) {
+  // These two count the bytes of all payloads, wherever those lie.
+  uint64_t payloadEnd = 0;
+  uint64_t messageEnd = 0;
+
+  bool isBetweenMessages() const { return payloadEnd == messageEnd; }
+
+  /// Moves past a packet, and returns where the ring has its payload, or the payload's handle. No
+  /// payload wraps around.
+  std::byte* pass(Ring& ring, const PacketHeader& header) {
+    messageEnd += isBetweenMessages() && header.payloadBytes > 0 ? header.messageBytes : 0;
+    payloadEnd += header.payloadBytes;
     Slot& slot = ring.slots[packets++ % Ring::kSlots];
-    if (payloadBytes <= slot.payload.size()) {
+    if (header.payloadPlace != inRing || header.payloadBytes <= slot.payload.size()) {
       return slot.payload.data();
     }
-    if (bytes % Ring::kDataBytes + payloadBytes > Ring::kDataBytes) {
+    if (bytes % Ring::kDataBytes + header.payloadBytes > Ring::kDataBytes) {
       bytes = roundUp(bytes, Ring::kDataBytes);
     }
-    return &ring.data[std::exchange(bytes, bytes + roundUp(payloadBytes, kApart)) %
+    return &ring.data[std::exchange(bytes, bytes + roundUp<size_t>(header.payloadBytes, kApart)) %
                       Ring::kDataBytes];
   }
 };
@@ -94,7 +120,7 @@ class HostPipes final : public Pipes {
  private:
   void findRings() {
     // Acquire: pairs with HostPipe::makeRing(), for all rings of the list.
-    const uint64_t newest = group_.own().rings.value.load(std::memory_order_acquire);
+    const uint64_t newest = group_.own().newestPipe.value.load(std::memory_order_acquire);
     for (uint64_t offset = newest; offset != seen_;) {
       auto* ring = reinterpret_cast<Ring*>(group_.arena().file().at(offset));
       rings_[ring->sender] = ring;
@@ -119,17 +145,13 @@ class HostPipe final : public Pipe {
     return std::clamp(roundUp(messageBytes / 4, kApart), 8 * kKiB, Ring::kDataBytes / 4);
   }
 
-  bool trySend(const PacketHeader& header, const std::byte* payload) override {
+  bool trySend(const PacketHeader& given, const std::byte* payload) override {
     Ring& ring = out_ != nullptr ? *out_ : makeRing();
-    // A message that fits the ring is staged, so that its send need not wait for the receiver.
-    const Heap::Handle handle =
-        header.messageBytes > Ring::kDataBytes && header.payloadBytes > 0
-            ? pipes_.group().arena().heap().find(payload, header.payloadBytes)
-            : 0;
-    const std::span staged = handle != 0 ? std::as_bytes(std::span(&handle, 1)).subspan(0)
-                                         : std::span(payload, header.payloadBytes);
+    PacketHeader header = given;
+    const Heap::Handle source = isLong(header) ? heap().find(payload, header.payloadBytes) : 0;
+    header.payloadPlace = isLong(header) ? choosePlace(source != 0) : inRing;
     Cursor end = sent_;
-    std::byte* place = end.pass(ring, staged.size());
+    std::byte* place = end.pass(ring, header);
     if (!hasRoomUpTo(end)) {
       // Acquire: pairs with take().
       taken_ = {ring.packetsTaken.load(std::memory_order_acquire),
@@ -138,13 +160,24 @@ class HostPipe final : public Pipe {
         return false;
       }
     }
+    if (header.payloadPlace == inRing) {
+      copy(place, payload, header.payloadBytes);
+    } else if (header.payloadPlace == inSendersBuffer) {
+      std::memcpy(place, &source, sizeof(source));
+      lastInBuffer_ = end.packets;
+      ++receiversLead_;
+    } else {
+      // Relaxed: choosePlace() has seen the announcement.
+      const Heap::Handle target =
+          ring.announcedEnd.load(std::memory_order_relaxed) - (end.messageEnd - sent_.payloadEnd);
+      copy(pipes_.group().resolve(member_, target), payload, header.payloadBytes);
+      --receiversLead_;
+    }
+    receiversLead_ = end.isBetweenMessages() ? 0 : receiversLead_;
     Slot& slot = ring.slots[sent_.packets % Ring::kSlots];
-    copy(place, staged.data(), staged.size());
     slot.header = header;
-    slot.header.isInBuffer = handle != 0 ? 1 : 0;
     slot.number.store(end.packets, std::memory_order_release);  // Publishes the packet.
     sent_ = end;
-    lastInBuffer_ = handle != 0 ? end.packets : lastInBuffer_;
     return true;
   }
 
@@ -161,12 +194,19 @@ class HostPipe final : public Pipe {
 
   void take(std::byte* to) override {
     const PacketHeader& header = in_->slots[received_.packets % Ring::kSlots].header;
-    const bool isInBuffer = header.isInBuffer != 0;
-    const std::byte* staged =
-        received_.pass(*in_, isInBuffer ? sizeof(Heap::Handle) : header.payloadBytes);
-    if (to != nullptr) {
-      isInBuffer ? copyFromBuffer(to, staged, header.payloadBytes)
-                 : copy(to, staged, header.payloadBytes);
+    const bool isFirst = received_.isBetweenMessages();
+    const std::byte* staged = received_.pass(*in_, header);
+    if (to != nullptr && isFirst && isLong(header)) {
+      announce({to, header.messageBytes});
+    }
+    if (header.payloadPlace == inReceiversBuffer) {
+      heap().throwIfWithdrawn({to, header.payloadBytes});
+    } else if (to != nullptr) {
+      header.payloadPlace == inRing ? copy(to, staged, header.payloadBytes)
+                                    : copyFromBuffer(to, staged, header.payloadBytes);
+    }
+    if (received_.isBetweenMessages()) {
+      announced_ = {};
     }
     // Release: the sender may then write there again.
     in_->bytesTaken.store(received_.bytes, std::memory_order_release);
@@ -187,9 +227,35 @@ class HostPipe final : public Pipe {
       out_->isCancelled.store(true, std::memory_order_relaxed);
       fenceSharedBuffers();
     }
+    try {
+      if (!announced_.empty()) {
+        heap().withdraw(std::exchange(announced_, {}));
+      }
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the receive is already ending with an error.
+    }
   }
 
  private:
+  Heap& heap() const { return pipes_.group().arena().heap(); }
+
+  // For the next packet of a long message. Acquire: pairs with announce().
+  PayloadPlace choosePlace(bool isFromSharedBuffer) const {
+    if (!sent_.isBetweenMessages() && (!isFromSharedBuffer || receiversLead_ > 0) &&
+        out_->announcedMessage.load(std::memory_order_acquire) == sent_.messageEnd) {
+      return inReceiversBuffer;
+    }
+    return isFromSharedBuffer ? inSendersBuffer : inRing;
+  }
+
+  void announce(std::span<std::byte> buffer) {
+    if (const Heap::Handle start = heap().find(buffer.data(), buffer.size()); start != 0) {
+      announced_ = buffer;
+      in_->announcedEnd.store(start + buffer.size(), std::memory_order_relaxed);
+      // Release: publishes announcedEnd, and ends this rank's earlier use of the buffer.
+      in_->announcedMessage.store(received_.messageEnd, std::memory_order_release);
+    }
+  }
+
   void copyFromBuffer(std::byte* to, const std::byte* staged, size_t bytes) const {
     const HostGroup& group = pipes_.group();
     Heap::Handle handle = 0;
@@ -223,7 +289,7 @@ class HostPipe final : public Pipe {
     group.arena().file().commit(offset, sizeof(Ring));
     out_ = new (group.arena().file().at(offset)) Ring;  // It clears the atomics, and not the data.
     out_->sender = group.index();
-    std::atomic<uint64_t>& list = group.part(member_).rings.value;
+    std::atomic<uint64_t>& list = group.part(member_).newestPipe.value;
     // Release: publishes the ring. The load only makes a guess.
     uint64_t newest = list.load(std::memory_order_relaxed);
     do {
@@ -240,8 +306,14 @@ class HostPipe final : public Pipe {
   Ring* in_ = nullptr;
   Cursor sent_;
   Cursor taken_;               // How far the peer has got, as this rank last saw it.
-  uint64_t lastInBuffer_ = 0;  // The number of the last packet that was not staged.
+  uint64_t lastInBuffer_ = 0;  // The number of the last packet that was left in this rank's buffer.
+
+  /// How many more of this message's packets were left for the receiver to copy than were written
+  /// to its buffer.
+  int64_t receiversLead_ = 0;
+
   Cursor received_;
+  std::span<std::byte> announced_;  // Empty unless the peer may still write to it.
 };
 
 std::unique_ptr<Pipe> HostPipes::open(int peer) {

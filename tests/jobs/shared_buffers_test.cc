@@ -1,4 +1,5 @@
 // Shared buffers with ranks that fork, give up or leave.
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -105,6 +106,37 @@ TEST(Sharing, ALateRankNeitherTrustsNorWritesABufferThatWasReused) {
       EXPECT_TRUE(self.rank == 1 || std::cmp_equal(std::ranges::count(values, -1), kSharedCount));
     }).expectSuccess();
   }
+}
+
+// The sender stops on a page in the middle of its message, until the receiver has given up and
+// reused its buffer.
+TEST(Sharing, ALateSenderDoesNotWriteABufferThatWasReused) {
+  Job(2, [](Rank& self) {
+    constexpr size_t kBytes = kSharedCount * sizeof(int);
+    Communicator comm = self.connect({.timeout = 1s});
+    const SharedBuffer buffer = comm.allocate(kBytes);
+    const std::span values(buffer.data<int>(), kSharedCount);
+    if (self.rank == 0) {
+      EXPECT_THROW(comm.receive(values.data(), kSharedCount, 1), Error);
+      std::ranges::fill(values, -1);
+      self.reach(1);
+    } else {
+      static Rank* const sender = &self;
+      static void* const message =
+          mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      std::memset(message, 1, kBytes);
+      ASSERT_EQ(mprotect(static_cast<char*>(message) + kBytes / 2, kBytes / 2, PROT_NONE), 0);
+      static_cast<void>(signal(SIGSEGV, [](int /*number*/) {
+        sender->reach(1);
+        sender->awaitAll(1);
+        mprotect(message, kBytes, PROT_READ);
+      }));
+      EXPECT_THROW(comm.send(static_cast<int*>(message), kSharedCount, 0); comm.barrier(), Error);
+    }
+    self.reach(2);
+    self.awaitAll(2);
+    EXPECT_TRUE(self.rank == 1 || std::cmp_equal(std::ranges::count(values, -1), kSharedCount));
+  }).expectSuccess();
 }
 
 TEST(Sharing, ABufferThatWasInAFailedCallStillGivesRightResults) {

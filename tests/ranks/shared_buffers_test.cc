@@ -214,5 +214,30 @@ TEST(SharedBuffers, AreSent) {
   }
 }
 
+// The message starts in the middle of the buffer, and the values around it must stay as they are.
+TEST(SharedBuffers, AreReceivedInto) {
+  ALLFOLD_NEED_RANKS(2);
+  Communicator comm = connect();
+  const int next = (comm.rank() + 1) % comm.size();
+  const int previous = (comm.rank() + comm.size() - 1) % comm.size();
+  for (const size_t count : {100U, 29'697U, 200'001U, 2'000'003U}) {
+    const SharedBuffer source = comm.allocate(count * sizeof(int));
+    const SharedBuffer target = comm.allocate((count + 8) * sizeof(int));
+    const std::span received(target.data<int>(), count + 8);
+    std::vector<int> ordinary(count);
+    std::vector<int> expected(count + 8, -1);
+    for (int round = 0; round < 4; ++round) {
+      const std::span sent(round % 2 == 0 ? ordinary.data() : source.data<int>(), count);
+      std::iota(sent.begin(), sent.end(), comm.rank() + round);
+      std::iota(expected.begin() + 3, expected.end() - 5, previous + round);
+      std::ranges::fill(received, -1);
+      auto receive = comm.receiveAsync(&received[3], count + 5, previous);
+      comm.send(sent.data(), count, next);
+      receive.wait();
+      EXPECT_TRUE(std::ranges::equal(received, expected)) << count << " in round " << round;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace allfold::test
