@@ -168,7 +168,7 @@ Prepare preparerOn(const std::string& name, const Context& context) {
 Contender makeGlooPeer(const std::string& name, World& world) {
   // Gloo's I/O thread spins while the caller holds a connection's lock. If it has preempted the
   // caller, that wastes a time slice, which makes small calls ten times slower on busy cores.
-  const WithoutPreemption patient;
+  const WithoutPreemption batchScheduling;
   const Context asLaunched = world.connectGloo();
   const Unbound unbound;  // For the second context's I/O thread.
   return {.name = name,

@@ -92,6 +92,9 @@ endfunction()
 
 allfold_library(allfold allfold)
 target_link_libraries(allfold PRIVATE allfold_objects)
+# The library calls its own exported functions directly, which shortens a small collective.
+target_compile_options(allfold_objects PRIVATE -fno-semantic-interposition)
+target_link_options(allfold PRIVATE LINKER:-Bsymbolic-functions)
 target_compile_features(allfold PUBLIC cxx_std_20)
 target_include_directories(allfold PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

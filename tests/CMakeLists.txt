@@ -122,9 +122,8 @@ if(ALLFOLD_GLOO)
   foreach(layout 2 4 5 6 7 8 9 2+2 3+2 1+1+1)
     allfold_ranks_test(gloo gloo ${layout} FULL)
   endforeach()
-  # Stages as on Arm, or in a container that forbids reading other processes.
-  allfold_ranks_test(gloo.portable gloo 3 FILTER Blocks.*
-                     ENVIRONMENT ALLFOLD_ISA=portable ALLFOLD_SINGLE_COPY=0)
+  # Stages with ordinary stores, as on Arm.
+  allfold_ranks_test(gloo.portable gloo 3 FILTER Blocks.* ENVIRONMENT ALLFOLD_ISA=portable)
   allfold_ranks_test(gloo.bound_buffers gloo 2 ENVIRONMENT ALLFOLD_GLOO_SYNC=0)
   foreach(layout 5 2+2)
     allfold_ranks_test(gloo.bound_buffers gloo ${layout} FULL ENVIRONMENT ALLFOLD_GLOO_SYNC=0)

@@ -110,7 +110,7 @@ Communicator& Session::adopt(Communicator communicator) {
   failure_ = detail::Adapter::failureOf(made);
   detail::Adapter::setInterrupt(made, [this] { return wasInterrupted(); });
   report_ = reportIfAsked();
-  members_ = detail::Adapter::membersOf(made);
+  members_ = detail::Adapter::rankSetIdOf(made);
   if (auto messenger = detail::Adapter::messengerOf(made)) {
     peerCalls_ = std::make_shared<PeerCalls>(std::move(messenger), report_);
     peerCalls_->setTimeout(timeout());

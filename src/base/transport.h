@@ -117,9 +117,6 @@ class ALLFOLD_API Transport {
   /// Whether all ranks must post the same number of batches, empty ones too.
   virtual bool isCollective() const { return false; }
 
-  /// Whether a send ends once the kernel has the data, which then keeps the link full by itself.
-  virtual bool buffersSends() const { return false; }
-
   /// Whether its messages are encrypted, so that their lengths must not tell what they hold. It is
   /// the same on all ranks.
   virtual bool isEncrypted() const { return false; }

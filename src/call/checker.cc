@@ -145,14 +145,17 @@ void CallChecker::chooseReducer(const Reduction& reduction, Call& call) {
     refuse("'", custom->name,
            "' takes whole buffers, so it is for allreduce and reduce, on host memory");
   }
-  call.reducer = call.bufferReducer != nullptr ? Reducer::copying(reduction.elementSize())
-                                               : Reducer::of(reduction, static_cast<size_t>(size_));
+  const bool onlyMoves =
+      call.bufferReducer != nullptr ||
+      (custom == nullptr && !call.pattern().folds && call.pattern().givers != Ranks::none);
+  // It is built in place. Assigning it would read back bytes that were stored a moment ago, which
+  // stalls the core for a twentieth of a small call.
+  new (&call.reducer) Reducer(onlyMoves ? Reducer::copying(reduction.elementSize())
+                                        : Reducer::of(reduction, static_cast<size_t>(size_)));
   call.signature.identify(reduction, call.reducer.elementSize,
                           device_ != nullptr && call.collective != Collective::barrier);
   if (custom != nullptr) {
     call.reducer.thrown = custom->mayThrow ? &thrown_ : nullptr;
-  } else if (!call.pattern().folds && call.pattern().givers != Ranks::none) {
-    call.reducer = Reducer::copying(call.reducer.elementSize);
   }
   if (custom != nullptr ? hasPaddedElements(*custom) : reduction.op() == Op::scaledSum) {
     converter_ = call.reducer;

@@ -69,7 +69,7 @@ struct Adapter {
   ALLFOLD_API static const Topology& topologyOf(Communicator& communicator);
 
   /// A nonzero id that is equal for all communicators with the same ranks from the same set-up.
-  ALLFOLD_API static uint64_t membersOf(Communicator& communicator);
+  ALLFOLD_API static uint64_t rankSetIdOf(Communicator& communicator);
 
   /// Null if the network has no pipes.
   ALLFOLD_API static std::shared_ptr<Messenger> messengerOf(Communicator& communicator);

@@ -70,7 +70,7 @@ struct QueuedCall final : detail::Job, detail::Outcome {
 Request Collectives::State::start(const detail::Arguments& arguments,
                                   const detail::Stream& stream) {
   using detail::CallQueue;
-  const bool full = std::cmp_greater(places.use_count(), kMaxRequests);
+  const bool full = std::cmp_greater(requestToken.use_count(), kMaxRequests);
   static_assert(kMaxRequests == 65536);
   constexpr const char* kFull = "65536 asynchronous calls are open already; wait for some first";
   orFail([&] {
@@ -95,7 +95,7 @@ Request Collectives::State::start(const detail::Arguments& arguments,
   if (full) {
     detail::refuse(kFull);
   }
-  return {lastJob, places};
+  return {lastJob, requestToken};
 }
 
 Request Collectives::start(const detail::Arguments& arguments) {

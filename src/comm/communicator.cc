@@ -117,7 +117,7 @@ const detail::Topology& detail::Adapter::topologyOf(Communicator& communicator) 
   return engineOf(communicator).map()->topology;
 }
 
-uint64_t detail::Adapter::membersOf(Communicator& communicator) {
+uint64_t detail::Adapter::rankSetIdOf(Communicator& communicator) {
   return engineOf(communicator).map()->identity | 1;
 }
 

@@ -231,8 +231,7 @@ void Router::runAsPlanned(const Call& call) {
   const ProgramKey kind{{.collective = call.collective, .mode = mode, .compressed = compressed},
                         Access::staged,
                         reducer.elementSize,
-                        reducer.partialSize,
-                        network_.buffersSends()};
+                        reducer.partialSize};
   const Plan plan = planner_.plan(kind, call.count, link());
   const bool lossless = !compressed && topology_.hostCount() > 1 && packsOn(link()) &&
                         floatWidthOf(call.type, reducer.partialSize) > 0;

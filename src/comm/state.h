@@ -49,7 +49,7 @@ struct Collectives::State {
   Request start(const detail::Arguments& arguments, const detail::Stream& stream);
 
   /// Each open request holds a copy, so use_count() counts them.
-  std::shared_ptr<void> places = std::make_shared<char>();
+  std::shared_ptr<void> requestToken = std::make_shared<char>();
 
   detail::Engine engine;
 

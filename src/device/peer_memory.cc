@@ -31,7 +31,7 @@ void PeerMemory::perform(const Call& call, const DeviceBuffers& buffers,
                                       elementSize,
                                       elementSize});
   // Size the segments so that the workspace holds two units for each rank, which is the most that a
-  // rank keeps there, packed or as scratch.
+  // rank keeps there, in bounce buffers or as scratch.
   executor_.prepare(call, sizes, *program,
                     Device::kWorkspaceBytes / (2 * workspaces_.size() * elementSize));
   executor_.run();

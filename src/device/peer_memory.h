@@ -1,6 +1,6 @@
 // The GPUs of one host, as a memory space and a transport for the executor.
 //
-// Segments are packed into a workspace that every rank has mapped. A message then carries only the
+// Segments are copied into a workspace that every rank has mapped. A message then carries only the
 // offset of its data: a fold reads the data in the sender's workspace, and data that no fold reads
 // is copied. All waiting is done on the CPU, so ranks can share a GPU. The sender's folds must not
 // overwrite data that it has sent, which holds for the hierarchical schedules.

@@ -15,16 +15,17 @@ int32_t readWord(int32_t& word) {
 }  // namespace
 
 void Notices::add(int peer, std::shared_ptr<Connection> connection) {
-  std::list<Link> added;
-  Link& link = added.emplace_back(Link{peer, std::move(connection)});
-  link.out = link.connection->pair().createSendBuffer(kDataSlot, &own_, sizeof(own_));
-  link.in = link.connection->pair().createRecvBuffer(kDataSlot, &link.heard, sizeof(link.heard));
+  std::list<Endpoint> added;
+  Endpoint& endpoint = added.emplace_back(Endpoint{peer, std::move(connection)});
+  endpoint.out = endpoint.connection->pair().createSendBuffer(kDataSlot, &own_, sizeof(own_));
+  endpoint.in = endpoint.connection->pair().createRecvBuffer(kDataSlot, &endpoint.heard,
+                                                             sizeof(endpoint.heard));
   const std::scoped_lock lock(mutex_);
-  links_.splice(links_.end(), added);
+  endpoints_.splice(endpoints_.end(), added);
 }
 
 bool Notices::watches(int peer) const {
-  return find([&](const Link& link) { return link.peer == peer; }) != nullptr;
+  return find([&](const Endpoint& endpoint) { return endpoint.peer == peer; }) != nullptr;
 }
 
 void Notices::send(int32_t Notice::* word, int32_t value) noexcept {
@@ -34,39 +35,42 @@ void Notices::send(int32_t Notice::* word, int32_t value) noexcept {
   }
   own_.*word = value;
   const size_t offset = addressOf(&(own_.*word)) - addressOf(&own_);
-  for (const Link& link : links_) {
+  for (const Endpoint& endpoint : endpoints_) {
     try {
-      withoutSigpipe(FailedWrite::mayPass, [&] { link.out->send(offset, sizeof(value), offset); });
+      withoutSigpipe(FailedWrite::mayPass,
+                     [&] { endpoint.out->send(offset, sizeof(value), offset); });
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): that peer has gone.
     }
   }
 }
 
 int Notices::culprit() const noexcept {
-  const Link* link = find([](const Link& each) { return readWord(each.heard.culprit) != 0; });
-  return link != nullptr ? readWord(link->heard.culprit) - 1 : Error::kNoRank;
+  const Endpoint* endpoint =
+      find([](const Endpoint& each) { return readWord(each.heard.culprit) != 0; });
+  return endpoint != nullptr ? readWord(endpoint->heard.culprit) - 1 : Error::kNoRank;
 }
 
 bool Notices::hasTimedOut(int peer) const noexcept {
-  return find([&](const Link& link) {
-           return link.peer == peer && readWord(link.heard.timedOut) != 0;
+  return find([&](const Endpoint& endpoint) {
+           return endpoint.peer == peer && readWord(endpoint.heard.timedOut) != 0;
          }) != nullptr;
 }
 
 int Notices::knownLoss() const noexcept {
-  const Link* dead =
-      find([](const Link& each) { return each.isClosed() && readWord(each.heard.leaving) == 0; });
+  const Endpoint* dead = find(
+      [](const Endpoint& each) { return each.isClosed() && readWord(each.heard.leaving) == 0; });
   if (const int blamed = culprit(); blamed != Error::kNoRank) {
     return blamed;
   }
-  if (const Link* link = find([](const Link& each) { return readWord(each.heard.lost) != 0; })) {
-    return readWord(link->heard.lost) - 1;
+  if (const Endpoint* endpoint =
+          find([](const Endpoint& each) { return readWord(each.heard.lost) != 0; })) {
+    return readWord(endpoint->heard.lost) - 1;
   }
   return dead != nullptr ? dead->peer : Error::kNoRank;
 }
 
 int Notices::firstLost() const noexcept {
-  const Link* closed = find([](const Link& each) { return each.isClosed(); });
+  const Endpoint* closed = find([](const Endpoint& each) { return each.isClosed(); });
   const int known = knownLoss();
   return known == Error::kNoRank && closed != nullptr ? closed->peer : known;
 }
@@ -75,9 +79,10 @@ int Notices::firstLost() const noexcept {
 // a timeout notice of its own, so that the peer sees that it is alive.
 int Notices::awaitCulprit(int peer) noexcept {
   constexpr int kLooks = 2000;
-  const Link* link = find([&](const Link& each) { return each.peer == peer; });
-  for (int look = 0; look < kLooks && link != nullptr && link->connection->socket() != nullptr &&
-                     !link->isClosed() && culprit() == Error::kNoRank;
+  const Endpoint* endpoint = find([&](const Endpoint& each) { return each.peer == peer; });
+  for (int look = 0;
+       look < kLooks && endpoint != nullptr && endpoint->connection->socket() != nullptr &&
+       !endpoint->isClosed() && culprit() == Error::kNoRank;
        ++look) {
     if (hasTimedOut(peer)) {
       sendTimeout();
@@ -91,8 +96,8 @@ int Notices::awaitCulprit(int peer) noexcept {
 void Notices::leave() noexcept {
   send(&Notice::leaving, 1);
   const std::scoped_lock lock(mutex_);
-  for (const Link& link : links_) {
-    link.connection->close();
+  for (const Endpoint& endpoint : endpoints_) {
+    endpoint.connection->close();
   }
 }
 

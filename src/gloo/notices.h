@@ -57,7 +57,7 @@ class Notices {
     int32_t leaving = 0;
   };
 
-  struct Link {
+  struct Endpoint {
     int peer;
     std::shared_ptr<Connection> connection;
     mutable Notice heard{};
@@ -72,15 +72,15 @@ class Notices {
   void send(int32_t Notice::* word, int32_t value) noexcept;
 
   template <typename Condition>
-  const Link* find(Condition condition) const {
+  const Endpoint* find(Condition condition) const {
     const std::scoped_lock lock(mutex_);
-    const auto found = std::ranges::find_if(links_, condition);
-    return found != links_.end() ? &*found : nullptr;
+    const auto found = std::ranges::find_if(endpoints_, condition);
+    return found != endpoints_.end() ? &*found : nullptr;
   }
 
   mutable std::mutex mutex_;
   Notice own_;
-  std::list<Link> links_;
+  std::list<Endpoint> endpoints_;
 };
 
 }  // namespace allfold::detail

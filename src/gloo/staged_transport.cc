@@ -24,11 +24,11 @@ class StagedTransport final : public PairTransport {
       : PairTransport(std::move(team)),
         pieceBytes_(std::clamp(kStagingBytes / (2 * kWindow * static_cast<size_t>(size())),
                                kCacheLineBytes, 256 * kKiB)),
-        links_(static_cast<size_t>(size())) {
+        endpoints_(static_cast<size_t>(size())) {
     watchdog_ = std::jthread([this](const std::stop_token& stop) { keepWatch(stop); });
   }
 
-  // Close the pairs before links_ is freed, since a peer's next message may be arriving there.
+  // Close the pairs before endpoints_ is freed, since a peer's next message may be arriving there.
   ~StagedTransport() override {
     watchdog_ = {};
     close();
@@ -67,13 +67,13 @@ class StagedTransport final : public PairTransport {
   void open(int peer, Connection& connection) override {
     ::gloo::transport::Pair& pair = connection.pair();
     const size_t window = kWindow * pieceBytes_;
-    Link& link = links_[static_cast<size_t>(peer)];
-    link.outbox = link.memory.reserve(2 * window);
-    link.inbox = link.outbox + window;
-    link.in = pair.createRecvBuffer(kDataSlot, link.inbox, window);
-    link.out = pair.createSendBuffer(kDataSlot, link.outbox, window);
-    link.ackIn = pair.createRecvBuffer(kReturnSlot, link.acks.data(), 1);
-    link.ackOut = pair.createSendBuffer(kReturnSlot, &link.acks[1], 1);
+    Endpoint& endpoint = endpoints_[static_cast<size_t>(peer)];
+    endpoint.outbox = endpoint.memory.reserve(2 * window);
+    endpoint.inbox = endpoint.outbox + window;
+    endpoint.in = pair.createRecvBuffer(kDataSlot, endpoint.inbox, window);
+    endpoint.out = pair.createSendBuffer(kDataSlot, endpoint.outbox, window);
+    endpoint.ackIn = pair.createRecvBuffer(kReturnSlot, endpoint.acks.data(), 1);
+    endpoint.ackOut = pair.createSendBuffer(kReturnSlot, &endpoint.acks[1], 1);
   }
 
  private:
@@ -82,7 +82,7 @@ class StagedTransport final : public PairTransport {
 
   static constexpr auto kRelaxed = std::memory_order_relaxed;  // The watchdog reads only hints.
 
-  struct Link {
+  struct Endpoint {
     Scratch memory;
     std::byte* outbox = nullptr;
     std::byte* inbox = nullptr;
@@ -153,31 +153,31 @@ class StagedTransport final : public PairTransport {
 
   void sweep(Direction direction) {
     queue().forEachHead(direction, 1, false, [&](PendingMessage& message) {
-      Link& link = links_[static_cast<size_t>(message.peer)];
+      Endpoint& endpoint = endpoints_[static_cast<size_t>(message.peer)];
       await(message.peer, [&] {
         if (direction == Direction::send) {
-          sendPiece(link, message);
+          sendPiece(endpoint, message);
         } else {
-          receivePiece(link, message);
+          receivePiece(endpoint, message);
         }
       });
     });
   }
 
-  void sendPiece(Link& link, PendingMessage& message) const {
-    if (link.sent - link.acknowledged == kWindow) {
-      awaitAck(link);
+  void sendPiece(Endpoint& endpoint, PendingMessage& message) const {
+    if (endpoint.sent - endpoint.acknowledged == kWindow) {
+      awaitAck(endpoint);
     }
-    const size_t place = link.sent++ % kWindow * pieceBytes_;
+    const size_t place = endpoint.sent++ % kWindow * pieceBytes_;
     const size_t bytes = std::min(message.left(), pieceBytes_);
-    std::memcpy(link.outbox + place, message.next(), bytes);
-    withoutSigpipe(FailedWrite::mayPass, [&] { link.out->send(place, bytes, place); });
+    std::memcpy(endpoint.outbox + place, message.next(), bytes);
+    withoutSigpipe(FailedWrite::mayPass, [&] { endpoint.out->send(place, bytes, place); });
     message.done += bytes;
   }
 
-  void receivePiece(Link& link, PendingMessage& message) const {
-    link.in->waitRecv();
-    const std::byte* piece = link.inbox + link.received % kWindow * pieceBytes_;
+  void receivePiece(Endpoint& endpoint, PendingMessage& message) const {
+    endpoint.in->waitRecv();
+    const std::byte* piece = endpoint.inbox + endpoint.received % kWindow * pieceBytes_;
     if (message.selfSized) {
       std::memcpy(message.data, piece, sizeof(uint64_t));
       message.readLength();
@@ -185,20 +185,20 @@ class StagedTransport final : public PairTransport {
     const size_t bytes = std::min(message.left(), pieceBytes_);
     std::memcpy(message.next(), piece, bytes);
     message.done += bytes;
-    flushAcks(link);
-    withoutSigpipe(FailedWrite::mayPass, [&] { link.ackOut->send(); });
-    ++link.received;
+    flushAcks(endpoint);
+    withoutSigpipe(FailedWrite::mayPass, [&] { endpoint.ackOut->send(); });
+    ++endpoint.received;
   }
 
-  static void awaitAck(Link& link) {
-    link.ackIn->waitRecv();
-    link.out->waitSend();
-    ++link.acknowledged;
+  static void awaitAck(Endpoint& endpoint) {
+    endpoint.ackIn->waitRecv();
+    endpoint.out->waitSend();
+    ++endpoint.acknowledged;
   }
 
-  static void flushAcks(Link& link) {
-    for (; link.acksFlushed != link.received; ++link.acksFlushed) {
-      link.ackOut->waitSend();
+  static void flushAcks(Endpoint& endpoint) {
+    for (; endpoint.acksFlushed != endpoint.received; ++endpoint.acksFlushed) {
+      endpoint.ackOut->waitSend();
     }
   }
 
@@ -208,26 +208,26 @@ class StagedTransport final : public PairTransport {
   // all its data. If the peer did fail, the next call finds out.
   void settle() {
     for (int peer = 0; peer < size(); ++peer) {
-      Link& link = links_[static_cast<size_t>(peer)];
+      Endpoint& endpoint = endpoints_[static_cast<size_t>(peer)];
       try {
         await(peer, [&] {
-          flushAcks(link);
-          while (link.acknowledged != link.sent) {
-            awaitAck(link);
+          flushAcks(endpoint);
+          while (endpoint.acknowledged != endpoint.sent) {
+            awaitAck(endpoint);
           }
         });
       } catch (const Error& error) {
         if (error.code() != ErrorCode::remote) {
           throw;
         }
-        link.acknowledged = link.sent;
-        link.acksFlushed = link.received;
+        endpoint.acknowledged = endpoint.sent;
+        endpoint.acksFlushed = endpoint.received;
       }
     }
   }
 
   size_t pieceBytes_;
-  std::vector<Link> links_;
+  std::vector<Endpoint> endpoints_;
   std::atomic<std::chrono::milliseconds> timeout_{};
   std::atomic<uint64_t> edges_{0};  // Counts starts and ends of waits, so it is odd during a wait.
   // Why the watchdog has ended a wait. Sequentially consistent, so that the wait sees them.

@@ -19,10 +19,9 @@ class SyncTransport final : public PairTransport {
   explicit SyncTransport(GlooTeam team)
       : PairTransport(std::move(team)),
         pieceBytes_(hosts().pieceBytes),
-        links_(static_cast<size_t>(size())) {}
+        endpoints_(static_cast<size_t>(size())) {}
 
   std::string_view name() const override { return "Gloo sync pairs"; }
-  bool buffersSends() const override { return true; }
 
   void post(std::span<const Message> sends, std::span<const Message> receives) override {
     queue().push(sends, receives);
@@ -59,21 +58,21 @@ class SyncTransport final : public PairTransport {
 
   void setTimeout(std::chrono::milliseconds timeout) override {
     PairTransport::setTimeout(timeout);
-    for (const std::vector<Link>& links : links_) {
-      for (const Link& link : links) {
-        link.pair.setTimeout(timeout);
+    for (const std::vector<Endpoint>& endpoints : endpoints_) {
+      for (const Endpoint& endpoint : endpoints) {
+        endpoint.pair.setTimeout(timeout);
       }
     }
   }
 
  protected:
   void open(int peer, Connection& connection) override {
-    links_[static_cast<size_t>(peer)].push_back(
+    endpoints_[static_cast<size_t>(peer)].push_back(
         {SyncPair(connection, rank() < peer, pieceBytes_, timeout())});
   }
 
  private:
-  struct Link {
+  struct Endpoint {
     SyncPair pair;
     size_t room = 0;  // What is left of the room that poll() last found for sending.
     uint64_t sentBytes = 0;
@@ -86,11 +85,13 @@ class SyncTransport final : public PairTransport {
   static constexpr size_t kWriteOverhead = 4 * kKiB;
 
   // A piece goes where the fewest bytes have gone, which its receiver knows too.
-  Link& linkTo(int peer) {
-    return *std::ranges::min_element(links_[static_cast<size_t>(peer)], {}, &Link::sentBytes);
+  Endpoint& endpointTo(int peer) {
+    return *std::ranges::min_element(endpoints_[static_cast<size_t>(peer)], {},
+                                     &Endpoint::sentBytes);
   }
-  Link& linkFrom(int peer) {
-    return *std::ranges::min_element(links_[static_cast<size_t>(peer)], {}, &Link::receivedBytes);
+  Endpoint& endpointFrom(int peer) {
+    return *std::ranges::min_element(endpoints_[static_cast<size_t>(peer)], {},
+                                     &Endpoint::receivedBytes);
   }
 
   size_t nextPieceOf(const PendingMessage& message) const {
@@ -102,7 +103,7 @@ class SyncTransport final : public PairTransport {
   // Saves a poll() before most small sends.
   void sendIntoKnownRoom() {
     queue().forEachHead(Direction::send, queue().batches(), true, [&](PendingMessage& message) {
-      if (message.left() + kWriteOverhead <= linkTo(message.peer).room) {
+      if (message.left() + kWriteOverhead <= endpointTo(message.peer).room) {
         talk(message.peer, [&] { sendPiece(message); });
       }
     });
@@ -114,8 +115,9 @@ class SyncTransport final : public PairTransport {
     heads_.clear();
     const auto ask = [&](Direction direction, short event) {
       queue().forEachHead(direction, queue().batches(), false, [&](PendingMessage& message) {
-        const Link& link = event == POLLOUT ? linkTo(message.peer) : linkFrom(message.peer);
-        polls_.push_back({link.pair.socket(), static_cast<short>(event | POLLRDHUP), 0});
+        const Endpoint& endpoint =
+            event == POLLOUT ? endpointTo(message.peer) : endpointFrom(message.peer);
+        polls_.push_back({endpoint.pair.socket(), static_cast<short>(event | POLLRDHUP), 0});
         heads_.push_back(&message);
       });
     };
@@ -135,7 +137,7 @@ class SyncTransport final : public PairTransport {
       } else if (closed) {
         throw explain(lostConnection(message.peer));
       } else if (found != 0) {
-        linkTo(message.peer).room = pieceBytes_;
+        endpointTo(message.peer).room = pieceBytes_;
         talk(message.peer, [&] { sendPiece(message); });
       }
     }
@@ -143,25 +145,25 @@ class SyncTransport final : public PairTransport {
   }
 
   void sendPiece(PendingMessage& message) {
-    Link& link = linkTo(message.peer);
+    Endpoint& endpoint = endpointTo(message.peer);
     const size_t bytes = nextPieceOf(message);
-    link.pair.send(message.data, message.bytes, message.done, bytes);
-    link.room -= std::min(link.room, bytes + kWriteOverhead);
-    link.sentBytes += bytes;
+    endpoint.pair.send(message.data, message.bytes, message.done, bytes);
+    endpoint.room -= std::min(endpoint.room, bytes + kWriteOverhead);
+    endpoint.sentBytes += bytes;
     message.done += bytes;
   }
 
   void receivePiece(PendingMessage& message) {
-    Link& link = linkFrom(message.peer);
-    link.pair.receive(message.data, message.bytes);
+    Endpoint& endpoint = endpointFrom(message.peer);
+    endpoint.pair.receive(message.data, message.bytes);
     message.readLength();
     const size_t bytes = nextPieceOf(message);
-    link.receivedBytes += bytes;
+    endpoint.receivedBytes += bytes;
     message.done += bytes;
   }
 
   size_t pieceBytes_;
-  std::vector<std::vector<Link>> links_;  // By peer, and then by network interface.
+  std::vector<std::vector<Endpoint>> endpoints_;  // By peer, and then by network interface.
   std::vector<pollfd> polls_;
   std::vector<PendingMessage*> heads_;  // The message behind each of polls_.
 };

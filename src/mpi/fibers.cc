@@ -6,12 +6,14 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <csignal>
 #include <optional>
 #include <thread>
 #include <utility>
 
 #include "base/bytes.h"
+#include "base/errors.h"
 #include "base/mapping.h"
 #include "base/stack_switch.h"
 
@@ -22,7 +24,9 @@ class Fiber final : public Driver {
  public:
   Fiber(WaitPolicy& policy, std::function<void()> work)
       : policy_(policy), work_(std::move(work)), stack_(mapPrivate(kStackBytes)) {
-    mprotect(stack_.get(), kPageBytes, PROT_NONE);  // A guard page against stack overflow.
+    if (mprotect(stack_.get(), kPageBytes, PROT_NONE) != 0) {
+      throw systemError("make a guard page against stack overflow", errno);
+    }
   }
 
   void start() noexcept override {

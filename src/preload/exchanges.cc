@@ -96,7 +96,7 @@ class Exchange {
 
   // Whether a sender whose data fits its entry may return without waiting. In MPI_Gatherv it
   // usually may not, because it cannot tell whether another sender's data needs the Communicator,
-  // which takes all ranks.
+  // which takes all ranks. With two ranks there is no other sender.
   bool sendersRunAhead() const {
     return kFromRoot || (kToRoot && (!kVaries || comm_.size == 2 || rootReadsLongBlocks()));
   }
@@ -251,8 +251,8 @@ class Exchange {
     }
     longBlocks().describe(buffers_.in);
     // In place, a rank would write over what its peers are still reading.
-    const bool isReadable = !kFromRoot && comm_.size > 2 && call_.send.data != MPI_IN_PLACE &&
-                            longBlocks().areReadable(buffers_.in);
+    const bool isReadable =
+        !kFromRoot && call_.send.data != MPI_IN_PLACE && longBlocks().areReadable(buffers_.in);
     return place() | (isReadable ? 0 : HostHandshake::unreadable);
   }
 

@@ -47,7 +47,7 @@ bool hasOneResultInAnyOrder(const Reduction& reduction, int ranks) {
 }
 
 MPI_Op withOwnKernels(MPI_Op op) {
-  const auto index = static_cast<size_t>(findOperation(op) - predefinedOps().data());
+  const auto index = static_cast<size_t>(findPredefinedOp(op) - predefinedOps().data());
   // Acquire and release: whoever has the handle sees what MPI made for it.
   MPI_Op own = ownOps[index].load(std::memory_order_acquire);
   if (own == MPI_Op{}) {

@@ -59,7 +59,7 @@ inline const auto& predefinedOps() {
 }
 
 /// Null for a user's operation.
-inline const PredefinedOp* findOperation(MPI_Op op) {
+inline const PredefinedOp* findPredefinedOp(MPI_Op op) {
   for (const PredefinedOp& entry : predefinedOps()) {
     if (entry.handle == op) {
       return &entry;

@@ -104,7 +104,7 @@ Outcome serveUserOperation(const MpiCall& given) {
 }  // namespace
 
 Outcome serveReduction(const MpiCall& given) {
-  const PredefinedOp* op = findOperation(given.op);
+  const PredefinedOp* op = findPredefinedOp(given.op);
   if (op == nullptr) {
     return serveUserOperation(given);
   }

@@ -99,7 +99,7 @@ uint64_t membersIfAllWait(const MpiCall& call, CallForm form) {
     return 0;
   }
   CommState* state = stateOf(call.comm);
-  return state != nullptr && !state->error() ? detail::Adapter::membersOf(state->team()) : 0;
+  return state != nullptr && !state->error() ? detail::Adapter::rankSetIdOf(state->team()) : 0;
 }
 
 void print(const detail::CallCounts& counts, int size) {

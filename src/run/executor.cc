@@ -22,11 +22,11 @@ void Executor::chooseUnit(size_t unitLimit) {
                                  : kCacheLineBytes >> std::min(std::countr_zero(elementSize), 6);
   const size_t perUnit = divideUp(call_->count, program.units);
   // In a call with a root, senders and receivers work at the same time only on different segments.
-  // So even a short call is cut into about eight.
+  // So even a short call is cut into about four. Tuned on Zen 3 and Zen 5.
   if (const Pattern& pattern = call_->pattern();
       program.slotBytes > 0 && !program.usesNetwork && pattern.givers != pattern.getters) {
     const size_t least = program.lockstep ? 32 * kKiB : 8 * kKiB;  // A barrier takes longer.
-    unitLimit = std::min(unitLimit, std::max(perUnit / 8, least / elementSize));
+    unitLimit = std::min(unitLimit, std::max(perUnit / 4, least / elementSize));
   }
   const size_t leastRounded = program.usesNetwork && !compressed ? 16 * line : 0;
   const size_t limit =
@@ -49,18 +49,18 @@ void Executor::prepare(const Call& call, const Reducer& reducer, const Program& 
   stagedAhead_ = false;
   packed_ = {};
   chooseUnit(unitLimit);
-  packs_ = !memory_.reaches(call, program);
+  bounces_ = !memory_.reaches(call, program);
   blockBytes_ = segmentElements_ * reducer.elementSize;
-  const size_t packed = packs_ ? packedBlocks(call.pattern(), call.size) * blockBytes_ : 0;
+  const size_t bounced = bounces_ ? bounceBlocks(call.pattern(), call.size) * blockBytes_ : 0;
   laneBytes_ =
-      roundUp(packed, kCacheLineBytes) + roundUp(program.scratchBytes * room_, kCacheLineBytes);
+      roundUp(bounced, kCacheLineBytes) + roundUp(program.scratchBytes * room_, kCacheLineBytes);
   scratch_ = memory_.reserve(movesData_ ? std::min(program.lanes, segments_) * laneBytes_ : 0);
   const bool hasBlocks = call.pattern().hasBlocks();
-  const size_t spacing = !hasBlocks ? stride_ : packs_ ? unit_ : call.count;
+  const size_t spacing = !hasBlocks ? stride_ : bounces_ ? unit_ : call.count;
   unitBytes_ = {spacing * reducer.elementSize, spacing * reducer.elementSize, room_, room_};
-  isEven_ = program.ranksByPosition.empty() && (packs_ || call.variable == nullptr);
+  isEven_ = program.ranksByPosition.empty() && (bounces_ || call.variable == nullptr);
   isDense_ =
-      !program.key.problem.compressed && (!hasBlocks || (isEven_ && !packs_ && segments_ == 1));
+      !program.key.problem.compressed && (!hasBlocks || (isEven_ && !bounces_ && segments_ == 1));
   if (program.slotBytes > 0) {
     slotBytes_ = program.fitsSlots() ? roundUp(program.slotBytes * room_, kApart) : kSlotBytes;
     const size_t bytes = program.fitsSlots() ? std::min(program.lanes, segments_) * slotBytes_
@@ -191,6 +191,20 @@ void Executor::awaitStage(int member, uint64_t stage) const {
   host_->group.await(member, host_->group.part(member).stages.value, stage);
 }
 
+// Reading a peer's counter takes its cache line from that peer, so the counters are read only if
+// what was last seen of them is not enough.
+void Executor::awaitAllPeers(uint64_t stage) {
+  if (!isBefore(peersStages_, stage)) {
+    return;
+  }
+  peersStages_ = stages_;
+  host_->group.forEachPeer([&](int peer) {
+    awaitStage(peer, stage);
+    const uint64_t finished = HostGroup::observe(host_->group.part(peer).stages.value);
+    peersStages_ = isBefore(finished, peersStages_) ? finished : peersStages_;
+  });
+}
+
 // Writing to cache lines that a peer has read is slow until its L2 has dropped them, so large calls
 // move through the whole slot. Replies and string stores avoid that cost, and so reuse its start.
 size_t Executor::offsetInSlot(size_t slot) const {
@@ -213,8 +227,8 @@ void Executor::chooseSlot(Lane& lane, size_t segment) {
       program_->fitsSlots() ? index : (firstSlot_ + (program_->drains ? index : segment)) % kSlots;
   lane.stagingOffset =
       lane.slot * slotBytes_ + offsetInSlot(lane.slot) + (program_->fitsSlots() ? 0 : kSlotSkew);
-  if (const std::optional<uint64_t> free = slotFreeAt_[lane.slot]) {
-    host_->group.forEachPeer([&](int peer) { awaitStage(peer, *free); });
+  if (const std::optional<uint64_t> free = slotFreeAt_[lane.slot]; free && program_->usesOwnSlot) {
+    awaitAllPeers(*free);
   }
 }
 
@@ -234,7 +248,7 @@ void Executor::beginSegment(Lane& lane, size_t segment) {
   lane.starts = {inSegment(call_->in), inSegment(call_->out),
                  movesData_ ? scratch_ + index * laneBytes_ : nullptr,
                  stages ? host_->staging.own() + lane.stagingOffset : nullptr};
-  if (!packs_ || !movesData_) {
+  if (!bounces_ || !movesData_) {
     return;
   }
   const Call& call = *call_;
@@ -245,7 +259,7 @@ void Executor::beginSegment(Lane& lane, size_t segment) {
   out = !pattern.scatters() ? scratch
         : pattern.gathers() ? scratch + static_cast<size_t>(call.size) * blockBytes_
                             : own;
-  scratch += roundUp(packedBlocks(pattern, call.size) * blockBytes_, kCacheLineBytes);
+  scratch += roundUp(bounceBlocks(pattern, call.size) * blockBytes_, kCacheLineBytes);
   for (int block = 0; block < call.inputBlocks(); ++block) {
     if (const Slice part = partOf(lane, call.inputBlock(block)); part.count > 0) {
       memory_.read(call, in + static_cast<size_t>(block) * blockBytes_, part);
@@ -260,7 +274,7 @@ void Executor::endSegment(const Lane& lane) {
       advanceSlot(lane.slot);
     }
   }
-  for (int block = 0; packs_ && movesData_ && block < call_->outputBlocks(); ++block) {
+  for (int block = 0; bounces_ && movesData_ && block < call_->outputBlocks(); ++block) {
     if (const Slice part = partOf(lane, call_->outputBlock(block)); part.count > 0) {
       memory_.write(*call_, part, lane.starts[1] + static_cast<size_t>(block) * blockBytes_);
     }

@@ -35,7 +35,8 @@ class Executor {
         memory_(memory),
         policy_(policy),
         host_(host),
-        movesData_(network.movesData()) {}
+        movesData_(network.movesData()),
+        stores_(host != nullptr && host->group.arena().hasFastStringStores()) {}
 
   /// `call`, `reducer` and `program` must outlive the run. `unitLimit` is the same on all ranks.
   void prepare(const Call& call, const Reducer& reducer, const Program& program, size_t unitLimit);
@@ -74,6 +75,7 @@ class Executor {
   void meetInLockstep();
   void runStage(size_t segment, size_t index);
   void awaitStage(int member, uint64_t stage) const;
+  void awaitAllPeers(uint64_t stage);
   size_t offsetInSlot(size_t slot) const;
   void advanceSlot(size_t slot);
   void chooseSlot(Lane& lane, size_t segment);
@@ -122,6 +124,7 @@ class Executor {
   bool movesData_;
   StoreChoice stores_;
   uint64_t stages_ = kFirstCount;
+  uint64_t peersStages_ = kFirstCount;  // All peers are known to have finished so many.
   size_t leastStreamedBytes_ = 8 * kMiB;
   size_t firstSlot_ = 0;
   std::array<size_t, kSlots> slotUsed_{};
@@ -142,11 +145,15 @@ class Executor {
   size_t slotBytes_ = 0;  // From one slot to the next.
   std::byte* scratch_ = nullptr;
   std::array<size_t, 4> unitBytes_{};  // For Place::offset, by Space.
-  size_t blockBytes_ = 0;              // From one packed block to the next.
+  size_t blockBytes_ = 0;              // From one bounced block to the next.
   bool isEven_ = false;                // Whether units are evenly spaced in the caller's buffers,
   bool isDense_ = false;               // and whether there are no gaps between them.
-  bool packs_ = false;  // Whether segments are copied in and out, the buffers being out of reach.
   bool stagedAhead_ = false;
+
+  /// Whether the program cannot run on the caller's buffers. Each segment is then copied into and
+  /// out of a bounce buffer in scratch.
+  bool bounces_ = false;
+
   std::vector<Lane> lanes_;
   Packed packed_;
 

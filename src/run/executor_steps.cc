@@ -99,7 +99,7 @@ size_t Executor::capacityOf(const Lane& lane, const Piece& piece, Form form) con
   for (size_t index = 0; index < operands.outs.size(); ++index) {
     operands.outs[index] = find(step.outs[index], step.to);
   }
-  if (!packs_ && (step.outs.size() > 1 || !call_->plainInput() || !call_->plainOutput())) {
+  if (!bounces_ && (step.outs.size() > 1 || !call_->plainInput() || !call_->plainOutput())) {
     findBuffers(lane, operands, units);
   }
   if (const Place& source = step.sources.front(); program_->key.access == Access::singleCopy &&
@@ -261,7 +261,7 @@ std::byte* Executor::farAddressOf(const Lane& lane, const Place& place) const {
   if (place.space == Space::slot) {
     return host_->staging.of(place.member) + lane.stagingOffset + place.offset * room_;
   }
-  if (packs_) {
+  if (bounces_) {
     return lane.starts[static_cast<size_t>(place.space)] +
            static_cast<size_t>(blockAt(false, place.offset)) * blockBytes_;
   }

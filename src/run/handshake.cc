@@ -43,11 +43,11 @@ bool Handshake::carries(const Call& call, const Reducer& reducer, Mode mode) con
          });
 }
 
-size_t Handshake::agree(const Call& call, UnitLimits limits, bool packs,
+size_t Handshake::agree(const Call& call, UnitLimits limits, bool bounces,
                         std::span<const std::byte> offer) {
   if (isOnOneHost_) {
     host_->agree(call.signature);
-    return limits.packed;
+    return limits.bounced;
   }
   monitor_.enterHandshake();
   memory_.reset();
@@ -55,9 +55,9 @@ size_t Handshake::agree(const Call& call, UnitLimits limits, bool packs,
   if (host_ != nullptr) {
     std::ranges::copy(offer, host_->reserve(offer.size()));
   }
-  auto [verdict, flags] = meetHost(call, packs ? HostHandshake::kPacks : 0);
+  auto [verdict, flags] = meetHost(call, bounces ? HostHandshake::kBounces : 0);
   verdict.unitLimit = static_cast<uint32_t>(std::min<size_t>(
-      (flags & HostHandshake::kPacks) != 0 ? limits.packed : limits.plain, UINT32_MAX));
+      (flags & HostHandshake::kBounces) != 0 ? limits.bounced : limits.plain, UINT32_MAX));
   meetHosts(verdict, nullptr);
   conclude(verdict);
   return verdict.unitLimit;

@@ -36,15 +36,15 @@ class Handshake {
     isOnOneHost_ ? host_->complete(call) : carry({call, reducer, mode, {0, SIZE_MAX}});
   }
 
-  /// The most elements in a unit: as a rule, and if any rank of the host packs its segments.
+  /// The most elements in a unit: as a rule, and if any rank of the host uses bounce buffers.
   struct UnitLimits {
     size_t plain;
-    size_t packed;
+    size_t bounced;
   };
 
   /// Only compares the ranks' calls, and returns the least of the hosts' limits. Among several
   /// hosts, `offer` is posted for the other ranks of this host to read.
-  size_t agree(const Call& call, UnitLimits limits = {}, bool packs = false,
+  size_t agree(const Call& call, UnitLimits limits = {}, bool bounces = false,
                std::span<const std::byte> offer = {});
 
   /// Across hosts, within `call`: an allgather in place that takes as many handshakes as it needs.

@@ -13,6 +13,9 @@ constexpr size_t kOversubscribedHostBytes = 96 * kKiB;
 // each level.
 constexpr size_t kLevelledBytes = 4 * kKiB;
 
+// Up to this size, copying a whole input is quicker than leaving a block out of it.
+constexpr size_t kMostBytesInOneCopy = 512;
+
 size_t foldCapacityOf(const HostGroup& group, const HostTree& tree) {
   const size_t total = group.oversubscribed() ? kOversubscribedHostBytes : kFlatHostBytes;
   return tree.isFlat() ? std::min(32 * kKiB, total / static_cast<size_t>(group.size() - 1))
@@ -34,11 +37,19 @@ HostHandshake::~HostHandshake() {
   group_.ownMailbox().entriesUsed = std::min(next_ - (kFirstCount + 1), MailboxMemory::kEntries);
 }
 
-inline void HostHandshake::writeInput(const Call& call, std::byte* to) {
-  if (call.plainInput() && call.packedInput()) {
-    write(to, call.in, call.inputCount() * call.reducer.elementSize);
-  } else {
+// Leaves out what only this rank needs, if it can read that from its buffer later.
+inline void HostHandshake::writeInput(const Call& call, std::byte* to, size_t bytes) {
+  if (!call.plainInput() || !call.packedInput()) {
     call.readAll(to);
+    return;
+  }
+  if (bytes > kMostBytesInOneCopy && call.pattern().scatters() && readsOwnBuffer(call)) {
+    const Slice own = call.inputBlock(call.rank);
+    const size_t end = (own.offset + own.count) * call.reducer.elementSize;
+    write(to, call.in, own.offset * call.reducer.elementSize);
+    write(to + end, call.in + end, bytes - end);
+  } else {
+    write(to, call.in, bytes);
   }
 }
 
@@ -49,7 +60,8 @@ inline void HostHandshake::writeInput(const Call& call, std::byte* to) {
     current_ = next_ - early_--;
     ownFlags_ = 0;
   } else {
-    writeInput(call, reserve(call.inputCount() * call.reducer.elementSize));
+    const size_t bytes = postedBytes(call);
+    writeInput(call, reserve(bytes), bytes);
     post(own, 0);
   }
   // A call in which ranks run ahead bypasses the levels. Otherwise a sender that is a leader could
@@ -59,8 +71,7 @@ inline void HostHandshake::writeInput(const Call& call, std::byte* to) {
       (call.pattern().folds || call.collective == Collective::broadcast)) {
     completeThroughLevels(call);
   } else if (call.gets()) {
-    const bool readsBuffer = call.plainInput() && call.packedInput() && !call.aliased;
-    const void* ownInput = readsBuffer ? call.in : payloadOf(call.rank);
+    const void* ownInput = readsOwnBuffer(call) ? call.in : payloadOf(call.rank);
     throwUnlessAgreed(own, runAhead ? awaitEach(own) : meetAll(own));
     if (!isFlat() && !runAhead) {
       awaitEach(own);  // All have posted already. This only fills in payloads_.
@@ -73,11 +84,11 @@ inline void HostHandshake::writeInput(const Call& call, std::byte* to) {
 }
 
 bool HostHandshake::postEarly(const Call& call) {
-  const size_t bytes = call.inputCount() * call.reducer.elementSize;
+  const size_t bytes = postedBytes(call);
   if (!isFlat() || !mailbox_.hasRoom(next_, bytes)) {
     return false;
   }
-  writeInput(call, mailbox_.reserve(next_, bytes));
+  writeInput(call, mailbox_.reserve(next_, bytes), bytes);
   postNext(call.signature, 0);
   ++early_;
   return true;

@@ -34,9 +34,9 @@ class HostHandshake {
   };
   using Flags = uint32_t;
 
-  /// The rank compresses its segments without loss. This flag is used only in calls across hosts,
-  /// which have no other use for the bit.
-  static constexpr Flags kPacks = inDerivedType;
+  /// The rank copies its segments through bounce buffers. This flag is used only in calls across
+  /// hosts, which have no other use for the bit.
+  static constexpr Flags kBounces = inDerivedType;
 
   /// The flags after which a rank posts no up or down entry for the call.
   static constexpr Flags kStops = ranAhead | invalid | differs;
@@ -233,7 +233,19 @@ class HostHandshake {
   /// has one of kStops.
   Flags awaitFurther(int member, uint64_t further, const CallSignature& own);
 
-  void writeInput(const Call& call, std::byte* to);
+  /// Whether this rank takes its own part of the input from its buffer, and not from its entry.
+  bool readsOwnBuffer(const Call& call) const {
+    return call.plainInput() && call.packedInput() && !call.aliased &&
+           (isFlat() || !call.pattern().folds);
+  }
+
+  /// No other rank needs the input of the root of a gather or a reduce.
+  size_t postedBytes(const Call& call) const {
+    const bool isOnlyGetter = call.pattern().getters == Ranks::root && call.rank == call.root;
+    return isOnlyGetter && readsOwnBuffer(call) ? 0 : call.inputCount() * call.reducer.elementSize;
+  }
+
+  void writeInput(const Call& call, std::byte* to, size_t bytes);
   void completeThroughLevels(const Call& call);
 
   /// Gathers the flags up the tree. With `folded`, each leader also folds the inputs of its group.

@@ -61,12 +61,9 @@ double overlapped(double wire, double ranks) {
 }
 
 // The message size to aim for: large enough to hide MPI's rendezvous handshake, and small enough to
-// stay in cache until the message is folded. Between two ranks, longer messages only push the
-// sockets' buffers out of the cache.
-double bestMessageBytes(const ProgramKey& key, double hosts, double perHost) {
-  return static_cast<double>(perHost > 1                  ? 252 * kKiB
-                             : key.buffered && hosts == 2 ? 256 * kKiB
-                                                          : kMiB);
+// stay in cache until the message is folded.
+double bestMessageBytes(double perHost) {
+  return static_cast<double>(perHost > 1 ? 252 * kKiB : kMiB);
 }
 
 // The bytes per element that a host sends after it has folded its ranks' inputs. In exact mode it
@@ -317,8 +314,7 @@ ProgramCost::Segments ProgramCost::cut(size_t count, const ButterflyShape& shape
        shape.rails > 1 && !key_.problem.compressed ? full
                                                    : std::min(full, whole / kEnoughSegments)});
   const double wanted = std::max(
-      {withMessagesOf(prices.isSlow ? kSlowMessageBytes : bestMessageBytes(key_, hosts_, perHost_)),
-       shortest,
+      {withMessagesOf(prices.isSlow ? kSlowMessageBytes : bestMessageBytes(perHost_)), shortest,
        kLeastLatencies * (prices.latency - prices.overhead) / prices.wireByte / total_.bytes});
   const double longest = std::max(std::min(wanted, lengthThatFits(shape)), units_);
 

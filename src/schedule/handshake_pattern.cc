@@ -101,7 +101,7 @@ HandshakePattern::HandshakePattern(const Topology& topology, Link link) : topolo
 }
 
 int HandshakePattern::shifted(int host, int distance, int sign) const {
-  if (const int hosts = topology_->hostCount(); !isExact()) {
+  if (const int hosts = topology_->hostCount(); !reachesEachHostOnce()) {
     return (host + hosts + sign * (distance % hosts)) % hosts;
   }
   int sum = 0;
@@ -156,7 +156,7 @@ size_t HandshakePattern::bytesOf(const Load& load, const Round& round,
                                 std::has_single_bit(static_cast<unsigned>(perHost)) &&
                                 topology_->size() == perHost * topology_->hostCount();
   const auto known = static_cast<size_t>(round.known);
-  const size_t wholeSubtrees = isExact() ? known >> std::countr_zero(known) : known;
+  const size_t wholeSubtrees = reachesEachHostOnce() ? known >> std::countr_zero(known) : known;
   const size_t leaves = load.anyOrder || hostsAreSubtrees ? wholeSubtrees : ranks;
   const size_t values = load.anyOrder || topology_->isContiguous()
                             ? std::min(leaves, subtreesIn(static_cast<size_t>(log2ceil(leaves))))

@@ -75,7 +75,7 @@ class HandshakePattern {
   size_t typicalBytes(const Load& load, const Round& round) const;
 
  private:
-  bool isExact() const { return reach_ == topology_->hostCount(); }
+  bool reachesEachHostOnce() const { return reach_ == topology_->hostCount(); }
   int shifted(int host, int distance, int sign) const;
   size_t bytesOf(const Load& load, const Round& round, size_t (*subtreesIn)(size_t height)) const;
 

@@ -65,6 +65,7 @@ class Lowering {
       program_.usesHost = program_.usesHost || (member != rank_ && isLocal(member));
       program_.slotBytes = std::max<size_t>(program_.slotBytes, traffic.slotBytes);
       program_.scratchBytes = std::max(program_.scratchBytes, traffic.scratchBytes);
+      program_.usesOwnSlot = program_.usesOwnSlot || (member == rank_ && traffic.slotBytes > 0);
       endsWithPull = endsWithPull || traffic.endsWithPull;
       program_.drains = program_.drains && traffic.lastReplies + 1 == members.size();
       program_.replies =

@@ -101,7 +101,6 @@ struct ProgramKey {
   Access access = Access::staged;
   size_t elementSize = 1;
   size_t partialSize = 1;
-  bool buffered = false;  // Transport::buffersSends().
   bool lossless = false;  // Whether the messages between hosts are packed.
 
   size_t sizeOf(Form form) const {
@@ -133,6 +132,7 @@ struct Program {
   std::span<const int> ranksByPosition;  // Empty unless it has blocks, and those are out of order.
   bool usesHost = false;
   bool usesNetwork = false;
+  bool usesOwnSlot = false;
   bool drains = false;   // Whether a rank's slot is free as soon as it has finished a segment.
   bool replies = false;  // Whether results go back over their operands, on this host.
 

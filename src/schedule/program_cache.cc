@@ -91,14 +91,14 @@ Program ProgramCache::make(const ProgramKey& key) const {
   // thousands of ranks on many hosts.
   if (leastSlot > slot) {
     Program apart =
-        make({key.problem, Access::network, key.elementSize, key.partialSize, false, key.lossless});
+        make({key.problem, Access::network, key.elementSize, key.partialSize, key.lossless});
     apart.key = key;
     return apart;
   }
 
-  const bool mayPack = key.access == Access::staged || key.access == Access::network;
-  const size_t packed =
-      mayPack ? packedBlocks(key.problem.pattern(), topology_.size()) * program.units : 0;
+  const bool mayBounce = key.access == Access::staged || key.access == Access::network;
+  const size_t bounced =
+      mayBounce ? bounceBlocks(key.problem.pattern(), topology_.size()) * program.units : 0;
   const auto capacityFor = [&](size_t laneBytes) {
     return std::max(std::min(program.slotBytes > 0 ? slot / program.slotBytes : SIZE_MAX,
                              laneBytes > 0 ? kScratchLimit / program.lanes / laneBytes : SIZE_MAX),
@@ -108,7 +108,7 @@ Program ProgramCache::make(const ProgramKey& key) const {
   program.unitCapacity = capacityFor(program.scratchBytes);
   program.unitLimit =
       std::clamp(bestUnitBytes(program, topology_.size()) / key.elementSize, key.granule(),
-                 capacityFor(program.scratchBytes + packed * key.elementSize));
+                 capacityFor(program.scratchBytes + bounced * key.elementSize));
   return program;
 }
 

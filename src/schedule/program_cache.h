@@ -28,10 +28,10 @@ static_assert(kSlots * kSlotBytes <= kStagingBytes);
 /// no fixed size.
 inline constexpr size_t kMostLanes = 12;
 
-/// The number of blocks that a rank must copy into contiguous memory if the program cannot run on
+/// The number of blocks that a rank must copy into a bounce buffer if the program cannot run on
 /// the caller's buffers. If only one buffer has a block for each rank, the other buffer's single
 /// block takes the place of the rank's own block in it.
-inline size_t packedBlocks(const Pattern& pattern, int size) {
+inline size_t bounceBlocks(const Pattern& pattern, int size) {
   const size_t sides = (pattern.scatters() ? 1 : 0) + (pattern.gathers() ? 1 : 0);
   return std::max<size_t>(sides * static_cast<size_t>(size), 1);
 }

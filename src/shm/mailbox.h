@@ -21,7 +21,8 @@ class Mailbox {
   /// The width of an entry's tag, which the poster may use freely beside signature and payload.
   static constexpr int kTagBits = 21;
 
-  explicit Mailbox(HostGroup& group) : group_(group), own_(group.own()) {
+  explicit Mailbox(HostGroup& group)
+      : group_(group), own_(group.own()), stores_(group.arena().hasFastStringStores()) {
     lastInRegion_.fill(kFirstCount);
   }
 

@@ -99,7 +99,7 @@ TEST(Programs, ScratchAndSlotsStayWithinTheirLimits) {
       ProgramCache cache(topology, rank);
       for (const Problem& problem : problems) {
         const Program& program = *cache.get({problem, Access::staged, 2, 4});
-        const size_t packed = 2 * packedBlocks(problem.pattern(), size) * program.units;
+        const size_t packed = 2 * bounceBlocks(problem.pattern(), size) * program.units;
         EXPECT_EQ(program.key.access, Access::staged);
         EXPECT_LE(program.unitCapacity * program.slotBytes * program.lanes, kStagingBytes);
         EXPECT_LE(program.unitCapacity * program.scratchBytes * program.lanes, kScratchLimit);
