@@ -251,8 +251,7 @@ Handle Backend::submit(const WorkInfo& info, const CallOptions& options, Check c
     }
     const auto guard = onOwnDevice(how.device);
     if (isAsync(options)) {
-      auto work = c10::make_intrusive<AsyncWork>(rank_, ++calls_, info, session()->queue(),
-                                                 session()->idleWait());
+      auto work = c10::make_intrusive<AsyncWork>(rank_, ++calls_, info, session()->queue());
       session()->start([=](Calls& all) { std::invoke(collective, all, arguments...); }, how, work);
       coalesces(work);
       return work;

@@ -27,10 +27,6 @@ constexpr std::chrono::milliseconds kLongestTimeout = std::chrono::years(100);
 // asynchronous call is left for a while for the thread that waits for it to run.
 constexpr size_t kMostDeferredBytes = 128 * detail::kKiB;
 
-// From this size on, a call may not fit into what is left of a time slice, so an asynchronous call
-// waits for an idle core. See idle_wait.h.
-constexpr size_t kLeastIdleWaitBytes = detail::kMiB;
-
 struct OpenSessions {
   std::mutex mutex;
   std::vector<std::weak_ptr<Session>> list;
@@ -244,16 +240,9 @@ void Session::start(std::function<Body> body, const CallOptions& options,
   checkProcess();
   const auto error = std::make_shared<std::exception_ptr>();
   const bool defers = options.device.is_cpu() && options.bytes <= kMostDeferredBytes;
-  std::optional<IdleWait::Caller> caller;
-  if (options.device.is_cpu() && !spansHosts_ && options.bytes >= kLeastIdleWaitBytes) {
-    caller = idleWait_->thisCaller();
-  }
   queue_->post(
       [self = shared_from_this(), body = std::move(body), watch = makeWatch(options.timeout),
-       placement = place(options.device), options, error, caller] {
-        if (caller) {
-          self->idleWait_->wait(*caller);
-        }
+       placement = place(options.device), options, error] {
         try {
           placement.bindThread();  // Only calls on the CPU are ever deferred to the caller.
           self->perform(body, options, watch, placement);

@@ -99,7 +99,6 @@ class Session : public std::enable_shared_from_this<Session> {
   }
 
   const std::shared_ptr<CallQueue>& queue() const { return queue_; }
-  const std::shared_ptr<IdleWait>& idleWait() const { return idleWait_; }
   const std::shared_ptr<detail::Report>& report() const { return report_; }
   uint64_t members() const { return members_; }
   const std::string& description() const { return description_; }
@@ -165,7 +164,6 @@ class Session : public std::enable_shared_from_this<Session> {
   std::shared_ptr<const detail::FailureState> failure_ = std::make_shared<detail::FailureState>();
   std::shared_ptr<CallQueue> queue_ =
       std::make_shared<CallQueue>(CallQueue::Worker::callbackThread);
-  std::shared_ptr<IdleWait> idleWait_ = std::make_shared<IdleWait>();
   std::shared_ptr<PeerCalls> peerCalls_;
   std::shared_ptr<detail::Report> report_;  // Null unless ALLFOLD_REPORT is on.
   uint64_t members_ = 0;

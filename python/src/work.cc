@@ -108,7 +108,6 @@ bool AsyncWork::wait(std::chrono::milliseconds timeout) {
   while (!isSettled()) {
     if (timeout != kNoTimeout || !queue_->runDeferred()) {
       queue_->startDeferred();
-      idleWait_->request();
       break;
     }
   }
@@ -118,7 +117,6 @@ bool AsyncWork::wait(std::chrono::milliseconds timeout) {
 bool AsyncWork::isCompleted() {
   if (!isSettled()) {
     queue_->startDeferred();
-    idleWait_->request();
   }
   return Work::isCompleted();
 }

@@ -9,7 +9,6 @@
 #include <memory>
 #include <vector>
 
-#include "idle_wait.h"
 #include "progress/queue.h"
 
 namespace allfold::pytorch {
@@ -68,9 +67,8 @@ class AsyncWork final : public Work {
     c10::weak_intrusive_ptr<c10::ivalue::Future> last{c10::intrusive_ptr<c10::ivalue::Future>()};
   };
 
-  AsyncWork(int rank, uint64_t sequence, const WorkInfo& info, std::shared_ptr<CallQueue> queue,
-            std::shared_ptr<IdleWait> idleWait)
-      : Work(rank, sequence, info), queue_(std::move(queue)), idleWait_(std::move(idleWait)) {}
+  AsyncWork(int rank, uint64_t sequence, const WorkInfo& info, std::shared_ptr<CallQueue> queue)
+      : Work(rank, sequence, info), queue_(std::move(queue)) {}
 
   /// Without a timeout, this runs the call on the waiting thread if no worker has taken it yet.
   bool wait(std::chrono::milliseconds timeout) override;
@@ -85,7 +83,6 @@ class AsyncWork final : public Work {
 
  private:
   std::shared_ptr<CallQueue> queue_;
-  std::shared_ptr<IdleWait> idleWait_;
   std::shared_ptr<Callbacks> callbacks_;
 };
 

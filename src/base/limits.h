@@ -25,6 +25,6 @@ CpuQuota cpuQuota();
 
 /// The number of the machine's cores minus the threads that are runnable at this moment, or 0 if
 /// that cannot be read. It allocates nothing.
-ALLFOLD_API long spareCores() noexcept;
+long spareCores() noexcept;
 
 }  // namespace allfold::detail
