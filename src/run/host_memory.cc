@@ -103,15 +103,15 @@ void foldRunsAndSpread(const Call& call, const Reducer& reducer, const Operands&
 
 Stores storesFor(const Call& call, const Operands& operands) {
   const Place& to = operands.step.outs.front();
-  if (to.space == Space::slot) {
-    return operands.storesToSlots;
-  }
   // A peer writes only to outputs with equal blocks.
   const size_t blocks = call.pattern().gathers() ? static_cast<size_t>(call.size) : 1;
   const size_t outputCount = to.member == Place::kOwn ? call.outputCount() : blocks * call.count;
   if (to.space == Space::output && !call.pattern().folds &&
       outputCount * call.reducer.elementSize >= kStreamedOutput) {
     return Stores::streaming;
+  }
+  if (to.space == Space::slot || to.member != Place::kOwn) {
+    return operands.storesForPeers;
   }
   // A reply in this rank's slot is copied with ordinary stores, which can prefetch as they go.
   static const Stores usual = hasFastStringStores() ? Stores::string : Stores::ordinary;

@@ -17,9 +17,9 @@ struct Operands {
   size_t count;
   std::span<const void*> sources;
   std::span<std::byte*> outs;
-  Stores storesToSlots;
-  size_t position = 0;   // Of the piece in its block.
-  size_t lookahead = 0;  // From `position` to the same piece of the lane's next segment.
+  Stores storesForPeers;  // For data that another rank will read.
+  size_t position = 0;    // Of the piece in its block.
+  size_t lookahead = 0;   // From `position` to the same piece of the lane's next segment.
 
   // Which operands are the caller's own buffers. These are set only for a step with several outs,
   // or if the buffers are views, whose addresses in `sources` and `outs` mean nothing.

@@ -7,7 +7,8 @@
 //    receiver has copied it.
 //  - A receiver announces a shared buffer as soon as the first packet arrives. The sender then
 //    writes payloads straight into it.
-//  - With both, each of the two ranks copies about half of the message.
+//  - With both, the sender writes a payload whenever the receiver still has two to copy. So the two
+//  ranks share the work.
 #include "shm/pipes.h"
 
 #include <algorithm>
@@ -138,7 +139,8 @@ class HostPipes final : public Pipes {
 
 class HostPipe final : public Pipe {
  public:
-  HostPipe(HostPipes& pipes, int member) : pipes_(pipes), member_(member) {}
+  HostPipe(HostPipes& pipes, int member)
+      : pipes_(pipes), member_(member), stores_(pipes.group().arena().hasFastStringStores()) {}
 
   // With several packets in a message, the receiver copies one while the sender copies the next.
   size_t packetBytes(size_t messageBytes) const override {
@@ -161,19 +163,16 @@ class HostPipe final : public Pipe {
       }
     }
     if (header.payloadPlace == inRing) {
-      copy(place, payload, header.payloadBytes);
+      stores_.copy(place, payload, header.payloadBytes);
     } else if (header.payloadPlace == inSendersBuffer) {
       std::memcpy(place, &source, sizeof(source));
-      lastInBuffer_ = end.packets;
-      ++receiversLead_;
+      lastButOneInBuffer_ = std::exchange(lastInBuffer_, end.packets);
     } else {
       // Relaxed: choosePlace() has seen the announcement.
       const Heap::Handle target =
           ring.announcedEnd.load(std::memory_order_relaxed) - (end.messageEnd - sent_.payloadEnd);
-      copy(pipes_.group().resolve(member_, target), payload, header.payloadBytes);
-      --receiversLead_;
+      stores_.copy(pipes_.group().resolve(member_, target), payload, header.payloadBytes);
     }
-    receiversLead_ = end.isBetweenMessages() ? 0 : receiversLead_;
     Slot& slot = ring.slots[sent_.packets % Ring::kSlots];
     slot.header = header;
     slot.number.store(end.packets, std::memory_order_release);  // Publishes the packet.
@@ -238,10 +237,14 @@ class HostPipe final : public Pipe {
  private:
   Heap& heap() const { return pipes_.group().arena().heap(); }
 
-  // For the next packet of a long message. Acquire: pairs with announce().
+  // For the next packet of a long message. Acquire: pairs with announce(). Relaxed: the count only
+  // shares out the work.
   PayloadPlace choosePlace(bool isFromSharedBuffer) const {
-    if (!sent_.isBetweenMessages() && (!isFromSharedBuffer || receiversLead_ > 0) &&
-        out_->announcedMessage.load(std::memory_order_acquire) == sent_.messageEnd) {
+    const bool isAnnounced =
+        !sent_.isBetweenMessages() &&
+        out_->announcedMessage.load(std::memory_order_acquire) == sent_.messageEnd;
+    if (isAnnounced && (!isFromSharedBuffer ||
+                        out_->packetsTaken.load(std::memory_order_relaxed) < lastButOneInBuffer_)) {
       return inReceiversBuffer;
     }
     return isFromSharedBuffer ? inSendersBuffer : inRing;
@@ -301,16 +304,16 @@ class HostPipe final : public Pipe {
 
   HostPipes& pipes_;
   int member_;
+  StoreChoice stores_;
   std::optional<MailboxLease> lease_;
   Ring* out_ = nullptr;
   Ring* in_ = nullptr;
   Cursor sent_;
-  Cursor taken_;               // How far the peer has got, as this rank last saw it.
-  uint64_t lastInBuffer_ = 0;  // The number of the last packet that was left in this rank's buffer.
+  Cursor taken_;  // How far the peer has got, as this rank last saw it.
 
-  /// How many more of this message's packets were left for the receiver to copy than were written
-  /// to its buffer.
-  int64_t receiversLead_ = 0;
+  // The numbers of the last two packets that were left in this rank's buffer.
+  uint64_t lastInBuffer_ = 0;
+  uint64_t lastButOneInBuffer_ = 0;
 
   Cursor received_;
   std::span<std::byte> announced_;  // Empty unless the peer may still write to it.

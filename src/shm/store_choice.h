@@ -1,12 +1,10 @@
 // Which stores write to shared memory.
 //
-// An ordinary store must take its cache line back from the core that last read it. Between cores
-// that share no cache, that is several times slower than overwriting the line unread. String stores
-// do that at no cost, so they are used wherever the CPU has fast ones.
-//
-// Other CPUs have only streaming stores for it, which send the reader to main memory. Whether they
-// gain depends on where the two threads run, which changes, so a rank keeps timing both kinds. The
-// choice is its own: the reader sees no difference.
+// A store must take its cache line back from the core that last read it, which is slow between
+// cores that share no cache. Streaming stores avoid that, but send the reader to main memory. So
+// which kind is faster depends on the CPU and on where the two threads run. Threads move, and so do
+// the cores of a virtual machine, so a rank keeps timing both kinds. The choice is its own: the
+// reader sees no difference.
 #pragma once
 
 #include <algorithm>
@@ -25,14 +23,14 @@ class StoreChoice {
   static constexpr size_t kLeastBytes = 2 * kKiB;
 
   explicit StoreChoice(bool hasFastStringStores)
-      : best_(hasFastStringStores ? Stores::string : Stores::ordinary) {}
+      : cached_(hasFastStringStores ? Stores::string : Stores::ordinary), best_(cached_) {}
 
   Stores best() const { return best_; }
 
   /// `copy` is told which stores to use, and returns how many bytes it has staged.
   template <typename Copy>
   void stage(Copy copy) {
-    if (best_ == Stores::string || ++copies_ % kSampleEvery != 0) {
+    if (++copies_ % kSampleEvery != 0) {
       copy(best_);
       return;
     }
@@ -40,10 +38,10 @@ class StoreChoice {
     const bool triesOther = copies_ % (copies_ < kTrialEvery ? 2 * kSampleEvery : kTrialEvery) == 0;
     const bool streams = (best_ == Stores::streaming) != triesOther;
     const auto start = std::chrono::steady_clock::now();
-    const size_t bytes = copy(streams ? Stores::streaming : Stores::ordinary);
+    const size_t bytes = copy(streams ? Stores::streaming : cached_);
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
     if (bytes >= kLeastBytes) {
-      Costs& costs = streams ? streaming_ : ordinary_;
+      Costs& costs = streams ? streamingCosts_ : cachedCosts_;
       costs = {costs[1], time.count() / static_cast<double>(bytes)};
       choose();
     }
@@ -66,18 +64,20 @@ class StoreChoice {
 
   static constexpr size_t kTrialEvery = 64;
   static constexpr size_t kSampleEvery = 4;
-  static constexpr double kSlowBytesPerSecond = 5e9;
+  static constexpr double kSlowBytesPerSecond = 10e9;
 
-  // The times leave out what streaming costs the reader. So it must win by far, against stores that
-  // are slower than main memory.
+  // The times leave out what streaming costs the reader. So it must win clearly, against stores
+  // that are slower than main memory. On Zen 3 the other kind writes 27 GB/s between cores that
+  // share an L3, and 7 GB/s between others, while streaming writes 23 GB/s.
   void choose() {
-    const double limit = std::max(2 * std::ranges::min(streaming_), 1 / kSlowBytesPerSecond);
-    best_ = std::ranges::min(ordinary_) > limit ? Stores::streaming : Stores::ordinary;
+    const double limit = std::max(1.5 * std::ranges::min(streamingCosts_), 1 / kSlowBytesPerSecond);
+    best_ = std::ranges::min(cachedCosts_) > limit ? Stores::streaming : cached_;
   }
 
   size_t copies_ = 0;
-  Costs ordinary_{0, 0};
-  Costs streaming_{1, 1};
+  Costs cachedCosts_{0, 0};
+  Costs streamingCosts_{1, 1};
+  Stores cached_;  // The kind that leaves the data in the cache.
   Stores best_;
 };
 
