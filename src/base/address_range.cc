@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -66,8 +68,12 @@ void AddressRange::map(Slice part, int flags, int fd, uint64_t fileOffset) {
   if (made == MAP_FAILED) {
     throw systemError("map memory", errno);
   }
-  if (mremap(made, part.count, part.count, MREMAP_MAYMOVE | MREMAP_FIXED, start_ + part.offset) ==
-      MAP_FAILED) {
+  // UCX 1.13 replaces mremap() with a function that drops the target, so this makes the system call
+  // itself. The madvise() loses no data. It tells an MPI's hooks to forget the pages that they have
+  // registered at these addresses.
+  madvise(start_ + part.offset, part.count, MADV_DONTNEED);
+  if (syscall(SYS_mremap, made, part.count, part.count, MREMAP_MAYMOVE | MREMAP_FIXED,
+              start_ + part.offset) == -1) {
     const int error = errno;
     munmap(made, part.count);
     throw systemError("move memory", error);
