@@ -38,7 +38,7 @@ double timeTrips(int rank, std::span<uint32_t> values, Send send, Receive receiv
   }
   const std::chrono::duration<double, std::micro> taken = std::chrono::steady_clock::now() - start;
   for (size_t index = 0; index < values.size(); ++index) {
-    if (values[index] != index + 1 + 2 * trips) {
+    if (values[index] != index + 1 + size_t{2} * trips) {
       throw std::runtime_error("a result is wrong");
     }
   }

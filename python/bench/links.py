@@ -13,6 +13,7 @@ from race import join_job, median_seconds, report
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    os.environ["ALLFOLD_COMPRESS"] = "none"  # Packed, these few values would not fill one link.
     join_job()
     interfaces = os.environ["GLOO_SOCKET_IFNAME"]
     groups = {}
