@@ -8,7 +8,7 @@
 //  - A receiver announces a shared buffer as soon as the first packet arrives. The sender then
 //    writes payloads straight into it.
 //  - With both, the sender writes a payload whenever the receiver still has two to copy. So the two
-//  ranks share the work.
+//    ranks share the work.
 #include "shm/pipes.h"
 
 #include <algorithm>

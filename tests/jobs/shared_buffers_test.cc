@@ -121,7 +121,7 @@ TEST(Sharing, ALateSenderDoesNotWriteABufferThatWasReused) {
       std::ranges::fill(values, -1);
       self.reach(1);
     } else {
-      static Rank* const sender = &self;
+      static const Rank* const sender = &self;
       static void* const message =
           mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
       std::memset(message, 1, kBytes);
