@@ -115,7 +115,10 @@ void LinkProbe::find(const Maximum& maximum, const std::function<void()>& connec
 }
 
 void LinkProbe::adopt(Link link) {
-  link.byteTime = pinned_.byteTime != 0 ? pinned_.byteTime : link.byteTime;
+  if (pinned_.byteTime != 0) {
+    link.byteTime = pinned_.byteTime;
+    link.sharesCores = false;  // A reused measurement found that out about another bandwidth.
+  }
   link_ = pinned_.latency != 0 ? Link::typical(pinned_.latency, link.byteTime) : link;
 }
 
