@@ -32,7 +32,7 @@ def run_suite(tmp_path_factory, pytestconfig):
     return run
 
 
-@pytest.mark.parametrize("ranks", [3, *(pytest.param(n, marks=pytest.mark.full) for n in (2, 5))])
+@pytest.mark.parametrize("ranks", [2, *(pytest.param(n, marks=pytest.mark.full) for n in (3, 5))])
 def test_under_torchrun(run_suite, ranks):
     assert run_suite(torchrun(ranks)) == 0
 
