@@ -1,12 +1,14 @@
 #include <allfold/custom.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <filesystem>
 #include <numeric>
+#include <set>
 #include <thread>
 
 #include "ranks/world.h"
-#include "support/resources.h"
 
 namespace allfold::test {
 namespace {
@@ -37,18 +39,23 @@ TEST(ThreadedSteps, KeepTheBits) {
   }
 }
 
+std::set<std::filesystem::path> threadIds() {
+  return {std::filesystem::directory_iterator("/proc/self/task"), {}};
+}
+
+// It compares ids and not counts, since an earlier test's thread may still be ending.
 TEST(ThreadedSteps, StartForLargeCallsOnly) {
   ALLFOLD_NEED_RANKS(2);
   Communicator comm = withThreads();
-  const ptrdiff_t before = threadCount();
+  const auto before = threadIds();
   EXPECT_TRUE(allreduces(comm, {DataType::float32, Op::sum}, 50'000, true));
-  EXPECT_LE(threadCount(), before);
+  EXPECT_TRUE(std::ranges::includes(before, threadIds()));
   const SharedBuffer buffer = comm.allocate(kThreadedCount * sizeof(float));
   const std::span values(buffer.data<float>(), kThreadedCount);
   std::ranges::fill(values, 1.5F);
   comm.allreduce(values.data(), values.data(), kThreadedCount, Op::sum);
   EXPECT_EQ(std::ranges::count(values, 1.5F * static_cast<float>(comm.size())), kThreadedCount);
-  EXPECT_GT(threadCount(), before);
+  EXPECT_FALSE(std::ranges::includes(before, threadIds()));
 }
 
 TEST(ThreadedSteps, LeaveAUsersReducerOnTheCallersThread) {
