@@ -213,15 +213,18 @@ class Lowering {
   void countReceives(const Schedule& schedule, const Round& round, Operands& operands,
                      size_t& scratchBytes) const {
     for (const auto& [peer, region] : round.receives) {
-      if (isLocal(peer) && readsInPlace(schedule, round, region)) {
-        scratchBytes -= bytesOf(region);
-        if (mayBePulled(region)) {  // A reply must not go over the peer's input.
-          operands.erase({peer, region.piece});
-        } else {
-          operands[{peer, region.piece}] = bytesOf(region);
-        }
-      } else if (!isLocal(peer) && goesThroughScratch(region)) {
-        scratchBytes += bytesOf(region);
+      if (!isLocal(peer)) {
+        scratchBytes += goesThroughScratch(region) ? bytesOf(region) : 0;
+        continue;
+      }
+      const bool isReadInPlace = readsInPlace(schedule, round, region);
+      scratchBytes -= isReadInPlace ? bytesOf(region) : 0;
+      // The peer looks for a reply where it staged its last message of this piece. So there is no
+      // reply if that message was copied out, or may be the peer's input.
+      if (isReadInPlace && !mayBePulled(region)) {
+        operands[{peer, region.piece}] = bytesOf(region);
+      } else {
+        operands.erase({peer, region.piece});
       }
     }
   }

@@ -170,6 +170,17 @@ TEST(Schedules, EverySizeTo17InAnyPlacement) {
   }
 }
 
+// A group of such a host passes on several subtrees of one piece, and some are single inputs.
+TEST(Schedules, SharedInputsOnLargeHostsWithScatteredRanks) {
+  for (const int size : {38, 47}) {
+    std::mt19937 random(static_cast<unsigned>(size));
+    const Topology topology = placed(size, [&](int) { return static_cast<int>(random() % 2); });
+    for (const Collective collective : {Collective::allreduce, Collective::reduce}) {
+      EXPECT_NO_THROW(check({.collective = collective}, topology, Access::sharedInputs));
+    }
+  }
+}
+
 TEST(Schedules, ARankThatPassesUnitsOnDoesNotPackThemAgain) {
   const Topology topology = Topology::apart(16);
   const auto unitsOf = [&](Collective collective, Step::Packing::Kind kind) {
@@ -205,6 +216,16 @@ TEST(Schedules, LargerSamples) {
   for (const int size : {65, 100, 256, 383}) {
     checkButterflies(Topology::apart(size), 2);
     checkFlat(Topology::apart(size));
+  }
+}
+
+TEST(FullSchedules, LargeHostsWithScatteredRanks) {
+  for (int size = 34; size <= 80; ++size) {
+    std::mt19937 random(static_cast<unsigned>(size));
+    const auto hosts = static_cast<unsigned>(2 + size % 3);
+    const Topology topology = placed(size, [&](int) { return static_cast<int>(random() % hosts); });
+    checkCollectives(topology, Access::sharedInputs);
+    checkButterflies(topology, 3);
   }
 }
 
