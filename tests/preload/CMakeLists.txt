@@ -75,7 +75,7 @@ allfold_test(preload.sessions.world PROCESSORS 2
 allfold_preload_test(fatal 2 ApartFatal.*)
 set_tests_properties(preload.fatal PROPERTIES PASS_REGULAR_EXPRESSION "disagree on the count"
                                               FAIL_REGULAR_EXPRESSION "went on")
-# On a busy machine, the mpirun of Open MPI 4.1 sometimes loses the handler's text, and says so.
+# The mpirun of Open MPI 4.1 sometimes loses the handler's text, and says so.
 set_tests_properties(preload.fatal PROPERTIES
                      SKIP_REGULAR_EXPRESSION "Data unpack would read past end of buffer.*show_help")
 allfold_preload_test(huge 2 Full*)
