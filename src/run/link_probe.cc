@@ -117,7 +117,8 @@ void LinkProbe::find(const Maximum& maximum, const std::function<void()>& connec
 void LinkProbe::adopt(Link link) {
   if (pinned_.byteTime != 0) {
     link.byteTime = pinned_.byteTime;
-    link.sharesCores = false;  // A reused measurement found that out about another bandwidth.
+    // The pinned bandwidth is the limit, even if an earlier measurement found that the cores are.
+    link.sharesCores = false;
   }
   link_ = pinned_.latency != 0 ? Link::typical(pinned_.latency, link.byteTime) : link;
 }
