@@ -106,7 +106,7 @@ TEST(Resources, SplitsOnOneHostCostLittle) {
   }
   const auto size = static_cast<size_t>(comm.size());
   const ptrdiff_t descriptors = descriptorCount();
-  const ptrdiff_t threads = threadCount();
+  const ptrdiff_t threads = std::ssize(threadIds());
   const size_t memory = heapBytes() + sharedBytes() / size;
   std::vector<Communicator> splits;
   std::vector<float> data(500'000);
@@ -121,13 +121,14 @@ TEST(Resources, SplitsOnOneHostCostLittle) {
   comm.barrier();
   std::this_thread::sleep_for(100ms);  // For the threads that are ending.
   EXPECT_LE(descriptorCount(), descriptors + 10);
-  EXPECT_LE(threadCount(), threads + 4);
+  EXPECT_LE(std::ssize(threadIds()), threads + 4);
   const size_t each =
       (heapBytes() + sharedBytes() / size - memory - data.size() * 4) / splits.size();
   EXPECT_LE(each, 256 * 1024);
   if (comm.rank() == 0) {
     std::cout << splits.size() << " splits: " << descriptorCount() - descriptors << " descriptors, "
-              << threadCount() - threads << " threads, and " << each / 1024 << " KiB each\n";
+              << std::ssize(threadIds()) - threads << " threads, and " << each / 1024
+              << " KiB each\n";
   }
 }
 

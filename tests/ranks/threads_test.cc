@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
-#include <filesystem>
 #include <numeric>
-#include <set>
 #include <thread>
 
 #include "ranks/world.h"
+#include "support/resources.h"
 
 namespace allfold::test {
 namespace {
@@ -37,10 +36,6 @@ TEST(ThreadedSteps, KeepTheBits) {
                    kThreadedCount);
     EXPECT_TRUE(all == expected) << name;
   }
-}
-
-std::set<std::filesystem::path> threadIds() {
-  return {std::filesystem::directory_iterator("/proc/self/task"), {}};
 }
 
 // It compares ids and not counts, since an earlier test's thread may still be ending.

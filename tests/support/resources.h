@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <filesystem>
+#include <set>
 
 namespace allfold::test {
 
@@ -17,8 +18,8 @@ inline ptrdiff_t descriptorCount() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
 }
 
-inline ptrdiff_t threadCount() {
-  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+inline std::set<std::filesystem::path> threadIds() {
+  return {std::filesystem::directory_iterator("/proc/self/task"), {}};
 }
 
 /// What all processes have committed in the arenas that this one has open.
