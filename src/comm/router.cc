@@ -1,5 +1,6 @@
 #include "comm/router.h"
 
+#include "base/batch_scheduling.h"
 #include "context/connections.h"
 
 namespace allfold::detail {
@@ -19,6 +20,15 @@ bool isWorthPacking(size_t blockBytes, const Link& link) {
 size_t backgroundSegment(const Call& call, const Program& program) {
   const size_t rounds = std::max<size_t>(program.stages.size() - 1, 1);
   return std::min(256 * kKiB / call.reducer.elementSize, call.count / (8 * rounds));
+}
+
+// A slow link delivers a segment in several bursts, and each wakes the worker thread. Under batch
+// scheduling the thread instead waits for the end of the program's time slice, and reads them all
+// together. That delay is a few milliseconds, so it suits only a call that takes longer anyway.
+bool gainsFromBatchScheduling(const Call& call, const Link& link) {
+  constexpr uint64_t kLeastPicoseconds = 8'000'000'000;
+  return link.isSlow() &&
+         call.count * call.reducer.elementSize >= kLeastPicoseconds / link.byteTime;
 }
 
 const char* describeAccess(Access access) {
@@ -265,8 +275,13 @@ void Router::runProgram(const Call& call, const Reducer& reducer, const ProgramK
   if (host_) {
     host_->staging.borrow();
   }
+  const bool waitsInBackground = isWorkerThread() && topology_.hostCount() > 1;
+  std::optional<BatchScheduling> batch;
+  if (waitsInBackground && gainsFromBatchScheduling(call, link())) {
+    batch.emplace();
+  }
   // A ring's bits depend on its segments, so they must not depend on the thread.
-  if (isWorkerThread() && topology_.hostCount() > 1 && !reorders(key.problem.algorithm, 2)) {
+  if (waitsInBackground && !reorders(key.problem.algorithm, 2)) {
     segmentElements = std::max(segmentElements, backgroundSegment(call, *program_));
   }
   const size_t wanted = program_->usesNetwork

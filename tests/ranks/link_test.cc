@@ -1,9 +1,15 @@
 // Measuring the link. No test depends on what the clock says.
+#include <allfold/custom.h>
+
 #include <gmock/gmock.h>
+#include <sched.h>
 
 #include <iostream>
 #include <map>
+#include <set>
+#include <thread>
 
+#include "base/batch_scheduling.h"
 #include "comm/adapter.h"
 #include "ranks/world.h"
 #include "support/variable.h"
@@ -68,6 +74,48 @@ Communicator pinnedTo(const char* latency, const char* bandwidth, const Options&
   const Variable first("ALLFOLD_LATENCY", latency);
   const Variable second("ALLFOLD_BANDWIDTH", bandwidth);
   return connect(options);
+}
+
+/// Runs an asynchronous allreduce. Returns the scheduling policies that its reducer ran under, and
+/// whether it ran on a background thread.
+std::pair<std::set<int>, bool> policiesOfCall(Communicator comm, size_t count) {
+  static std::set<int> policies;
+  static std::thread::id thread;
+  static const Reduction sum =
+      registerReducer<int32_t>("sum-that-notes-its-thread", Commutes::yes, [](int a, int b) {
+        if (a + b > 0) {
+          policies.insert(sched_getscheduler(0));
+          thread = std::this_thread::get_id();
+        }
+        return a + b;
+      });
+  policies.clear();
+  std::vector<int32_t> values(count);
+  for (size_t index = 0; index < count; index += 256) {
+    values[index] = 1;
+  }
+  for (Request request = comm.allreduceAsync(values.data(), values.data(), count, sum);
+       !request.test();) {
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+  EXPECT_EQ(values.front(), comm.size());
+  return {policies, thread != std::this_thread::get_id()};
+}
+
+TEST(Link, OnlyLongBackgroundCallsOnASlowOneUseBatchScheduling) {
+  ALLFOLD_NEED_RANKS(2);
+  if (const detail::BatchScheduling batch; sched_getscheduler(0) != SCHED_BATCH) {
+    GTEST_SKIP() << "the kernel refuses SCHED_BATCH";
+  }
+  const Options apart{.sharedMemory = false};
+  const auto [policies, inBackground] = policiesOfCall(pinnedTo("20us", "1Gbit", apart), 300'000);
+  const int usual = sched_getscheduler(0);
+  // A rank may have nothing to fold, so its set may be empty.
+  EXPECT_THAT(policies, testing::Each(inBackground ? SCHED_BATCH : usual));
+  EXPECT_THAT(policiesOfCall(pinnedTo("20us", "1Gbit", apart), 100'000).first,
+              testing::Each(usual));
+  EXPECT_THAT(policiesOfCall(pinnedTo("20us", "25Gbit", apart), 300'000).first,
+              testing::Each(usual));
 }
 
 TEST(Link, CanBePinnedWhollyOrInPart) {
