@@ -3,7 +3,7 @@
 torchrun --nproc-per-node 2 python/bench/training_step.py [--model NAME]
 
 The collectives of torch's fake backend do nothing, so what a step takes beyond that backend's time
-is the cost of communicating.
+is the cost of communicating. The model must have been downloaded before.
 """
 
 import sys
