@@ -1,13 +1,12 @@
 #include "session.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
-#include <c10/util/ScopeExit.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <thread>
 #include <vector>
 
+#include "base/batch_scheduling.h"
 #include "base/bytes.h"
 #include "base/text.h"
 #include "comm/adapter.h"
@@ -35,20 +34,6 @@ struct OpenSessions {
 OpenSessions& openSessions() {
   static OpenSessions instance;
   return instance;
-}
-
-// Gloo's I/O thread spins while another thread holds a connection's lock, so if it preempts that
-// thread, it wastes a whole time slice. Threads that inherit SCHED_BATCH do not preempt on waking.
-GlooGroup withBatchThreads(const std::function<GlooGroup()>& connect) {
-  const sched_param priority{};
-  const bool changed =
-      sched_getscheduler(0) == SCHED_OTHER && sched_setscheduler(0, SCHED_BATCH, &priority) == 0;
-  const auto restore = c10::make_scope_exit([&] {
-    if (changed) {
-      sched_setscheduler(0, SCHED_OTHER, &priority);
-    }
-  });
-  return connect();
 }
 
 }  // namespace
@@ -129,8 +114,12 @@ std::shared_ptr<WorldSetUp> Session::worldSetUp() const {
 std::unique_ptr<detail::Transport> Session::connectGloo() {
   GlooGroup gloo;
   const Milliseconds limit = timeout();
-  sockets_ = borrowGlooConnections(
-      limit, [&] { gloo = withBatchThreads([&] { return connectGloo_(limit); }); });
+  sockets_ = borrowGlooConnections(limit, [&] {
+    // Gloo's I/O thread spins while another thread holds a connection's lock, so if it preempts
+    // that thread, it wastes a whole time slice. It inherits batch scheduling, which prevents that.
+    const detail::BatchScheduling batch;
+    gloo = connectGloo_(limit);
+  });
   std::unique_ptr<detail::Transport> transport = makeGlooTransport(gloo);
   const std::scoped_lock lock(mutex_);
   gloo_ = std::move(gloo);
